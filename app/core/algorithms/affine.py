@@ -1,0 +1,61 @@
+"""Linear scores computed straight from rows, with no design matrix in between."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from app.core.arrays import Floats
+from app.core.preparation import Categories, Encoder
+from app.core.stored import Stored
+
+
+@dataclass(frozen=True, eq=False)
+class Affine(Stored):
+    """score = intercept + slopes . (row - centre) + the effects of its missing numbers and its levels."""
+
+    centre: Floats
+    intercepts: Floats  # (outputs,)
+    slopes: Floats  # (outputs, features), in the data's units; 0 for categories
+    missing_effects: Floats  # (outputs, features)
+    categories: Categories
+    level_effects: Floats  # (cells, outputs)
+
+    @classmethod
+    def fold(cls, encoder: Encoder, intercepts: Floats, weights: Floats) -> Self:
+        """From weights on the encoder's design columns, shaped (outputs, width)."""
+        numbers, categories = encoder.numbers, encoder.categories
+        count, flagged = len(numbers.columns), numbers.columns[numbers.has_missing]
+        centre = np.zeros(count + len(categories.columns))
+        centre[numbers.columns] = numbers.means
+        slopes, missing_effects = np.zeros((2, len(weights), len(centre)))
+        slopes[:, numbers.columns] = weights[:, :count] * numbers.inverse_scales
+        missing_effects[:, flagged] = weights[:, count : count + len(flagged)]
+        level_effects = np.vstack([weights.T, np.zeros(len(weights))])[encoder.places]
+        return cls(centre, intercepts, slopes, missing_effects, categories, level_effects)
+
+    @classmethod
+    def stack(cls, parts: Sequence[Self]) -> Self:
+        """One function with the outputs of several that were folded from the same encoder."""
+        return replace(
+            parts[0],
+            intercepts=np.concatenate([part.intercepts for part in parts]),
+            slopes=np.vstack([part.slopes for part in parts]),
+            missing_effects=np.vstack([part.missing_effects for part in parts]),
+            level_effects=np.hstack([part.level_effects for part in parts]),
+        )
+
+    def scores(self, x: Floats) -> Floats:
+        centred = x - self.centre
+        missing = np.isnan(centred)
+        # matvec treats each row alone, so the rounding does not depend on the batch as matmul's does.
+        if np.count_nonzero(missing):
+            centred[missing] = 0.0
+            scores: Floats = np.matvec(self.slopes, centred) + np.matvec(self.missing_effects, missing)
+        else:
+            scores = np.matvec(self.slopes, centred)
+        if len(self.level_effects):
+            scores += self.categories.add_up(self.level_effects, x)
+        scores += self.intercepts
+        return scores

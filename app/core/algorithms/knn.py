@@ -1,0 +1,91 @@
+"""k nearest neighbours: each class's probability is its share of the neighbours' votes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Literal, Self
+
+import numpy as np
+from numpy.random import Generator
+
+from app.core.algorithms.neighbours import Points
+from app.core.arrays import Floats, Ints, cross_sums, ratio
+from app.core.contract import Learner, Model, Settings, setting
+from app.core.preparation import Encoder, Numbers
+from app.core.sample import Sample
+
+
+@dataclass(frozen=True)
+class KnnSettings(Settings):
+    k: int = setting(5, "How many neighbours vote.", search=[45, 25, 15, 9, 5, 3], ge=1, le=1000)
+    weights: Literal["uniform", "distance"] = setting("uniform", "Equal votes, or votes in proportion to 1 / distance.")
+    scale: bool = setting(True, "Standardise numbers, so that their units do not decide the distance.")
+
+
+@dataclass(frozen=True, eq=False)
+class KnnModel(Model):
+    encoder: Encoder
+    points: Points
+    y: Ints
+    row_weights: Floats
+    classes: int
+    k: int
+    by_distance: bool
+
+    def predict(self, x: Floats) -> Floats:
+        return self._vote(*self.points.nearest(self.encoder.encode(x), self.k))
+
+    @classmethod
+    def predict_together(cls, models: Sequence[Self], x: Floats) -> Floats:
+        widest = {model.points: model for model in sorted(models, key=lambda model: model.k)}
+        found = {points: points.nearest(model.encoder.encode(x), model.k) for points, model in widest.items()}
+        return np.stack([model._vote(*found[model.points]) for model in models])
+
+    def _vote(self, indices: Ints, distances: Floats) -> Floats:
+        indices, distances = indices[:, : self.k], distances[:, : self.k]
+        votes = self.row_weights[indices]
+        if self.by_distance:  # relative to the nearest, so that exact matches take the whole vote
+            votes *= ratio(distances[:, :1], distances, 1.0)
+        voters = np.repeat(np.arange(len(indices)), self.k)
+        totals = cross_sums(voters, self.y[indices].ravel(), votes.ravel(), (len(indices), self.classes))
+        shares: Floats = totals / totals.sum(axis=1, keepdims=True)
+        return shares
+
+
+def fit(sample: Sample, candidates: Sequence[KnnSettings], rng: Generator) -> list[KnnModel]:
+    numbers = Numbers.fit(sample)
+    # Shuffled, since ties go to the earlier point and files are often sorted by label.
+    kept = sample.take(rng.permutation(len(sample)))
+    kept = kept.take(_first_copies(kept.x, max(settings.k for settings in candidates)))
+    spaces = {}
+    for scale in {settings.scale for settings in candidates}:
+        in_own_units = replace(numbers, inverse_scales=np.ones_like(numbers.means))
+        encoder = Encoder.fit(kept, numbers if scale else in_own_units)
+        design = encoder.encode(kept.x)
+        spaces[scale] = encoder, Points(design.dense, design.ones)
+    return [
+        KnnModel(
+            *spaces[settings.scale],
+            kept.y,
+            kept.weights,
+            sample.classes,
+            k=min(settings.k, len(kept)),
+            by_distance=settings.weights == "distance",
+        )
+        for settings in candidates
+    ]
+
+
+def _first_copies(x: Floats, most: int) -> Ints:
+    """The rows that have fewer than `most` identical rows before them: no other can ever be a neighbour."""
+    rows = np.ascontiguousarray(x).view(f"V{x.shape[1] * x.itemsize}").ravel()
+    order = np.argsort(rows, kind="stable")
+    surplus = order[most:][rows[order[most:]] == rows[order[:-most]]]
+    return np.delete(np.arange(len(x)), surplus)
+
+
+ALGORITHM = Learner(
+    name="knn",
+    summary="A vote among the most similar training rows, by exact Euclidean distance.",
+    settings=KnnSettings,
+    fit=fit,
+)

@@ -1,0 +1,43 @@
+"""Array types and the few numerical routines that several modules share."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.floating[Any]]
+Ints = NDArray[np.integer[Any]]
+Bools = NDArray[np.bool_]
+
+# Inputs stay within this size, so that their squares and ratios are finite.
+LARGEST_NUMBER = 1e50
+
+
+def softmax(scores: Floats) -> Floats:
+    """Probabilities along the last axis from unnormalised log-probabilities."""
+    if scores.shape[-1] == 2:  # NumPy reduces slowly along so short an axis
+        odds_against: Floats = np.exp(np.minimum(scores[..., ::-1] - scores, 700.0))
+        odds_against += 1.0
+        return np.reciprocal(odds_against, out=odds_against)
+    shares: Floats = np.exp(scores - scores.max(axis=-1, keepdims=True))
+    shares /= shares.sum(axis=-1, keepdims=True)
+    return shares
+
+
+def ratio(above: Floats, below: Floats | float, otherwise: float = np.nan) -> Floats:
+    """`above / below`, and `otherwise` where `below` is zero."""
+    result = np.full(np.broadcast_shapes(np.shape(above), np.shape(below)), otherwise)
+    np.divide(above, below, out=result, where=below != 0)
+    return result
+
+
+def cross_sums(rows: Ints, columns: Ints, weights: Floats, shape: tuple[int, int]) -> Floats:
+    """A table of the given shape that adds up the weights in each (row, column) cell."""
+    sums = np.bincount(rows * shape[1] + columns, weights, minlength=shape[0] * shape[1])
+    return sums.astype(np.float64, copy=False).reshape(shape)
+
+
+def blocks(count: int, size: int) -> list[slice]:
+    """Slices that cover `count` rows in pieces, to bound memory and stay in the CPU's cache."""
+    size = max(size, 1)
+    return [slice(start, start + size) for start in range(0, count, size)]

@@ -1,0 +1,80 @@
+"""What every algorithm provides: settings, a way to fit a list of them at once, and fitted models."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from itertools import product
+from typing import Any, Generic, Self, TypeVar
+
+import numpy as np
+from numpy.random import Generator
+
+from app.core.arrays import Floats
+from app.core.sample import Sample
+from app.core.stored import Stored
+
+Params = Mapping[str, Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Model(Stored, ABC):
+    @abstractmethod
+    def predict(self, x: Floats) -> Floats:
+        """Probabilities, shaped (rows, classes). No row's answer depends on another row."""
+
+    @classmethod
+    def predict_together(cls, models: Sequence[Self], x: Floats) -> Floats:
+        """The predictions of models from one fit, stacked. Override it where they can share work."""
+        return np.stack([model.predict(x) for model in models])
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The base of each algorithm's settings, whose fields are declared with `setting`."""
+
+
+def setting(default: Any, description: str, *, search: Sequence[Any] = (), **bounds: float) -> Any:
+    """One setting. `search` lists what is tried when the user names no value, simplest model first.
+
+    `bounds` are any of `gt`, `ge`, `lt` and `le`.
+    """
+    about = {"description": description, "search": list(search or [default]), "bounds": bounds}
+    return field(default=default, metadata=about)
+
+
+SettingsT = TypeVar("SettingsT", bound=Settings)
+
+
+@dataclass(frozen=True)
+class Grid:
+    """The candidate settings of one learner."""
+
+    learner: "Learner[Any]"
+    candidates: Sequence[Settings]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Algorithm(ABC, Generic[SettingsT]):
+    """An entry of the catalogue: a name that users can train."""
+
+    name: str
+    summary: str
+    settings: type[SettingsT]
+
+    @abstractmethod
+    def grids(self, params: Params, sample: Sample) -> list[Grid]:
+        """What to try. In `params` a value fixes a setting and a list searches it."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Learner(Algorithm[SettingsT]):
+    """An algorithm that fits models itself: `fit` returns one for each candidate, in their order."""
+
+    fit: Callable[[Sample, Sequence[SettingsT], Generator], Sequence[Model]]
+    # True where fitting minimises log-loss, so that candidates can be compared before calibration.
+    fits_probabilities: bool = False
+
+    def grids(self, params: Params, sample: Sample) -> list[Grid]:
+        chosen = {item.name: params.get(item.name, item.metadata["search"]) for item in fields(self.settings)}
+        options = [value if isinstance(value, list) else [value] for value in chosen.values()]
+        return [Grid(self, list(dict.fromkeys(self.settings(*values) for values in product(*options))))]

@@ -1,0 +1,154 @@
+"""Feature preparation: standardised numbers, flags for missing ones, and one-hot categories."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from app.core.arrays import LARGEST_NUMBER, Bools, Floats, Ints, blocks, ratio
+from app.core.sample import Sample
+from app.core.stored import Stored
+
+BLOCK_CELLS = 1 << 16
+# Categories get real 0/1 columns while these stay few and small; the rest are kept as indices.
+MOST_DENSE_LEVELS = 256
+MOST_DENSE_CELLS = 1 << 25
+
+
+@dataclass(frozen=True, eq=False)
+class Numbers(Stored):
+    """The numeric features, with the mean and standard deviation of their known training values."""
+
+    columns: Ints
+    means: Floats
+    inverse_scales: Floats  # 0 for a constant feature, which thereby never counts
+    has_missing: Bools
+
+    @classmethod
+    def fit(cls, sample: Sample) -> Self:
+        columns = np.flatnonzero(sample.levels == 0)
+        origin = _first_known(sample.x, columns)  # sums of squares about a distant zero would cancel
+        known, total, squares = np.zeros((3, len(columns)))
+        has_missing = np.zeros(len(columns), dtype=bool)
+        for rows in blocks(len(sample), BLOCK_CELLS // max(len(columns), 1)):
+            shifted, weights = _pick(sample.x[rows], columns) - origin, sample.weights[rows]
+            sums = weights @ shifted
+            if np.isnan(sums).any():
+                missing = np.isnan(shifted)
+                has_missing |= missing.any(axis=0)
+                shifted[missing] = 0.0
+                sums = weights @ shifted
+                known += weights @ ~missing
+            else:
+                known += weights.sum()
+            total += sums
+            squares += weights @ np.square(shifted, out=shifted)
+        shift = ratio(total, known, 0.0)
+        scales = np.sqrt(np.maximum(ratio(squares, known, 0.0) - shift**2, 0.0))
+        scales[scales < 1 / LARGEST_NUMBER] = 0.0
+        return cls(columns, origin + shift, ratio(np.ones_like(scales), scales, 0.0), has_missing)
+
+    def standardise(self, x: Floats) -> tuple[Floats, Bools]:
+        """Standardised values, with 0 (the mean) for missing ones, and where those were."""
+        values = _pick(x, self.columns) - self.means
+        values *= self.inverse_scales
+        missing = np.isnan(values)
+        if np.count_nonzero(missing):
+            values[missing] = 0.0
+        return values, missing
+
+
+@dataclass(frozen=True, eq=False)
+class Categories(Stored):
+    """Numbers every level of every category feature as a cell. A feature's last cell means "missing"."""
+
+    columns: Ints
+    levels: Ints
+
+    @classmethod
+    def of(cls, sample: Sample) -> Self:
+        columns = np.flatnonzero(sample.levels)
+        return cls(columns, sample.levels[columns])
+
+    @cached_property
+    def starts(self) -> Ints:
+        return np.cumsum(self.levels + 1) - (self.levels + 1)
+
+    @cached_property
+    def owners(self) -> Ints:
+        """For each cell, the position of its feature in `columns`."""
+        return np.repeat(np.arange(len(self.columns)), self.levels + 1)
+
+    def cells(self, x: Floats) -> Ints:
+        return np.fmin(x.take(self.columns, axis=1), self.levels).astype(np.intp) + self.starts
+
+    def add_up(self, table: Floats, x: Floats) -> Floats:
+        """For each row of `x`, the sum of the table's rows for its cells."""
+        total: Floats = table.take(self.cells(x).T, axis=0).sum(axis=0)
+        return total
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """A matrix of `width` columns: the `dense` ones, then 0/1 columns given by where each row has its ones.
+
+    `ones[i]` holds column numbers; `width` itself stands for a level that has no column.
+    """
+
+    dense: Floats
+    ones: Ints
+    width: int
+
+
+@dataclass(frozen=True, eq=False)
+class Encoder(Stored):
+    """Lays rows out as a `Design`: numbers, then missing flags, then one column for each level seen."""
+
+    numbers: Numbers
+    categories: Categories
+    places: Ints  # each cell's design column
+    is_dense: Bools  # for each category feature
+    dense_width: int
+    width: int
+
+    @classmethod
+    def fit(cls, sample: Sample, numbers: Numbers | None = None) -> Self:
+        numbers, categories = numbers or Numbers.fit(sample), Categories.of(sample)
+        owners = categories.owners
+        seen = np.bincount(categories.cells(sample.x).ravel(), minlength=len(owners)) > 0
+        sizes = np.bincount(owners[seen], minlength=len(categories.columns))
+        smallest_first = np.argsort(sizes, kind="stable")
+        room = min(MOST_DENSE_LEVELS, MOST_DENSE_CELLS // len(sample))
+        is_dense = np.empty(len(sizes), dtype=bool)
+        is_dense[smallest_first] = np.cumsum(sizes[smallest_first]) <= room
+
+        first = len(numbers.columns) + int(numbers.has_missing.sum())
+        dense, sparse = np.flatnonzero(seen & is_dense[owners]), np.flatnonzero(seen & ~is_dense[owners])
+        width = first + len(dense) + len(sparse)
+        places = np.full(len(owners), width)
+        places[np.concatenate([dense, sparse])] = np.arange(first, width)
+        return cls(numbers, categories, places, is_dense, first + len(dense), width)
+
+    def encode(self, x: Floats, dtype: DTypeLike = np.float64) -> Design:
+        count, flagged = len(self.numbers.columns), np.flatnonzero(self.numbers.has_missing)
+        dense = np.zeros((len(x), self.dense_width), dtype)
+        for rows in blocks(len(x), BLOCK_CELLS // x.shape[1]):
+            dense[rows, :count], missing = self.numbers.standardise(x[rows])
+            dense[rows, count : count + len(flagged)] = missing[:, flagged]
+        places = self.places[self.categories.cells(x)]
+        row, feature = np.nonzero(places < self.dense_width)
+        dense[row, places[row, feature]] = 1.0
+        return Design(dense, places[:, ~self.is_dense], self.width)
+
+
+def _pick(x: Floats, columns: Ints) -> Floats:
+    return x if len(columns) == x.shape[1] else x.take(columns, axis=1)
+
+
+def _first_known(x: Floats, columns: Ints) -> Floats:
+    values: Floats = x[0, columns]
+    for position in np.flatnonzero(np.isnan(values)):
+        values[position] = np.nan_to_num(np.fmin.reduce(x[:, columns[position]]))
+    return values

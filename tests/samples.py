@@ -1,0 +1,45 @@
+"""Generated data."""
+
+import numpy as np
+
+from app.core.sample import Sample
+
+
+def sample_of(x, y, levels=None, weights=None, classes=None):
+    x, y = np.asarray(x, dtype=float), np.asarray(y)
+    levels = np.zeros(x.shape[1], int) if levels is None else np.array(levels)
+    classes = classes or int(y.max()) + 1
+    weights = np.ones(len(y)) if weights is None else weights
+    return Sample(x, levels, y, weights, classes, 1 if classes == 2 else None)
+
+
+def mixed_sample(rows=300, classes=2, seed=0, missing=0.1):
+    """Three numbers on different scales and two categories, whose last levels never occur."""
+    rng = np.random.default_rng(seed)
+    y = rng.integers(classes, size=rows)
+    numbers = (rng.normal(size=(rows, 3)) + y[:, None] * [1.5, -1, 0]) * [1, 1000, 0.01] + [0, 5000, 0]
+    codes = np.column_stack([(y + rng.integers(2, size=rows)) % 4, rng.integers(6, size=rows)])
+    x = np.column_stack([numbers[:, 0], codes[:, 0], numbers[:, 1:], codes[:, 1]])
+    x[rng.random(x.shape) < missing] = np.nan
+    return sample_of(x, y, [0, 5, 0, 0, 7])
+
+
+def payments(rows=200, labels=(0, 1), seed=0):
+    """Columns for an upload: a number `z`, a whole number `a`, and the label `y`."""
+    rng = np.random.default_rng(seed)
+    y = rng.random(rows) < 0.3
+    return {
+        "z": (rng.normal(500, 100, rows) + 200 * y).round(2),
+        "a": rng.integers(5, size=rows) + y,
+        "y": [labels[int(value)] for value in y],
+    }
+
+
+def slow_request():
+    """Training options that keep the worker busy for a few seconds on `payments(30_000)`."""
+    return {"algorithm": "knn", "params": {"k": [200]}, "validation": {"folds": 3}}
+
+
+def fit_one(algorithm, sample, **params):
+    """The model of the given settings, with defaults for the rest."""
+    return algorithm.fit(sample, [algorithm.settings(**params)], np.random.default_rng(0))[0]
