@@ -1,0 +1,70 @@
+"""Who may call what. The fast lane and the routes share this one check."""
+
+import re
+from collections.abc import Iterable
+from functools import lru_cache
+from urllib.parse import urlsplit
+
+from app.core.errors import ForbiddenError, UnauthorizedError
+from app.registry.directory import Directory
+from app.registry.keys import key_hash
+from app.registry.tables import Scope
+from app.settings import Settings, is_loopback
+
+PREDICT_PATH = re.compile(r"/v1/models/([^/]+)/predict")
+_PUBLIC_PATH = re.compile(r"/(healthz|readyz|docs|openapi\.json|docs/assets/[^/]+)?")
+_FORWARDED = {
+    b"forwarded",
+    b"x-forwarded-for",
+    b"x-forwarded-host",
+    b"x-forwarded-proto",
+    b"x-real-ip",
+    b"via",
+}
+
+
+def needed_scope(method: str, path: str) -> Scope | None:
+    """Whatever is not named here needs `admin`, so a new route starts out closed."""
+    if method in ("GET", "HEAD"):
+        return None if _PUBLIC_PATH.fullmatch(path) else "read"
+    return "score" if method == "POST" and PREDICT_PATH.fullmatch(path) else "admin"
+
+
+class Access:
+    def __init__(self, settings: Settings) -> None:
+        self._admin_hash = settings.admin_key and key_hash(settings.admin_key.get_secret_value().encode())
+        self._may_be_keyless = settings.is_local and not settings.admin_key
+
+    def check(self, header_list: Iterable[tuple[bytes, bytes]], needed: Scope, directory: Directory) -> None:
+        headers = dict(header_list)
+        if self._may_be_keyless and not directory.has_keys:
+            if not _is_local_call(headers):
+                raise ForbiddenError(
+                    "With no API key set, the service answers only direct calls to localhost, not proxies, "
+                    "other host names or other sites' pages. Make a key with `oddsmith keys create`."
+                )
+            return
+        scheme, _, key = headers.get(b"authorization", b"").partition(b" ")
+        if scheme.lower() != b"bearer":
+            raise UnauthorizedError("Send an API key in the header `Authorization: Bearer KEY`.")
+        hashed = key_hash(key.strip())
+        scope = "admin" if hashed == self._admin_hash else directory.scopes.get(hashed)
+        if scope is None:
+            raise UnauthorizedError("The API key is unknown, or has been revoked.")
+        if scope not in (needed, "admin"):
+            raise ForbiddenError(f"This call needs a key with the scope `{needed}`, and this key has `{scope}`.")
+
+
+def _is_local_call(headers: dict[bytes, bytes]) -> bool:
+    """A web page can make a browser call localhost, but cannot hide where the call came from."""
+    host = headers.get(b"host", b"")
+    is_same_origin = headers.get(b"origin", b"http://" + host) == b"http://" + host
+    return is_same_origin and _FORWARDED.isdisjoint(headers) and _names_loopback(host)
+
+
+@lru_cache(maxsize=16)
+def _names_loopback(host: bytes) -> bool:
+    try:
+        return is_loopback(urlsplit(f"//{host.decode()}").hostname or "")
+    except ValueError:
+        return False

@@ -1,0 +1,76 @@
+"""Builds the ASGI application from settings."""
+
+import asyncio
+import gc
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from importlib.metadata import version
+from typing import Any
+
+from fastapi import Depends, FastAPI
+from fastapi_offline import FastAPIOffline
+from starlette.types import ASGIApp
+
+from app.api.access import needed_scope
+from app.api.fast_lane import FastLane
+from app.api.gate import Gate
+from app.api.options import refuse_unknown_options
+from app.api.problems import PROBLEM_RESPONSES, handle_errors
+from app.api.routes import algorithms, datasets, health, jobs, models, predictions, reports
+from app.api.service import Service
+from app.settings import Settings
+
+DESCRIPTION = """
+Upload a table, train a named model, read its report and get calibrated probabilities.
+
+The examples run as they stand, from top to bottom, against `oddsmith serve --demo`.
+"""
+
+
+def create_app(settings: Settings) -> ASGIApp:
+    service = Service(settings)
+
+    @asynccontextmanager
+    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+        renewing = asyncio.create_task(service.models.keep_fresh())
+        gc.freeze()  # the collector would otherwise rescan every imported object in the middle of a batch
+        yield
+        renewing.cancel()
+        service.registry.close()
+
+    app = FastAPIOffline(
+        title="Oddsmith",
+        version=version("oddsmith"),
+        description=DESCRIPTION,
+        redoc_url=None,
+        static_url="/docs/assets",
+        swagger_ui_parameters={"validatorUrl": None, "tryItOutEnabled": True},
+        lifespan=lifespan,
+        dependencies=[Depends(refuse_unknown_options)],
+        responses=PROBLEM_RESPONSES,
+        generate_unique_id_function=lambda route: route.name,
+        telemetry={"tracing": False, "metrics": False, "logs": False},
+    )
+    app.state.service = service
+    for module in (datasets, algorithms, jobs, predictions, reports, models, health):
+        app.include_router(module.router)
+    handle_errors(app)
+    app.add_middleware(Gate, service=service)
+    _document_keys(app)
+    return FastLane(app, service)
+
+
+def _document_keys(app: FastAPI) -> None:
+    """The gate checks keys before any route runs, so FastAPI cannot know of them by itself."""
+    generate = app.openapi
+
+    def openapi() -> dict[str, Any]:
+        document = generate()
+        document["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+        for path, operations in document["paths"].items():
+            for method, operation in operations.items():
+                if scope := needed_scope(method.upper(), path):
+                    operation["security"] = [{"key": [scope]}]
+        return document
+
+    app.openapi = openapi  # type: ignore[method-assign]

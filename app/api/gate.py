@@ -1,0 +1,71 @@
+"""What every routed request passes through: the key check, the size limit, errors, the log and metrics."""
+
+from http import HTTPMethod
+from time import perf_counter
+
+from starlette.datastructures import Headers, MutableHeaders
+from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from app.api.access import needed_scope
+from app.api.problems import problem_for
+from app.api.service import Service
+from app.logs import log
+from app.settings import MEGABYTE
+
+UPLOAD_PATHS = {"/v1/datasets"}
+UNLOGGED_ROUTES = {"/healthz", "/readyz", "/metrics"}
+
+
+class Gate:
+    def __init__(self, app: ASGIApp, service: Service) -> None:
+        self._app, self._service = app, service
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+        started, status = perf_counter(), 0
+
+        async def noting_status(message: Message) -> None:
+            nonlocal status
+            status = message.get("status", status)
+            await send(message)
+
+        try:
+            if needed := needed_scope(scope["method"], scope["path"]):
+                self._service.access.check(scope["headers"], needed, await self._service.lease.directory())
+            if scope["path"] not in UPLOAD_PATHS:  # `curl -d` calls every body a form
+                MutableHeaders(scope=scope)["content-type"] = "application/json"
+            await self._app(scope, self._limited(scope, receive), noting_status)
+        except Exception as error:
+            if status:
+                raise
+            await problem_for(error)(scope, receive, noting_status)
+        finally:
+            self._record(scope, status, perf_counter() - started)
+
+    def _limited(self, scope: Scope, receive: Receive) -> Receive:
+        """Starlette's own limit answers in plain text, and cannot say which setting to raise."""
+        setting = "max_upload_mb" if scope["path"] in UPLOAD_PATHS else "max_request_mb"
+        most_mb, size = getattr(self._service.settings, setting), 0
+        too_large = HTTPException(413, f"The body is over {most_mb} MB (ODDSMITH_{setting.upper()}).")
+        if int(Headers(scope=scope).get("content-length", 0)) > most_mb * MEGABYTE:
+            raise too_large
+
+        async def counting() -> Message:
+            nonlocal size
+            message = await receive()
+            size += len(message.get("body", b""))
+            if size > most_mb * MEGABYTE:
+                raise too_large
+            return message
+
+        return counting
+
+    def _record(self, scope: Scope, status: int, seconds: float) -> None:
+        # The route's template, never the path or the query: those are the caller's text.
+        route = getattr(scope.get("route"), "path", "other")
+        method = scope["method"] if scope["method"] in HTTPMethod.__members__ else "other"
+        self._service.metrics.requests(method, route, status).observe(seconds)
+        if route not in UNLOGGED_ROUTES:
+            log("request", method=method, route=route, status=status, ms=round(seconds * 1000, 1))

@@ -1,0 +1,94 @@
+"""Every error becomes an RFC 9457 problem document."""
+
+import errno
+import json
+from collections.abc import Mapping
+from http import HTTPStatus
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from pydantic import BaseModel, Field
+from sqlalchemy.exc import OperationalError
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+
+from app.core import errors
+from app.logs import log_failure
+
+MEDIA_TYPE = "application/problem+json"
+STATUS = {
+    errors.UnauthorizedError: 401,
+    errors.ForbiddenError: 403,
+    errors.NotFoundError: 404,
+    errors.ConflictError: 409,
+    errors.TooLargeError: 413,
+    errors.InvalidInputError: 422,
+    errors.UnavailableError: 503,
+}
+_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
+_FRAMEWORK_DETAILS = {
+    400: "The body cannot be read. Send JSON in UTF-8, or a well-formed multipart form.",
+    404: "There is no such route. /docs lists them.",
+    405: "This route does not take that method. /docs lists the routes.",
+}
+
+
+class Problem(BaseModel):
+    type: str = "about:blank"
+    title: str
+    status: int
+    detail: str = Field(description="The cause and the remedy.")
+
+
+PROBLEM_RESPONSES: dict[int | str, dict[str, Any]] = {
+    status: {"description": description, "content": {MEDIA_TYPE: {"schema": Problem.model_json_schema()}}}
+    for status, description in [("4XX", "The request was refused."), ("503", "Try again shortly.")]
+}
+
+
+def problem(status: int, detail: str, headers: Mapping[str, str] | None = None, **extras: object) -> Response:
+    document = Problem(title=HTTPStatus(status).phrase, status=status, detail=detail).model_dump() | extras
+    return Response(json.dumps(document), status, headers or _HEADERS.get(status), MEDIA_TYPE)
+
+
+def problem_for(error: Exception) -> Response:
+    match error:
+        case errors.OddsmithError():
+            return problem(STATUS[type(error)], str(error))
+        case RequestValidationError():
+            return problem(422, " ".join(map(_complaint, error.errors()[:5])))
+        case HTTPException():
+            status = 422 if error.status_code == 400 else error.status_code
+            return problem(status, _FRAMEWORK_DETAILS.get(error.status_code, error.detail), error.headers)
+        case ClientDisconnect():
+            return problem(400, "The connection closed before the whole body had arrived.")
+    log_failure("request failed")
+    match error:
+        case OperationalError():
+            return problem(503, "The registry's database cannot be used just now. Try again shortly.")
+        case OSError(errno=errno.ENOSPC):
+            return problem(503, "The disk is full. Nothing was stored.")
+    return problem(500, "An unexpected error occurred. The service's log says where.")
+
+
+def handle_errors(app: FastAPI) -> None:
+    async def handle(request: Request, error: Exception) -> Response:
+        return problem_for(error)
+
+    for kind in (RequestValidationError, HTTPException):
+        app.add_exception_handler(kind, handle)
+
+
+def _complaint(error: Mapping[str, Any]) -> str:
+    """Says where and what, but never echoes the input, which may not even be valid JSON."""
+    source, *path = error["loc"]
+    place = ".".join(map(str, path))[:200] or source
+    match error["type"]:
+        case "json_invalid":
+            return f"The body is not valid JSON: {error['ctx']['error']} at character {place}."
+        case "extra_forbidden":
+            return f"`{place}` is not a known {'option' if source == 'query' else 'field'}; /docs lists them."
+        case "string_pattern_mismatch":
+            return f"`{place}`: a name is 1 to 64 letters, digits, '_', '.' or '-', and starts with a letter or digit."
+    return f"`{place}`: {error['msg'].removeprefix('Value error, ')}."

@@ -1,0 +1,27 @@
+"""The catalogue of algorithms."""
+
+from typing import Any
+
+from fastapi import APIRouter
+from pydantic import BaseModel, Field
+
+from app.api.options import Page, Paged
+from app.core.algorithms.catalogue import CATALOGUE
+from app.training.params import params_model
+
+router = APIRouter(tags=["Training"])
+
+
+class AlgorithmOut(BaseModel):
+    name: str
+    summary: str
+    params: dict[str, Any] = Field(description="The JSON schema of `params`. A default list is searched.")
+
+
+@router.get("/v1/algorithms", summary="List the algorithms and their settings")
+def list_algorithms(paging: Paged) -> Page[AlgorithmOut]:
+    items = [
+        AlgorithmOut(name=name, summary=algorithm.summary, params=params_model(name).model_json_schema())
+        for name, algorithm in CATALOGUE.items()
+    ]
+    return Page(items=items[paging.offset :][: paging.limit], total=len(items))

@@ -1,0 +1,82 @@
+"""Data sets."""
+
+from datetime import datetime
+from typing import Annotated, Self
+
+from fastapi import APIRouter, Path, Query, Request
+from fastapi.concurrency import run_in_threadpool
+from pydantic import BaseModel, Field
+
+from app.api.options import Page, Paged, example
+from app.api.service import Running
+from app.api.uploads import save_upload
+from app.registry.names import Name, Ref
+from app.registry.tables import Dataset
+from app.tables.ingest import ingest
+from app.tables.options import ReadOptions
+from app.tables.profile import Profile, Value
+
+router = APIRouter(tags=["Data sets"])
+
+DatasetRef = Annotated[
+    Ref, Path(description="`NAME` for the newest version, or `NAME@2`.", openapi_examples=example("payments"))
+]
+_FILE = {"type": "string", "format": "binary"}
+_UPLOAD_BODY = {
+    "required": True,
+    "content": {
+        "text/csv": {"schema": {"type": "string"}, "example": "amount,country,fraud\n12.5,DE,0\n870,US,1\n"},
+        "multipart/form-data": {"schema": {"type": "object", "properties": {"file": _FILE}, "required": ["file"]}},
+    },
+}
+
+
+class UploadOptions(ReadOptions):
+    name: Name = Field(description="The same name again makes a new version.", json_schema_extra={"example": "tiny"})
+
+
+class DatasetVersion(BaseModel):
+    name: str
+    version: int
+    sha256: str
+    created_at: datetime
+
+
+class DatasetOut(Profile, DatasetVersion):
+    @classmethod
+    def of(cls, dataset: Dataset) -> Self:
+        return cls(**dict(DatasetVersion.model_validate(dataset, from_attributes=True)), **dataset.profile)
+
+
+@router.post("/v1/datasets", status_code=201, summary="Upload a table", openapi_extra={"requestBody": _UPLOAD_BODY})
+async def upload_dataset(options: Annotated[UploadOptions, Query()], request: Request, service: Running) -> DatasetOut:
+    """CSV with any usual separator, plain or gzipped, as the raw body or as the multipart field `file`."""
+    with service.registry.files.scratch() as folder:
+        upload, parquet = folder / "upload", folder / "table.parquet"
+        sha256 = await save_upload(request, upload)
+        profile = await run_in_threadpool(ingest, upload, parquet, options, service.settings)
+        dataset = await run_in_threadpool(service.registry.datasets.add, options.name, parquet, profile, sha256)
+    return DatasetOut.of(dataset)
+
+
+@router.get("/v1/datasets", summary="List every version of every data set")
+def list_datasets(paging: Paged, service: Running) -> Page[DatasetOut]:
+    datasets, total = service.registry.datasets.page(paging.offset, paging.limit)
+    return Page(items=list(map(DatasetOut.of, datasets)), total=total)
+
+
+@router.get("/v1/datasets/{ref}", summary="Read a data set's profile")
+def get_dataset(ref: DatasetRef, service: Running) -> DatasetOut:
+    return DatasetOut.of(service.registry.datasets.get(ref))
+
+
+@router.get("/v1/datasets/{ref}/rows", summary="Read rows as they were understood")
+def get_rows(ref: DatasetRef, paging: Paged, service: Running) -> Page[dict[str, Value | None]]:
+    table = service.registry.datasets.table(service.registry.datasets.get(ref))
+    return Page(items=table.rows(paging.offset, paging.limit), total=table.profile.rows)
+
+
+@router.delete("/v1/datasets/{ref}", status_code=204, summary="Delete a data set")
+def delete_dataset(ref: Annotated[Ref, Path(openapi_examples=example("tiny"))], service: Running) -> None:
+    """`NAME@2` deletes one version and `NAME` all of them. Models trained on it keep working."""
+    service.registry.datasets.delete(ref)

@@ -1,0 +1,85 @@
+"""Training, and the jobs that do it."""
+
+import asyncio
+from datetime import datetime
+from time import monotonic
+from typing import Annotated
+
+from fastapi import APIRouter, Body, Path, Response
+from fastapi.concurrency import run_in_threadpool
+from pydantic import BaseModel, ConfigDict, Field
+
+from app.api.options import Page, Paged, Wait, example
+from app.api.problems import problem
+from app.api.service import Running, Service
+from app.registry.tables import Job, JobStatus
+from app.training.job import submit
+from app.training.request import TrainingRequest
+
+router = APIRouter(tags=["Training"])
+
+JobId = Annotated[str, Path(openapi_examples=example("demo"))]
+_TRAINING = {"name": "cards-linear", "dataset": "payments", "target": "fraud", "algorithm": "logistic"}
+
+
+class JobOut(BaseModel):
+    model_config = ConfigDict(from_attributes=True)
+
+    id: str
+    status: JobStatus
+    progress: float
+    stage: str
+    model: str
+    version: int | None
+    live: bool = Field(description="Whether the job made its version the live one.")
+    error: str | None
+    created_at: datetime
+    finished_at: datetime | None
+
+
+@router.post(
+    "/v1/models",
+    status_code=201,
+    summary="Train a model",
+    response_model=JobOut,
+    response_description="The job succeeded within `wait`.",
+    responses={202: {"model": JobOut, "description": "The job is not finished yet."}},
+)
+async def train_model(
+    request: Annotated[TrainingRequest, Body(openapi_examples=example(_TRAINING))],
+    response: Response,
+    service: Running,
+    wait: Wait = 0,
+) -> Job | Response:
+    job = await run_in_threadpool(submit, request, service.registry, service.settings)
+    job = await _finished(job, wait, service)
+    if job.status in ("failed", "cancelled"):
+        return problem(422 if job.error else 409, job.error or "The job was cancelled.", job=job.id)
+    response.status_code = 201 if job.status == "succeeded" else 202
+    response.headers["Location"] = f"/v1/jobs/{job.id}"
+    return job
+
+
+@router.get("/v1/jobs", summary="List jobs, newest first")
+def list_jobs(paging: Paged, service: Running) -> Page[JobOut]:
+    jobs, total = service.registry.jobs.page(paging.offset, paging.limit)
+    return Page(items=list(map(JobOut.model_validate, jobs)), total=total)
+
+
+@router.get("/v1/jobs/{id}", summary="Read or wait for a job", response_model=JobOut)
+async def get_job(id: JobId, service: Running, wait: Wait = 0) -> Job:
+    return await _finished(await run_in_threadpool(service.registry.jobs.get, id), wait, service)
+
+
+@router.post("/v1/jobs/{id}/cancel", summary="Cancel a job", response_model=JobOut)
+def cancel_job(id: JobId, service: Running) -> Job:
+    """A job that has already finished is left as it is: read `status` in the answer."""
+    return service.registry.jobs.cancel(id)
+
+
+async def _finished(job: Job, wait: float, service: Service) -> Job:
+    started = monotonic()
+    while not job.finished_at and (waited := monotonic() - started) < wait:
+        await asyncio.sleep(min(0.01 + waited / 50, 0.25, wait - waited))
+        job = await run_in_threadpool(service.registry.jobs.get, job.id)
+    return job

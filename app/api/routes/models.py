@@ -1,0 +1,82 @@
+"""Models, their versions and their aliases."""
+
+from datetime import datetime
+from typing import Annotated
+
+from fastapi import APIRouter, Body, Path
+from pydantic import BaseModel, ConfigDict, Field
+
+from app.api.options import ModelName, ModelRef, Page, Paged, example
+from app.api.service import Running
+from app.registry.names import AliasName, Ref
+from app.training.card import Card
+from app.training.request import Strict
+
+router = APIRouter(tags=["Models"])
+
+AliasPath = Annotated[AliasName, Path(openapi_examples=example("challenger"))]
+
+
+class FamilyOut(BaseModel):
+    name: str
+    versions: list[int]
+    aliases: dict[str, int]
+
+
+class ModelOut(Card, FamilyOut):
+    version: int
+    created_at: datetime
+
+
+class AliasTarget(Strict):
+    version: int = Field(ge=1)
+
+
+class AliasChangeOut(BaseModel):
+    model_config = ConfigDict(from_attributes=True)
+
+    alias: str
+    version: int | None = Field(description="Null where the alias was removed.")
+    previous: int | None
+    at: datetime
+
+
+@router.get("/v1/models", summary="List models")
+def list_models(paging: Paged, service: Running) -> Page[FamilyOut]:
+    families, total = service.registry.models.page(paging.offset, paging.limit)
+    return Page(items=[FamilyOut(**family._asdict()) for family in families], total=total)
+
+
+@router.get("/v1/models/{ref}", summary="Read a version's features and lineage")
+def get_model(ref: ModelRef, service: Running) -> ModelOut:
+    model = service.registry.models.get(ref)
+    family = service.registry.models.family(model.name)
+    return ModelOut(**family._asdict(), version=model.version, created_at=model.created_at, **model.card)
+
+
+@router.put("/v1/models/{name}/aliases/{alias}", summary="Promote, roll back or name a version")
+def set_alias(
+    name: ModelName,
+    alias: AliasPath,
+    target: Annotated[AliasTarget, Body(openapi_examples=example({"version": 1}))],
+    service: Running,
+) -> FamilyOut:
+    """The alias `live` is what the bare name serves. Every request begun after this answer sees the change."""
+    return FamilyOut(**service.registry.models.set_alias(name, alias, target.version)._asdict())
+
+
+@router.delete("/v1/models/{name}/aliases/{alias}", status_code=204, summary="Remove an alias")
+def remove_alias(name: ModelName, alias: AliasPath, service: Running) -> None:
+    service.registry.models.remove_alias(name, alias)
+
+
+@router.get("/v1/models/{name}/history", summary="List alias changes, oldest first")
+def get_history(name: ModelName, paging: Paged, service: Running) -> Page[AliasChangeOut]:
+    changes, total = service.registry.models.history(name, paging.offset, paging.limit)
+    return Page(items=list(map(AliasChangeOut.model_validate, changes)), total=total)
+
+
+@router.delete("/v1/models/{ref}", status_code=204, summary="Delete a version or a whole model")
+def delete_model(ref: Annotated[Ref, Path(openapi_examples=example("cards-linear"))], service: Running) -> None:
+    """`NAME@2` deletes one version, unless an alias holds it. `NAME` deletes them all."""
+    service.registry.models.delete(ref)

@@ -1,0 +1,46 @@
+"""Prediction. The fast lane answers most of these requests; this route documents them and answers the rest."""
+
+from fastapi import APIRouter, Request, Response
+from pydantic import BaseModel, Field
+
+from app.api.fast_lane import ROUTE
+from app.api.options import ModelRef
+from app.api.service import Running
+from app.tables.profile import Notice, Value
+from app.training.demo import SUSPICIOUS_PAYMENT
+from app.training.request import Strict
+
+router = APIRouter(tags=["Prediction"])
+
+
+class Rows(Strict):
+    rows: list[dict[str, Value | None] | list[Value | None]] = Field(
+        min_length=1,
+        description="Objects, or arrays in the model's feature order. Null is a missing value; "
+        "extra fields are ignored.",
+    )
+
+
+class Prediction(BaseModel):
+    label: Value = Field(description="The likeliest class, as the data gave it.")
+    score: float | None = Field(None, description="With two classes: the positive label's probability.")
+    probabilities: dict[str, float]
+
+
+class Predictions(BaseModel):
+    model: str
+    version: int
+    warnings: list[Notice]
+    predictions: list[Prediction]
+
+
+_BODY = {
+    "required": True,
+    "content": {"application/json": {"schema": Rows.model_json_schema(), "example": {"rows": [SUSPICIOUS_PAYMENT]}}},
+}
+
+
+@router.post(ROUTE, summary="Score rows", response_model=Predictions, openapi_extra={"requestBody": _BODY})
+async def predict(ref: ModelRef, request: Request, service: Running) -> Response:
+    scorer = await service.models.scorer(ref)
+    return Response(await service.predict(scorer, await request.body()), media_type="application/json")

@@ -1,0 +1,37 @@
+"""Streams an uploaded file to disk."""
+
+import hashlib
+from collections.abc import AsyncIterator
+from pathlib import Path
+
+import anyio
+from fastapi import Request
+from starlette.datastructures import UploadFile
+
+from app.core.errors import InvalidInputError
+from app.settings import MEGABYTE
+
+
+async def save_upload(request: Request, path: Path) -> str:
+    """Takes the raw body, or the multipart field `file`. Returns the file's SHA-256."""
+    digest = hashlib.sha256()
+    async with await anyio.open_file(path, "wb") as file:
+        async for chunk in _chunks(request):
+            digest.update(chunk)
+            await file.write(chunk)
+    return digest.hexdigest()
+
+
+async def _chunks(request: Request) -> AsyncIterator[bytes]:
+    if not request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
+        async for chunk in request.stream():
+            yield chunk
+        return
+    async with request.form() as form:
+        if [name for name, _ in form.multi_items()] != ["file"] or not isinstance(file := form["file"], UploadFile):
+            raise InvalidInputError(
+                "The form must hold just one file, in the field `file` (curl -F file=@table.csv). "
+                "Options go in the query string."
+            )
+        while chunk := await file.read(MEGABYTE):
+            yield chunk

@@ -1,0 +1,52 @@
+"""`oddsmith keys`."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from app.cli.common import DataDir, prepared
+
+if TYPE_CHECKING:
+    from app.registry.keys import Keys
+
+cli = typer.Typer(help="Manage API keys. A running service sees each change at once.", no_args_is_help=True)
+
+
+@contextmanager
+def _keys(data_dir: DataDir) -> Iterator["Keys"]:
+    from app.registry.registry import Registry
+
+    with prepared(data_dir=data_dir) as settings, closing(Registry(settings)) as registry:
+        yield registry.keys
+
+
+@cli.command()
+def create(
+    name: Annotated[str, typer.Argument(help="Who or what will use it.")],
+    scope: Annotated[
+        Literal["score", "read", "admin"],
+        typer.Option(help="score: predict. read: every GET. admin: everything."),
+    ],
+    data_dir: DataDir = None,
+) -> None:
+    """Make a key and print it, this once. From the first key on, every caller needs one."""
+    with _keys(data_dir) as keys:
+        typer.echo(keys.create(name, scope))
+
+
+@cli.command("list")
+def list_keys(data_dir: DataDir = None) -> None:
+    """Show each key's id, scope, state and name."""
+    with _keys(data_dir) as keys:
+        for key in keys.all():
+            state = "revoked" if key.revoked_at else "active"
+            typer.echo(f"{key.id}  {key.scope:5}  {state:7}  {key.created_at:%Y-%m-%d}  {key.name}")
+
+
+@cli.command()
+def revoke(id: Annotated[str, typer.Argument(help="As `keys list` shows it.")], data_dir: DataDir = None) -> None:
+    """Revoke a key."""
+    with _keys(data_dir) as keys:
+        keys.revoke(id)

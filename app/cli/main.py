@@ -1,0 +1,43 @@
+"""The `oddsmith` command. Each command imports what it needs when it runs, so that the others start fast."""
+
+from typing import Annotated
+
+import typer
+
+from app.cli import keys
+from app.cli.common import DataDir, prepared
+
+cli = typer.Typer(
+    help="Oddsmith, a self-hosted prediction service.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+cli.add_typer(keys.cli, name="keys")
+
+
+@cli.command()
+def serve(
+    host: Annotated[
+        str | None, typer.Option(help="Anything but loopback needs API keys.", show_default="127.0.0.1")
+    ] = None,
+    port: Annotated[int | None, typer.Option(show_default="8000")] = None,
+    data_dir: DataDir = None,
+    workers: Annotated[int | None, typer.Option(help="How many API processes.", show_default="1")] = None,
+    worker: Annotated[bool, typer.Option(help="Also run a training worker.")] = True,
+    demo: Annotated[bool, typer.Option("--demo", help="Load synthetic payments and train a model.")] = False,
+) -> None:
+    """Run the service."""
+    from app.cli.serve import run_service
+
+    with prepared(host=host, port=port, data_dir=data_dir, workers=workers) as settings:
+        run_service(settings, with_worker=worker, with_demo=demo)
+
+
+@cli.command()
+def worker(data_dir: DataDir = None) -> None:
+    """Run a training worker, beside `serve --no-worker` or as one more."""
+    from app.training.worker import run_worker
+
+    with prepared(data_dir=data_dir) as settings:
+        run_worker(settings)

@@ -1,0 +1,103 @@
+"""`oddsmith serve`: the API processes, and a supervised worker beside them."""
+
+import json
+import os
+import shlex
+import signal
+import socket
+import sys
+from contextlib import ExitStack, closing, nullcontext, suppress
+from functools import partial
+
+import uvicorn
+from starlette.types import ASGIApp
+from threadpoolctl import threadpool_limits
+from uvicorn.supervisors import Multiprocess
+
+from app.core.errors import UnavailableError
+from app.logs import configure_logging, log
+from app.processes import end_with_parent, supervised
+from app.registry.registry import Registry
+from app.settings import Settings
+from app.training import demo
+from app.training.worker import run_worker
+
+DRAIN_SECONDS = 10
+
+
+def run_service(settings: Settings, *, with_worker: bool, with_demo: bool) -> None:
+    configure_logging()
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # unwinds the stack below, so no child is left
+    with ExitStack() as stack, suppress(KeyboardInterrupt):
+        listener = stack.enter_context(_bind(settings))
+        registry = stack.enter_context(closing(Registry(settings)))
+        registry.files.clear_abandoned()
+        if settings.workers > 1:
+            os.environ["PROMETHEUS_MULTIPROC_DIR"] = str(stack.enter_context(registry.files.scratch()))
+        if with_worker:
+            stack.enter_context(supervised(run_worker, settings))
+        if with_demo:
+            with nullcontext() if with_worker else supervised(run_worker, settings):
+                demo.load_demo(registry, settings)
+
+        config = uvicorn.Config(
+            partial(_api_process, settings),
+            factory=True,
+            workers=settings.workers,
+            log_config=None,
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            ws="none",
+            timeout_keep_alive=75,  # longer than proxies keep theirs, so that they close first
+            timeout_graceful_shutdown=DRAIN_SECONDS,
+        )
+        listener.listen(config.backlog)
+        greet(settings, registry, with_demo)
+        if settings.workers > 1:
+            Multiprocess(config, sockets=[listener]).run()
+        else:
+            uvicorn.Server(config).run(sockets=[listener])
+
+
+def _api_process(settings: Settings) -> ASGIApp:
+    from app.api.application import create_app  # only now is PROMETHEUS_MULTIPROC_DIR settled
+
+    configure_logging()
+    end_with_parent()
+    threadpool_limits(1)  # idle BLAS threads spin, and would take the worker's core
+    return create_app(settings)
+
+
+def _bind(settings: Settings) -> socket.socket:
+    """Binds before any slow work, so that a taken port is reported at once."""
+    listener = socket.socket(socket.AF_INET6 if ":" in settings.host else socket.AF_INET, proto=socket.IPPROTO_TCP)
+    listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    try:
+        listener.bind((settings.host, settings.port))
+    except OSError as error:
+        listener.close()
+        raise UnavailableError(
+            f"Cannot listen on {settings.host} port {settings.port}: {error.strerror}. Change --host or --port."
+        ) from None
+    return listener
+
+
+def greet(settings: Settings, registry: Registry, with_demo: bool) -> None:
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(settings.host, settings.host)
+    url = f"http://{f'[{host}]' if ':' in host else host}:{settings.port}"
+    log("serving", url=url, pid=os.getpid())
+    lines = [f"Oddsmith is at {url}, and its API reference at {url}/docs"]
+    needs_key = bool(settings.admin_key or registry.keys.all())
+    key = "$ODDSMITH_ADMIN_KEY" if settings.admin_key else "$KEY"
+    if not settings.is_local and not needs_key:
+        needs_key, key = True, registry.keys.create("first start", "admin")
+        lines += [f"Your admin key, shown only this once: {key}"]
+    if with_demo:
+        header = f'-H "Authorization: Bearer {key}" ' if needs_key else ""
+        body = shlex.quote(json.dumps({"rows": [demo.SUSPICIOUS_PAYMENT]}))
+        lines += [
+            f"The demo model `{demo.MODEL}` was trained on synthetic card payments. Score one:",
+            f"curl {url}/v1/models/{demo.MODEL}/predict {header}-H 'Content-Type: application/json' -d {body}",
+        ]
+    print(*lines, sep="\n\n", end="\n\n", flush=True)

@@ -1,0 +1,57 @@
+"""Connections and transactions."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from sqlite3 import Connection as SqliteConnection
+from typing import TypeVar
+
+from sqlalchemy import URL, Connection, Select, create_engine, event, func, select, update
+from sqlalchemy.orm import Session
+
+from app.registry.tables import Counter
+from app.settings import Settings
+
+Row = TypeVar("Row")
+
+
+class Database:
+    def __init__(self, settings: Settings) -> None:
+        default = URL.create("sqlite", database=str(settings.data_dir / "registry.db"))
+        url = settings.database_url.get_secret_value() if settings.database_url else default
+        self.engine = create_engine(url, hide_parameters=True, max_overflow=-1)
+        self._writer = self.engine.execution_options(writes=True)
+        if self.engine.dialect.name == "sqlite":
+            event.listen(self.engine, "connect", _configure_sqlite)
+            event.listen(self.engine, "begin", _begin_sqlite)
+
+    def reading(self) -> Session:
+        return Session(self.engine, expire_on_commit=False)
+
+    @contextmanager
+    def writing(self) -> Iterator[Session]:
+        """One transaction. Writers take turns, so what one reads stays true until it commits."""
+        with Session(self._writer, expire_on_commit=False) as session, session.begin():
+            yield session
+
+    def page(self, query: Select[Row], offset: int, limit: int) -> tuple[list[Row], int]:
+        with self.reading() as session:
+            total = session.execute(select(func.count()).select_from(query.order_by(None).subquery()))
+            return list(session.scalars(query.offset(offset).limit(limit))), total.scalar_one()
+
+
+def next_number(session: Session, counter: str) -> int:
+    raised = update(Counter).where(Counter.name == counter).values(value=Counter.value + 1)
+    if (value := session.scalar(raised.returning(Counter.value))) is None:
+        session.add(Counter(name=counter, value=(value := 1)))
+    return value
+
+
+def _configure_sqlite(connection: SqliteConnection, _: object) -> None:
+    connection.isolation_level = None  # transactions begin below, not when the driver sees fit
+    for pragma in ("busy_timeout = 30000", "journal_mode = WAL", "synchronous = FULL", "foreign_keys = ON"):
+        connection.execute(f"PRAGMA {pragma}")
+
+
+def _begin_sqlite(connection: Connection) -> None:
+    # A reader that later writes fails at once if another writer came between; IMMEDIATE waits its turn.
+    connection.exec_driver_sql("BEGIN IMMEDIATE" if connection.get_execution_options().get("writes") else "BEGIN")

@@ -1,0 +1,60 @@
+"""Data sets and their immutable versions."""
+
+from pathlib import Path
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from app.core.errors import ConflictError, NotFoundError, quoted, suggestion
+from app.registry.database import Database, next_number
+from app.registry.files import Files
+from app.registry.names import split_ref
+from app.registry.tables import Dataset, Job
+from app.tables.profile import Profile
+from app.tables.table import Table
+
+
+class Datasets:
+    def __init__(self, database: Database, files: Files) -> None:
+        self._database, self._files = database, files
+
+    def add(self, name: str, parquet: Path, profile: Profile, sha256: str) -> Dataset:
+        with self._files.adding(parquet) as file, self._database.writing() as session:
+            version = next_number(session, f"dataset:{name}")
+            dataset = Dataset(name=name, version=version, file=file, sha256=sha256, profile=profile.model_dump())
+            session.add(dataset)
+        return dataset
+
+    def get(self, ref: str) -> Dataset:
+        with self._database.reading() as session:
+            return find_datasets(session, ref, newest_only=True)[0]
+
+    def table(self, dataset: Dataset) -> Table:
+        return Table(self._files.path(dataset.file), Profile.model_validate(dataset.profile))
+
+    def page(self, offset: int, limit: int) -> tuple[list[Dataset], int]:
+        return self._database.page(select(Dataset).order_by(Dataset.name, Dataset.version), offset, limit)
+
+    def delete(self, ref: str) -> None:
+        """One version, or all of them for a bare name. Models trained on it keep working."""
+        with self._database.writing() as session:
+            doomed = find_datasets(session, ref, newest_only=False)
+            for dataset in doomed:
+                needs_it = (Job.dataset == dataset.name) & (Job.dataset_version == dataset.version)
+                if job := session.scalar(select(Job.id).where(needs_it, Job.finished_at.is_(None))):
+                    raise ConflictError(f"Job {job} is training on {quoted(ref)}. Wait for it, or cancel it.")
+                session.delete(dataset)
+        for dataset in doomed:
+            self._files.delete(dataset.file)
+
+
+def find_datasets(session: Session, ref: str, *, newest_only: bool) -> list[Dataset]:
+    name, version = split_ref(ref)
+    query = select(Dataset).where(Dataset.name == name).order_by(Dataset.version.desc())
+    if version is not None:
+        query = query.where(Dataset.version == (version if isinstance(version, int) else 0))
+    if found := list(session.scalars(query.limit(1 if newest_only else None))):
+        return found
+    known = session.execute(select(Dataset.name, Dataset.version).order_by(Dataset.version))
+    refs = [f"{other}@{number}" if other == name else other for other, number in known]
+    raise NotFoundError(f"There is no data set {quoted(ref)}. {suggestion(ref, refs)}")

@@ -1,0 +1,74 @@
+"""What every request must look up, as a snapshot that a process may trust for a short lease.
+
+Whoever changes it waits out the lease before answering. Any request begun after that answer therefore sees
+the change in every process, and no request needs a query of its own.
+"""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from app.core.errors import NotFoundError, quoted, suggestion
+from app.registry.database import Database, next_number
+from app.registry.names import LIVE
+from app.registry.tables import Alias, ApiKey, Counter, ModelVersion, Scope
+
+LEASE_SECONDS = 0.25
+REVISION = "directory"
+
+
+class Entry(NamedTuple):
+    name: str
+    version: int
+    file: str
+
+
+@dataclass(frozen=True)
+class Directory:
+    revision: int | None
+    models: dict[str, Entry]  # by every reference that is valid
+    scopes: dict[str, Scope]  # by the hash of each key that is valid
+    has_keys: bool  # revoked ones too: revoking the last key must not open the service
+
+    def resolve(self, ref: str) -> Entry:
+        if entry := self.models.get(ref):
+            return entry
+        name, _, suffix = ref.partition("@")
+        if own := [known for known, entry in self.models.items() if entry.name == name and "@" in known]:
+            missing = f"{'version' if suffix.isdigit() else 'alias'} {suffix or LIVE}"
+            raise NotFoundError(f"Model {quoted(name)} has no {missing}. {suggestion('', own[::-1])}")
+        names = sorted({entry.name for entry in self.models.values()})
+        raise NotFoundError(f"There is no model {quoted(name)}. {suggestion(name, names)}")
+
+
+def read_directory(session: Session, known: Directory | None = None) -> Directory:
+    """`known` itself if nothing has changed since it was read."""
+    revision = session.scalar(select(Counter.value).where(Counter.name == REVISION))
+    if known and known.revision == revision:
+        return known
+    versions = session.execute(select(ModelVersion.name, ModelVersion.version, ModelVersion.file))
+    models = {f"{name}@{version}": Entry(name, version, file) for name, version, file in versions}
+    for alias in session.scalars(select(Alias)):
+        models[f"{alias.model}@{alias.alias}"] = entry = models[f"{alias.model}@{alias.version}"]
+        if alias.alias == LIVE:
+            models[alias.model] = entry
+    keys = session.scalars(select(ApiKey)).all()
+    return Directory(revision, models, {key.sha256: key.scope for key in keys if not key.revoked_at}, bool(keys))
+
+
+@contextmanager
+def changing_directory(database: Database, *, wait: bool = True) -> Iterator[Session]:
+    with database.writing() as session:
+        yield session
+        next_number(session, REVISION)
+    if wait:
+        outwait_leases()
+
+
+def outwait_leases() -> None:
+    time.sleep(LEASE_SECONDS)

@@ -1,0 +1,125 @@
+"""The table of jobs, which is also their queue.
+
+A worker holds a job for as long as it sends heartbeats. Each claim is a numbered attempt, and only the
+latest attempt may write, so a worker that was given up for dead can do no harm.
+"""
+
+from datetime import timedelta
+from typing import NamedTuple
+from uuid import uuid4
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from app.core.errors import NotFoundError, quoted
+from app.registry.database import Database
+from app.registry.datasets import find_datasets
+from app.registry.tables import Dataset, Document, Job, JobStatus, now
+
+ABANDONED_AFTER = timedelta(seconds=5)
+MOST_ATTEMPTS = 3
+
+
+class Claim(NamedTuple):
+    job_id: str
+    attempt: int
+
+
+class ClaimLostError(Exception):
+    """The job was cancelled, or another worker has taken it over."""
+
+
+class Jobs:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def submit(self, model: str, dataset: Dataset, request: Document, job_id: str | None = None) -> Job:
+        job = Job(
+            id=job_id or uuid4().hex,
+            model=model,
+            dataset=dataset.name,
+            dataset_version=dataset.version,
+            request=request,
+        )
+        with self._database.writing() as session:
+            find_datasets(session, f"{dataset.name}@{dataset.version}", newest_only=True)  # not deleted since
+            session.add(job)
+        return job
+
+    def get(self, job_id: str) -> Job:
+        with self._database.reading() as session:
+            return _find(session, job_id)
+
+    def page(self, offset: int, limit: int) -> tuple[list[Job], int]:
+        return self._database.page(select(Job).order_by(Job.created_at.desc(), Job.id), offset, limit)
+
+    def count(self, status: JobStatus) -> int:
+        return self._database.page(select(Job.id).where(Job.status == status), 0, 0)[1]
+
+    def cancel(self, job_id: str) -> Job:
+        with self._database.writing() as session:
+            job = _find(session, job_id)
+            if job.version is None and not job.finished_at:
+                _finish(job, "cancelled")
+        return job
+
+    def claim(self) -> Claim | None:
+        """The oldest job that is queued, or whose worker has gone silent."""
+        abandoned = (Job.status == "running") & (Job.heartbeat_at < now() - ABANDONED_AFTER)
+        waiting = select(Job).where((Job.status == "queued") | abandoned).order_by(Job.created_at).limit(1)
+        with self._database.reading() as session:  # an idle worker never takes the write lock
+            if not session.scalar(waiting.with_only_columns(Job.id)):
+                return None
+        with self._database.writing() as session:
+            if not (job := session.scalar(waiting)):
+                return None
+            if job.attempt >= MOST_ATTEMPTS and job.version is None:
+                _finish(job, "failed", f"The worker died {job.attempt} times during this job. Is memory short?")
+                return None
+            job.status, job.stage, job.heartbeat_at = "running", "starting", now()
+            job.attempt += 1
+            return Claim(job.id, job.attempt)
+
+    def heartbeat(self, claim: Claim) -> None:
+        with self._database.writing() as session:
+            claimed_job(session, claim).heartbeat_at = now()
+
+    def report_progress(self, claim: Claim, progress: float, stage: str) -> None:
+        with self._database.writing() as session:
+            job = claimed_job(session, claim)
+            job.progress, job.stage = progress, stage
+
+    def release(self, claim: Claim) -> None:
+        """Puts the job back in the queue, for a worker that is shutting down."""
+        with self._database.writing() as session:
+            job = claimed_job(session, claim)
+            job.status, job.stage, job.progress = "queued", "queued", 0.0
+            job.attempt -= 1
+
+    def finish(self, claim: Claim, error: str | None) -> Job:
+        """A job that has published its version has succeeded, whatever happened to its worker next."""
+        with self._database.writing() as session:
+            job = claimed_job(session, claim)
+            if job.version is None:
+                _finish(job, "failed", error)
+            else:
+                _finish(job, "succeeded")
+                job.progress, job.stage = 1.0, "done"
+        return job
+
+
+def claimed_job(session: Session, claim: Claim) -> Job:
+    job = _find(session, claim.job_id)
+    if job.status != "running" or job.attempt != claim.attempt:
+        raise ClaimLostError
+    return job
+
+
+def _find(session: Session, job_id: str) -> Job:
+    if job := session.get(Job, job_id):
+        return job
+    raise NotFoundError(f"There is no job {quoted(job_id)}. GET /v1/jobs lists them.")
+
+
+def _finish(job: Job, status: JobStatus, error: str | None = None) -> None:
+    job.status, job.stage, job.error, job.finished_at = status, status, error, now()

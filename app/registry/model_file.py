@@ -1,0 +1,31 @@
+"""Model files: an npz archive of a format version, a JSON manifest and arrays. No pickle."""
+
+import json
+from pathlib import Path
+from typing import Any
+from zipfile import BadZipFile
+
+import numpy as np
+
+from app.core.errors import UnavailableError
+from app.core.stored import Stored, pack, unpack
+
+FORMAT_VERSION = 1
+
+
+def save_model(model: Stored, path: Path) -> None:
+    arrays: dict[str, Any] = {}
+    manifest = np.frombuffer(json.dumps(pack(model, arrays)).encode(), np.uint8)
+    np.savez(path, allow_pickle=False, format=FORMAT_VERSION, manifest=manifest, **arrays)
+
+
+def load_model(path: Path) -> Any:
+    try:
+        with path.open("rb") as file, np.load(file, allow_pickle=False) as archive:
+            if (version := int(archive["format"])) > FORMAT_VERSION:
+                raise UnavailableError(f"The model's file has format {version}, which needs a newer Oddsmith.")
+            return unpack(json.loads(archive["manifest"].tobytes()), archive)
+    except (OSError, EOFError, BadZipFile, KeyError, ValueError) as error:
+        raise UnavailableError(
+            f"The model's file {path.name} is missing or damaged. Restore it, or promote another version."
+        ) from error

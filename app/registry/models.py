@@ -1,0 +1,120 @@
+"""Immutable model versions, and the aliases that point to them."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from sqlalchemy import delete, select
+from sqlalchemy.orm import Session, undefer
+
+from app.core.errors import ConflictError, NotFoundError, listed, quoted
+from app.registry.database import Database, next_number
+from app.registry.directory import changing_directory, outwait_leases, read_directory
+from app.registry.files import Files
+from app.registry.jobs import Claim, claimed_job
+from app.registry.names import LIVE
+from app.registry.tables import Alias, AliasChange, Document, ModelVersion
+
+
+class Family(NamedTuple):
+    """Everything under one model name."""
+
+    name: str
+    versions: list[int]
+    aliases: dict[str, int]
+
+
+class Models:
+    def __init__(self, database: Database, files: Files) -> None:
+        self._database, self._files = database, files
+
+    def publish(self, claim: Claim, model_file: Path, card: Document, report: Document, *, promote: bool) -> None:
+        """The version, its alias and the job's result are one transaction: all appear, or none."""
+        with (
+            self._files.adding(model_file) as file,
+            changing_directory(self._database, wait=False) as session,
+        ):
+            job = claimed_job(session, claim)
+            is_first = not _versions(session, job.model)
+            job.version, job.live = next_number(session, f"model:{job.model}"), is_first or promote
+            session.add(ModelVersion(name=job.model, version=job.version, file=file, card=card, report=report))
+            session.flush()
+            if job.live:
+                _point(session, job.model, LIVE, job.version)
+        # A reference that is new needs no wait: a process reads the directory again before it says "not found".
+        if job.live and not is_first:
+            outwait_leases()
+
+    def get(self, ref: str) -> ModelVersion:
+        with self._database.reading() as session:
+            entry = read_directory(session).resolve(ref)
+            return session.get_one(ModelVersion, (entry.name, entry.version), options=[undefer(ModelVersion.report)])
+
+    def family(self, name: str) -> Family:
+        with self._database.reading() as session:
+            return _family(session, name)
+
+    def page(self, offset: int, limit: int) -> tuple[list[Family], int]:
+        names, total = self._database.page(select(ModelVersion.name).distinct().order_by("name"), offset, limit)
+        with self._database.reading() as session:
+            return [Family(name, _versions(session, name), _aliases(session, name)) for name in names], total
+
+    def history(self, name: str, offset: int, limit: int) -> tuple[list[AliasChange], int]:
+        self.family(name)
+        changes = select(AliasChange).where(AliasChange.model == name).order_by(AliasChange.id)
+        return self._database.page(changes, offset, limit)
+
+    def set_alias(self, name: str, alias: str, version: int) -> Family:
+        with changing_directory(self._database) as session:
+            read_directory(session).resolve(f"{name}@{version}")
+            _point(session, name, alias, version)
+            return _family(session, name)
+
+    def remove_alias(self, name: str, alias: str) -> None:
+        with changing_directory(self._database) as session:
+            read_directory(session).resolve(f"{name}@{alias}")
+            if alias == LIVE:
+                raise ConflictError("The alias 'live' stays while the model exists. Point it to another version.")
+            _point(session, name, alias, None)
+
+    def delete(self, ref: str) -> None:
+        """One version, or for a bare name all versions with their aliases and history."""
+        with changing_directory(self._database) as session:
+            if "@" in ref:
+                name, version, _ = read_directory(session).resolve(ref)
+                if holders := [alias for alias, held in _aliases(session, name).items() if held == version]:
+                    raise ConflictError(
+                        f"Version {version} of {quoted(name)} is held by the alias {listed(holders)}. "
+                        "Point that to another version first, or delete the whole model."
+                    )
+                doomed = [ModelVersion.name == name, ModelVersion.version == version]
+            else:
+                doomed = [ModelVersion.name == _family(session, ref).name]
+                session.execute(delete(Alias).where(Alias.model == ref))
+                session.execute(delete(AliasChange).where(AliasChange.model == ref))
+            files = session.scalars(delete(ModelVersion).where(*doomed).returning(ModelVersion.file)).all()
+        for file in files:
+            self._files.delete(file)
+
+
+def _versions(session: Session, name: str) -> list[int]:
+    return sorted(session.scalars(select(ModelVersion.version).where(ModelVersion.name == name)))
+
+
+def _aliases(session: Session, name: str) -> dict[str, int]:
+    return {alias.alias: alias.version for alias in session.scalars(select(Alias).where(Alias.model == name))}
+
+
+def _family(session: Session, name: str) -> Family:
+    if versions := _versions(session, name):
+        return Family(name, versions, _aliases(session, name))
+    raise NotFoundError(f"There is no model {quoted(name)}. GET /v1/models lists them.")
+
+
+def _point(session: Session, name: str, alias: str, version: int | None) -> None:
+    if (previous := _aliases(session, name).get(alias)) == version:
+        return
+    session.add(AliasChange(model=name, alias=alias, version=version, previous=previous))
+    if version is None:
+        session.execute(delete(Alias).where(Alias.model == name, Alias.alias == alias))
+    else:
+        session.merge(Alias(model=name, alias=alias, version=version))

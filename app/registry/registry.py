@@ -1,0 +1,24 @@
+"""Everything that is stored, in one place to pass around."""
+
+from app.registry.database import Database
+from app.registry.datasets import Datasets
+from app.registry.files import Files
+from app.registry.jobs import Jobs
+from app.registry.keys import Keys
+from app.registry.models import Models
+from app.settings import Settings
+
+
+class Registry:
+    """Expects `migrate` to have run."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.database = Database(settings)
+        self.files = Files(settings.data_dir)
+        self.datasets = Datasets(self.database, self.files)
+        self.jobs = Jobs(self.database)
+        self.models = Models(self.database, self.files)
+        self.keys = Keys(self.database)
+
+    def close(self) -> None:
+        self.database.engine.dispose()

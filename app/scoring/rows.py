@@ -1,0 +1,123 @@
+"""From the JSON body of a scoring request to the core's matrix."""
+
+import json
+import re
+from collections.abc import Sequence
+from itertools import chain
+from typing import Annotated, Any
+
+import msgspec
+import numpy as np
+from msgspec.structs import astuple
+
+from app.core.arrays import LARGEST_NUMBER, Floats
+from app.core.errors import InvalidInputError, TooLargeError, listed, quoted
+from app.tables.schema import Feature, Schema
+
+Number = Annotated[float, msgspec.Meta(ge=-LARGEST_NUMBER, le=LARGEST_NUMBER)] | None
+Scalar = str | int | float | bool | None
+Warnings = list[dict[str, str]]
+
+_BODY_SHAPE = 'Send {"rows": [...]}, where each row is an object, or an array in the model\'s feature order.'
+_NOT_IN_STRUCT_NAMES = re.compile(r'["\\\x00-\x1f]')
+
+
+class RowReader:
+    def __init__(self, schema: Schema, most_rows: int) -> None:
+        self._schema, self._most_rows = schema, most_rows
+        self._names = [feature.name for feature in schema.features]
+        self._others = [(i, feature) for i, feature in enumerate(schema.features) if feature.type != "number"]
+        types: list[Any] = [Number if feature.type == "number" else Scalar for feature in schema.features]
+        row: Any = tuple.__class_getitem__(tuple(types))
+        if not any(map(_NOT_IN_STRUCT_NAMES.search, self._names)):
+            fields = [(f"f{index}", kind) for index, kind in enumerate(types)]
+            rename = {field: name for (field, _), name in zip(fields, self._names, strict=True)}
+            row |= msgspec.defstruct("Row", fields, rename=rename, gc=False)
+        rows = list.__class_getitem__(row)
+        self._decoder: msgspec.json.Decoder[Any] = msgspec.json.Decoder(
+            msgspec.defstruct("Body", [("rows", rows)], forbid_unknown_fields=True)
+        )
+
+    def read(self, body: bytes) -> tuple[Floats, Warnings]:
+        try:
+            rows = [row if type(row) is tuple else astuple(row) for row in self._decoder.decode(body).rows]
+        except (msgspec.DecodeError, UnicodeError, RecursionError):
+            rows = self._read_row_by_row(body)
+        if not 0 < len(rows) <= self._most_rows:
+            self._refuse_count(len(rows))
+
+        values, width = list(chain.from_iterable(rows)), len(self._names)
+        warnings: Warnings = []
+        for position, feature in self._others:
+            values[position::width] = _cells(feature, values[position::width], warnings)
+        return self._schema.expand(np.array(values, np.float64).reshape(-1, width)), warnings
+
+    def _refuse_count(self, count: int) -> None:
+        if not count:
+            raise InvalidInputError(f"There are no rows. {_BODY_SHAPE}")
+        raise TooLargeError(f"{count:,} rows are over the limit of {self._most_rows:,} (ODDSMITH_MAX_BATCH_ROWS).")
+
+    def _read_row_by_row(self, body: bytes) -> list[tuple[Any, ...]]:
+        """The slow way, which can say what is wrong. It also reads names that a Struct cannot have."""
+        try:
+            document = json.loads(body)  # unlike msgspec it reads NaN, so that we can point to it
+        except (ValueError, RecursionError) as error:
+            raise InvalidInputError(f"The body is not valid JSON: {error}. {_BODY_SHAPE}") from None
+        if not isinstance(document, dict) or not isinstance(document.get("rows"), list):
+            raise InvalidInputError(f"The body has no list of `rows`. {_BODY_SHAPE}")
+        if unknown := document.keys() - {"rows"}:
+            raise InvalidInputError(f"The body has the unknown field {listed(sorted(unknown))}. {_BODY_SHAPE}")
+        if len(document["rows"]) > self._most_rows:
+            self._refuse_count(len(document["rows"]))
+        return [self._checked(index, self._in_order(index, row)) for index, row in enumerate(document["rows"])]
+
+    def _in_order(self, index: int, row: object) -> Sequence[Any]:
+        if isinstance(row, dict):
+            if missing := [name for name in self._names if name not in row]:
+                raise InvalidInputError(
+                    f"Row {index} lacks the field {listed(missing)}. Send null for a value that is not known."
+                )
+            return [row[name] for name in self._names]
+        if not isinstance(row, list):
+            raise InvalidInputError(f"Row {index} is {_as_json(row)}. {_BODY_SHAPE}")
+        if len(row) != len(self._names):
+            lacking = f" It lacks {listed(self._names[len(row) :])}." if len(row) < len(self._names) else ""
+            raise InvalidInputError(
+                f"Row {index} has {len(row)} values, but the model has {len(self._names)} features "
+                f"({listed(self._names)}).{lacking}"
+            )
+        return row
+
+    def _checked(self, index: int, values: Sequence[Any]) -> tuple[Any, ...]:
+        for feature, value in zip(self._schema.features, values, strict=True):
+            try:
+                msgspec.convert(value, Number if feature.type == "number" else Scalar)
+            except msgspec.ValidationError:
+                expected = f"a finite number below {LARGEST_NUMBER:g}" if feature.type == "number" else "one value"
+                raise _bad_value(index, feature, value, expected) from None
+        return tuple(values)
+
+
+def _cells(feature: Feature, values: list[Any], warnings: Warnings) -> list[float]:
+    cells: list[float] = []
+    try:
+        cells.extend(map(feature.cell, values))  # on an error, what was read so far gives the row
+    except ValueError as expected:
+        raise _bad_value(len(cells), feature, values[len(cells)], str(expected)) from None
+    if feature.type == "category" and feature.unseen in cells:
+        unseen = dict.fromkeys(value for value, cell in zip(values, cells, strict=True) if cell == feature.unseen)
+        message = f"Training never saw {listed(unseen)} in {quoted(feature.name)}, so it counted for nothing."
+        warnings.append({"code": "unseen_category", "message": message})
+    return cells
+
+
+def _bad_value(index: int, feature: Feature, value: object, expected: str) -> InvalidInputError:
+    return InvalidInputError(
+        f"Row {index}, field {quoted(feature.name)}: got {_as_json(value)}, expected {expected} or null."
+    )
+
+
+def _as_json(value: object) -> str:
+    if isinstance(value, list | dict):
+        return "an array" if isinstance(value, list) else "an object"
+    return json.dumps(value)[:80]

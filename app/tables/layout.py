@@ -1,0 +1,96 @@
+"""Finds a delimited file's separator and header."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice, pairwise
+from pathlib import Path
+
+from app.core.errors import InvalidInputError, listed
+from app.tables.options import ReadOptions
+
+SEPARATORS = "\t;|,"  # ties go to the earlier: commas also turn up inside values
+ROWS_INSPECTED = 200
+NUMERAL = re.compile(r"-?\d+(\.\d+)?")
+
+
+@dataclass(frozen=True)
+class Layout:
+    path: Path
+    separator: str
+    header_row: int  # counted from 0
+    names: list[str]  # empty where the header's cell is
+    titles: int  # how many rows above the header hold text
+
+    def records(self) -> Iterator[tuple[int, list[str]]]:
+        return _records(self.path, self.separator)
+
+
+def find_layout(path: Path, options: ReadOptions) -> Layout:
+    def head(separator: str) -> dict[int, list[str]]:
+        rows = islice(enumerate(cells for _, cells in _records(path, separator)), options.skip_rows, None)
+        return dict(islice(((index, cells) for index, cells in rows if any(cells)), ROWS_INSPECTED))
+
+    heads = {separator: head(separator) for separator in ("\t" if options.format == "tsv" else SEPARATORS)}
+    separator = max(heads, key=lambda separator: _regularity(list(heads[separator].values())))
+    rows = heads[separator]
+    if not rows:
+        raise InvalidInputError("The file is empty. Send a CSV file with a header row as the request's body.")
+    first = next(iter(rows))
+    if re.match(r'\[\s*(\{|$)|\{\s*("|$)', rows[first][0]):
+        raise InvalidInputError("The file is JSON. Save the table as CSV and upload that.")
+
+    header_row = first
+    if options.skip_rows is None:
+        width = _usual_width(list(rows.values()))
+        header_row = next((index for index, cells in rows.items() if not _is_title(cells, width)), first)
+        _refuse_data_as_header(rows[header_row])
+    names = rows[header_row]
+    while not names[-1]:
+        names.pop()
+    if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
+        raise InvalidInputError(f"The header repeats the column {listed(repeated)}. Give each its own name.")
+    return Layout(path, separator, header_row, names, titles=list(rows).index(header_row))
+
+
+def _records(path: Path, separator: str) -> Iterator[tuple[int, list[str]]]:
+    """Each record's first line, counted from 1, and its cells."""
+    csv.field_size_limit(1 << 30)  # under a wrong separator, a stray quote can swallow the rest of the file
+    with path.open(encoding="utf-8", newline="") as file:
+        reader, line = csv.reader(file, delimiter=separator, skipinitialspace=True), 1
+        for cells in reader:
+            yield line, [cell.strip() for cell in cells]
+            line = reader.line_num + 1
+
+
+def _usual_width(rows: list[list[str]]) -> int:
+    widths = Counter(map(len, rows))
+    return max(widths, key=lambda width: (widths[width], width))
+
+
+def _regularity(rows: list[list[str]]) -> tuple[float, int]:
+    """How many rows have the usual number of cells; then how few quotes are left unexplained."""
+    if not rows:
+        return 0, 0
+    width = _usual_width(rows)
+    usual = sum(len(cells) == width for cells in rows) if width > 1 else len(rows) / 2 - 0.1
+    return usual, -sum('"' in cell for cells in rows for cell in cells)
+
+
+def _is_title(cells: list[str], width: int) -> bool:
+    filled = sum(map(bool, cells))
+    is_index_and_one_name = len(cells) == width == 2 and not cells[0]
+    is_short_and_few = filled <= 3 and 2 * filled <= width
+    return not is_index_and_one_name and width > 1 and (is_short_and_few or cells[0].startswith("# "))
+
+
+def _refuse_data_as_header(names: list[str]) -> None:
+    """Numbers can be names, as years and positions are, but then they ascend."""
+    numerals = [float(name) for name in names if NUMERAL.fullmatch(name)]
+    if 2 * len(numerals) > len(names) and any(left >= right for left, right in pairwise(numerals)):
+        raise InvalidInputError(
+            f"The first row ({listed(names)}) looks like data. Add a header row that names the columns, "
+            "or pass `skip_rows` to say where the header is (`skip_rows=0`: in the first row)."
+        )

@@ -1,0 +1,42 @@
+"""What a caller can say about a file, where reading it alone does not settle the matter."""
+
+from typing import Annotated, Literal, cast, get_args
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+
+from app.tables.profile import ColumnType, DateOrder, DecimalMark
+
+
+def _check_type(override: str) -> str:
+    name, _, kind = override.rpartition(":")
+    if not name or kind not in get_args(ColumnType):
+        raise ValueError(f"write COLUMN:TYPE, where TYPE is one of {', '.join(get_args(ColumnType))}")
+    return override
+
+
+def _check_encoding(name: str) -> str:
+    try:
+        "".encode(name)
+    except LookupError:
+        raise ValueError("no such text encoding; try utf-8, utf-16, cp1252 or cp1250") from None
+    return name
+
+
+class ReadOptions(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    types: list[Annotated[str, AfterValidator(_check_type)]] = Field(
+        [], description="`COLUMN:TYPE`, such as `zip:category`. Repeat it for several columns."
+    )
+    format: Literal["csv", "tsv"] | None = Field(None, description="`tsv` forces tabs as the separator.")
+    encoding: Annotated[str, AfterValidator(_check_encoding)] | None = Field(
+        None, description="Needed unless the file is UTF-8, UTF-16 or Windows-1252."
+    )
+    decimal: DecimalMark | None = Field(None, description="The decimal mark.")
+    date_order: DateOrder | None = Field(None, description="The order in dates such as 03/04/26.")
+    skip_rows: int | None = Field(None, ge=0, le=10_000, description="How many rows stand above the header.")
+
+    @property
+    def type_of(self) -> dict[str, ColumnType]:
+        overrides = (override.rpartition(":") for override in self.types)
+        return {name: cast(ColumnType, kind) for name, _, kind in overrides}

@@ -1,0 +1,45 @@
+"""What is known about a data set without reading its rows."""
+
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+ColumnType = Literal["number", "category", "boolean", "datetime", "id"]
+DecimalMark = Literal[".", ","]
+DateOrder = Literal["dmy", "mdy", "ymd"]
+Value = bool | int | float | str
+
+MOST_COMMON = 20
+
+
+class Notice(BaseModel):
+    """A warning: something worth knowing that did not stop the work."""
+
+    code: str
+    message: str
+
+
+class Count(BaseModel):
+    value: Value
+    rows: int
+
+
+class Column(BaseModel):
+    name: str
+    type: ColumnType
+    missing: int
+    distinct: int
+    min: Value | None = None
+    max: Value | None = None
+    mean: float | None = None
+    whole: bool = Field(False, description="Whether these are numbers without fractions.")
+    counter: bool = Field(False, description="Whether the column just numbers the rows.")
+    common: list[Count] = Field([], description="The commonest values. Numbers list them only if few.")
+    decimal: DecimalMark | None = Field(None, description="The decimal mark that the file used.")
+    date_order: DateOrder | None = Field(None, description="How the file spelt dates such as 03/04/26.")
+
+
+class Profile(BaseModel):
+    rows: int
+    columns: list[Column]
+    warnings: list[Notice]

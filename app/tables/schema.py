@@ -1,0 +1,116 @@
+"""The one road from users' values to the core's matrix. It is stored with the model.
+
+A value first becomes a cell, one float for each feature; `Schema.expand` turns cells into the matrix.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal, Self
+
+import numpy as np
+
+from app.core.arrays import Floats, Ints
+from app.core.stored import Stored
+from app.tables.datetimes import hour_and_weekday, read_instant
+from app.tables.inference import BOOLEANS, MISSING
+from app.tables.numbers import CODE, read_numeral
+from app.tables.profile import DateOrder, DecimalMark, Value
+from app.tables.table import Series
+from app.tables.values import spelling
+
+FeatureType = Literal["number", "category", "boolean", "datetime"]
+
+
+@dataclass(frozen=True, eq=False)
+class Feature(Stored):
+    name: str
+    type: FeatureType
+    levels: tuple[str, ...] = ()
+    decimal: DecimalMark | None = None
+    date_order: DateOrder | None = None
+
+    @classmethod
+    def of(cls, series: Series) -> Self:
+        column, values, texts = series
+        used = np.unique(values[~np.isnan(values)]).astype(np.intp).tolist() if texts else []
+        kind = "category" if column.type == "id" else column.type
+        return cls(column.name, kind, tuple(texts[index] for index in used), column.decimal, column.date_order)
+
+    @property
+    def unseen(self) -> int:
+        """The code of every level that training never saw."""
+        return len(self.levels)
+
+    def cell(self, value: Value | None) -> float:
+        """Reads a category, a boolean or a datetime. Raises `ValueError` with what was expected."""
+        if self.type == "category":
+            if type(value) is str and (code := self._codes.get(value)) is not None:
+                return code
+            if isinstance(value, float) and not math.isfinite(value):
+                raise ValueError("a category")
+            if value is None or not (text := spelling(value)):
+                return math.nan
+            return self._codes.get(text, self.unseen)
+        if value is None or not (text := spelling(value)) or (type(value) is str and text.lower() in MISSING):
+            return math.nan
+        if self.type == "datetime":
+            return self._instant(text)
+        if (flag := {**BOOLEANS, "0": 0.0, "1": 1.0}.get(text.lower())) is None:
+            raise ValueError("true or false")
+        return flag
+
+    def cells(self, series: Series) -> Floats:
+        if not series.texts:
+            return series.values
+        codes = np.array([*map(self.cell, series.texts), math.nan])
+        return codes[np.fmin(series.values, len(series.texts)).astype(np.intp)]
+
+    @cached_property
+    def _codes(self) -> dict[str, int]:
+        """Each level by its text, and by the spelling of the JSON number or boolean that it reads as."""
+        codes = {}
+        for code, level in enumerate(self.levels):
+            numeral = None if CODE.fullmatch(level) else read_numeral(level)
+            if numeral and not numeral.unit and "." in numeral.meanings:
+                codes[spelling(numeral.meanings["."])] = code
+            elif level.lower() in BOOLEANS:
+                codes[level.lower()] = code
+        return codes | {level: code for code, level in enumerate(self.levels)}
+
+    def _instant(self, text: str) -> float:
+        orders: list[DateOrder] = [self.date_order] if self.date_order else ["dmy", "mdy"]
+        instants = {instant for order in orders if (instant := read_instant(text, order)) is not None}
+        if len(instants) != 1:
+            raise ValueError("a date and time such as 2026-03-01T14:30:00Z")
+        return instants.pop()
+
+
+@dataclass(frozen=True, eq=False)
+class Schema(Stored):
+    """Feature j is the matrix's column j. A datetime gives its hour there, and its weekday after the rest."""
+
+    features: tuple[Feature, ...]
+
+    @cached_property
+    def _datetimes(self) -> list[int]:
+        return [index for index, feature in enumerate(self.features) if feature.type == "datetime"]
+
+    @property
+    def levels(self) -> Ints:
+        fixed = {"number": 0, "boolean": 2, "datetime": 24}
+        own = [fixed.get(feature.type, feature.unseen + 1) for feature in self.features]
+        return np.array(own + [7] * len(self._datetimes))
+
+    def expand(self, cells: Floats) -> Floats:
+        if not self._datetimes:
+            return cells
+        hours, weekdays = hour_and_weekday(cells.take(self._datetimes, axis=1))
+        x = np.concatenate([cells, weekdays], axis=1)
+        x[:, self._datetimes] = hours
+        return x
+
+    def matrix(self, columns: Sequence[Series]) -> Floats:
+        cells = [feature.cells(series) for feature, series in zip(self.features, columns, strict=True)]
+        return self.expand(np.stack(cells, axis=1))

@@ -1,0 +1,107 @@
+"""The demo: synthetic card payments, and a model trained on them."""
+
+import csv
+import hashlib
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from app.core.errors import NotFoundError, UnavailableError
+from app.registry.registry import Registry
+from app.settings import Settings
+from app.tables.ingest import ingest
+from app.tables.options import ReadOptions
+from app.training.job import submit
+from app.training.request import TrainingRequest
+
+DATASET, MODEL, JOB = "payments", "cards", "demo"
+SUSPICIOUS_PAYMENT = {
+    "paid_at": "2026-03-01T03:12:00Z",
+    "amount": 940.0,
+    "country": "US",
+    "merchant_type": "electronics",
+    "card_present": False,
+    "account_age_days": 12,
+    "payments_last_hour": 3,
+    "km_from_home": None,
+}
+# Each level's share of the payments, and what it adds to the log-odds of fraud.
+_COUNTRIES = {"DE": (0.35, 0.0), "FR": (0.2, 0.1), "GB": (0.2, 0.2), "US": (0.15, 0.9), "BR": (0.1, 0.6)}
+_MERCHANTS = {
+    "groceries": (0.4, -0.8),
+    "fuel": (0.15, 0.0),
+    "restaurants": (0.2, -0.3),
+    "travel": (0.1, 0.8),
+    "electronics": (0.1, 1.3),
+    "gift cards": (0.05, 2.0),
+}
+
+
+def write_payments(path: Path, rows: int = 20_000, seed: int = 0) -> None:
+    """Eight weeks of made-up payments, about one in sixty of them fraud. No real person is behind them."""
+    rng = np.random.default_rng(seed)
+
+    def draw(levels: dict[str, tuple[float, float]]) -> tuple[Any, Any]:
+        shares, risks = np.array(list(levels.values())).T
+        picks = rng.choice(len(levels), rows, p=shares)
+        return np.array(list(levels))[picks], risks[picks]
+
+    seconds = np.sort(rng.integers(56, size=rows) * 86_400 + rng.normal(14, 5, rows) % 24 * 3600).astype(int)
+    (country, country_risk), (merchant, merchant_risk) = draw(_COUNTRIES), draw(_MERCHANTS)
+    amount = rng.lognormal(3.4 + 0.4 * merchant_risk, 0.9).round(2)
+    is_present, age, recent = (
+        rng.random(rows) < 0.6,
+        rng.exponential(700, rows).astype(int),
+        rng.poisson(0.4, rows),
+    )
+    distance = rng.lognormal(2, 1.3, rows).round(1)
+    log_odds = (
+        -7.3
+        + country_risk
+        + merchant_risk
+        + 0.9 * np.log1p(amount / 60)
+        + 1.6 * ~is_present
+        + 1.7 * (age < 60)
+        + 0.9 * recent
+        + 1.5 * (seconds % 86_400 < 5 * 3600)
+        + 1.4 * (is_present & (distance > 100))
+    )
+    columns = {
+        "payment_id": [f"p-{number:06}" for number in range(rows)],
+        "paid_at": np.datetime_as_string(np.datetime64("2026-01-05T00:00:00") + seconds, timezone="UTC"),
+        "amount": amount,
+        "country": country,
+        "merchant_type": merchant,
+        "card_present": np.where(is_present, "true", "false"),
+        "account_age_days": age,
+        "payments_last_hour": recent,
+        "km_from_home": np.where(is_present, distance.astype(str), ""),
+        "fraud": (rng.logistic(size=rows) < log_odds).astype(int),
+    }
+    with path.open("w", newline="") as file:
+        csv.writer(file).writerows([list(columns), *zip(*columns.values(), strict=True)])
+
+
+def load_demo(registry: Registry, settings: Settings) -> None:
+    """Needs a running worker. What an earlier start loaded is kept."""
+    with suppress(NotFoundError):
+        registry.models.get(MODEL)
+        return
+    with registry.files.scratch() as folder:
+        upload, parquet = folder / "upload", folder / "table.parquet"
+        write_payments(upload)
+        profile = ingest(upload, parquet, ReadOptions(), settings)
+        registry.datasets.add(DATASET, parquet, profile, hashlib.sha256(upload.read_bytes()).hexdigest())
+    job_id: str | None = JOB  # the documentation's examples name it
+    with suppress(NotFoundError):
+        registry.jobs.get(JOB)
+        job_id = None
+    job = submit(TrainingRequest(name=MODEL, dataset=DATASET, target="fraud"), registry, settings, job_id)
+    while not job.finished_at:
+        time.sleep(0.05)
+        job = registry.jobs.get(job.id)
+    if job.status != "succeeded":
+        raise UnavailableError(f"The demo's model was not trained. {job.error}")

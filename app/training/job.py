@@ -1,0 +1,67 @@
+"""A training job, from its submission to the published version."""
+
+from time import monotonic
+
+from app.core.algorithms.catalogue import CATALOGUE
+from app.core.evaluation.cross_validation import Progress, cross_validate
+from app.core.evaluation.search import Recipe
+from app.core.evaluation.splits import Stratified
+from app.registry.directory import outwait_leases
+from app.registry.jobs import Claim
+from app.registry.model_file import save_model
+from app.registry.registry import Registry
+from app.registry.tables import Job
+from app.scoring.predictor import Predictor
+from app.settings import Settings
+from app.training.card import build_card
+from app.training.examples import load_examples
+from app.training.plan import make_plan
+from app.training.report import build_report
+from app.training.request import TrainingRequest
+
+PROGRESS_SECONDS = 0.1
+
+
+def submit(request: TrainingRequest, registry: Registry, settings: Settings, job_id: str | None = None) -> Job:
+    dataset = registry.datasets.get(request.dataset)
+    make_plan(request, registry.datasets.table(dataset).profile, settings)
+    return registry.jobs.submit(request.name, dataset, request.model_dump(), job_id)
+
+
+def train(claim: Claim, registry: Registry, settings: Settings) -> None:
+    started = monotonic()
+    job = registry.jobs.get(claim.job_id)
+    if job.version is not None:  # an earlier attempt published it, and died before it could say so
+        outwait_leases()
+        return
+    request = TrainingRequest.model_validate(job.request)
+    dataset = registry.datasets.get(f"{job.dataset}@{job.dataset_version}")
+    table = registry.datasets.table(dataset)
+    plan = make_plan(request, table.profile, settings)
+    examples = load_examples(table, plan)
+
+    sample = examples.sample
+    grids = CATALOGUE[request.algorithm].grids(plan.params, sample)
+    recipe = Recipe(grids, Stratified(request.validation.folds), request.metric, request.calibrate)
+    evaluation = cross_validate(sample, recipe, request.seed, _progress(claim, registry))
+    report = build_report(plan, examples, evaluation, monotonic() - started)
+    card = build_card(job, dataset, examples, report)
+
+    model = evaluation.served.model
+    with registry.files.scratch() as folder:
+        path = folder / "model.npz"
+        save_model(Predictor(examples.schema, model, examples.labels, sample.positive, examples.typical_row), path)
+        registry.models.publish(claim, path, card.model_dump(), report.model_dump(), promote=request.promote)
+
+
+def _progress(claim: Claim, registry: Registry) -> Progress:
+    """Records progress, but not so often that a small job would spend its time on that."""
+    last = monotonic()
+
+    def record(share: float, stage: str) -> None:
+        nonlocal last
+        if monotonic() - last > PROGRESS_SECONDS:
+            registry.jobs.report_progress(claim, round(share, 3), stage)
+            last = monotonic()
+
+    return record

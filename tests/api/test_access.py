@@ -1,0 +1,109 @@
+import json
+import re
+
+import pytest
+
+from app.api.access import Access
+from app.cli.serve import greet
+from app.core.errors import UnauthorizedError
+from app.registry.directory import Directory
+from app.registry.migrate import migrate
+from app.registry.registry import Registry
+from app.settings import Settings
+from tests.samples import payments
+from tests.service import Server, refused
+
+ROWS = [[500, 1]]
+
+
+def bearer(key):
+    return {"Authorization": f"Bearer {key}"}
+
+
+@pytest.fixture(scope="module")
+def keyed(tmp_path_factory):
+    with Server(
+        tmp_path_factory.mktemp("keyed"), admin_key="the-admin-key", max_request_mb=1, max_batch_rows=10
+    ) as server:
+        server.predict(server.train(payments(), name="m"), ROWS)
+        yield server
+
+
+@pytest.mark.parametrize(
+    "headers",
+    [
+        {"Host": "shop.example"},
+        {"Host": "localhost.shop.example"},
+        {"Origin": "http://shop.example"},
+        {"Origin": "http://localhost:1"},
+        {"Origin": "null"},
+        {"X-Forwarded-For": "127.0.0.1"},
+        {"Forwarded": "for=unknown"},
+    ],
+)
+def test_without_keys_only_direct_local_calls_are_answered(server, headers):
+    name = server.train(payments(20))
+    assert server.try_predict(name, ROWS, headers={"Origin": str(server.base_url)}).is_success
+    refused(server.try_predict(name, ROWS, headers=headers), 403)
+    refused(server.get("/v1/models", headers=headers), 403)
+
+
+def test_beyond_loopback_a_key_is_always_needed_and_made_once(tmp_path, capsys):
+    settings = Settings(host="0.0.0.0", data_dir=tmp_path)
+    with pytest.raises(UnauthorizedError):
+        Access(settings).check([(b"host", b"localhost")], "read", Directory(None, {}, {}, has_keys=False))
+    migrate(settings)
+    registry = Registry(settings)
+    for _ in range(2):
+        greet(settings, registry, with_demo=False)
+    assert len(re.findall(r"odd_\S+", capsys.readouterr().out)) == 1
+    assert [key.scope for key in registry.keys.all()] == ["admin"]
+    registry.close()
+
+
+def test_every_route_checks_its_scope(keyed):
+    keys = {scope: keyed.cli("keys", "create", scope, "--scope", scope) for scope in ("score", "read")}
+    for template, operations in keyed.get("/openapi.json").json()["paths"].items():
+        for method in operations:
+            path = re.sub(r"\{\w+\}", "m", template)
+            anonymous = keyed.request(method, path, headers={"Authorization": ""})
+            if template in ("/healthz", "/readyz"):
+                assert anonymous.is_success
+                continue
+            refused(anonymous, 401)
+            refused(keyed.request(method, path, headers=bearer("wrong")), 401)
+            allowed = "read" if method == "get" else "score" if path.endswith("/predict") else "admin"
+            for scope, key in keys.items():
+                assert (keyed.request(method, path, headers=bearer(key)).status_code == 403) == (scope != allowed)
+
+
+def test_the_first_key_closes_the_service_and_revoking_it_does_not_reopen_it(tmp_path):
+    with Server(tmp_path) as server:
+        name = server.train(payments())
+        server.predict(name, ROWS)
+        key = server.cli("keys", "create", "checkout", "--scope", "score")
+        assert refused(server.try_predict(name, ROWS), 401)
+        assert server.try_predict(name, ROWS, headers=bearer(key)).is_success
+        server.cli("keys", "revoke", server.cli("keys", "list").split()[0])
+        refused(server.try_predict(name, ROWS, headers=bearer(key)), 401)
+        refused(server.try_predict(name, ROWS), 401)
+        assert not any(key.encode() in path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
+
+
+def test_limits_are_named(keyed):
+    assert "ODDSMITH_MAX_BATCH_ROWS" in refused(keyed.try_predict("m", ROWS * 11), 413)
+    padded = b'{"rows": [[500, 1]]}' + b" " * (1 << 20)
+    for path in ("/v1/models/m/predict", "/v1/models"):
+        for content in (padded, [padded]):  # with a length; chunked
+            assert "ODDSMITH_MAX_REQUEST_MB" in refused(keyed.post(path, content=content), 413)
+
+
+def test_logs_are_json_and_hold_no_values_or_keys(keyed):
+    keyed.try_predict("m", [[123456.789, "a secret"]])
+    keyed.try_upload("z,y\n1,0\n2,0\na secret,1\n")
+    keyed.get("/v1/models/a secret?x=a secret")
+    entries = [json.loads(line) for line in keyed.log.splitlines()]
+    assert {"route": "/v1/models/{ref}/predict", "status": 422}.items() <= next(
+        entry for entry in reversed(entries) if "predict" in entry.get("route", "")
+    ).items()
+    assert not re.search("secret|123456|the-admin-key", keyed.log + keyed.get("/metrics").text)

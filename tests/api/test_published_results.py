@@ -1,0 +1,39 @@
+"""The main job on public data sets, against the results that their authors published."""
+
+import csv
+import gzip
+
+import pytest
+from sklearn.metrics import average_precision_score, roc_auc_score
+
+from tests.service import Server
+
+
+@pytest.fixture(scope="module")
+def handbook(reference):
+    """The Fraud Detection Handbook's training week as columns, its test week as rows, and its features."""
+    with gzip.open(reference / "data/fraud_handbook_simulated.csv.gz", "rt") as file:
+        rows = list(csv.DictReader(file))
+    features = [name for name in rows[0] if name == "TX_AMOUNT" or "_DURING_" in name or name.endswith("_WINDOW")]
+    train = {name: [row[name] for row in rows if row["split"] == "train"] for name in rows[0]}
+    return train, [row for row in rows if row["split"] == "test"], features
+
+
+def test_logistic_reaches_the_handbooks_results_also_after_a_kill(handbook, tmp_path):
+    train, test, features = handbook
+    rows, y = [[float(row[name]) for name in features] for row in test], [int(row["TX_FRAUD"]) for row in test]
+    with Server(tmp_path) as server:
+        name = server.train(train, target="TX_FRAUD", features=features)
+        scores = server.scores(name, rows)
+        server.kill()
+        server.start()
+        assert server.scores(name, rows) == scores
+    assert roc_auc_score(y, scores) == pytest.approx(0.871, abs=0.005)
+    assert average_precision_score(y, scores) == pytest.approx(0.606, abs=0.005)
+
+
+@pytest.mark.parametrize("params", [{}, {"k": 5, "scale": False}])
+def test_knn_reaches_96_percent_on_breast_cancer(server, reference, params):
+    table = (reference / "data/data8_breast_cancer.csv").read_bytes()
+    report = server.report(server.train(table, target="Class", algorithm="knn", params=params))
+    assert report["metrics"]["accuracy"]["value"] >= 0.96

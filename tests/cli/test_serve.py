@@ -1,0 +1,96 @@
+import json
+import subprocess
+
+import psutil
+
+from tests.samples import payments, slow_request
+from tests.service import ODDSMITH, Server, eventually, is_alive, refused, succeeded
+
+
+def start_slow_job(server):
+    job = succeeded(server.try_train(server.upload(payments(30_000)), wait=0, **slow_request()))
+    eventually(lambda: server.get(f"/v1/jobs/{job['id']}").json()["status"] == "running")
+    return f"/v1/jobs/{job['id']}?wait=120"
+
+
+def worker_of(server):
+    started = eventually(lambda: [line for line in server.log.splitlines() if "worker started" in line])
+    return psutil.Process(json.loads(started[-1])["pid"])
+
+
+def test_models_labels_and_jobs_survive_kill_9(tmp_path):
+    spellings = {
+        (0, 1): (0, 1),
+        ("false", "true"): (False, True),
+        ("legit", "fraud"): ("legit", "fraud"),
+        ("01", "1"): ("01", "1"),
+    }
+    rows = [[300, 0], [900, 5]]
+    with Server(tmp_path) as server:
+        names = {server.train(payments(labels=written)): list(labels) for written, labels in spellings.items()}
+        before = {name: server.predict(name, rows) for name in names}
+        job = start_slow_job(server)
+        server.kill()
+        server.start()
+        for name, labels in names.items():
+            predictions, report = server.predict(name, rows), server.report(name)
+            assert predictions == before[name]
+            assert json.dumps([prediction["label"] for prediction in predictions]) == json.dumps(labels)
+            assert json.dumps([report["classes"], report["positive_label"]]) == json.dumps([sorted(labels), labels[1]])
+            assert set(predictions[0]["probabilities"]) == {str(label).lower() for label in labels}
+        assert server.get(job).json().items() >= {"status": "succeeded", "version": 1}.items()
+
+
+def test_a_killed_worker_is_replaced_and_its_job_finishes_once(tmp_path):
+    with Server(tmp_path) as server:
+        job = start_slow_job(server)
+        worker = worker_of(server)
+        [fit] = worker.children()
+        assert worker.nice() > psutil.Process(server.process.pid).nice()
+        worker.kill()
+        assert server.get(job).json().items() >= {"status": "succeeded", "version": 1}.items()
+        assert not is_alive(fit)
+
+
+def test_a_killed_fit_fails_its_job_with_a_reason(server):
+    dataset = server.upload(payments(30_000))
+    job = succeeded(server.try_train(dataset, wait=0, **slow_request() | {"validation": {"folds": 100}}))
+    eventually(lambda: server.get(f"/v1/jobs/{job['id']}").json()["progress"] > 0)
+    worker_of(server).children()[0].kill()
+    assert "died" in server.get(f"/v1/jobs/{job['id']}?wait=60").json()["error"]
+    server.train(payments())
+
+
+def test_sigterm_leaves_no_process_behind(tmp_path):
+    with Server(tmp_path) as server:
+        start_slow_job(server)
+        children = server.descendants()
+    assert server.process.returncode == 0
+    eventually(lambda: not any(map(is_alive, children)), 5)
+
+
+def test_a_separate_worker_serves_the_queue(tmp_path):
+    with Server(tmp_path, "--no-worker") as server:
+        job = server.try_train(server.upload(payments()), wait=0.3)
+        assert job.json()["status"] == "queued"
+        with subprocess.Popen([ODDSMITH, "worker", "--data-dir", server.data_dir]) as worker:
+            status = server.get(job.headers["location"], params={"wait": 60}).json()["status"]
+            worker.terminate()
+        assert (status, worker.returncode) == ("succeeded", 0)
+
+
+def test_a_damaged_model_file_takes_no_other_model_down(server):
+    sound = server.train(payments())
+    before = set(server.data_dir.rglob("*.npz"))
+    damaged = server.train(payments())
+    for path in set(server.data_dir.rglob("*.npz")) - before:
+        path.write_bytes(path.read_bytes()[:100])
+    assert "damaged" in refused(server.try_predict(damaged, [[500, 1]]), 503)
+    server.predict(sound, [[500, 1]])
+
+
+def test_a_taken_port_is_a_plain_error(server, tmp_path):
+    command = [ODDSMITH, "serve", "--port", str(server.port), "--data-dir", tmp_path]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.returncode == 1
+    assert result.stderr.startswith("Error: Cannot listen")

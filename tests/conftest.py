@@ -1,0 +1,31 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+from threadpoolctl import threadpool_limits
+
+from tests.service import Server
+
+settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _one_thread():
+    with threadpool_limits(1):
+        yield
+
+
+@pytest.fixture(scope="session")
+def server(tmp_path_factory):
+    """One keyless service that most tests share. Each test makes its own names."""
+    with Server(tmp_path_factory.mktemp("shared")) as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def reference():
+    if not (folder := os.environ.get("ODDSMITH_REFERENCE_DIR")):
+        pytest.skip("ODDSMITH_REFERENCE_DIR is not set, so the public data sets are not at hand")
+    return Path(folder)

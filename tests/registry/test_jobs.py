@@ -1,0 +1,80 @@
+from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
+
+import pytest
+from sqlalchemy.exc import StatementError
+
+from app.core.errors import ConflictError, NotFoundError
+from app.registry import jobs
+from app.registry.jobs import MOST_ATTEMPTS, ClaimLostError
+from app.tables.profile import Profile
+
+
+@pytest.fixture
+def submit(registry, tmp_path):
+    (tmp_path / "table").touch()
+    dataset = registry.datasets.add("table", tmp_path / "table", Profile(rows=0, columns=[], warnings=[]), "")
+    return lambda: registry.jobs.submit("model", dataset, {})
+
+
+@pytest.fixture
+def publish(registry, tmp_path):
+    def run(claim, report=None):
+        (tmp_path / "model.npz").touch()
+        registry.models.publish(claim, tmp_path / "model.npz", {}, report or {}, promote=False)
+
+    return run
+
+
+@pytest.fixture
+def _workers_go_silent(monkeypatch):
+    monkeypatch.setattr(jobs, "ABANDONED_AFTER", timedelta(0))
+
+
+def test_each_job_is_claimed_once(registry, submit):
+    submitted = [submit().id for _ in range(10)]
+    with ThreadPoolExecutor(8) as pool:
+        claims = list(pool.map(lambda _: registry.jobs.claim(), range(30)))
+    assert sorted(claim.job_id for claim in claims if claim) == sorted(submitted)
+
+
+@pytest.mark.usefixtures("_workers_go_silent")
+def test_a_worker_given_up_for_dead_cannot_publish(registry, submit, publish):
+    submit()
+    first, second = registry.jobs.claim(), registry.jobs.claim()
+    with pytest.raises(ClaimLostError):
+        publish(first)
+    publish(second)
+    assert registry.models.family("model").versions == [1]
+
+
+@pytest.mark.usefixtures("_workers_go_silent")
+def test_a_job_that_keeps_killing_workers_fails_with_a_reason(registry, submit):
+    job = submit()
+    assert [bool(registry.jobs.claim()) for _ in range(MOST_ATTEMPTS + 1)] == [True] * MOST_ATTEMPTS + [False]
+    assert "worker died" in registry.jobs.get(job.id).error
+
+
+def test_a_version_appears_whole_or_not_at_all(registry, submit, publish, tmp_path):
+    job = submit()
+    with pytest.raises(StatementError):
+        publish(registry.jobs.claim(), {"cannot be stored": object()})
+    with pytest.raises(NotFoundError):
+        registry.models.family("model")
+    assert registry.jobs.get(job.id).version is None
+    assert not list(tmp_path.rglob("*.npz"))
+
+
+def test_a_published_job_can_no_longer_be_cancelled_or_fail(registry, submit, publish):
+    job = submit()
+    publish(claim := registry.jobs.claim())
+    registry.jobs.cancel(job.id)
+    assert registry.jobs.finish(claim, "the process died").status == "succeeded"
+
+
+def test_a_data_set_stays_while_a_job_needs_it(registry, submit):
+    job = submit()
+    with pytest.raises(ConflictError, match=job.id):
+        registry.datasets.delete("table")
+    registry.jobs.cancel(job.id)
+    registry.datasets.delete("table")

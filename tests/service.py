@@ -1,0 +1,150 @@
+"""Runs the real service for tests and benchmarks, on a free loopback port."""
+
+import csv
+import io
+import os
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+from uuid import uuid4
+
+import httpx
+import psutil
+
+ODDSMITH = Path(sys.executable).with_name("oddsmith")
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def eventually(condition, seconds=30):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.02)
+    return result
+
+
+def csv_text(columns):
+    text = io.StringIO()
+    csv.writer(text).writerows([list(columns), *zip(*columns.values(), strict=True)])
+    return text.getvalue()
+
+
+def new_name():
+    return f"n{uuid4().hex[:12]}"
+
+
+def succeeded(response):
+    assert response.is_success, response.text
+    return response.json()
+
+
+def refused(response, status=422):
+    """The problem's detail."""
+    assert response.status_code == status, response.text
+    assert response.headers["content-type"] == "application/problem+json"
+    assert response.json()["status"] == status
+    return response.json()["detail"]
+
+
+class Server(httpx.Client):
+    def __init__(self, folder, *flags, command=(ODDSMITH,), **settings):
+        self.port = free_port()
+        key = settings.get("admin_key")
+        super().__init__(
+            base_url=f"http://127.0.0.1:{self.port}",
+            headers={"Authorization": f"Bearer {key}"} if key else {},
+            timeout=600,
+            trust_env=False,
+        )
+        self.folder, self.data_dir = folder, folder / "data"
+        self._command, self._flags = command, flags
+        self._environment = {name: value for name, value in os.environ.items() if not name.startswith("ODDSMITH_")}
+        self._environment |= {f"ODDSMITH_{name.upper()}": str(value) for name, value in settings.items()}
+
+    def __enter__(self):
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        self.process.terminate()
+        self.process.wait(30)
+        self.close()
+
+    def start(self):
+        command = [*self._command, "serve", "--port", str(self.port), "--data-dir", self.data_dir, *self._flags]
+        with (self.folder / "stdout").open("a") as out, (self.folder / "stderr").open("a") as err:
+            self.process = subprocess.Popen(command, stdout=out, stderr=err, env=self._environment, cwd=self.folder)
+        eventually(self._is_ready, 300)
+
+    def _is_ready(self):
+        assert self.process.poll() is None, self.log
+        try:
+            return self.get("/readyz").is_success
+        except httpx.TransportError:
+            return False
+
+    def descendants(self):
+        return psutil.Process(self.process.pid).children(recursive=True)
+
+    def kill(self):
+        """`kill -9`. Returns once the children have noticed and ended too."""
+        children = self.descendants()
+        self.process.kill()
+        self.process.wait()
+        eventually(lambda: not any(map(is_alive, children)))
+
+    @property
+    def output(self):
+        return (self.folder / "stdout").read_text()
+
+    @property
+    def log(self):
+        return (self.folder / "stderr").read_text()
+
+    def cli(self, *arguments):
+        command = [*self._command, *arguments, "--data-dir", self.data_dir]
+        return subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()
+
+    def try_upload(self, table, **options):
+        content = csv_text(table) if isinstance(table, dict) else table
+        return self.post("/v1/datasets", params={"name": new_name(), **options}, content=content)
+
+    def upload(self, table, **options):
+        return succeeded(self.try_upload(table, **options))["name"]
+
+    def try_train(self, dataset, wait=600, **request):
+        request = {"name": new_name(), "dataset": dataset, "target": "y", "algorithm": "logistic", **request}
+        return self.post("/v1/models", params={"wait": wait}, json=request)
+
+    def train(self, table, **request):
+        """Uploads the table, unless it is a data set's name. Returns the model's name."""
+        dataset = table if isinstance(table, str) and "\n" not in table else self.upload(table)
+        job = succeeded(self.try_train(dataset, **request))
+        assert job["status"] == "succeeded"
+        return job["model"]
+
+    def report(self, ref):
+        return succeeded(self.get(f"/v1/models/{ref}/report"))
+
+    def try_predict(self, ref, rows, **options):
+        return self.post(f"/v1/models/{ref}/predict", json={"rows": rows}, **options)
+
+    def predict(self, ref, rows):
+        return succeeded(self.try_predict(ref, rows))["predictions"]
+
+    def scores(self, ref, rows):
+        return [prediction["score"] for prediction in self.predict(ref, rows)]
+
+
+def is_alive(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False

@@ -1,0 +1,182 @@
+import gzip
+from datetime import UTC, datetime
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from app.core.errors import InvalidInputError, TooLargeError
+from app.settings import Settings
+from app.tables.ingest import ingest
+from app.tables.options import ReadOptions
+from app.tables.table import Table
+from tests.service import csv_text
+
+
+def read(content, settings=None, **options):
+    """Each column's type and values."""
+    with TemporaryDirectory() as folder:
+        upload, parquet = Path(folder, "upload"), Path(folder, "table.parquet")
+        upload.write_bytes(content.encode() if isinstance(content, str) else content)
+        profile = ingest(upload, parquet, ReadOptions(**options), settings or Settings())
+        rows = Table(parquet, profile).rows(0, 10_000)
+    return {column.name: (column.type, [row[column.name] for row in rows]) for column in profile.columns}
+
+
+def column(texts, name="v", **options):
+    return read(csv_text({name: texts, "other": ["x"] * len(texts)}), **options)[name]
+
+
+CLEAN = "city,amount,ok\nZürich,12.5,true\nO'Fallon,,false\nMálaga,3,\n"
+TABLE = {
+    "city": ("category", ["Zürich", "O'Fallon", "Málaga"]),
+    "amount": ("number", [12.5, None, 3]),
+    "ok": ("boolean", [True, False, None]),
+}
+SAVED_AS = {
+    "clean": CLEAN,
+    "gzip": gzip.compress(CLEAN.encode()),
+    "BOM": CLEAN.encode("utf-8-sig"),
+    "UTF-16": CLEAN.encode("utf-16"),
+    "cp1252": CLEAN.encode("cp1252"),
+    "CRLF": CLEAN.replace("\n", "\r\n"),
+    "CR": CLEAN.replace("\n", "\r"),
+    "mixed line ends": CLEAN.replace("\n", "\r\n", 2),
+    "no last line end": CLEAN.strip(),
+    "tabs": CLEAN.replace(",", "\t"),
+    "semicolons": CLEAN.replace(",", ";").replace(".", ","),
+    "separator line": "sep=;\n" + CLEAN.replace(",", ";"),
+    "blank rows": "\n" + CLEAN.replace("\n", "\n\n,,\n  \n"),
+    "padding": CLEAN.replace(",", " , "),
+    "title": "Payments in March\n\n" + CLEAN,
+    "padded title": "Payments,,\n,,\n" + CLEAN,
+    "trailing separators": CLEAN.replace("\n", ",,\n"),
+    "index": "".join(f"{n},{line}\n" for n, line in zip(["", 0, 1, 2], CLEAN.splitlines(), strict=True)),
+    "all quoted": "".join('"' + line.replace(",", '","') + '"\n' for line in CLEAN.splitlines()),
+}
+
+
+@pytest.mark.parametrize("way", SAVED_AS)
+def test_a_file_as_people_save_it_gives_the_clean_table(way):
+    assert read(SAVED_AS[way]) == TABLE
+
+
+@pytest.mark.parametrize(
+    ("texts", "expected"),
+    [
+        (["1", "", "3"], ("number", [1, None, 3])),
+        (["1.5", "n/a", "NULL", "?", "-", "NaN"], ("number", [1.5, *[None] * 5])),
+        (["1,234.50", "$12.00", " 12 ", "($3.20)", "-$4"], ("number", [1234.5, 12, 12, -3.2, -4])),
+        (["1.234,50", "7,5 €", "1 000"], ("number", [1234.5, 7.5, 1000])),
+        (["12%", "12.3 %"], ("number", [0.12, 0.123])),
+        (["1.234", "5.678"], ("number", [1.234, 5.678])),
+        (["1e3", "-2.5E-2", "3e20"], ("number", [1000, -0.025, 3e20])),
+        (["TRUE", "", "False"], ("boolean", [True, None, False])),
+        (["02134", "2134"], ("category", ["02134", "2134"])),
+        (["4111111111111111111", "4111111111111111112"], ("category", ["4111111111111111111", "4111111111111111112"])),
+        (["2026_01", "2026_02"], ("category", ["2026_01", "2026_02"])),
+        (["NA", "US", ""], ("category", ["NA", "US", None])),
+        (["1", "2", "3", "4+"] * 5, ("category", ["1", "2", "3", "4+"] * 5)),
+        (["1.2.10", "1.3.11"], ("category", ["1.2.10", "1.3.11"])),
+        (['a "b", c', "two\nlines", "#1"], ("category", ['a "b", c', "two\nlines", "#1"])),
+        ([f"u{n}" for n in range(30)], ("id", [f"u{n}" for n in range(30)])),
+        (
+            ["2026-03-01T01:00:00+02:00", "2026-02-28T23:30:00Z", "2026-03-01 00:00:00"],
+            ("datetime", ["2026-02-28T23:00:00Z", "2026-02-28T23:30:00Z", "2026-03-01T00:00:00Z"]),
+        ),
+        (["13/04/26", "01/02/2026"], ("datetime", ["2026-04-13T00:00:00Z", "2026-02-01T00:00:00Z"])),
+        (["4/13/2026 1:05 PM", "1/2/2026 12:00 AM"], ("datetime", ["2026-04-13T13:05:00Z", "2026-01-02T00:00:00Z"])),
+        (["1 Mar 2026", "March 2nd, 2026", "03-Mar-26"], ("datetime", [f"2026-03-0{n}T00:00:00Z" for n in (1, 2, 3)])),
+    ],
+)
+def test_columns_are_typed_from_all_their_cells(texts, expected):
+    assert column(texts) == expected
+
+
+def test_whole_numbers_under_an_ids_name_are_not_quantities():
+    assert column(["7", "7", "9"], "merchant_id") == ("category", ["7", "7", "9"])
+    assert column(["7", "7", "9"], "paid") == ("number", [7, 7, 9])
+
+
+def test_other_columns_settle_a_thousands_mark():
+    assert read("a;b\n1.234;0,5\n5.678;1,25\n")["a"] == ("number", [1234, 5678])
+    assert read('a,b\n"1,234",0.5\n"5,678",1.25\n')["a"] == ("number", [1234, 5678])
+
+
+@pytest.mark.parametrize(
+    ("content", "named", "option", "expected"),
+    [
+        ('v,w\n"1,234",x\n"5,678",x\n', "decimal=", {"decimal": ","}, [1.234, 5.678]),
+        ("v;w\n1.234;x\n5.678;x\n", "decimal=", {"decimal": ","}, [1234, 5678]),
+        ("v,w\n01/02/2026,x\n", "date_order=", {"date_order": "mdy"}, ["2026-01-02T00:00:00Z"]),
+        ("v,w\n1,x\n2,x\nA17,x\n", "types=v:category", {"types": ["v:category"]}, ["1", "2", "A17"]),
+    ],
+)
+def test_an_ambiguous_column_names_the_option_that_settles_it(content, named, option, expected):
+    with pytest.raises(InvalidInputError, match=named):
+        read(content)
+    assert read(content, **option)["v"][1] == expected
+
+
+@pytest.mark.parametrize("stray", ["A17", "12..5", "inf", "1e999"])
+def test_one_stray_value_among_many_numbers_is_found(stray):
+    with pytest.raises(InvalidInputError, match=r"line 200002 .*types=v:category"):
+        read("v,w\n" + "".join(f"{n}.5,x\n" for n in range(200_000)) + f"{stray},x\n")
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "empty"),
+        ("\n\n", "empty"),
+        ("a,b\n", "no rows"),
+        ("a,b,a\n1,2,3\n", "repeats the column 'a'"),
+        ('a,b\n1,"two\nlines"\n3\n4,5\n', "line 4 has 1"),
+        ("a,b\n1,2\n3,4,5\n6,7\n", "line 3 has 3"),
+        ("a,b\n1,2,3\n4,5,6\n", "line 2 has 3"),
+        ('a,b\n1,2\n3,"open\n4,5\n', "line 3|quote"),
+        ("5.1,3.5,1\n4.9,3.0,0\n", "looks like data"),
+        ("a,b\n$1,x\n€2,x\n", "mixes the units"),
+        ('[{"a": 1}]', "JSON"),
+        (gzip.compress(CLEAN.encode())[:-9], "cut short"),
+        (bytes(range(256)) * 4, "not text"),
+    ],
+)
+def test_a_broken_file_is_refused_with_its_cause(content, message):
+    with pytest.raises(InvalidInputError, match=message):
+        read(content)
+
+
+def test_limits_hold_for_the_unzipped_file_and_for_columns():
+    with pytest.raises(TooLargeError, match="ODDSMITH_MAX_UPLOAD_MB"):
+        read(gzip.compress(b"a,b\n" * 1_000_000), Settings(max_upload_mb=1))
+    with pytest.raises(TooLargeError, match="ODDSMITH_MAX_COLUMNS"):
+        read(CLEAN, Settings(max_columns=2))
+
+
+def test_names_stay_text():
+    names = ["<script>", "=1+1", 'a"; drop table cells; --', "$x$", "c0", "C0"]
+    assert read(csv_text({name: [name] for name in names})) == {name: ("category", [name]) for name in names}
+
+
+@given(st.lists(st.floats(-1e14, 1e14), min_size=1, max_size=20))
+def test_every_float_comes_back_exactly(values):
+    assert column([repr(value) for value in values]) == ("number", values)
+
+
+@given(st.lists(st.integers(-(10**12), 10**12), min_size=1, max_size=20), st.sampled_from([",.", ".,", " ,", "'."]))
+def test_grouped_amounts_come_back_exactly(cents, marks):
+    texts = [f"{value / 100:,.2f}".translate(str.maketrans(",.", marks)) for value in cents]
+    assert column(texts) == ("number", [value / 100 for value in cents])
+
+
+@given(
+    st.lists(st.datetimes(datetime(1970, 1, 1), datetime(2060, 1, 1)), max_size=10),
+    st.sampled_from(["%Y-%m-%d %H:%M", "%d.%m.%Y %H:%M", "%m/%d/%y %I:%M %p", "%d %B %Y %H:%M", "%Y/%m/%d %H:%M"]),
+)
+def test_spelt_instants_come_back_exactly(moments, spelling):
+    moments = [*moments, datetime(2026, 4, 13, tzinfo=UTC)]
+    expected = [f"{moment:%Y-%m-%dT%H:%M}:00Z" for moment in moments]
+    assert column([moment.strftime(spelling) for moment in moments]) == ("datetime", expected)
