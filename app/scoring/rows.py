@@ -2,8 +2,10 @@
 
 import json
 import re
+import struct
 from collections.abc import Sequence
-from itertools import chain
+from functools import reduce
+from operator import iadd
 from typing import Annotated, Any
 
 import msgspec
@@ -16,6 +18,7 @@ from app.tables.schema import Feature, Schema
 
 Number = Annotated[float, msgspec.Meta(ge=-LARGEST_NUMBER, le=LARGEST_NUMBER)] | None
 Scalar = str | int | float | bool | None
+Cells = list[float | None]  # row after row
 Warnings = list[dict[str, str]]
 
 _BODY_SHAPE = 'Send {"rows": [...]}, where each row is an object, or an array in the model\'s feature order.'
@@ -38,7 +41,7 @@ class RowReader:
             msgspec.defstruct("Body", [("rows", rows)], forbid_unknown_fields=True)
         )
 
-    def read(self, body: bytes) -> tuple[Floats, Warnings]:
+    def read(self, body: bytes) -> tuple[Cells, Warnings]:
         try:
             rows = [row if type(row) is tuple else astuple(row) for row in self._decoder.decode(body).rows]
         except (msgspec.DecodeError, UnicodeError, RecursionError):
@@ -46,11 +49,19 @@ class RowReader:
         if not 0 < len(rows) <= self._most_rows:
             self._refuse_count(len(rows))
 
-        values, width = list(chain.from_iterable(rows)), len(self._names)
+        values: Cells = reduce(iadd, rows, [])
+        width = len(self._names)
         warnings: Warnings = []
         for position, feature in self._others:
             values[position::width] = _cells(feature, values[position::width], warnings)
-        return self._schema.expand(np.array(values, np.float64).reshape(-1, width)), warnings
+        return values, warnings
+
+    def matrix(self, cells: Cells) -> Floats:
+        try:
+            flat = np.frombuffer(struct.pack(f"{len(cells)}d", *cells))
+        except struct.error:  # a null; this is slower, but makes it NaN
+            flat = np.array(cells, np.float64)
+        return self._schema.expand(flat.reshape(-1, len(self._names)))
 
     def _refuse_count(self, count: int) -> None:
         if not count:

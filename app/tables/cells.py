@@ -21,11 +21,12 @@ class Cells:
     database: DuckDBPyConnection
     layout: Layout
     rows: int
+    had_total: bool
 
     @classmethod
     def load(cls, database: DuckDBPyConnection, layout: Layout) -> "Cells":
         columns = [f"c{index}" for index in range(len(layout.names))]
-        trimmed = ", ".join(f"nullif(trim({column}, $blank), '') AS {column}" for column in columns)
+        trimmed = ", ".join(f"nullif(nfc_normalize(trim({column}, $blank)), '') AS {column}" for column in columns)
         try:
             database.execute(
                 f"""CREATE TABLE cells AS FROM (SELECT {trimmed} FROM read_csv($path, columns = $columns,
@@ -46,10 +47,11 @@ class Cells:
                 f"The file is not valid CSV: a quote is never closed, or a row is over {LONGEST_ROW_BYTES:,} bytes."
             ) from None
         _refuse_rejected_rows(database, layout)
+        had_total = _drop_total_row(database)
         [(rows,)] = database.execute("SELECT count(*) FROM cells").fetchall()
         if not rows:
             raise InvalidInputError("The file has a header but no rows.")
-        return cls(database, layout, rows)
+        return cls(database, layout, rows, had_total)
 
     def plain_numbers(self) -> dict[int, Floats]:
         """The columns in which every cell is blank or a plainly written number. Most are, and this is fast."""
@@ -80,6 +82,13 @@ class Cells:
         records = islice(self.layout.records(), self.layout.header_row + 1, None)
         found = ((line, cells[column]) for line, cells in records if len(cells) > column)
         return next(((line, text) for line, text in found if is_wanted(text)), (0, ""))
+
+
+def _drop_total_row(database: DuckDBPyConnection) -> bool:
+    """A spreadsheet's closing sum: the last row, and the only one that starts with such a word."""
+    totals = "SELECT rowid FROM cells WHERE rtrim(lower(c0), ':') IN ('total', 'totals', 'grand total', 'sum')"
+    is_closing = f"rowid = (SELECT max(rowid) FROM cells) AND rowid = (SELECT min(rowid) FROM ({totals}))"
+    return database.execute(f"DELETE FROM cells WHERE {is_closing}").fetchall() == [(1,)]
 
 
 def _refuse_rejected_rows(database: DuckDBPyConnection, layout: Layout) -> None:

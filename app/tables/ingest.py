@@ -40,7 +40,7 @@ def ingest(upload: Path, parquet: Path, options: ReadOptions, settings: Settings
         kept = [index for index, column in columns.items() if not _is_filler(index, column, layout, cells.rows)]
         sources = [f"c{index}" if (values := typed[index].values) is None else values for index in kept]
         write_table(database, sources, parquet)
-    return Profile(rows=cells.rows, columns=[columns[index] for index in kept], warnings=_warnings(layout, typed))
+    return Profile(rows=cells.rows, columns=[columns[index] for index in kept], warnings=_warnings(cells, typed))
 
 
 def _profile(name: str, typed: Typed, rows: int) -> Column:
@@ -88,7 +88,8 @@ def _is_filler(index: int, column: Column, layout: Layout, rows: int) -> bool:
     return layout.names[index] in ("", "Unnamed: 0") and (is_index or column.missing == rows)
 
 
-def _warnings(layout: Layout, typed: list[Typed]) -> list[Notice]:
+def _warnings(cells: Cells, typed: list[Typed]) -> list[Notice]:
+    layout = cells.layout
     warnings = [
         Notice(
             code="percent",
@@ -103,4 +104,6 @@ def _warnings(layout: Layout, typed: list[Typed]) -> list[Notice]:
             "If that is wrong, pass `skip_rows`."
         )
         warnings.append(Notice(code="title_rows", message=message))
+    if cells.had_total:
+        warnings.append(Notice(code="total_row", message="The last row is a total, and was left out."))
     return warnings

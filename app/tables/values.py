@@ -1,5 +1,7 @@
 """Single values, as JSON shows them and as text."""
 
+import unicodedata
+
 from app.tables.datetimes import spell_instant
 from app.tables.profile import ColumnType, Value
 
@@ -17,7 +19,7 @@ def shown(stored: float | str, kind: ColumnType) -> Value:
 def spelling(value: Value) -> str:
     """3, 3.0 and "3" are spelt alike."""
     if isinstance(value, str):
-        return value.strip()
+        return unicodedata.normalize("NFC", value.strip())
     if isinstance(value, float) and value.is_integer():
         return str(int(value))
     return str(value).lower()

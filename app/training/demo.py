@@ -23,10 +23,10 @@ SUSPICIOUS_PAYMENT = {
     "amount": 940.0,
     "country": "US",
     "merchant_type": "electronics",
-    "card_present": False,
+    "card_present": True,
     "account_age_days": 12,
     "payments_last_hour": 3,
-    "km_from_home": None,
+    "km_from_home": 310.0,
 }
 # Each level's share of the payments, and what it adds to the log-odds of fraud.
 _COUNTRIES = {"DE": (0.35, 0.0), "FR": (0.2, 0.1), "GB": (0.2, 0.2), "US": (0.15, 0.9), "BR": (0.1, 0.6)}

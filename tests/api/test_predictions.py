@@ -1,3 +1,6 @@
+import asyncio
+
+import httpx
 import numpy as np
 import pytest
 
@@ -75,6 +78,17 @@ def test_an_unseen_category_is_scored_with_a_warning(server, model):
 def test_a_large_batch_scores_as_its_rows_do_alone(server, model):
     rows = [ROW | {"z": z} for z in range(5000)]
     assert server.scores(model, rows)[::1000] == [server.scores(model, [row])[0] for row in rows[::1000]]
+
+
+def test_simultaneous_requests_each_get_their_own_answer(server, model):
+    requests = [[ROW | {"z": 10 * caller + row} for row in range(1 + caller % 3)] for caller in range(100)]
+
+    async def call_all():
+        async with httpx.AsyncClient(base_url=server.base_url, trust_env=False) as client:
+            calls = (client.post(f"/v1/models/{model}/predict", json={"rows": rows}) for rows in requests)
+            return [response.json()["predictions"] for response in await asyncio.gather(*calls)]
+
+    assert asyncio.run(call_all()) == [server.predict(model, rows) for rows in requests]
 
 
 GOOD = '[900, 1, "3", true, null]'

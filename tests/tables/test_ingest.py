@@ -54,6 +54,8 @@ SAVED_AS = {
     "padded title": "Payments,,\n,,\n" + CLEAN,
     "trailing separators": CLEAN.replace("\n", ",,\n"),
     "index": "".join(f"{n},{line}\n" for n, line in zip(["", 0, 1, 2], CLEAN.splitlines(), strict=True)),
+    "total row": CLEAN + "Total,15.5,\n",
+    "separate accents": CLEAN.replace("ü", "u\u0308"),
     "all quoted": "".join('"' + line.replace(",", '","') + '"\n' for line in CLEAN.splitlines()),
 }
 
