@@ -14,6 +14,7 @@ from starlette.types import ASGIApp
 from threadpoolctl import threadpool_limits
 from uvicorn.supervisors import Multiprocess
 
+from app.api.protocol import OnePacketProtocol
 from app.core.errors import UnavailableError
 from app.logs import configure_logging, log
 from app.processes import end_with_parent, supervised
@@ -43,6 +44,7 @@ def run_service(settings: Settings, *, with_worker: bool, with_demo: bool) -> No
         config = uvicorn.Config(
             partial(_api_process, settings),
             factory=True,
+            http=OnePacketProtocol,
             workers=settings.workers,
             log_config=None,
             access_log=False,

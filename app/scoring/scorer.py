@@ -2,6 +2,7 @@
 
 import asyncio
 from dataclasses import dataclass, field
+from functools import partial
 from timeit import repeat
 from typing import Any
 
@@ -13,6 +14,8 @@ from app.scoring.predictor import Predictor
 from app.scoring.rows import Cells, RowReader, Warnings
 from app.tables.values import spelling
 
+# Work beyond these sizes leaves the event loop. For less, a thread would cost more than it spared others.
+INLINE_BYTES = 1 << 20
 INLINE_SECONDS = 1e-3
 
 Prediction = dict[str, Any]
@@ -31,10 +34,7 @@ class Scorer:
         self._width = len(predictor.schema.features)
         self._keys = [spelling(label) for label in predictor.labels]
         self._open_batch = _Batch()
-        # Timing a typical request warms the model, and shows how much may be scored on the event loop.
-        example = msgspec.json.encode({"rows": [predictor.example]})
-        seconds = min(repeat(lambda: self._answer_alone(example), repeat=3, number=1))
-        self._inline_bytes = len(example) * int(INLINE_SECONDS / seconds)
+        self._inline_cells = self._cells_in(INLINE_SECONDS)
 
     async def answer(self, body: bytes) -> tuple[bytes, int]:
         """The JSON answer to a request's body, and how many rows it had.
@@ -42,9 +42,10 @@ class Scorer:
         Small requests that arrive in one turn of the event loop are scored as one matrix, because a NumPy
         call costs about the same for one row as for twenty. No row's score depends on its batch.
         """
-        if len(body) > self._inline_bytes:
-            return await to_thread.run_sync(self._answer_alone, body)
-        cells, warnings = self._reader.read(body)
+        read = self._reader.read
+        cells, warnings = read(body) if len(body) <= INLINE_BYTES else await to_thread.run_sync(read, body)
+        if len(cells) > self._inline_cells:
+            return await to_thread.run_sync(lambda: self._encode(self._predict(cells), warnings))
         batch = self._open_batch
         first = len(batch.cells) // self._width
         batch.cells += cells
@@ -55,9 +56,12 @@ class Scorer:
             batch.predictions = self._predict(batch.cells)
         return self._encode(batch.predictions[first : first + len(cells) // self._width], warnings)
 
-    def _answer_alone(self, body: bytes) -> tuple[bytes, int]:
-        cells, warnings = self._reader.read(body)
-        return self._encode(self._predict(cells), warnings)
+    def _cells_in(self, seconds: float) -> int:
+        """How much this model scores in that time. Finding out also warms it."""
+        cells, _ = self._reader.read(msgspec.json.encode({"rows": [self.predictor.example]}))
+        while (taken := min(repeat(partial(self._predict, cells), repeat=3, number=1))) < seconds / 4:
+            cells *= 4
+        return int(len(cells) * seconds / taken)
 
     def _encode(self, predictions: list[Prediction], warnings: Warnings) -> tuple[bytes, int]:
         name, version, _ = self.entry
