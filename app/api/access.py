@@ -41,7 +41,7 @@ class Access:
             if not _is_local_call(headers):
                 raise ForbiddenError(
                     "With no API key set, the service answers only direct calls to localhost, not proxies, "
-                    "other host names or other sites' pages. Make a key with `oddsmith keys create`."
+                    "other host names or other sites' pages. Make a key with `oddsmith keys create --data-dir DIR`."
                 )
             return
         scheme, _, key = headers.get(b"authorization", b"").partition(b" ")

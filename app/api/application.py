@@ -2,9 +2,11 @@
 
 import asyncio
 import gc
+import signal
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from importlib.metadata import version
+from types import FrameType
 from typing import Any
 
 from fastapi import Depends, FastAPI
@@ -33,6 +35,7 @@ def create_app(settings: Settings) -> ASGIApp:
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         renewing = asyncio.create_task(service.models.keep_fresh())
+        _notice_shutdown(service)
         gc.freeze()  # the collector would otherwise rescan every imported object in the middle of a batch
         yield
         renewing.cancel()
@@ -58,6 +61,19 @@ def create_app(settings: Settings) -> ASGIApp:
     app.add_middleware(Gate, service=service)
     _document_keys(app)
     return FastLane(app, service)
+
+
+def _notice_shutdown(service: Service) -> None:
+    """The server tells the app only after requests have ended, but those that wait for a job must end first."""
+    servers_handlers = {number: signal.getsignal(number) for number in (signal.SIGTERM, signal.SIGINT)}
+
+    def handle(number: int, frame: FrameType | None) -> None:
+        service.is_stopping = True
+        if callable(handler := servers_handlers[signal.Signals(number)]):
+            handler(number, frame)
+
+    for number in servers_handlers:
+        signal.signal(number, handle)
 
 
 def _document_keys(app: FastAPI) -> None:

@@ -21,6 +21,7 @@ class Service:
         self.lease = Lease(self.registry.database)
         self.models = LoadedModels(self.lease, self.registry.files, settings.max_batch_rows)
         self.metrics = Metrics(self.registry.jobs)
+        self.is_stopping = False
 
     async def predict(self, scorer: Scorer, body: bytes) -> bytes:
         answer, rows = await scorer.answer(body)

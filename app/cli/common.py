@@ -16,19 +16,24 @@ DataDir = Annotated[Path | None, typer.Option(help="Where everything is stored."
 
 
 @contextmanager
-def prepared(**flags: Any) -> Iterator["Settings"]:
+def prepared(*, may_create: bool = True, **flags: Any) -> Iterator["Settings"]:
     """Settings whose data directory is ready for use. A flag that was given wins over the environment."""
     from pydantic import ValidationError
+    from sqlalchemy.exc import SQLAlchemyError
 
     from app.registry.migrate import migrate
     from app.settings import Settings
 
     try:
         settings = Settings(**{name: value for name, value in flags.items() if value is not None})
+        if not (may_create or "data_dir" in settings.model_fields_set or settings.data_dir.exists()):
+            _fail(f"There is no data directory {settings.data_dir.resolve()}. Name the service's with --data-dir.")
         migrate(settings)
         yield settings
     except ValidationError as error:
         _fail("; ".join(f"setting {item['loc'][0]}: {item['msg']}" for item in error.errors()))
+    except SQLAlchemyError as error:
+        _fail(f"The registry's database cannot be opened: {getattr(error, 'orig', error)}")
     except (OddsmithError, OSError) as error:
         _fail(str(error))
 

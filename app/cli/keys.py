@@ -18,7 +18,8 @@ cli = typer.Typer(help="Manage API keys. A running service sees each change at o
 def _keys(data_dir: DataDir) -> Iterator["Keys"]:
     from app.registry.registry import Registry
 
-    with prepared(data_dir=data_dir) as settings, closing(Registry(settings)) as registry:
+    with prepared(may_create=False, data_dir=data_dir) as settings, closing(Registry(settings)) as registry:
+        typer.echo(f"Keys of the service in {settings.data_dir.resolve()}", err=True)
         yield registry.keys
 
 

@@ -39,5 +39,5 @@ def worker(data_dir: DataDir = None) -> None:
     """Run a training worker, beside `serve --no-worker` or as one more."""
     from app.training.worker import run_worker
 
-    with prepared(data_dir=data_dir) as settings:
+    with prepared(may_create=False, data_dir=data_dir) as settings:
         run_worker(settings)

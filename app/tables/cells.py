@@ -50,7 +50,7 @@ class Cells:
         had_total = _drop_total_row(database)
         [(rows,)] = database.execute("SELECT count(*) FROM cells").fetchall()
         if not rows:
-            raise InvalidInputError("The file has a header but no rows.")
+            raise InvalidInputError("The file has a header but no rows. (With curl, put @ before the file's name.)")
         return cls(database, layout, rows, had_total)
 
     def plain_numbers(self) -> dict[int, Floats]:
@@ -98,7 +98,7 @@ def _refuse_rejected_rows(database: DuckDBPyConnection, layout: Layout) -> None:
     ).fetchall()
     for record, kind in rejected:
         line, cells = next(islice(layout.records(), record - 1, None), (record, []))
-        if kind in ("MISSING COLUMNS", "TOO MANY COLUMNS"):
+        if kind in ("MISSING COLUMNS", "TOO MANY COLUMNS") and len(cells) != len(layout.names):
             raise InvalidInputError(
                 f"The header names {len(layout.names)} columns, but line {line} has {len(cells)}. "
                 f"Mend that line; a value that holds {layout.separator!r} needs double quotes around it."

@@ -33,8 +33,9 @@ MISSING = {
     "--",
     "—",
 }
-BOOLEANS = {"false": 0.0, "true": 1.0}
+BOOLEANS = {"false": 0.0, "true": 1.0, "0": 0.0, "1": 1.0}
 ID_NAME = re.compile(r"(?i:(^|[\W_])id$)|[a-z](Id|ID)$")
+IP_ADDRESS = re.compile(r"(1?\d?\d|2[0-5]\d)(\.(1?\d?\d|2[0-5]\d)){3}")
 TEXTS_TRIED = 200
 
 
@@ -99,14 +100,11 @@ class _Inference:
         def may_be(kind: ColumnType, looks_right: bool) -> bool:
             return declared == kind or (declared is None and looks_right)
 
-        if may_be("boolean", any(text.lower() in BOOLEANS for text in tried)):
+        if may_be("boolean", any(text.lower() in ("true", "false") for text in tried)):
             flags = {text: BOOLEANS[text.lower()] for text in known if text.lower() in BOOLEANS}
-            if len(flags) == len(known):
+            if self._is_of_kind(index, known, flags, "true or false"):
                 return Typed("boolean", self._cells.mapped(index, flags))
-            if declared:
-                self._refuse(index, known.keys() - flags.keys(), "true or false")
-        is_code = ID_NAME.search(self._names[index]) or any(map(CODE.fullmatch, known))
-        if may_be("number", not is_code and any(map(read_numeral, tried))):
+        if may_be("number", any(map(read_numeral, tried)) and not self._holds_codes(index, known)):
             numerals = {text: numeral for text in known if (numeral := read_numeral(text))}
             if self._is_of_kind(index, known, numerals, "a number"):
                 return numerals
@@ -119,12 +117,17 @@ class _Inference:
         is_id = len(counts) >= max(least_rows, least_share * sum(counts.values()))
         return Typed(declared or ("id" if is_id else "category"), counts=counts)
 
+    def _holds_codes(self, index: int, texts: Collection[str]) -> bool:
+        if ID_NAME.search(self._names[index]) or all(map(IP_ADDRESS.fullmatch, texts)):
+            return True
+        return any(map(CODE.fullmatch, texts)) and not any("." in text or "," in text for text in texts)
+
     def _is_of_kind(self, index: int, known: dict[str, int], understood: Collection[str], kind: str) -> bool:
         """True if every text is understood, False if the others are levels in their own right (4+, other)."""
         strays = {text: rows for text, rows in known.items() if text not in understood}
         share = sum(strays.values()) / max(sum(known.values()), 1)
         is_scale = len(known) <= 20 and share >= 0.05 and min(strays.values()) > 1
-        is_slip = share <= 0.2 or (len(strays) == 1 and len(understood) > 1)
+        is_slip = share <= 0.2 or len(strays) == 1 < len(understood) or (len(strays) <= 5 and len(understood) > 20)
         if strays and (self._declared[index] or (is_slip and not is_scale)):
             self._refuse(index, strays, kind)
         return not strays
@@ -136,6 +139,8 @@ class _Inference:
                 f"Column {quoted(name)} mixes the units {listed(sorted(units))}. Convert it to one, "
                 f"or pass `types={name}:category`."
             )
+        if units == {"%"} and (bare := {t for t, n in numerals.items() if not n.unit and any(n.meanings.values())}):
+            self._refuse(index, bare, "a percentage like the others")
         mark = self._options.decimal or self._decimal_mark(index, numerals, file_marks)
         values = {
             text: meanings[mark]
@@ -150,7 +155,8 @@ class _Inference:
     def _decimal_mark(self, index: int, numerals: dict[str, Numeral], file_marks: set[DecimalMark]) -> DecimalMark:
         if own_marks := _proven_marks(numerals.values()):
             return max(sorted(own_marks), key=lambda mark: sum(mark in n.meanings for n in numerals.values()))
-        if len(file_marks) == 1:
+        # In a file separated by commas, a list such as "1,2" is too weak a reason to read 1.250 as 1250.
+        if file_marks == {"."} or (file_marks == {","} and self._cells.layout.separator != ","):
             return next(iter(file_marks))
         unsure = {text for text, numeral in numerals.items() if len(set(numeral.meanings.values())) > 1}
         points_are_usual = self._cells.layout.separator != ";" and not file_marks
@@ -172,15 +178,24 @@ class _Inference:
         if all(text[:4].isdigit() for text in texts):  # the year leads, so the order is not in doubt
             return None, day_first
         month_first = read("mdy")
+        # 13/04/26 is day-first by custom. With dashes, custom is split.
+        is_dashed = all(re.match(r"\d\d-\d\d-\d\d\b", text) for text in texts)
+        if is_dashed and len(year_first := read("ymd")) >= max(len(day_first), len(month_first), 1):
+            if len(year_first) > max(len(day_first), len(month_first)):
+                return "ymd", year_first
+            self._refuse_order(index, year_first)
         if len(day_first) != len(month_first):
             return ("dmy", day_first) if len(day_first) > len(month_first) else ("mdy", month_first)
         if day_first != month_first and len(day_first) > len(texts) / 2:
-            line, text = self._cells.first(index, lambda text: day_first.get(text) != month_first.get(text))
-            raise InvalidInputError(
-                f"Column {quoted(self._names[index])} does not show whether the day or the month comes first, "
-                f"as in {quoted(text)} on line {line}. Pass `date_order=dmy` or `date_order=mdy`."
-            )
+            self._refuse_order(index, {text for text in texts if day_first.get(text) != month_first.get(text)})
         return None, day_first
+
+    def _refuse_order(self, index: int, unsure: Collection[str]) -> NoReturn:
+        line, text = self._cells.first(index, unsure.__contains__)
+        raise InvalidInputError(
+            f"Column {quoted(self._names[index])} does not show the order of day, month and year, "
+            f"as in {quoted(text)} on line {line}. Pass `date_order=dmy`, `mdy` or `ymd`."
+        )
 
     def _refuse(self, index: int, strays: Collection[str], kind: str) -> NoReturn:
         name, (line, text) = self._names[index], self._cells.first(index, strays.__contains__)

@@ -38,9 +38,13 @@ def ingest(upload: Path, parquet: Path, options: ReadOptions, settings: Settings
             for index, name in enumerate(layout.names)
         }
         kept = [index for index, column in columns.items() if not _is_filler(index, column, layout, cells.rows)]
+        warnings = _warnings(cells, typed)
+        if 0 not in kept and columns[0].distinct and columns[0].min not in (0, 1):
+            message = "The first column has no name, so it was left out as a row index. Name it to keep it."
+            warnings.append(Notice(code="index_column", message=message))
         sources = [f"c{index}" if (values := typed[index].values) is None else values for index in kept]
         write_table(database, sources, parquet)
-    return Profile(rows=cells.rows, columns=[columns[index] for index in kept], warnings=_warnings(cells, typed))
+    return Profile(rows=cells.rows, columns=[columns[index] for index in kept], warnings=warnings)
 
 
 def _profile(name: str, typed: Typed, rows: int) -> Column:

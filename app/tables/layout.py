@@ -46,7 +46,7 @@ def find_layout(path: Path, options: ReadOptions) -> Layout:
     if options.skip_rows is None:
         width = _usual_width(list(rows.values()))
         header_row = next((index for index, cells in rows.items() if not _is_title(cells, width)), first)
-        _refuse_data_as_header(rows[header_row])
+        _refuse_data_as_header(rows[header_row], is_below_title=header_row != first)
     names = rows[header_row]
     while not names[-1]:
         names.pop()
@@ -83,14 +83,20 @@ def _is_title(cells: list[str], width: int) -> bool:
     filled = sum(map(bool, cells))
     is_index_and_one_name = len(cells) == width == 2 and not cells[0]
     is_short_and_few = filled <= 3 and 2 * filled <= width
-    return not is_index_and_one_name and width > 1 and (is_short_and_few or cells[0].startswith("# "))
+    is_comment = cells[0].startswith("# ") and len(cells) != width
+    return not is_index_and_one_name and width > 1 and (is_short_and_few or is_comment)
 
 
-def _refuse_data_as_header(names: list[str]) -> None:
+def _refuse_data_as_header(names: list[str], *, is_below_title: bool) -> None:
     """Numbers can be names, as years and positions are, but then they ascend."""
     numerals = [float(name) for name in names if NUMERAL.fullmatch(name)]
-    if 2 * len(numerals) > len(names) and any(left >= right for left, right in pairwise(numerals)):
+    ascend = all(left < right for left, right in pairwise(numerals))
+    if is_below_title:  # then the "title" may have been the header
+        is_data = bool(numerals) and not (ascend and 2 < len(numerals) < len(names))
+    else:
+        is_data = 2 * len(numerals) > len(names) and not ascend
+    if is_data:
         raise InvalidInputError(
-            f"The first row ({listed(names)}) looks like data. Add a header row that names the columns, "
+            f"The first full row ({listed(names)}) looks like data. Add a header row that names every column, "
             "or pass `skip_rows` to say where the header is (`skip_rows=0`: in the first row)."
         )

@@ -57,7 +57,7 @@ class Feature(Stored):
             return math.nan
         if self.type == "datetime":
             return self._instant(text)
-        if (flag := {**BOOLEANS, "0": 0.0, "1": 1.0}.get(text.lower())) is None:
+        if (flag := BOOLEANS.get(text.lower())) is None:
             raise ValueError("true or false")
         return flag
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from app.core.errors import NotFoundError, UnavailableError
+from app.core.errors import ConflictError, NotFoundError, UnavailableError
 from app.registry.registry import Registry
 from app.settings import Settings
 from app.tables.ingest import ingest
@@ -93,8 +93,11 @@ def load_demo(registry: Registry, settings: Settings) -> None:
     with registry.files.scratch() as folder:
         upload, parquet = folder / "upload", folder / "table.parquet"
         write_payments(upload)
-        profile = ingest(upload, parquet, ReadOptions(), settings)
-        registry.datasets.add(DATASET, parquet, profile, hashlib.sha256(upload.read_bytes()).hexdigest())
+        sha256 = hashlib.sha256(upload.read_bytes()).hexdigest()
+        with suppress(NotFoundError):
+            if registry.datasets.get(DATASET).sha256 != sha256:
+                raise ConflictError(f"The demo would hide your data set '{DATASET}'. Give it another --data-dir.")
+        registry.datasets.add(DATASET, parquet, ingest(upload, parquet, ReadOptions(), settings), sha256)
     job_id: str | None = JOB  # the documentation's examples name it
     with suppress(NotFoundError):
         registry.jobs.get(JOB)

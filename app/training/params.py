@@ -28,6 +28,8 @@ def params_model(algorithm: str) -> type[BaseModel]:
 
 def checked_params(algorithm: str, params: Params) -> Params:
     model = params_model(algorithm)
+    if params and not model.model_fields:
+        raise InvalidInputError(f"`{algorithm}` takes no `params`. To choose settings, name another `algorithm`.")
     for name in params.keys() - model.model_fields.keys():
         raise InvalidInputError(
             f"`{algorithm}` has no setting {quoted(name)} in `params`. {suggestion(name, model.model_fields)}"

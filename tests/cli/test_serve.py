@@ -1,5 +1,6 @@
 import json
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 
@@ -61,10 +62,14 @@ def test_a_killed_fit_fails_its_job_with_a_reason(server):
     server.train(payments())
 
 
-def test_sigterm_leaves_no_process_behind(tmp_path):
-    with Server(tmp_path) as server:
-        start_slow_job(server)
+def test_sigterm_answers_waiting_callers_and_leaves_no_process_behind(tmp_path):
+    with Server(tmp_path) as server, ThreadPoolExecutor() as pool:
+        waiting = pool.submit(server.try_train, server.upload(payments(30_000)), **slow_request())
+        eventually(lambda: "job started" in server.log)
         children = server.descendants()
+        server.process.terminate()
+        assert waiting.result().status_code == 202
+        server.process.wait()
     assert server.process.returncode == 0
     eventually(lambda: not any(map(is_alive, children)), 5)
 

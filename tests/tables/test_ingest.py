@@ -79,6 +79,8 @@ def test_a_file_as_people_save_it_gives_the_clean_table(way):
         (["02134", "2134"], ("category", ["02134", "2134"])),
         (["4111111111111111111", "4111111111111111112"], ("category", ["4111111111111111111", "4111111111111111112"])),
         (["2026_01", "2026_02"], ("category", ["2026_01", "2026_02"])),
+        (["27.5", "007"], ("number", [27.5, 7])),
+        (["192.168.100.200", "192.168.100.201"], ("category", ["192.168.100.200", "192.168.100.201"])),
         (["NA", "US", ""], ("category", ["NA", "US", None])),
         (["1", "2", "3", "4+"] * 5, ("category", ["1", "2", "3", "4+"] * 5)),
         (["1.2.10", "1.3.11"], ("category", ["1.2.10", "1.3.11"])),
@@ -102,6 +104,10 @@ def test_whole_numbers_under_an_ids_name_are_not_quantities():
     assert column(["7", "7", "9"], "paid") == ("number", [7, 7, 9])
 
 
+def test_a_header_may_start_with_a_hash():
+    assert list(read("# exported, by finance\n# orders,amount,fraud\n3,12.5,no\n1,8,yes\n")) == ["# orders", "amount", "fraud"]
+
+
 def test_other_columns_settle_a_thousands_mark():
     assert read("a;b\n1.234;0,5\n5.678;1,25\n")["a"] == ("number", [1234, 5678])
     assert read('a,b\n"1,234",0.5\n"5,678",1.25\n')["a"] == ("number", [1234, 5678])
@@ -112,6 +118,8 @@ def test_other_columns_settle_a_thousands_mark():
     [
         ('v,w\n"1,234",x\n"5,678",x\n', "decimal=", {"decimal": ","}, [1.234, 5.678]),
         ("v;w\n1.234;x\n5.678;x\n", "decimal=", {"decimal": ","}, [1234, 5678]),
+        ('v,w\n1.250,"1,2"\n2.375,"3,4"\n', "decimal=", {"decimal": ".", "types": ["w:category"]}, [1.25, 2.375]),
+        ("v,w\n26-03-15,x\n", "date_order=", {"date_order": "ymd"}, ["2026-03-15T00:00:00Z"]),
         ("v,w\n01/02/2026,x\n", "date_order=", {"date_order": "mdy"}, ["2026-01-02T00:00:00Z"]),
         ("v,w\n1,x\n2,x\nA17,x\n", "types=v:category", {"types": ["v:category"]}, ["1", "2", "A17"]),
     ],
@@ -139,6 +147,11 @@ def test_one_stray_value_among_many_numbers_is_found(stray):
         ("a,b\n1,2\n3,4,5\n6,7\n", "line 3 has 3"),
         ("a,b\n1,2,3\n4,5,6\n", "line 2 has 3"),
         ('a,b\n1,2\n3,"open\n4,5\n', "line 3|quote"),
+        ("a,b\n1,2,3,4\n5,6,7,8\n", "looks like data"),
+        ("id,,,label\n7,DE,x,no\n8,US,y,no\n", "looks like data"),
+        ("a,b\n12%,x\n15,x\n", "line 3 is not a percentage"),
+        ("a,b\n" + "true,x\nfalse,x\n" * 50 + "abc,x\n", "line 102 is not true or false"),
+        ("a,b\n" + "".join(f"{n}.5,x\ninf,x\n-inf,x\n" for n in range(30)), "line 3 is not a number"),
         ("5.1,3.5,1\n4.9,3.0,0\n", "looks like data"),
         ("a,b\n$1,x\n€2,x\n", "mixes the units"),
         ('[{"a": 1}]', "JSON"),
