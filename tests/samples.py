@@ -2,26 +2,27 @@
 
 import numpy as np
 
+from app.core.algorithms.catalogue import CATALOGUE
 from app.core.sample import Sample
 
 
-def sample_of(x, y, levels=None, weights=None, classes=None):
+def sample_of(x, y, levels=None, weights=None, keys=None):
     x, y = np.asarray(x, dtype=float), np.asarray(y)
     levels = np.zeros(x.shape[1], int) if levels is None else np.array(levels)
-    classes = classes or int(y.max()) + 1
+    classes = 0 if y.dtype.kind == "f" else int(y.max()) + 1
     weights = np.ones(len(y)) if weights is None else weights
-    return Sample(x, levels, y, weights, classes, 1 if classes == 2 else None)
+    return Sample(x, levels, y, weights, classes, 1 if classes == 2 else None, keys)
 
 
 def mixed_sample(rows=300, classes=2, seed=0, missing=0.1):
-    """Three numbers on different scales and two categories, whose last levels never occur."""
+    """Three numbers on different scales and two categories, whose last levels never occur. No classes: regression."""
     rng = np.random.default_rng(seed)
-    y = rng.integers(classes, size=rows)
+    y = rng.integers(classes or 4, size=rows)
     numbers = (rng.normal(size=(rows, 3)) + y[:, None] * [1.5, -1, 0]) * [1, 1000, 0.01] + [0, 5000, 0]
     codes = np.column_stack([(y + rng.integers(2, size=rows)) % 4, rng.integers(6, size=rows)])
     x = np.column_stack([numbers[:, 0], codes[:, 0], numbers[:, 1:], codes[:, 1]])
     x[rng.random(x.shape) < missing] = np.nan
-    return sample_of(x, y, [0, 5, 0, 0, 7])
+    return sample_of(x, y if classes else y + rng.normal(0, 0.1, rows), [0, 5, 0, 0, 7])
 
 
 def payments(rows=200, labels=(0, 1), seed=0):
@@ -43,3 +44,27 @@ def slow_request():
 def fit_one(algorithm, sample, **params):
     """The model of the given settings, with defaults for the rest."""
     return algorithm.fit(sample, [algorithm.settings(**params)], np.random.default_rng(0))[0]
+
+
+def cases(*class_counts):
+    """(name, classes) for every algorithm in the catalogue that takes so many classes; 0 is regression."""
+    return [
+        (name, classes)
+        for name, algorithm in CATALOGUE.items()
+        for classes in class_counts
+        if ("classification" if classes else "regression") in algorithm.tasks
+        and classes <= (algorithm.most_classes or classes)
+    ]
+
+
+HARD_SHAPES = ["plain", "duplicate columns", "more columns than rows", "offset by 1e7"]
+
+
+def hard_table(shape):
+    """Correlated columns, and a value that depends on the first five."""
+    rng = np.random.default_rng(0)
+    rows, columns = (40, 200) if shape == "more columns than rows" else (200, 12)
+    x = rng.normal(size=(rows, columns)) + rng.normal(size=(rows, 1))
+    value = x[:, :5] @ [3, -2, 1, 0.5, 0.2] + rng.normal(size=rows)
+    x = np.column_stack([x, x[:, :2], -2 * x[:, 0]]) if shape == "duplicate columns" else x
+    return x + 1e7 * (shape == "offset by 1e7"), value

@@ -133,6 +133,9 @@ class Server(httpx.Client):
     def report(self, ref):
         return succeeded(self.get(f"/v1/models/{ref}/report"))
 
+    def evaluate(self, ref, dataset, **request):
+        return succeeded(self.post(f"/v1/models/{ref}/evaluate", json={"dataset": dataset, **request}))
+
     def try_predict(self, ref, rows, **options):
         return self.post(f"/v1/models/{ref}/predict", json={"rows": rows}, **options)
 

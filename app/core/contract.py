@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from itertools import product
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Generic, Literal, Self, TypeVar
 
 import numpy as np
 from numpy.random import Generator
@@ -12,15 +12,25 @@ from numpy.random import Generator
 from app.core.arrays import Floats
 from app.core.sample import Sample
 from app.core.stored import Stored
+from app.core.terms import Explanation, Terms
 
 Params = Mapping[str, Any]
+Task = Literal["classification", "regression"]
 
 
 @dataclass(frozen=True, eq=False)
 class Model(Stored, ABC):
     @abstractmethod
     def predict(self, x: Floats) -> Floats:
-        """Probabilities, shaped (rows, classes). No row's answer depends on another row."""
+        """Probabilities shaped (rows, classes), or values shaped (rows, 1). No row affects another's."""
+
+    @abstractmethod
+    def explain(self, terms: Terms) -> Explanation:
+        """The model in readable form, with `text` for a person."""
+
+    def rescaled(self, slope: float, shifts: Floats) -> "Model | None":
+        """This model with its log-probabilities scaled and shifted, if it can absorb that into its weights."""
+        return None
 
     @classmethod
     def predict_together(cls, models: Sequence[Self], x: Floats) -> Floats:
@@ -52,6 +62,12 @@ class Grid:
     learner: "Learner[Any]"
     candidates: Sequence[Settings]
 
+    @property
+    def fallback(self) -> Settings:
+        """What to use where there are no development rows to choose on."""
+        default = self.learner.settings()
+        return default if default in self.candidates else self.candidates[len(self.candidates) // 2]
+
 
 @dataclass(frozen=True, kw_only=True)
 class Algorithm(ABC, Generic[SettingsT]):
@@ -60,6 +76,8 @@ class Algorithm(ABC, Generic[SettingsT]):
     name: str
     summary: str
     settings: type[SettingsT]
+    tasks: tuple[Task, ...]
+    most_classes: int | None = None
 
     @abstractmethod
     def grids(self, params: Params, sample: Sample) -> list[Grid]:
@@ -73,8 +91,11 @@ class Learner(Algorithm[SettingsT]):
     fit: Callable[[Sample, Sequence[SettingsT], Generator], Sequence[Model]]
     # True where fitting minimises log-loss, so that candidates can be compared before calibration.
     fits_probabilities: bool = False
+    # Default searches that depend on the training rows, or on the settings that the user fixed.
+    adapt_search: Callable[[Params, Sample], Params] = lambda params, sample: {}
 
     def grids(self, params: Params, sample: Sample) -> list[Grid]:
+        params = {**self.adapt_search(params, sample), **params}
         chosen = {item.name: params.get(item.name, item.metadata["search"]) for item in fields(self.settings)}
         options = [value if isinstance(value, list) else [value] for value in chosen.values()]
         return [Grid(self, list(dict.fromkeys(self.settings(*values) for values in product(*options))))]

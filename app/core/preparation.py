@@ -101,6 +101,29 @@ class Design:
     ones: Ints
     width: int
 
+    def times(self, weights: Floats) -> Floats:
+        product: Floats = self.dense @ weights[: self.dense.shape[1]]
+        return product + np.append(weights, 0.0)[self.ones].sum(axis=1) if self.ones.size else product
+
+    def transposed_times(self, values: Floats) -> Floats:
+        product = np.zeros(self.width)
+        product[: self.dense.shape[1]] = values @ self.dense
+        for columns in self.ones.T:
+            product += np.bincount(columns, values, self.width)
+        return product
+
+    def take(self, rows: Ints) -> "Design":
+        return Design(self.dense.take(rows, axis=0), self.ones[rows], self.width)
+
+    def columns(self, wanted: Ints) -> Floats:
+        """Those columns, all dense."""
+        is_dense = wanted < self.dense.shape[1]
+        block = np.zeros((len(self.dense), len(wanted)), self.dense.dtype)
+        block[:, is_dense] = self.dense[:, wanted[is_dense]]
+        for columns in self.ones.T:
+            block += columns[:, None] == wanted
+        return block
+
 
 @dataclass(frozen=True, eq=False)
 class Encoder(Stored):

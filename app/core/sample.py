@@ -1,9 +1,10 @@
 """Training rows as the core sees them."""
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from app.core.arrays import Floats, Ints
 
@@ -18,16 +19,18 @@ class Sample:
 
     x: Floats
     levels: Ints
-    y: Ints
-    weights: Floats
+    y: NDArray[Any]  # class numbers, or floats where `classes` is 0
+    weights: Floats  # above zero
     classes: int
     positive: int | None = None  # of two classes, the one that `score` and `precision` are about
+    keys: Floats | None = None  # each row's group, time or given fold, for validation to split by
 
     def __len__(self) -> int:
         return len(self.x)
 
     def take(self, rows: Ints) -> Self:
-        return replace(self, x=self.x.take(rows, axis=0), y=self.y[rows], weights=self.weights[rows])
+        keys = None if self.keys is None else self.keys[rows]
+        return replace(self, x=self.x.take(rows, axis=0), y=self.y[rows], weights=self.weights[rows], keys=keys)
 
     def class_shares(self) -> Floats:
         shares: Floats = np.bincount(self.y, self.weights, self.classes) / self.weights.sum()

@@ -23,20 +23,39 @@ class Family(NamedTuple):
     aliases: dict[str, int]
 
 
+class Draft(NamedTuple):
+    """A version before it is published: two scratch files and two documents."""
+
+    model: Path
+    held_out: Path
+    card: Document
+    report: Document
+
+
 class Models:
     def __init__(self, database: Database, files: Files) -> None:
         self._database, self._files = database, files
 
-    def publish(self, claim: Claim, model_file: Path, card: Document, report: Document, *, promote: bool) -> None:
+    def publish(self, claim: Claim, draft: Draft, *, promote: bool) -> None:
         """The version, its alias and the job's result are one transaction: all appear, or none."""
         with (
-            self._files.adding(model_file) as file,
+            self._files.adding(draft.model) as file,
+            self._files.adding(draft.held_out) as held_out,
             changing_directory(self._database, wait=False) as session,
         ):
             job = claimed_job(session, claim)
             is_first = not _versions(session, job.model)
             job.version, job.live = next_number(session, f"model:{job.model}"), is_first or promote
-            session.add(ModelVersion(name=job.model, version=job.version, file=file, card=card, report=report))
+            session.add(
+                ModelVersion(
+                    name=job.model,
+                    version=job.version,
+                    file=file,
+                    held_out_file=held_out,
+                    card=draft.card,
+                    report=draft.report,
+                )
+            )
             session.flush()
             if job.live:
                 _point(session, job.model, LIVE, job.version)
@@ -91,7 +110,8 @@ class Models:
                 doomed = [ModelVersion.name == _family(session, ref).name]
                 session.execute(delete(Alias).where(Alias.model == ref))
                 session.execute(delete(AliasChange).where(AliasChange.model == ref))
-            files = session.scalars(delete(ModelVersion).where(*doomed).returning(ModelVersion.file)).all()
+            deleted = delete(ModelVersion).where(*doomed).returning(ModelVersion.file, ModelVersion.held_out_file)
+            files = [file for pair in session.execute(deleted) for file in pair]
         for file in files:
             self._files.delete(file)
 

@@ -86,6 +86,7 @@ class ModelVersion(Base):
     name: Mapped[str] = mapped_column(primary_key=True)
     version: Mapped[int] = mapped_column(primary_key=True)
     file: Mapped[str]
+    held_out_file: Mapped[str]
     card: Mapped[Document]
     report: Mapped[Document] = mapped_column(deferred=True)
     created_at: Mapped[datetime] = mapped_column(default=now)

@@ -4,21 +4,17 @@ import asyncio
 from dataclasses import dataclass, field
 from functools import partial
 from timeit import repeat
-from typing import Any
 
 import msgspec
 from anyio import to_thread
 
 from app.registry.directory import Entry
-from app.scoring.predictor import Predictor
+from app.scoring.predictor import Prediction, Predictor
 from app.scoring.rows import Cells, RowReader, Warnings
-from app.tables.values import spelling
 
 # Work beyond these sizes leaves the event loop. For less, a thread would cost more than it spared others.
 INLINE_BYTES = 1 << 20
 INLINE_SECONDS = 1e-3
-
-Prediction = dict[str, Any]
 
 
 @dataclass(slots=True)
@@ -32,7 +28,6 @@ class Scorer:
         self.entry, self.predictor = entry, predictor
         self._reader = RowReader(predictor.schema, most_rows)
         self._width = len(predictor.schema.features)
-        self._keys = [spelling(label) for label in predictor.labels]
         self._open_batch = _Batch()
         self._inline_cells = self._cells_in(INLINE_SECONDS)
 
@@ -69,19 +64,4 @@ class Scorer:
         return msgspec.json.encode(answer), len(predictions)
 
     def _predict(self, cells: Cells) -> list[Prediction]:
-        rows = self.predictor.model.predict(self._reader.matrix(cells)).tolist()
-        labels, keys, positive = self.predictor.labels, self._keys, self.predictor.positive
-        if positive is None:
-            return [
-                {"label": labels[row.index(max(row))], "probabilities": dict(zip(keys, row, strict=True))}
-                for row in rows
-            ]
-        first, second = keys
-        return [
-            {
-                "label": labels[row[1] > row[0]],
-                "score": row[positive],
-                "probabilities": {first: row[0], second: row[1]},
-            }
-            for row in rows
-        ]
+        return self.predictor.predict(self._reader.matrix(cells))

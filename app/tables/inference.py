@@ -27,6 +27,8 @@ MISSING = {
     "null",
     "none",
     "nil",
+    "missing",
+    "unknown",
     "\\n",
     "?",
     "-",

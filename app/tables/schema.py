@@ -12,6 +12,7 @@ from typing import Literal, Self
 import numpy as np
 
 from app.core.arrays import Floats, Ints
+from app.core.errors import InvalidInputError, quoted
 from app.core.stored import Stored
 from app.tables.datetimes import hour_and_weekday, read_instant
 from app.tables.inference import BOOLEANS, MISSING
@@ -21,6 +22,7 @@ from app.tables.table import Series
 from app.tables.values import spelling
 
 FeatureType = Literal["number", "category", "boolean", "datetime"]
+WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,10 +64,19 @@ class Feature(Stored):
         return flag
 
     def cells(self, series: Series) -> Floats:
-        if not series.texts:
+        """Reads a stored column, whose type may differ where it comes from another file."""
+        kind = series.column.type
+        if not series.column.distinct or (kind == self.type and not series.texts):
             return series.values
-        codes = np.array([*map(self.cell, series.texts), math.nan])
-        return codes[np.fmin(series.values, len(series.texts)).astype(np.intp)]
+        if self.type == "number":
+            raise InvalidInputError(
+                f"The model needs numbers in {quoted(self.name)}, but that column has the type {kind}. "
+                f"Upload it with `types={self.name}:number`."
+            )
+        try:
+            return series.mapped(self.cell)
+        except ValueError as expected:
+            raise InvalidInputError(f"The model needs {expected} in every row of {quoted(self.name)}.") from None
 
     @cached_property
     def _codes(self) -> dict[str, int]:
@@ -102,6 +113,14 @@ class Schema(Stored):
         fixed = {"number": 0, "boolean": 2, "datetime": 24}
         own = [fixed.get(feature.type, feature.unseen + 1) for feature in self.features]
         return np.array(own + [7] * len(self._datetimes))
+
+    def vocabulary(self) -> tuple[list[str], list[Sequence[str]]]:
+        """A name for each column of the matrix, and the names of its levels."""
+        fixed = {"boolean": ("false", "true"), "datetime": [str(hour) for hour in range(24)]}
+        names = [f"{f.name} (hour)" if f.type == "datetime" else f.name for f in self.features]
+        names += [f"{self.features[index].name} (weekday)" for index in self._datetimes]
+        levels = [fixed.get(feature.type, feature.levels) for feature in self.features]
+        return names, levels + [WEEKDAYS] * len(self._datetimes)
 
     def expand(self, cells: Floats) -> Floats:
         if not self._datetimes:

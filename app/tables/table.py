@@ -3,7 +3,7 @@
 Numbers, booleans (0 and 1) and instants (seconds since 1970) are doubles; categories and ids are text.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -26,6 +26,17 @@ class Series(NamedTuple):
     column: Column
     values: Floats
     texts: tuple[str, ...]
+
+    def value(self, stored: float) -> Value:
+        return self.texts[int(stored)] if self.texts else shown(stored, self.column.type)
+
+    def mapped(self, convert: Callable[[Value], float]) -> Floats:
+        """Converts each distinct value once. What is missing stays so."""
+        if self.texts:
+            converted = np.array([*map(convert, self.texts), np.nan])
+            return converted[np.fmin(self.values, len(self.texts)).astype(np.intp)]
+        distinct, position = np.unique(self.values, return_inverse=True)
+        return np.array([np.nan if np.isnan(stored) else convert(self.value(stored)) for stored in distinct])[position]
 
 
 def write_table(database: DuckDBPyConnection, sources: Sequence[Floats | str], path: Path) -> None:

@@ -23,3 +23,8 @@ def spelling(value: Value) -> str:
     if isinstance(value, float) and value.is_integer():
         return str(int(value))
     return str(value).lower()
+
+
+def spreadsheet_safe(value: Value) -> str:
+    """A cell for a CSV download. Text that a spreadsheet would run as a formula is led by an apostrophe."""
+    return f"'{value}" if isinstance(value, str) and value.startswith(tuple("=+-@\t\r")) else spelling(value)

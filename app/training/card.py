@@ -6,9 +6,9 @@ from typing import Any
 from pydantic import BaseModel, Field
 
 from app.registry.tables import Dataset, Job
+from app.scoring.predictor import Predictor
 from app.tables.profile import Value
 from app.tables.schema import FeatureType
-from app.training.examples import Examples
 from app.training.report import Report
 
 
@@ -35,8 +35,8 @@ class Card(BaseModel):
     lineage: Lineage
 
 
-def build_card(job: Job, dataset: Dataset, examples: Examples, report: Report) -> Card:
-    types = {feature.name: feature.type for feature in examples.schema.features}
+def build_card(job: Job, dataset: Dataset, predictor: Predictor, report: Report) -> Card:
+    types = {feature.name: feature.type for feature in predictor.schema.features}
     return Card(
         algorithm=report.algorithm,
         task=report.task,
@@ -45,7 +45,7 @@ def build_card(job: Job, dataset: Dataset, examples: Examples, report: Report) -
         positive_label=report.positive_label,
         features=list(types),
         feature_types=types,
-        example={"rows": [dict(zip(types, examples.typical_row, strict=True))]},
+        example={"rows": [dict(zip(types, predictor.example, strict=True))]},
         lineage=Lineage(
             dataset=dataset.name,
             dataset_version=dataset.version,

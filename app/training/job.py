@@ -2,19 +2,18 @@
 
 from time import monotonic
 
-from app.core.algorithms.catalogue import CATALOGUE
 from app.core.evaluation.cross_validation import Progress, cross_validate
-from app.core.evaluation.search import Recipe
-from app.core.evaluation.splits import Stratified
 from app.registry.directory import outwait_leases
 from app.registry.jobs import Claim
 from app.registry.model_file import save_model
+from app.registry.models import Draft
 from app.registry.registry import Registry
 from app.registry.tables import Job
 from app.scoring.predictor import Predictor
 from app.settings import Settings
 from app.training.card import build_card
-from app.training.examples import load_examples
+from app.training.examples import training_examples
+from app.training.held_out import HeldOut
 from app.training.plan import make_plan
 from app.training.report import build_report
 from app.training.request import TrainingRequest
@@ -38,20 +37,27 @@ def train(claim: Claim, registry: Registry, settings: Settings) -> None:
     dataset = registry.datasets.get(f"{job.dataset}@{job.dataset_version}")
     table = registry.datasets.table(dataset)
     plan = make_plan(request, table.profile, settings)
-    examples = load_examples(table, plan)
+    examples = training_examples(table, plan)
 
     sample = examples.sample
-    grids = CATALOGUE[request.algorithm].grids(plan.params, sample)
-    recipe = Recipe(grids, Stratified(request.validation.folds), request.metric, request.calibrate)
-    evaluation = cross_validate(sample, recipe, request.seed, _progress(claim, registry))
-    report = build_report(plan, examples, evaluation, monotonic() - started)
-    card = build_card(job, dataset, examples, report)
-
-    model = evaluation.served.model
+    evaluation = cross_validate(sample, plan.recipe, request.seed, _progress(claim, registry))
+    predictor = Predictor(
+        examples.schema,
+        evaluation.served.model,
+        request.target,
+        examples.labels,
+        sample.positive,
+        evaluation.prediction_interval(request.interval),
+        examples.typical_row(),
+    )
+    held_out = HeldOut.of(evaluation, examples, plan.recipe.validation)
+    report = build_report(plan, examples, evaluation, predictor, started)
+    card = build_card(job, dataset, predictor, report)
     with registry.files.scratch() as folder:
-        path = folder / "model.npz"
-        save_model(Predictor(examples.schema, model, examples.labels, sample.positive, examples.typical_row), path)
-        registry.models.publish(claim, path, card.model_dump(), report.model_dump(), promote=request.promote)
+        draft = Draft(folder / "model.npz", folder / "held_out.npz", card.model_dump(), report.model_dump())
+        save_model(predictor, draft.model)
+        save_model(held_out, draft.held_out)
+        registry.models.publish(claim, draft, promote=request.promote)
 
 
 def _progress(claim: Claim, registry: Registry) -> Progress:

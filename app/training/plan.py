@@ -6,13 +6,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, fields
 
 from app.core.algorithms.catalogue import CATALOGUE
-from app.core.contract import Params
+from app.core.contract import Params, Task
 from app.core.errors import InvalidInputError, listed, quoted, suggestion
+from app.core.evaluation.search import Recipe
+from app.core.evaluation.tasks import MEASURED_BY
 from app.settings import Settings
 from app.tables.profile import Column, Notice, Profile, Value
 from app.tables.values import spelling
 from app.training.params import checked_params
-from app.training.request import TrainingRequest
+from app.training.request import MeasuringRequest, TrainingRequest
 
 MOST_NUMERIC_CLASSES = 20
 
@@ -20,7 +22,8 @@ MOST_NUMERIC_CLASSES = 20
 @dataclass(frozen=True)
 class Plan:
     request: TrainingRequest
-    params: Params
+    task: Task
+    recipe: Recipe
     features: list[str]
     warnings: list[Notice]
 
@@ -28,27 +31,53 @@ class Plan:
 def make_plan(request: TrainingRequest, profile: Profile, settings: Settings) -> Plan:
     columns = {column.name: column for column in profile.columns}
     mentions = {"target": [request.target], "features": request.features or [], "exclude": request.exclude}
-    for field, names in mentions.items():
-        if unknown := [name for name in names if name not in columns]:
-            raise InvalidInputError(
-                f"`{field}`: the data set has no column {listed(unknown)}. {suggestion(unknown[0], columns)}"
-            )
+    for field, names in (mentions | {"validation.column": [request.validation_column]}).items():
+        check_columns(field, names, columns)
     params = checked_params(request.algorithm, request.params)
     _check_search_size(request.algorithm, params, settings)
-    _check_target(request, columns[request.target], settings)
-    labelled = profile.rows - columns[request.target].missing
-    if labelled < (least := max(request.validation.folds, 4)):
+    target = columns[request.target]
+    task = _task(request, target)
+    if task == "classification":
+        _check_classes(request, target, settings)
+    check_measuring(request, columns, classes=target.distinct if task == "classification" else 0)
+    if request.metric and request.metric not in (metrics := MEASURED_BY[task].RANGES):
+        raise InvalidInputError(f"`metric` {request.metric!r} does not measure {task}. {suggestion('', metrics)}")
+    if (labelled := profile.rows - target.missing) < (least := max(getattr(request.validation, "folds", 0), 2)):
+        raise InvalidInputError(f"{labelled} labelled rows are too few for this `validation`. Upload at least {least}.")
+    validation = request.validation.build(columns)
+    recipe = Recipe(CATALOGUE[request.algorithm], params, validation, request.metric, request.calibrate)
+    return Plan(request, task, recipe, *_features(request, profile.columns))
+
+
+def check_columns(field: str, names: Sequence[str | None], columns: dict[str, Column]) -> None:
+    if unknown := [name for name in names if name is not None and name not in columns]:
         raise InvalidInputError(
-            f"{labelled} labelled rows are too few for {request.validation.folds} folds. Upload at least {least}."
+            f"`{field}`: the data set has no column {listed(unknown)}. {suggestion(unknown[0], columns)}"
         )
-    return Plan(request, params, *_features(request, profile.columns))
 
 
-def find_label(wanted: Value, labels: Sequence[Value]) -> int:
+def check_measuring(request: MeasuringRequest, columns: dict[str, Column], classes: int) -> None:
+    check_columns("weight_column", [request.weight_column], columns)
+    if request.weight_column is not None:
+        weight = columns[request.weight_column]
+        if weight.type != "number" or weight.missing or float(weight.min or 0) < 0 or not weight.max:
+            raise InvalidInputError(
+                f"`weight_column` {quoted(weight.name)} must hold numbers, none blank or negative and not all zero."
+            )
+    if request.precision_at_k:
+        check_columns("precision_at_k", [request.precision_at_k.day, request.precision_at_k.entity], columns)
+        if (day := columns[request.precision_at_k.day]).type != "datetime" and not day.whole:
+            raise InvalidInputError(f"`precision_at_k.day` {quoted(day.name)} must hold dates or whole day numbers.")
+    for field in ("base_rate", "precision_at_k", "positive_label"):
+        if classes != 2 and getattr(request, field, None) is not None:
+            raise InvalidInputError(f"`{field}` needs a target with two classes.")
+
+
+def find_label(wanted: Value, labels: Sequence[Value]) -> int | None:
+    """The class that a value names: 1 and "1" are one class, and so are true and "True"."""
     spellings = [spelling(label) for label in labels]
-    if spelling(wanted) not in spellings:
-        raise InvalidInputError(f"`positive_label` {quoted(wanted)} is not one of the classes {listed(labels)}.")
-    return spellings.index(spelling(wanted))
+    text = spelling(wanted).lower() if isinstance(labels[0], bool) else spelling(wanted)
+    return spellings.index(text) if text in spellings else None
 
 
 def _check_search_size(algorithm: str, params: Params, settings: Settings) -> None:
@@ -60,42 +89,58 @@ def _check_search_size(algorithm: str, params: Params, settings: Settings) -> No
         )
 
 
-def _check_target(request: TrainingRequest, target: Column, settings: Settings) -> None:
-    name = quoted(target.name)
+def _task(request: TrainingRequest, target: Column) -> Task:
+    name, tasks = quoted(target.name), CATALOGUE[request.algorithm].tasks
     if target.type in ("datetime", "id"):
-        raise InvalidInputError(f"The target {name} has the type {target.type}, which holds no classes.")
+        raise InvalidInputError(f"The target {name} has the type {target.type}, which cannot be predicted.")
     if target.distinct < 2:
-        raise InvalidInputError(f"The target {name} has fewer than two classes, so there is nothing to learn.")
-    if (
-        request.task is None
-        and target.type == "number"
-        and not (target.whole and target.distinct <= MOST_NUMERIC_CLASSES)
-    ):
+        raise InvalidInputError(f"The target {name} has fewer than two classes or values: there is nothing to learn.")
+    is_quantity = target.type == "number" and not (target.whole and target.distinct <= MOST_NUMERIC_CLASSES)
+    task = request.task or ("regression" if is_quantity else "classification")
+    if request.task is None and len(tasks) == 1 and (target.whole or not is_quantity):
+        task = tasks[0]
+    if task not in tasks:
+        able = [other for other, algorithm in CATALOGUE.items() if task in algorithm.tasks]
         raise InvalidInputError(
-            f'The target {name} looks like a quantity. If its values are classes, set "task": "classification".'
+            f"Predicting {name} is {task}, which `{request.algorithm}` does not do. "
+            f"Set `task`, or use one of {listed(able, most=20)}."
         )
+    if task == "regression" and target.type != "number":
+        raise InvalidInputError(f"Regression needs a number as its target, but {name} has the type {target.type}.")
+    return task
+
+
+def _check_classes(request: TrainingRequest, target: Column, settings: Settings) -> None:
+    count = f"The target {quoted(target.name)} has {target.distinct:,} classes"
     if target.distinct > settings.max_classes:
+        raise InvalidInputError(f"{count}; the limit is {settings.max_classes} (ODDSMITH_MAX_CLASSES).")
+    if target.distinct > (most := CATALOGUE[request.algorithm].most_classes or target.distinct):
         raise InvalidInputError(
-            f"The target {name} has {target.distinct:,} classes; the limit is {settings.max_classes} "
-            "(ODDSMITH_MAX_CLASSES)."
+            f'{count}, but `{request.algorithm}` takes {most}. If it is a quantity, set "task": "regression".'
         )
-    if request.positive_label is not None:
-        if target.distinct > 2:
-            raise InvalidInputError(f"`positive_label` needs two classes, but {name} has {target.distinct}.")
-        find_label(request.positive_label, [count.value for count in target.common])
+    labels = [entry.value for entry in target.common]
+    if request.positive_label is not None and len(labels) == 2 and find_label(request.positive_label, labels) is None:
+        raise InvalidInputError(
+            f"`positive_label` {quoted(request.positive_label)} is not one of the classes {listed(labels)}."
+        )
 
 
 def _features(request: TrainingRequest, columns: list[Column]) -> tuple[list[str], list[Notice]]:
+    roles = {
+        request.validation_column: "validation's column",
+        request.weight_column: "weight",
+        request.target: "target",
+    }
     if request.features is not None:
         if request.exclude:
             raise InvalidInputError("Give `features` or `exclude`, not both.")
-        if request.target in request.features:
-            raise InvalidInputError(f"The target {quoted(request.target)} cannot also be one of the `features`.")
+        for name in roles.keys() & set(request.features):
+            raise InvalidInputError(f"The {roles[name]} {quoted(name)} cannot also be one of the `features`.")
         if repeated := [name for name, count in Counter(request.features).items() if count > 1]:
             raise InvalidInputError(f"`features` names {listed(repeated)} twice.")
         return request.features, []
 
-    set_aside = {request.target, *request.exclude}
+    set_aside = {*roles, *request.exclude}
     verdicts = {column.name: _uselessness(column) for column in columns if column.name not in set_aside}
     warnings = [
         Notice(

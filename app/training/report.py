@@ -1,30 +1,27 @@
 """The cross-validation report."""
 
-import math
 from dataclasses import asdict
-from typing import Annotated, Any, Literal
+from time import monotonic
+from typing import Any
 
-from pydantic import AfterValidator, BaseModel, Field
+import numpy as np
+from pydantic import BaseModel, Field
 
+from app.core.contract import Task
 from app.core.evaluation.cross_validation import Evaluation
-from app.core.evaluation.curves import confusion, curves
+from app.core.evaluation.intervals import across_folds
+from app.core.evaluation.learning_curve import learning_curve
+from app.core.evaluation.tasks import MEASURED_BY
+from app.scoring.predictor import Predictor
 from app.tables.profile import Notice, Value
+from app.training.cautions import cautions
 from app.training.examples import Examples
+from app.training.measurement import Figure, Interval, Measurement, as_lists, measure
 from app.training.plan import Plan
-from app.training.request import Validation
-
-Figure = Annotated[float | None, AfterValidator(lambda x: x if x is not None and math.isfinite(x) else None)]
-
-
-class Metric(BaseModel):
-    value: Figure = Field(description="Over all held-out rows. Null where it is undefined.")
-    low: Figure = Field(description="The 95% bootstrap interval's lower end.")
-    high: Figure
-    baseline: Figure = Field(description="What always answering the classes' shares scores.")
 
 
 class FoldReport(BaseModel):
-    train_rows: int
+    train_rows: int = Field(description="Development rows included: the fold's model is refitted on all of them.")
     test_rows: int
     algorithm: str
     params: dict[str, Any]
@@ -34,74 +31,89 @@ class FoldReport(BaseModel):
 class Candidate(BaseModel):
     algorithm: str
     params: dict[str, Any]
-    development: Figure = Field(description="The tuning metric on development rows.")
+    training_loss: Figure = Field(description="Log-loss or RMSE on rows that it was fitted on.")
+    development_loss: Figure = Field(description="The same on development rows.")
+    score: Figure = Field(description="The tuning metric on development rows.")
     chosen: bool
 
 
-class Report(BaseModel):
+class IntervalReport(BaseModel):
+    level: float = Field(description="The share of true values that the interval is built to cover.")
+    below: float = Field(description="A prediction's `low` is its value plus this.")
+    above: float
+
+
+class Setup(BaseModel):
     algorithm: str
     chosen_algorithm: str = Field(description="Differs from `algorithm` only for `auto`.")
-    task: Literal["classification"]
+    task: Task
     target: str
     rows: int
     classes: list[Value]
     positive_label: Value | None
-    validation: Validation
+    validation: dict[str, Any]
     params: dict[str, Any] = Field(description="The served model's settings.")
     metric: str = Field(description="What tuning optimised.")
     calibrated: bool = Field(description="Whether a calibration helped, and so is part of the served model.")
-    metrics: dict[str, Metric]
-    folds: list[FoldReport]
-    confusion: list[list[int | float]] = Field(description="Actual classes down, predicted across.")
-    curves: dict[str, dict[str, list[Figure]]]
-    search: list[Candidate]
+    prediction_interval: IntervalReport | None
     warnings: list[Notice]
+
+
+class Report(Measurement, Setup):
+    folds: list[FoldReport]
+    search: list[Candidate]
     seconds: float
 
 
-def build_report(plan: Plan, examples: Examples, evaluation: Evaluation, seconds: float) -> Report:
-    request, held_out, chosen = plan.request, evaluation.held_out, evaluation.served.chosen
-    baseline = held_out.baseline().metrics()
+def build_report(
+    plan: Plan, examples: Examples, evaluation: Evaluation, predictor: Predictor, started: float
+) -> Report:
+    request, sample, chosen = plan.request, examples.sample, evaluation.served.chosen
+    rng = np.random.default_rng(request.seed)
+    measured, per_fold = Measurement(), [fold.predictions.metrics() for fold in evaluation.folds]
+    if evaluation.held_out:
+        measured = measure(evaluation.held_out, examples, evaluation.rows, plan.recipe.validation.groups(sample))
+        for name, limits in evaluation.held_out.RANGES.items():
+            spread = across_folds([metrics[name] for metrics in per_fold]).within(limits)
+            measured.metrics[name].across_folds = Interval(**spread._asdict())
+    if request.learning_curve:
+        measured.curves |= as_lists({"learning": learning_curve(sample, chosen, plan.recipe.validation, rng)})
+    folds = {"folds": len(evaluation.folds)} if request.validation.method not in ("holdout", "none") else {}
     return Report(
+        **dict(measured),
         algorithm=request.algorithm,
-        chosen_algorithm=chosen.grid.learner.name,
-        task="classification",
+        chosen_algorithm=chosen.learner.name,
+        task=plan.task,
         target=request.target,
-        rows=len(examples.sample),
+        rows=len(sample),
         classes=list(examples.labels),
-        positive_label=None if held_out.positive is None else examples.labels[held_out.positive],
-        validation=request.validation,
+        positive_label=None if sample.positive is None else examples.labels[sample.positive],
+        validation=request.validation.model_dump() | folds,
         params=asdict(chosen.settings),
-        metric=request.metric,
+        metric=request.metric or MEASURED_BY[plan.task].LOSS,
         calibrated=chosen.calibration is not None,
-        metrics={
-            name: Metric(value=value, low=low, high=high, baseline=baseline[name])
-            for name, value in held_out.metrics().items()
-            for low, high in [evaluation.intervals[name]]
-        },
+        prediction_interval=IntervalReport(**asdict(predictor.interval)) if predictor.interval else None,
+        warnings=[*cautions(plan, examples, evaluation, measured, rng), *examples.warnings, *plan.warnings],
         folds=[
             FoldReport(
-                train_rows=fold.train_rows,
-                test_rows=len(fold.test_rows),
-                algorithm=fold.chosen.grid.learner.name,
+                train_rows=len(fold.split.train),
+                test_rows=len(fold.split.test),
+                algorithm=fold.chosen.learner.name,
                 params=asdict(fold.chosen.settings),
-                metrics=dict(fold.predictions.metrics()),
+                metrics=dict(metrics),
             )
-            for fold in evaluation.folds
+            for fold, metrics in zip(evaluation.folds, per_fold, strict=True)
         ],
-        confusion=confusion(held_out).astype(int).tolist(),
-        curves={
-            name: {axis: values.tolist() for axis, values in curve.items()} for name, curve in curves(held_out).items()
-        },
         search=[
             Candidate(
-                algorithm=trial.grid.learner.name,
+                algorithm=trial.learner.name,
                 params=asdict(trial.settings),
-                development=trial.development,
+                training_loss=trial.training_loss,
+                development_loss=trial.development_loss,
+                score=trial.score,
                 chosen=trial is chosen,
             )
             for trial in evaluation.served.trials
         ],
-        warnings=plan.warnings + examples.warnings,
-        seconds=round(seconds, 3),
+        seconds=round(monotonic() - started, 3),
     )

@@ -1,33 +1,41 @@
-"""What a user asks to have trained."""
+"""What a user asks to have trained, or measured."""
 
 from typing import TYPE_CHECKING, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
 from app.core.algorithms.catalogue import CATALOGUE
-from app.core.evaluation.classification import METRICS
+from app.core.contract import Task
+from app.core.evaluation.tasks import MEASURED_BY
 from app.registry.names import Name, Ref
 from app.tables.profile import Value
+from app.training.validation import KFold, Strict, Validation
 
 if TYPE_CHECKING:
     AlgorithmName = str
     MetricName = str
 else:
-    AlgorithmName, MetricName = Literal[*CATALOGUE], Literal[*METRICS]
+    AlgorithmName = Literal[*CATALOGUE]
+    MetricName = Literal[*(name for kind in MEASURED_BY.values() for name in kind.RANGES)]
 
 
-class Strict(BaseModel):
-    model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
+class PrecisionAtK(Strict):
+    k: int = Field(100, ge=1, le=10**9, description="How many entities can be checked in a day.")
+    day: str = Field(description="A column of dates and times (days are in UTC), or of day numbers.")
+    entity: str = Field(description="The column that names what is checked, such as the card.")
 
 
-class Validation(Strict):
-    method: Literal["kfold"] = "kfold"
-    folds: int = Field(5, ge=2, le=100)
-
-
-class TrainingRequest(Strict):
-    name: Name = Field(description="The model's name. Training a name again makes a new version.")
+class MeasuringRequest(Strict):
     dataset: Ref = Field(description="`NAME` for the newest version, or `NAME@2`.")
+    weight_column: str | None = Field(None, description="How much each row counts. It is no feature.")
+    base_rate: float | None = Field(
+        None, gt=1e-9, lt=1, description="The real share of positives, where negatives were sampled down."
+    )
+    precision_at_k: PrecisionAtK | None = Field(None, description="Adds the metric `precision_at_k`.")
+
+
+class TrainingRequest(MeasuringRequest):
+    name: Name = Field(description="The model's name. Training a name again makes a new version.")
     target: str = Field(description="The column to predict.")
     algorithm: AlgorithmName = "auto"
     params: dict[str, Any] = Field(
@@ -35,15 +43,20 @@ class TrainingRequest(Strict):
         description="A value fixes a setting and a list searches it. `GET /v1/algorithms` has the settings.",
     )
     features: list[str] | None = Field(
-        None,
-        min_length=1,
-        description="In order. By default: all but ids, row counters and constant columns.",
+        None, min_length=1, description="In order. By default: all but ids, row counters and constant columns."
     )
     exclude: list[str] = Field([], description="Columns to leave out of the default features.")
-    task: Literal["classification"] | None = None
+    task: Task | None = Field(None, description="By default regression for fractions or over 20 distinct numbers.")
     positive_label: Value | None = Field(None, description="By default 1 or true, else the rarer class.")
-    validation: Validation = Validation()
-    metric: MetricName = Field("log_loss", description="What tuning optimises.")
+    validation: Validation = KFold()
+    metric: MetricName | None = Field(None, description="What tuning optimises: by default `log_loss` or `rmse`.")
     calibrate: bool = Field(True, description="False serves the algorithm's own probabilities.")
+    interval: float = Field(0.95, ge=0.5, le=0.999, description="The share that prediction intervals cover.")
+    learning_curve: bool = Field(False, description="Adds the curve `learning` to the report.")
     seed: int = Field(0, ge=0, lt=2**63)
     promote: bool = Field(False, description="Make the new version live. A model's first always is.")
+
+    @property
+    def validation_column(self) -> str | None:
+        column: str | None = getattr(self.validation, "column", None)
+        return column

@@ -59,6 +59,7 @@ def upgrade() -> None:
         Column("name", String),
         Column("version", Integer),
         Column("file", String, nullable=False),
+        Column("held_out_file", String, nullable=False),
         Column("card", JSON, nullable=False),
         Column("report", JSON, nullable=False),
         Column("created_at", DateTime, nullable=False),

@@ -37,3 +37,27 @@ def test_knn_reaches_96_percent_on_breast_cancer(server, reference, params):
     table = (reference / "data/data8_breast_cancer.csv").read_bytes()
     report = server.report(server.train(table, target="Class", algorithm="knn", params=params))
     assert report["metrics"]["accuracy"]["value"] >= 0.96
+
+
+def test_the_handbooks_card_precision_is_reproduced(server, handbook):
+    train, test, features = handbook
+    top = {"k": 100, "day": "TX_DATETIME", "entity": "CUSTOMER_ID"}
+    name = server.train(train, target="TX_FRAUD", features=features, precision_at_k=top)
+    test_week = server.upload({column: [row[column] for row in test] for column in train})
+    metrics = server.evaluate(name, test_week)["metrics"]
+    assert metrics["precision_at_k"]["value"] == pytest.approx(0.291, abs=0.002)
+    assert metrics["roc_auc"]["value"] == pytest.approx(0.871, abs=0.005)
+    assert server.report(name)["warnings"] == []
+
+
+def test_the_handbooks_leaking_column_is_named(server, handbook):
+    train, _, features = handbook
+    name = server.train(train, target="TX_FRAUD", features=[*features, "TX_FRAUD_SCENARIO"], algorithm="naive_bayes")
+    assert server.report(name)["warnings"][0]["message"].startswith("'TX_FRAUD_SCENARIO' predicts")
+
+
+def test_least_squares_gives_the_textbooks_error_on_prostate(server, reference):
+    header, *lines = (reference / "data/esl_prostate.csv").read_text().splitlines()
+    train, test = ("\n".join([header, *(line for line in lines if line.endswith(part))]) for part in ("True", "False"))
+    name = server.train(train, target="lpsa", algorithm="linear")
+    assert server.evaluate(name, server.upload(test))["metrics"]["rmse"]["value"] ** 2 == pytest.approx(0.521, abs=5e-4)

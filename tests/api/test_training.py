@@ -70,8 +70,23 @@ def test_the_catalogue_is_listed_with_its_settings(server):
         ({"params": {"strength": [1, "2"]}}, "params.strength"),
         ({"params": {"strength": []}}, "params.strength"),
         ({"params": {"strength": list(range(300))}}, "ODDSMITH_MAX_CANDIDATES"),
-        ({"validation": {"folds": 1}}, "validation.folds"),
+        ({"validation": {"folds": 1}}, "folds"),
         ({"positive_label": "fraud"}, "not one of the classes"),
+        ({"algorithm": "auto", "params": {"k": 3}}, "name another `algorithm`"),
+        ({"target": "z"}, "is regression"),
+        ({"target": "a", "algorithm": "stepwise"}, "takes 2"),
+        ({"target": "a", "base_rate": 0.01}, "two classes"),
+        ({"metric": "rmse"}, "does not measure classification"),
+        ({"weight_column": "nope"}, "'nope'"),
+        ({"weight_column": "z", "features": ["z"]}, "weight"),
+        ({"validation": {"method": "magic"}}, "holdout"),
+        ({"validation": {"method": "group"}}, "column"),
+        ({"validation": {"method": "group", "column": "a", "folds": 10}}, "too few"),
+        ({"validation": {"method": "group", "column": "a"}, "features": ["a"]}, "cannot also be"),
+        ({"validation": {"method": "time", "column": "z", "gap": "7d"}}, "as a number"),
+        ({"validation": {"method": "column", "column": "z"}}, "`group`"),
+        ({"validation": {"method": "holdout", "train": 0.9, "test": 0.2}}, "add up to 1"),
+        ({"precision_at_k": {"day": "z", "entity": "a"}}, "dates"),
     ],
 )
 def test_a_mistake_is_refused_before_any_job_exists(server, dataset, change, named):
@@ -125,7 +140,7 @@ def test_rows_without_a_label_are_left_out_and_counted(server):
 
 def test_precision_is_null_when_nothing_is_predicted_positive(server, dataset):
     metrics = server.report(server.train(dataset, params={"strength": 1e6}, calibrate=False))["metrics"]
-    assert metrics["precision"] == {"value": None, "low": None, "high": None, "baseline": None}
+    assert [metrics["precision"][key] for key in ("value", "low", "high", "baseline")] == [None] * 4
     assert metrics["recall"]["value"] == 0
 
 

@@ -7,6 +7,7 @@ from sqlalchemy.exc import StatementError
 from app.core.errors import ConflictError, NotFoundError
 from app.registry import jobs
 from app.registry.jobs import MOST_ATTEMPTS, ClaimLostError
+from app.registry.models import Draft
 from app.tables.profile import Profile
 
 
@@ -20,8 +21,10 @@ def submit(registry, tmp_path):
 @pytest.fixture
 def publish(registry, tmp_path):
     def run(claim, report=None):
-        (tmp_path / "model.npz").touch()
-        registry.models.publish(claim, tmp_path / "model.npz", {}, report or {}, promote=False)
+        draft = Draft(tmp_path / "model.npz", tmp_path / "held_out.npz", {}, report or {})
+        draft.model.touch()
+        draft.held_out.touch()
+        registry.models.publish(claim, draft, promote=False)
 
     return run
 

@@ -105,7 +105,11 @@ def test_whole_numbers_under_an_ids_name_are_not_quantities():
 
 
 def test_a_header_may_start_with_a_hash():
-    assert list(read("# exported, by finance\n# orders,amount,fraud\n3,12.5,no\n1,8,yes\n")) == ["# orders", "amount", "fraud"]
+    assert list(read("# exported, by finance\n# orders,amount,fraud\n3,12.5,no\n1,8,yes\n")) == [
+        "# orders",
+        "amount",
+        "fraud",
+    ]
 
 
 def test_other_columns_settle_a_thousands_mark():

@@ -7,6 +7,7 @@ from pydantic import BaseModel, Field
 
 from app.api.options import Page, Paged
 from app.core.algorithms.catalogue import CATALOGUE
+from app.core.contract import Task
 from app.training.params import params_model
 
 router = APIRouter(tags=["Training"])
@@ -15,13 +16,16 @@ router = APIRouter(tags=["Training"])
 class AlgorithmOut(BaseModel):
     name: str
     summary: str
+    tasks: tuple[Task, ...]
     params: dict[str, Any] = Field(description="The JSON schema of `params`. A default list is searched.")
 
 
 @router.get("/v1/algorithms", summary="List the algorithms and their settings")
 def list_algorithms(paging: Paged) -> Page[AlgorithmOut]:
     items = [
-        AlgorithmOut(name=name, summary=algorithm.summary, params=params_model(name).model_json_schema())
+        AlgorithmOut(
+            name=name, summary=algorithm.summary, tasks=algorithm.tasks, params=params_model(name).model_json_schema()
+        )
         for name, algorithm in CATALOGUE.items()
     ]
     return Page(items=items[paging.offset :][: paging.limit], total=len(items))

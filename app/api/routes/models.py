@@ -10,7 +10,7 @@ from app.api.options import ModelName, ModelRef, Page, Paged, example
 from app.api.service import Running
 from app.registry.names import AliasName, Ref
 from app.training.card import Card
-from app.training.request import Strict
+from app.training.validation import Strict
 
 router = APIRouter(tags=["Models"])
 

@@ -8,7 +8,7 @@ from app.api.options import ModelRef
 from app.api.service import Running
 from app.tables.profile import Notice, Value
 from app.training.demo import SUSPICIOUS_PAYMENT
-from app.training.request import Strict
+from app.training.validation import Strict
 
 router = APIRouter(tags=["Prediction"])
 
@@ -21,17 +21,23 @@ class Rows(Strict):
     )
 
 
-class Prediction(BaseModel):
+class ClassPrediction(BaseModel):
     label: Value = Field(description="The likeliest class, as the data gave it.")
     score: float | None = Field(None, description="With two classes: the positive label's probability.")
     probabilities: dict[str, float]
+
+
+class ValuePrediction(BaseModel):
+    value: float
+    low: float = Field(description="The prediction interval's lower end. The report gives its level.")
+    high: float
 
 
 class Predictions(BaseModel):
     model: str
     version: int
     warnings: list[Notice]
-    predictions: list[Prediction]
+    predictions: list[ClassPrediction] | list[ValuePrediction]
 
 
 _BODY = {

@@ -1,11 +1,22 @@
-"""Reports."""
+"""How good a model is, and how it works."""
 
-from fastapi import APIRouter
-from pydantic import BaseModel
+from typing import Annotated, Any
 
-from app.api.options import ModelRef
-from app.api.service import Running
+from fastapi import APIRouter, Body, Query
+from fastapi.responses import StreamingResponse
+from pydantic import BaseModel, ConfigDict, Field
+
+from app.api.options import ModelRef, example
+from app.api.service import Running, Service
+from app.core.errors import InvalidInputError
+from app.registry.model_file import load_model
+from app.registry.names import Ref
+from app.training.card import Lineage
+from app.training.evaluate import Evaluated, evaluate
+from app.training.held_out import HeldOut
+from app.training.measurement import Interval
 from app.training.report import Report
+from app.training.request import MeasuringRequest
 
 router = APIRouter(tags=["Reports"])
 
@@ -19,7 +30,82 @@ class ReportOut(Report, Subject):
     pass
 
 
+class EvaluationOut(Evaluated, Subject):
+    pass
+
+
+class Comparison(Subject):
+    other: Subject = Field(serialization_alias="with")
+    rows: int
+    metrics: dict[str, Interval] = Field(description="This version's figure minus the other's.")
+
+
+class ExplanationOut(Subject):
+    """Linear models add `intercept` and `coefficients` in the data's units; naive Bayes adds `distributions`."""
+
+    model_config = ConfigDict(extra="allow")
+
+    text: str
+
+
+class CsvResponse(StreamingResponse):
+    media_type = "text/csv"
+
+
 @router.get("/v1/models/{ref}/report", summary="Read the cross-validation report")
 def get_report(ref: ModelRef, service: Running) -> ReportOut:
     model = service.registry.models.get(ref)
     return ReportOut(model=model.name, version=model.version, **model.report)
+
+
+@router.get(
+    "/v1/models/{ref}/report/predictions.csv",
+    summary="Download the held-out predictions",
+    response_class=CsvResponse,
+    status_code=200,
+)
+def get_held_out(ref: ModelRef, service: Running) -> CsvResponse:
+    """In file order: `row` and `fold` from 0, `actual`, `predicted`, then `p_CLASS` for each class."""
+    held_out: HeldOut = _load(service.registry.models.get(ref).held_out_file, service)
+    return CsvResponse(held_out.csv())
+
+
+@router.post("/v1/models/{ref}/evaluate", summary="Measure a model on other labelled data")
+def evaluate_model(
+    ref: ModelRef,
+    request: Annotated[MeasuringRequest, Body(openapi_examples=example({"dataset": "payments"}))],
+    service: Running,
+) -> EvaluationOut:
+    model = service.registry.models.get(ref)
+    evaluated = evaluate(_load(model.file, service), Lineage(**model.card["lineage"]), request, service.registry)
+    return EvaluationOut(model=model.name, version=model.version, **dict(evaluated))
+
+
+@router.get("/v1/models/{ref}/compare", summary="Compare two versions on the rows that both held out")
+def compare_models(
+    ref: ModelRef,
+    other_ref: Annotated[Ref, Query(alias="with", openapi_examples=example("cards-linear"))],
+    service: Running,
+) -> Comparison:
+    model, other = map(service.registry.models.get, (ref, other_ref))
+    if model.card["lineage"]["dataset_sha256"] != other.card["lineage"]["dataset_sha256"]:
+        raise InvalidInputError("The two versions were trained on different data. `evaluate` each on the same data.")
+    held_out: HeldOut = _load(model.held_out_file, service)
+    differences = held_out.minus(_load(other.held_out_file, service))
+    return Comparison(
+        model=model.name,
+        version=model.version,
+        other=Subject(model=other.name, version=other.version),
+        rows=len(held_out.rows),
+        metrics={name: Interval(**estimate._asdict()) for name, estimate in differences.items()},
+    )
+
+
+@router.get("/v1/models/{ref}/explanation", summary="Read the model itself")
+def get_explanation(ref: ModelRef, service: Running) -> ExplanationOut:
+    model = service.registry.models.get(ref)
+    return ExplanationOut(model=model.name, version=model.version, **_load(model.file, service).explanation())
+
+
+def _load(file: str, service: Service) -> Any:
+    return load_model(service.registry.files.path(file))

@@ -9,6 +9,9 @@ import numpy as np
 from app.core.arrays import Floats
 from app.core.preparation import Categories, Encoder
 from app.core.stored import Stored
+from app.core.terms import Terms
+
+MOST_TERMS_IN_TEXT = 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,3 +62,46 @@ class Affine(Stored):
             scores += self.categories.add_up(self.level_effects, x)
         scores += self.intercepts
         return scores
+
+    def mixed(self, mixture: Floats, shifts: Floats | float = 0.0) -> Self:
+        """The function whose outputs are `mixture @ scores + shifts`."""
+        with np.errstate(invalid="ignore"):  # an impossible class has the intercept -inf
+            intercepts = np.where(mixture != 0, mixture * self.intercepts, 0.0).sum(axis=1) + shifts
+        return replace(
+            self,
+            intercepts=intercepts,
+            slopes=mixture @ self.slopes,
+            missing_effects=mixture @ self.missing_effects,
+            level_effects=self.level_effects @ mixture.T,
+        )
+
+    def formula(self, output: int, terms: Terms) -> tuple[float, dict[str, float]]:
+        """One output's intercept and its weight on each named term, in the data's own units."""
+        slopes, effects = self.slopes[output], self.level_effects[:, output]
+        cells = dict(
+            zip(self.categories.columns, zip(self.categories.starts, self.categories.levels, strict=True), strict=True)
+        )
+        weights: dict[str, float] = {}
+        for column, name in enumerate(terms.features):
+            if column in cells:
+                start, count = cells[column]
+                weights |= {
+                    terms.level(column, code): effects[start + code] for code in range(len(terms.levels[column]))
+                }
+                if_missing = effects[start + count]
+            else:
+                weights[name] = slopes[column]
+                flagged = self.missing_effects[output, column]
+                if_missing = flagged + slopes[column] * self.centre[column] if flagged else 0.0
+            if if_missing:
+                weights[terms.missing(column)] = if_missing
+        intercept = self.intercepts[output] - slopes @ self.centre
+        return float(intercept), {term: float(weight) for term, weight in weights.items()}
+
+
+def spell_formula(subject: str, intercept: float, weights: dict[str, float]) -> str:
+    lines = [
+        f"  {'-' if weight < 0 else '+'} {abs(weight):.6g} * [{term}]" for term, weight in weights.items() if weight
+    ]
+    rest = [f"  and {len(lines) - MOST_TERMS_IN_TEXT:,} more terms"] if len(lines) > MOST_TERMS_IN_TEXT else []
+    return "\n".join([f"{subject} = {intercept:.6g}", *lines[:MOST_TERMS_IN_TEXT], *rest])

@@ -2,12 +2,16 @@
 
 from typing import Any
 
-from app.core.algorithms import auto, knn, logistic, naive_bayes
+from app.core.algorithms import auto, knn, linear, logistic, naive_bayes
 from app.core.contract import Algorithm
 
 _ALGORITHMS: list[Algorithm[Any]] = [
     auto.ALGORITHM,
     logistic.ALGORITHM,
+    linear.LEAST_SQUARES,
+    linear.RIDGE,
+    linear.LASSO,
+    linear.STEPWISE,
     knn.ALGORITHM,
     naive_bayes.ALGORITHM,
 ]

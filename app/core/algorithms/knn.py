@@ -1,17 +1,19 @@
-"""k nearest neighbours: each class's probability is its share of the neighbours' votes."""
+"""k nearest neighbours: a class's probability is its share of their votes, and a value is their mean."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.random import Generator
+from numpy.typing import NDArray
 
 from app.core.algorithms.neighbours import Points
 from app.core.arrays import Floats, Ints, cross_sums, ratio
 from app.core.contract import Learner, Model, Settings, setting
 from app.core.preparation import Encoder, Numbers
 from app.core.sample import Sample
+from app.core.terms import Explanation, Terms
 
 
 @dataclass(frozen=True)
@@ -25,7 +27,7 @@ class KnnSettings(Settings):
 class KnnModel(Model):
     encoder: Encoder
     points: Points
-    y: Ints
+    y: NDArray[Any]
     row_weights: Floats
     classes: int
     k: int
@@ -40,11 +42,17 @@ class KnnModel(Model):
         found = {points: points.nearest(model.encoder.encode(x), model.k) for points, model in widest.items()}
         return np.stack([model._vote(*found[model.points]) for model in models])
 
+    def explain(self, terms: Terms) -> Explanation:
+        votes = "weighted by 1 / distance" if self.by_distance else "equally weighted"
+        return {"text": f"Answers as the {self.k} most similar of {len(self.y):,} stored rows do, {votes}."}
+
     def _vote(self, indices: Ints, distances: Floats) -> Floats:
         indices, distances = indices[:, : self.k], distances[:, : self.k]
         votes = self.row_weights[indices]
         if self.by_distance:  # relative to the nearest, so that exact matches take the whole vote
             votes *= ratio(distances[:, :1], distances, 1.0)
+        if not self.classes:
+            return np.average(self.y[indices], axis=1, weights=votes, keepdims=True)
         voters = np.repeat(np.arange(len(indices)), self.k)
         totals = cross_sums(voters, self.y[indices].ravel(), votes.ravel(), (len(indices), self.classes))
         shares: Floats = totals / totals.sum(axis=1, keepdims=True)
@@ -87,5 +95,6 @@ ALGORITHM = Learner(
     name="knn",
     summary="A vote among the most similar training rows, by exact Euclidean distance.",
     settings=KnnSettings,
+    tasks=("classification", "regression"),
     fit=fit,
 )

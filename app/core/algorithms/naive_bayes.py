@@ -14,6 +14,7 @@ from app.core.arrays import Floats, blocks, cross_sums, ratio, softmax
 from app.core.contract import Learner, Model, Settings, setting
 from app.core.preparation import BLOCK_CELLS, Categories, Numbers
 from app.core.sample import Sample
+from app.core.terms import Explanation, Terms
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,27 @@ class NaiveBayesModel(Model):
         if len(self.level_scores):
             scores += self.categories.add_up(self.level_scores, x)
         return softmax(scores + self.log_priors)
+
+    def explain(self, terms: Terms) -> Explanation:
+        _, slopes, bends = np.split(self.polynomials, 3, axis=1)
+        scales = ratio(np.ones_like(self.numbers.means), self.numbers.inverse_scales, 0.0)
+        means, deviations = self.numbers.means - slopes / (2 * bends) * scales, np.sqrt(-0.5 / bends) * scales
+        numbers = [terms.features[column] for column in self.numbers.columns]
+        classes = {
+            name: {
+                "prior": float(np.exp(self.log_priors[index])),
+                "means": dict(zip(numbers, means[index].tolist(), strict=True)),
+                "deviations": dict(zip(numbers, deviations[index].tolist(), strict=True)),
+                "shares": {
+                    terms.level(column, code): float(np.exp(self.level_scores[start + code, index]))
+                    for column, start in zip(self.categories.columns, self.categories.starts, strict=True)
+                    for code in range(len(terms.levels[column]))
+                },
+            }
+            for index, name in enumerate(terms.classes)
+        }
+        text = "Multiplies each class's prior by how typical of that class every known value is (see `distributions`)."
+        return {"distributions": classes, "text": text}
 
 
 def fit(sample: Sample, candidates: Sequence[NaiveBayesSettings], rng: Generator) -> list[NaiveBayesModel]:
@@ -101,5 +123,6 @@ ALGORITHM = Learner(
     name="naive_bayes",
     summary="Treats features as independent within a class: Gaussian numbers, smoothed category counts.",
     settings=NaiveBayesSettings,
+    tasks=("classification",),
     fit=fit,
 )

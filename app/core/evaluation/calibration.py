@@ -11,6 +11,7 @@ import numpy as np
 from app.core.arrays import Floats, Ints, softmax
 from app.core.contract import Model
 from app.core.stored import Stored
+from app.core.terms import Explanation, Terms
 
 SQUASHES = (3.0, 1.0, 0.3)
 EXTREME_PROBABILITY = 1e-9
@@ -29,6 +30,9 @@ class Calibration(Stored):
     def apply(self, probabilities: Floats) -> Floats:
         return softmax(self.slope * _squashed_logs(probabilities, self.squash) + self.shifts)
 
+    def wrap(self, model: Model) -> Model:
+        return (self.squash is None and model.rescaled(self.slope, self.shifts)) or CalibratedModel(model, self)
+
 
 @dataclass(frozen=True, eq=False)
 class CalibratedModel(Model):
@@ -38,21 +42,28 @@ class CalibratedModel(Model):
     def predict(self, x: Floats) -> Floats:
         return self.calibration.apply(self.model.predict(x))
 
+    def explain(self, terms: Terms) -> Explanation:
+        explanation = self.model.explain(terms)
+        note = "The served probabilities are calibrated, so they differ from this model's own."
+        return explanation | {"text": f"{explanation['text']}\n\n{note}"}
 
-def calibrate(probabilities: Floats, y: Ints, weights: Floats) -> Calibration | None:
+
+def calibrate(probabilities: Floats, y: Ints, weights: Floats, *, may_squash: bool = True) -> Calibration | None:
     """The calibration that fits these held-out predictions best, if it clearly lowers their log-loss."""
     classes = probabilities.shape[1]
     by_class = np.ascontiguousarray(probabilities.T)
-    weights = weights * (weights.sum() / (weights @ weights))  # adds up to the effective number of rows
+    actual = np.arange(len(y)), y
+    # Scaled so that a unit of weight carries about one row's evidence. The surprising rows carry most of it.
+    surprise = weights * ((1 - probabilities[actual]) ** 2 + 1e-12)
+    weights = weights * (surprise.sum() / (surprise @ weights))
     # Platt's softened targets keep the slope finite when every row is classified rightly.
     doubt = 1 / (np.bincount(y, weights, classes) + 2)[y]
     targets = np.where(y == np.arange(classes)[:, None], 1 - doubt, doubt / (classes - 1)) * weights
-    squashes = (None, *SQUASHES) if by_class.min() < EXTREME_PROBABILITY else (None,)
+    squashes = (None, *SQUASHES) if may_squash and by_class.min() < EXTREME_PROBABILITY else (None,)
     fits = [(*_fit(_squashed_logs(by_class, squash), targets, weights), squash) for squash in squashes]
     _, slope, shift, squash = min(fits, key=lambda fit: fit[0])
     calibration = Calibration(squash, slope, shift * (np.arange(classes) == 1))
 
-    actual = np.arange(len(y)), y
     before, after = (_squashed_logs(p[actual], None) for p in (probabilities, calibration.apply(probabilities)))
     return calibration if weights @ (after - before) > LEAST_GAIN else None
 

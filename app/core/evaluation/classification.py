@@ -1,62 +1,50 @@
-"""Classification metrics, computed from sums over rows.
+"""Classification metrics."""
 
-Rows are first tallied into blocks. Any reweighting of the blocks is then a matrix product, and `measure`
-reads a thousand bootstrap resamples as it reads the one real sample.
-"""
-
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import ClassVar
 
 import numpy as np
 
 from app.core.arrays import Floats, Ints, cross_sums, ratio
+from app.core.evaluation.predictions import Measures, Predictions, Tally
 
-Tally = dict[str, Floats]  # every array's first axis is the block
-
-METRICS = (
-    "log_loss",
-    "brier",
-    "roc_auc",
-    "average_precision",
-    "accuracy",
-    "balanced_accuracy",
-    "kappa",
-    "precision",
-    "recall",
-    "f1",
-    "recall_at_1pct_fpr",
-    "calibration_error",
-)
-LOWER_IS_BETTER = {"log_loss", "brier", "calibration_error"}
 CALIBRATION_BINS = 10
 PROBABILITY_FLOOR = 1e-15
 
 
 @dataclass(frozen=True, eq=False)
-class ClassPredictions:
+class ClassPredictions(Predictions):
     """Probabilities beside the true classes. Without a `positive` class, figures are means over classes."""
 
-    probabilities: Floats
-    y: Ints
-    weights: Floats
     positive: int | None
+
+    LOSS: ClassVar = "log_loss"
+    RANGES: ClassVar = {
+        "log_loss": (np.inf, 0),
+        "brier": (2, 0),
+        "roc_auc": (0, 1),
+        "average_precision": (0, 1),
+        "accuracy": (0, 1),
+        "balanced_accuracy": (0, 1),
+        "kappa": (-1, 1),
+        "precision": (0, 1),
+        "recall": (0, 1),
+        "f1": (0, 1),
+        "recall_at_1pct_fpr": (0, 1),
+        "calibration_error": (1, 0),
+    }
 
     @property
     def classes(self) -> int:
-        return int(self.probabilities.shape[1])
+        return int(self.output.shape[1])
 
     @property
     def judged(self) -> list[int]:
         """The classes whose precision, recall and ranking count."""
         return list(range(self.classes)) if self.positive is None else [self.positive]
 
-    def metrics(self) -> dict[str, float]:
-        everything = np.zeros(len(self.y), np.intp)
-        return {name: float(values[0]) for name, values in self.measure(self.tally(everything, 1)).items()}
-
-    def metric(self, name: str) -> float:
-        if name == "log_loss":  # tuning asks for this one of every candidate
-            return float(self.weights @ self._log_losses() / self.weights.sum())
-        return self.metrics()[name]
+    def loss(self) -> float:
+        return float(self.weights @ self._log_losses() / self.weights.sum())
 
     def baseline(self) -> "ClassPredictions":
         """Always answering the classes' shares."""
@@ -66,15 +54,14 @@ class ClassPredictions:
 
     def confidence(self) -> tuple[Floats, Floats, Ints]:
         """What calibration is judged on: a stated probability, whether it came true, and its bin."""
-        claimed = self.probabilities.argmax(axis=1) if self.positive is None else self.positive
-        stated = self.probabilities[np.arange(len(self.y)), claimed]
+        claimed = self.output.argmax(axis=1) if self.positive is None else self.positive
+        stated = self.output[np.arange(len(self.y)), claimed]
         bins = np.minimum((stated * CALIBRATION_BINS).astype(np.intp), CALIBRATION_BINS - 1)
         return stated, (self.y == claimed).astype(np.float64), bins
 
     def tally(self, block: Ints, blocks: int, most_steps: int | None = None) -> Tally:
-        """Sums for each block of rows. `most_steps` coarsens the rankings, to bound the tally's size."""
-        y, weights, predicted = self.y, self.weights, self.probabilities.argmax(axis=1)
-        errors = self.probabilities[:, self.judged] - (y[:, None] == self.judged)
+        y, weights, predicted = self.y, self.weights, self.output.argmax(axis=1)
+        errors = self.output[:, self.judged] - (y[:, None] == self.judged)
         stated, came_true, bins = self.confidence()
         ranks = [self._ranks(judged, most_steps) for judged in self.judged]
         steps = max(int(rank.max()) for rank in ranks) + 1
@@ -92,30 +79,40 @@ class ClassPredictions:
             "ranked": np.stack(ranked, axis=1).reshape(blocks, len(ranks), 2, steps),
         }
 
-    def measure(self, tally: Tally) -> dict[str, Floats]:
-        """Every metric for each block of a tally; NaN where it is undefined."""
+    def measure(self, tally: Tally) -> Measures:
         actual, predicted, hits = tally["actual"], tally["predicted"], tally["hits"]
         total = actual.sum(axis=1)
         accuracy, by_chance = hits.sum(axis=1) / total, np.vecdot(actual, predicted) / total**2
-        recall = ratio(hits, actual)
-        roc_auc, average_precision, recall_at_1pct_fpr = _ranking_metrics(tally["ranked"])
         return {
             "log_loss": tally["log_loss"] / total,
             "brier": tally["brier"] / total,
-            "roc_auc": _mean_of_defined(roc_auc),
-            "average_precision": _mean_of_defined(average_precision),
             "accuracy": accuracy,
-            "balanced_accuracy": _mean_of_defined(recall),
+            "balanced_accuracy": _mean_of_defined(ratio(hits, actual)),
             "kappa": ratio(accuracy - by_chance, 1 - by_chance),
-            "precision": _mean_of_defined(ratio(hits, predicted)[:, self.judged]),
-            "recall": _mean_of_defined(recall[:, self.judged]),
-            "f1": _mean_of_defined(ratio(2 * hits, actual + predicted)[:, self.judged]),
-            "recall_at_1pct_fpr": _mean_of_defined(recall_at_1pct_fpr),
             "calibration_error": np.abs(tally["gaps"]).sum(axis=1) / total,
+        } | {name: _mean_of_defined(values) for name, values in self._measure_classes(tally).items()}
+
+    def least_intervals(self, resampled: Tally) -> dict[str, tuple[float, float]]:
+        # Noise can only add to a sum of absolute gaps, so the truth may be below every resample.
+        gaps = resampled["gaps"] / resampled["actual"].sum(axis=1, keepdims=True)
+        error, noise = np.abs(gaps[0]).sum(), np.quantile(np.abs(gaps[1:] - gaps[0]).sum(axis=1), 0.95)
+        return {"calibration_error": (error - noise, error)}
+
+    def per_class(self) -> Measures:
+        """Each class against the rest."""
+        all_judged = replace(self, positive=None)
+        return {name: values[0] for name, values in all_judged._measure_classes(all_judged.whole_tally).items()}
+
+    def _measure_classes(self, tally: Tally) -> Measures:
+        actual, predicted, hits = (tally[name][:, self.judged] for name in ("actual", "predicted", "hits"))
+        return _ranking_metrics(tally["ranked"]) | {
+            "precision": ratio(hits, predicted),
+            "recall": ratio(hits, actual),
+            "f1": ratio(2 * hits, actual + predicted),
         }
 
     def _log_losses(self) -> Floats:
-        given = self.probabilities[np.arange(len(self.y)), self.y]
+        given = self.output[np.arange(len(self.y)), self.y]
         losses: Floats = -np.log(np.maximum(given, PROBABILITY_FLOOR))
         return losses
 
@@ -125,7 +122,7 @@ class ClassPredictions:
         A score that a row of the class has is a step, and so is each gap between two: the order of the
         other rows within a gap changes no metric.
         """
-        negated, is_member = -self.probabilities[:, judged], self.y == judged
+        negated, is_member = -self.output[:, judged], self.y == judged
         cuts = np.append(np.unique(negated[is_member]), np.inf)
         above = np.searchsorted(cuts, negated)
         ranks: Ints = 2 * above + (cuts[above] == negated)
@@ -137,17 +134,17 @@ class ClassPredictions:
         return merged[ranks]
 
 
-def _ranking_metrics(ranked: Floats) -> tuple[Floats, Floats, Floats]:
+def _ranking_metrics(ranked: Floats) -> Measures:
     others, members = ranked[..., 0, :], ranked[..., 1, :]
     false_alarms, caught = np.cumsum(others, axis=-1), np.cumsum(members, axis=-1)
     all_others, all_members = false_alarms[..., -1], caught[..., -1]
     precision = caught / np.maximum(caught + false_alarms, np.finfo(np.float64).tiny)
     affordable = false_alarms <= all_others[..., None] * (0.01 + 1e-12)
-    return (
-        ratio(np.vecdot(others, caught - members / 2), all_others * all_members),
-        ratio(np.vecdot(members, precision), all_members),
-        ratio(np.vecdot(members, affordable), all_members * (all_others > 0)),
-    )
+    return {
+        "roc_auc": ratio(np.vecdot(others, caught - members / 2), all_others * all_members),
+        "average_precision": ratio(np.vecdot(members, precision), all_members),
+        "recall_at_1pct_fpr": ratio(np.vecdot(members, affordable), all_members * (all_others > 0)),
+    }
 
 
 def _mean_of_defined(values: Floats) -> Floats:

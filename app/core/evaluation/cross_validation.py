@@ -6,9 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from app.core.arrays import Ints
-from app.core.evaluation.classification import ClassPredictions
-from app.core.evaluation.intervals import bootstrap
+from app.core.evaluation.predictions import Predictions
+from app.core.evaluation.regression import PredictionInterval, ValuePredictions
 from app.core.evaluation.search import Recipe, Trial, Tuned, tune
+from app.core.evaluation.splits import Split
+from app.core.evaluation.tasks import judge
 from app.core.sample import Sample
 
 Progress = Callable[[float, str], None]
@@ -16,36 +18,44 @@ Progress = Callable[[float, str], None]
 
 @dataclass(frozen=True)
 class Fold:
-    train_rows: int
-    test_rows: Ints
+    split: Split
     chosen: Trial
-    predictions: ClassPredictions
+    predictions: Predictions
 
 
 @dataclass(frozen=True)
 class Evaluation:
     served: Tuned
     folds: list[Fold]
-    held_out: ClassPredictions  # the folds' test rows, pooled
-    intervals: dict[str, tuple[float, float]]
+    # The folds' test rows, pooled in the sample's order. There are none if nothing was held out.
+    rows: Ints
+    fold_of: Ints
+    held_out: Predictions | None
+
+    def prediction_interval(self, level: float) -> PredictionInterval | None:
+        """For regression: from the test rows' residuals, or the development rows' if none were tested."""
+        held_out = self.held_out or self.served.development
+        return held_out.interval(level) if isinstance(held_out, ValuePredictions) else None
 
 
 def cross_validate(
     sample: Sample, recipe: Recipe, seed: int, progress: Progress = lambda share, stage: None
 ) -> Evaluation:
-    split_rng, served_rng, folds_rng, bootstrap_rng = np.random.default_rng(seed).spawn(4)
+    split_rng, served_rng, folds_rng = np.random.default_rng(seed).spawn(3)
     splits = recipe.validation.tests(sample, split_rng)
     folds = []
-    for index, ((train, test), rng) in enumerate(zip(splits, folds_rng.spawn(len(splits)), strict=True)):
+    for index, (split, rng) in enumerate(zip(splits, folds_rng.spawn(len(splits)), strict=True)):
         progress(index / (len(splits) + 1), f"fold {index + 1} of {len(splits)}")
-        tuned = tune(sample.take(train), recipe, rng)
-        probabilities = tuned.model.predict(sample.x.take(test, axis=0))
-        predictions = ClassPredictions(probabilities, sample.y[test], sample.weights[test], sample.positive)
-        folds.append(Fold(len(train), test, tuned.chosen, predictions))
+        tuned = tune(sample.take(split.train), recipe, rng)
+        output = tuned.model.predict(sample.x.take(split.test, axis=0))
+        folds.append(Fold(split, tuned.chosen, judge(output, sample, split.test)))
 
     progress(len(splits) / (len(splits) + 1), "fitting on all rows")
-    served = tune(sample, recipe, served_rng)
-    rows = np.concatenate([fold.test_rows for fold in folds])
-    probabilities = np.concatenate([fold.predictions.probabilities for fold in folds])
-    held_out = ClassPredictions(probabilities, sample.y[rows], sample.weights[rows], sample.positive)
-    return Evaluation(served, folds, held_out, bootstrap(held_out, bootstrap_rng))
+    served = tune(sample, recipe, served_rng, diagnose=True)
+    if not folds:
+        return Evaluation(served, folds, np.arange(0), np.arange(0), None)
+    rows = np.concatenate([split.test for split in splits])
+    order = np.argsort(rows)
+    fold_of = np.repeat(np.arange(len(splits)), [len(split.test) for split in splits])
+    output = np.concatenate([fold.predictions.output for fold in folds])
+    return Evaluation(served, folds, rows[order], fold_of[order], judge(output[order], sample, rows[order]))

@@ -1,9 +1,10 @@
-"""The confusion matrix and the curves of a classification report."""
+"""The confusion matrix and the curves of a report."""
 
 import numpy as np
 
 from app.core.arrays import Floats, cross_sums, ratio
 from app.core.evaluation.classification import CALIBRATION_BINS, ClassPredictions
+from app.core.evaluation.regression import ValuePredictions
 
 MOST_POINTS = 200
 
@@ -13,13 +14,19 @@ Curve = dict[str, Floats]
 def confusion(predictions: ClassPredictions) -> Floats:
     """A row for each actual class and a column for each predicted one."""
     shape = predictions.classes, predictions.classes
-    return cross_sums(predictions.y, predictions.probabilities.argmax(axis=1), predictions.weights, shape)
+    return cross_sums(predictions.y, predictions.output.argmax(axis=1), predictions.weights, shape)
 
 
-def curves(predictions: ClassPredictions) -> dict[str, Curve]:
+def residual_curves(predictions: ValuePredictions) -> dict[str, Curve]:
+    """Rows at even steps from the lowest prediction to the highest."""
+    order = np.argsort(predictions.output[:, 0])[:: 1 + len(predictions.y) // (2 * MOST_POINTS)]
+    return {"residuals": {"predicted": predictions.output[order, 0], "residual": predictions.residuals[order]}}
+
+
+def class_curves(predictions: ClassPredictions) -> dict[str, Curve]:
     """With more than two classes, ROC and precision-recall pool every (row, class) pair."""
     judged = predictions.judged
-    scores = predictions.probabilities[:, judged].ravel()
+    scores = predictions.output[:, judged].ravel()
     order = np.argsort(-scores)
     scores, weights = scores[order], np.repeat(predictions.weights, len(judged))[order]
     is_member = (predictions.y[:, None] == judged).ravel()[order]

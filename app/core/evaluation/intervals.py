@@ -1,37 +1,92 @@
-"""95% bootstrap percentile intervals for every metric at once.
+"""95% intervals for every metric: bootstrap percentiles, and normal theory across folds.
 
-Rows are dealt at random into at most `MOST_BLOCKS` blocks, and the blocks are resampled. Up to that many
-rows this is the plain bootstrap. Beyond, the blocks are still independent and alike, so it estimates the
-same spread at a cost that does not grow with the rows.
+Rows, or whole groups, are dealt at random into at most `MOST_BLOCKS` blocks, and the blocks are resampled.
+Up to that many this is the plain bootstrap. Beyond, the blocks are still independent and alike, so it
+estimates the same spread at a cost that does not grow with the rows.
 """
 
-import numpy as np
-from numpy.random import Generator
+import math
+from collections.abc import Sequence
+from statistics import NormalDist
+from typing import NamedTuple
 
-from app.core.arrays import cross_sums
-from app.core.evaluation.classification import ClassPredictions
+import numpy as np
+
+from app.core.arrays import Floats, Ints
+from app.core.evaluation.predictions import Measures, Predictions, Tally
 
 RESAMPLES = 1000
 MOST_BLOCKS = 1000
-MOST_STEPS = 400
+MOST_STEPS = 300
+_T_QUANTILES = {1: 12.706, 2: 4.303, 3: 3.182, 4: 2.776}  # Student's t at 97.5%, by degrees of freedom
 
 
-def bootstrap(predictions: ClassPredictions, rng: Generator) -> dict[str, tuple[float, float]]:
-    rows = len(predictions.y)
-    blocks = min(rows, MOST_BLOCKS)
-    tally = predictions.tally(rng.permutation(rows) % blocks, blocks, MOST_STEPS)
-    resample = np.repeat(np.arange(RESAMPLES + 1), blocks)
-    drawn = rng.integers(blocks, size=len(resample))
-    drawn[:blocks] = np.arange(blocks)  # the sample itself comes first
-    counts = cross_sums(resample, drawn, np.ones(len(drawn)), (RESAMPLES + 1, blocks))
-    measured = predictions.measure({name: np.tensordot(counts, sums, 1) for name, sums in tally.items()})
+class Estimate(NamedTuple):
+    value: float
+    low: float
+    high: float
 
-    intervals = {}
-    for name, value in predictions.metrics().items():
-        # Coarse rankings move a metric slightly, and move the sample and its resamples alike.
-        values = measured[name][1:] + (value - measured[name][0])
-        values = values[~np.isnan(values)]
-        low, high = np.quantile(values, [0.025, 0.975]) if len(values) else (np.nan, np.nan)
-        ceiling = 1.0 if measured[name][1:].max() <= 1 else np.inf
-        intervals[name] = float(np.minimum(low, value)), float(np.clip(high, value, max(ceiling, value)))
-    return intervals
+    def within(self, limits: tuple[float, float]) -> "Estimate":
+        """Kept to what the metric can be, and never without its own value."""
+        low, high = np.clip([self.low, self.high], min(limits), max(limits))
+        return Estimate(self.value, float(np.minimum(low, self.value)), float(np.maximum(high, self.value)))
+
+
+def bootstrap(predictions: Predictions, groups: Ints | None = None, seed: int = 0) -> dict[str, Estimate]:
+    resampled, tally, blocks = _resample(predictions, groups, seed)
+    estimates = {name: percentiles(value, resampled[name], blocks) for name, value in predictions.metrics().items()}
+    for name, (low, high) in predictions.least_intervals(tally).items():
+        value, own_low, own_high = estimates[name]
+        estimates[name] = Estimate(value, float(np.fmin(low, own_low)), float(np.fmax(high, own_high)))
+    return {name: estimate.within(predictions.RANGES[name]) for name, estimate in estimates.items()}
+
+
+def paired_differences(first: Predictions, second: Predictions, groups: Ints | None) -> dict[str, Estimate]:
+    """`first` minus `second`, which must be about the same rows. Both get the same resamples."""
+    (ours, _, blocks), (theirs, _, _) = (_resample(predictions, groups, 0) for predictions in (first, second))
+    others = second.metrics()
+    return {
+        name: percentiles(value - others[name], ours[name] - theirs[name], blocks)
+        for name, value in first.metrics().items()
+    }
+
+
+def percentiles(value: float, resampled: Floats, units: int) -> Estimate:
+    """Few units understate the spread, so the percentiles move outwards as a t interval does (Hesterberg)."""
+    if units < 2 or not len(defined := resampled[~np.isnan(resampled)]):
+        return Estimate(value, math.nan, math.nan)
+    tail = NormalDist().cdf(-_t_quantile(units - 1) * math.sqrt(units / (units - 1)))
+    low, high = np.quantile(defined, [tail, 1 - tail])
+    return Estimate(value, float(low), float(high))
+
+
+def across_folds(values: Sequence[float]) -> Estimate:
+    """The folds' mean, plus or minus t standard errors."""
+    defined = [value for value in values if not math.isnan(value)]
+    mean = sum(defined) / len(defined) if defined else math.nan
+    if len(defined) < 2:
+        return Estimate(mean, math.nan, math.nan)
+    margin = _t_quantile(len(defined) - 1) * float(np.std(defined, ddof=1)) / math.sqrt(len(defined))
+    return Estimate(mean, mean - margin, mean + margin)
+
+
+def _resample(predictions: Predictions, groups: Ints | None, seed: int) -> tuple[Measures, Tally, int]:
+    """Each metric in each resample; the tallies, with the real sample's first; the number of blocks."""
+    rng = np.random.default_rng(seed)
+    unit = np.arange(len(predictions.y)) if groups is None else np.unique(groups, return_inverse=True)[1]
+    units = int(unit.max()) + 1
+    blocks = min(units, MOST_BLOCKS)
+    tally = predictions.tally((rng.permutation(units) % blocks)[unit], blocks, MOST_STEPS)
+    drawn = rng.integers(blocks, size=(RESAMPLES + 1, blocks))
+    drawn[0] = np.arange(blocks)
+    drawn += blocks * np.arange(RESAMPLES + 1)[:, None]
+    counts = np.bincount(drawn.ravel(), minlength=drawn.size).reshape(drawn.shape).astype(np.float64)
+    tally = {name: np.tensordot(counts, sums, 1) for name, sums in tally.items()}
+    measured = predictions.measure(tally)
+    # Coarse rankings move a metric slightly, and move the sample and its resamples alike.
+    exact = predictions.metrics()
+    return {name: values[1:] + (exact[name] - values[0]) for name, values in measured.items()}, tally, blocks
+
+
+def _t_quantile(freedom: int) -> float:
+    return _T_QUANTILES.get(freedom) or 1.95996 + 2.37227 / freedom + 2.8225 / freedom**2 + 2.556 / freedom**3

@@ -1,35 +1,46 @@
 """From training rows to one model: choose settings and a calibration on development rows, then refit."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 from numpy.random import Generator
 
-from app.core.arrays import Floats
-from app.core.contract import Grid, Model, Settings
-from app.core.evaluation.calibration import CalibratedModel, Calibration, calibrate
-from app.core.evaluation.classification import LOWER_IS_BETTER, ClassPredictions
-from app.core.evaluation.splits import Split, Stratified
+from app.core.arrays import Floats, Ints
+from app.core.contract import Algorithm, Grid, Learner, Model, Params, Settings
+from app.core.evaluation.calibration import Calibration, calibrate
+from app.core.evaluation.predictions import Predictions
+from app.core.evaluation.splits import Split, Stratified, Validation, stratified_subset
+from app.core.evaluation.tasks import judge
 from app.core.sample import Sample
+
+MOST_TRAINING_ROWS_SCORED = 20_000
 
 
 @dataclass(frozen=True)
 class Recipe:
     """Everything that decides how rows become a model. Each fold and the served model follow the same one."""
 
-    grids: Sequence[Grid]
-    validation: Stratified
-    metric: str = "log_loss"
+    algorithm: Algorithm[Any]
+    params: Params = field(default_factory=dict)
+    validation: Validation = field(default_factory=Stratified)
+    metric: str | None = None  # by default the task's loss
     calibrate: bool = True
 
 
 @dataclass(frozen=True)
 class Trial:
-    grid: Grid
+    learner: Learner[Any]
     settings: Settings
-    development: float = np.nan  # the recipe's metric
     calibration: Calibration | None = None
+    score: float = np.nan  # the recipe's metric on development rows
+    development_loss: float = np.nan
+    training_loss: float = np.nan
+    is_fallback: bool = False  # there was a choice to make, but no development rows to make it on
+
+    def fit(self, sample: Sample, rng: Generator) -> Model:
+        [model] = self.learner.fit(sample, [self.settings], rng)
+        return self.calibration.wrap(model) if self.calibration else model
 
 
 @dataclass(frozen=True)
@@ -37,42 +48,70 @@ class Tuned:
     model: Model
     chosen: Trial
     trials: list[Trial]
+    development: Predictions | None = None  # the chosen trial's
 
 
-def tune(sample: Sample, recipe: Recipe, rng: Generator) -> Tuned:
-    first = recipe.grids[0]
-    if recipe.calibrate or len(recipe.grids) > 1 or len(first.candidates) > 1:
-        splits = recipe.validation.development(sample, rng)
-        trials = [trial for grid in recipe.grids for trial in _try_grid(sample, grid, splits, recipe, rng)]
-    else:
-        trials = [Trial(first, first.candidates[0])]
-    chosen = trials[_best(trials, recipe.metric)]
-    [model] = chosen.grid.learner.fit(sample, [chosen.settings], rng)
-    return Tuned(CalibratedModel(model, chosen.calibration) if chosen.calibration else model, chosen, trials)
+def tune(sample: Sample, recipe: Recipe, rng: Generator, *, diagnose: bool = False) -> Tuned:
+    """`diagnose` also measures what no choice depends on: training losses, and a lone candidate."""
+    grids = recipe.algorithm.grids(recipe.params, sample)
+    search_rng, fit_rng = rng.spawn(2)
+    has_choice = sum(len(grid.candidates) for grid in grids) > 1 or (recipe.calibrate and sample.classes)
+    splits = recipe.validation.development(sample, search_rng) if has_choice or diagnose else []
+    if not splits:
+        chosen = Trial(grids[0].learner, grids[0].fallback, is_fallback=bool(has_choice))
+        return Tuned(chosen.fit(sample, fit_rng), chosen, [chosen])
+
+    results = [result for grid in grids for result in _try_grid(sample, grid, splits, recipe, search_rng, diagnose)]
+    chosen, development = results[_best(results, recipe)]
+    return Tuned(chosen.fit(sample, fit_rng), chosen, [trial for trial, _ in results], development)
 
 
-def _try_grid(sample: Sample, grid: Grid, splits: list[Split], recipe: Recipe, rng: Generator) -> list[Trial]:
-    parts = []
-    for train, test in splits:
-        models = grid.learner.fit(sample.take(train), grid.candidates, rng)
-        parts.append(models[0].predict_together(models, sample.x.take(test, axis=0)))
-    predicted = np.concatenate(parts, axis=1)
-    rows = np.concatenate([split.test for split in splits])
-    y, weights = sample.y[rows], sample.weights[rows]
+def _try_grid(
+    sample: Sample, grid: Grid, splits: list[Split], recipe: Recipe, rng: Generator, diagnose: bool
+) -> list[tuple[Trial, Predictions]]:
+    held_out: list[tuple[Floats, Ints]] = []
+    seen: list[tuple[Floats, Ints]] = []
+    for (train, test), fold_rng in zip(splits, rng.spawn(len(splits)), strict=True):
+        training = sample.take(train)
+        models = grid.learner.fit(training, grid.candidates, fold_rng)
+        held_out.append((models[0].predict_together(models, sample.x.take(test, axis=0)), test))
+        if diagnose:
+            rows = train[stratified_subset(training, MOST_TRAINING_ROWS_SCORED // len(splits), fold_rng)]
+            seen.append((models[0].predict_together(models, sample.x.take(rows, axis=0)), rows))
+    development, trained_on = _pooled(held_out, sample), _pooled(seen, sample)
 
-    def score(probabilities: Floats) -> float:
-        return ClassPredictions(probabilities, y, weights, sample.positive).metric(recipe.metric)
+    def result(index: int, calibration: Calibration | None) -> tuple[Trial, Predictions]:
+        def served(raw: Predictions) -> Predictions:
+            return replace(raw, output=calibration.apply(raw.output)) if calibration else raw
 
-    trials = [Trial(grid, settings, score(p)) for settings, p in zip(grid.candidates, predicted, strict=True)]
-    if recipe.calibrate:
-        for index in [_best(trials, recipe.metric)] if grid.learner.fits_probabilities else range(len(trials)):
-            if calibration := calibrate(predicted[index], y, weights):
-                development = score(calibration.apply(predicted[index]))
-                trials[index] = replace(trials[index], development=development, calibration=calibration)
-    return trials
+        predictions = served(development[index])
+        loss = predictions.loss()
+        score = loss if recipe.metric in (None, predictions.LOSS) else predictions.metrics()[recipe.metric]
+        training_loss = served(trained_on[index]).loss() if diagnose else np.nan
+        return Trial(grid.learner, grid.candidates[index], calibration, score, loss, training_loss), predictions
+
+    results = [result(index, None) for index in range(len(development))]
+    if recipe.calibrate and sample.classes:
+        is_smooth = grid.learner.fits_probabilities
+        for index in [_best(results, recipe)] if is_smooth else range(len(results)):
+            raw = development[index]
+            if calibration := calibrate(raw.output, raw.y, raw.weights, may_squash=not is_smooth):
+                results[index] = result(index, calibration)
+    return results
 
 
-def _best(trials: list[Trial], metric: str) -> int:
-    """Ties go to the earlier trial, and an undefined figure loses."""
-    losses = np.array([trial.development for trial in trials]) * (1 if metric in LOWER_IS_BETTER else -1)
-    return int(np.argmin(np.nan_to_num(losses, nan=np.inf)))
+def _pooled(parts: list[tuple[Floats, Ints]], sample: Sample) -> list[Predictions]:
+    """Each candidate's predictions over all splits."""
+    if not parts:
+        return []
+    outputs = np.concatenate([output for output, _ in parts], axis=1)
+    first = judge(outputs[0], sample, np.concatenate([rows for _, rows in parts]))
+    return [replace(first, output=output) for output in outputs]
+
+
+def _best(results: list[tuple[Trial, Predictions]], recipe: Recipe) -> int:
+    """An undefined score loses. Ties go to the lower loss, then to the earlier trial."""
+    kind = results[0][1]
+    worst, best = kind.RANGES[recipe.metric or kind.LOSS]
+    scores = [trial.score * np.sign(worst - best) for trial, _ in results]
+    return int(np.lexsort(([trial.development_loss for trial, _ in results], scores))[0])

@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
-from sklearn.datasets import load_wine
-from sklearn.neighbors import KNeighborsClassifier
+from sklearn.datasets import load_diabetes, load_wine
+from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
@@ -67,3 +67,10 @@ def test_the_search_is_exact(seed, count, k, unit, outlier, with_ties):
     found, _ = Points(points, np.empty((count, 0), int)).nearest(Design(queries, np.empty((20, 0), int), 4), k)
     squares = ((queries[:, None] - points) ** 2).sum(axis=2)
     assert_array_equal(found, np.argsort(squares, axis=1, kind="stable")[:, :k])
+
+
+@pytest.mark.parametrize("weights", ["uniform", "distance"])
+def test_regression_agrees_with_scikit_learn(weights):
+    x, y = load_diabetes(return_X_y=True)
+    expected = make_pipeline(StandardScaler(), KNeighborsRegressor(7, weights=weights)).fit(x[::2], y[::2]).predict(x)
+    assert_allclose(fit_one(ALGORITHM, sample_of(x[::2], y[::2]), k=7, weights=weights).predict(x)[:, 0], expected)

@@ -11,7 +11,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from app.core.algorithms.logistic import ALGORITHM
-from tests.samples import fit_one, mixed_sample, sample_of
+from tests.samples import HARD_SHAPES, fit_one, hard_table, mixed_sample, sample_of
 
 
 def reference(strength, rows, solver="newton-cholesky"):
@@ -25,7 +25,8 @@ def test_a_whole_path_agrees_with_scikit_learn(load):
     candidates = [ALGORITHM.settings(strength=strength) for strength in strengths]
     for strength, model in zip(strengths, ALGORITHM.fit(sample_of(x, y), candidates, None), strict=True):
         expected = make_pipeline(StandardScaler(), reference(strength, len(y))).fit(x, y).predict_proba(x)
-        assert_allclose(model.predict(x), expected, atol=1e-4)
+        assert_allclose(model.predict(x), expected, atol=0.02)  # a search stops sooner
+        assert_allclose(fit_one(ALGORITHM, sample_of(x, y), strength=strength).predict(x), expected, atol=1e-4)
 
 
 @pytest.mark.parametrize("classes", [2, 3])
@@ -59,3 +60,31 @@ def test_fifty_thousand_levels_take_memory_in_proportion_to_the_rows():
     tracemalloc.stop()
     assert peak < 500 * len(sample)
     assert (model.predict(sample.x).argmax(axis=1) == sample.y).all()
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_no_penalty_and_row_weights_agree_with_scikit_learn(classes):
+    x, y = datasets.make_classification(500, 6, n_informative=4, n_redundant=0, n_classes=classes, random_state=0)
+    weights = np.random.default_rng(0).uniform(0.1, 5, 500)
+    expected = LogisticRegression(C=np.inf, tol=1e-12, max_iter=10_000).fit(x, y, weights).predict_proba(x)
+    assert_allclose(
+        fit_one(ALGORITHM, sample_of(x, y, weights=weights), penalty="none").predict(x), expected, atol=1e-5
+    )
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize("shape", HARD_SHAPES)
+def test_l1_agrees_with_scikit_learn(shape, classes):
+    x, value = hard_table(shape)
+    y, z = (
+        np.searchsorted(np.quantile(value, np.arange(1, classes) / classes), value),
+        StandardScaler().fit_transform(x),
+    )
+    exact = LogisticRegression(
+        C=1 / (0.05 * len(y)), l1_ratio=1, solver="saga", tol=1e-8, max_iter=200_000, random_state=0
+    )
+    exact.fit(z, y)
+    model = fit_one(ALGORITHM, sample_of(x, y), penalty="l1", strength=0.05)
+    assert_allclose(model.predict(x), exact.predict_proba(z), atol=1e-4)
+    if shape != "duplicate columns":  # whose shares of a weight are arbitrary
+        assert (model.affine.slopes[-len(exact.coef_) :] != 0).tolist() == (exact.coef_ != 0).tolist()

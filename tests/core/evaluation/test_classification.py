@@ -6,8 +6,8 @@ from numpy.testing import assert_allclose
 from sklearn import metrics as sk
 from sklearn.calibration import calibration_curve
 
-from app.core.evaluation.classification import METRICS, ClassPredictions
-from app.core.evaluation.curves import confusion, curves
+from app.core.evaluation.classification import ClassPredictions
+from app.core.evaluation.curves import class_curves, confusion
 
 
 def generated(seed, classes, rows=400, tied=False, weighted=False):
@@ -27,7 +27,7 @@ def recall_at_1pct(actual, scores, sample_weight):
 @given(st.integers(0, 1000), st.sampled_from([2, 3, 5]), st.booleans(), st.booleans())
 def test_metrics_agree_with_scikit_learn(seed, classes, tied, weighted):
     predictions = generated(seed, classes, tied=tied, weighted=weighted)
-    y, p, weights = predictions.y, predictions.probabilities, {"sample_weight": predictions.weights}
+    y, p, weights = predictions.y, predictions.output, {"sample_weight": predictions.weights}
     labels, per_class = p.argmax(axis=1), {"labels": predictions.judged, "average": "macro", **weights}
 
     def ranking(metric):
@@ -47,24 +47,24 @@ def test_metrics_agree_with_scikit_learn(seed, classes, tied, weighted):
         "f1": sk.f1_score(y, labels, **per_class),
     }
     actual = predictions.metrics()
-    assert tuple(actual) == METRICS
     assert {name: actual[name] for name in expected} == pytest.approx(expected, abs=1e-12)
+    assert_allclose(predictions.per_class()["f1"], sk.f1_score(y, labels, average=None, **weights))
     assert_allclose(confusion(predictions), sk.confusion_matrix(y, labels, **weights))
 
 
 def test_calibration_agrees_with_scikit_learn():
     predictions = generated(1, 2)
-    observed, stated = calibration_curve(predictions.y, predictions.probabilities[:, 1], n_bins=10)
-    curve = curves(predictions)["calibration"]
+    observed, stated = calibration_curve(predictions.y, predictions.output[:, 1], n_bins=10)
+    curve = class_curves(predictions)["calibration"]
     assert_allclose([curve["observed"], curve["predicted"]], [observed, stated])
-    assert predictions.metric("calibration_error") == pytest.approx(
+    assert predictions.metrics()["calibration_error"] == pytest.approx(
         np.average(abs(observed - stated), weights=curve["rows"])
     )
 
 
 def test_curves_lie_on_scikit_learns():
     predictions = generated(1, 2, rows=5000)
-    y, scores, drawn = predictions.y, predictions.probabilities[:, 1], curves(predictions)
+    y, scores, drawn = predictions.y, predictions.output[:, 1], class_curves(predictions)
     roc, pr = drawn["roc"], drawn["precision_recall"]
     false_rate, recall, _ = sk.roc_curve(y, scores, drop_intermediate=False)
     assert set(zip(roc["false_positive_rate"], roc["true_positive_rate"], strict=True)) <= set(
@@ -82,5 +82,5 @@ def test_the_baseline_is_what_the_prior_scores():
     y = (np.arange(200) < 10).astype(int)
     prior = ClassPredictions(np.tile([0.95, 0.05], (200, 1)), y, np.ones(200), 1)
     assert prior.baseline().metrics() == pytest.approx(prior.metrics(), nan_ok=True)
-    assert (prior.metric("roc_auc"), prior.metric("average_precision")) == pytest.approx((0.5, 0.05))
-    assert np.isnan(prior.metric("precision"))
+    assert (prior.metrics()["roc_auc"], prior.metrics()["average_precision"]) == pytest.approx((0.5, 0.05))
+    assert np.isnan(prior.metrics()["precision"])

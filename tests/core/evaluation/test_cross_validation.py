@@ -11,41 +11,72 @@ from sklearn.preprocessing import StandardScaler
 from app.core.algorithms.catalogue import CATALOGUE
 from app.core.evaluation.cross_validation import cross_validate
 from app.core.evaluation.search import Recipe
-from app.core.evaluation.splits import Stratified
-from tests.samples import mixed_sample, sample_of
+from app.core.evaluation.splits import Given, Grouped, Stratified, Timed
+from tests.samples import cases, mixed_sample, sample_of
+
+each_task = pytest.mark.parametrize(("name", "classes"), cases(2, 0))
 
 
 def evaluate(sample, name, params=None, **options):
-    return cross_validate(sample, Recipe(CATALOGUE[name].grids(params or {}, sample), Stratified(), **options), 0)
-
-
-def test_folds_cover_every_row_once_and_share_out_each_class():
-    sample = sample_of(np.zeros((103, 1)), np.repeat([0, 1, 2], [80, 20, 3]))
-    splits = Stratified(5).tests(sample, np.random.default_rng(0))
-    assert sorted(np.concatenate([test for _, test in splits])) == list(range(103))
-    assert all(sorted([*train, *test]) == list(range(103)) for train, test in splits)
-    assert np.ptp([np.bincount(sample.y[test], minlength=3) for _, test in splits], axis=0).max() <= 1
+    return cross_validate(sample, Recipe(CATALOGUE[name], params or {}, **options), 0)
 
 
 def test_held_out_predictions_agree_with_scikit_learn():
     mixed = mixed_sample(missing=0)
     sample = sample_of(mixed.x, mixed.y)
     evaluation = evaluate(sample, "logistic", {"strength": 0.01}, calibrate=False)
-    rows = [fold.test_rows for fold in evaluation.folds]
     pipeline = make_pipeline(StandardScaler(), LogisticRegression(C=1 / (0.01 * 240), tol=1e-10))
-    splits = [(np.delete(np.arange(300), test), test) for test in rows]
+    splits = [fold.split for fold in evaluation.folds]
     expected = cross_val_predict(pipeline, sample.x, sample.y, cv=splits, method="predict_proba")
-    assert_allclose(evaluation.held_out.probabilities, expected[np.concatenate(rows)], atol=1e-5)
+    assert_allclose(evaluation.held_out.output, expected, atol=1e-5)
 
 
-@pytest.mark.parametrize("name", CATALOGUE)
-def test_a_folds_test_rows_touch_nothing_that_it_learns(name):
-    sample = mixed_sample(150)
-    before = evaluate(sample, name).folds[0]
-    x = sample.x.copy()
-    x[before.test_rows[1:]] = [1e6, 4, -1e6, np.nan, 6]
-    after = evaluate(replace(sample, x=x), name).folds[0]
-    assert_array_equal(after.predictions.probabilities[0], before.predictions.probabilities[0])
+@each_task
+def test_a_folds_test_rows_touch_nothing_that_it_learns(name, classes):
+    sample = replace(mixed_sample(150, classes), keys=np.arange(150.0) % 3)
+    before = evaluate(sample, name, validation=Given()).folds[0]
+    x, y, weights, rows = sample.x.copy(), sample.y.copy(), sample.weights.copy(), before.split.test[1:]
+    x[rows], y[rows], weights[rows] = [1e6, 4, -1e6, np.nan, 6], 1, 50
+    after = evaluate(replace(sample, x=x, y=y, weights=weights), name, validation=Given()).folds[0]
+    assert_array_equal(after.predictions.output[0], before.predictions.output[0])
+
+
+def skill(sample, name, validation):
+    """0 is chance and 1 is perfect."""
+    metrics = evaluate(sample, name, validation=validation).held_out.metrics()
+    return 2 * metrics["roc_auc"] - 1 if sample.classes else metrics["r2"]
+
+
+@each_task
+def test_selecting_among_thousands_of_noise_columns_reports_chance(name, classes):
+    rng = np.random.default_rng(0)
+    y = rng.permutation(120) % 2 if classes else rng.normal(size=120)
+    assert skill(sample_of(rng.normal(size=(120, 2000)), y), name, Stratified(3)) < (0.25 if classes else 0.05)
+
+
+def signal_within(keys, classes):
+    """Each key has its own target and its own look, and the two are unrelated."""
+    rng = np.random.default_rng(0)
+    count = keys.max() + 1
+    y = rng.permutation(count) % 2 if classes else rng.normal(size=count)
+    x = np.column_stack([keys, rng.normal(size=(count, 100))[keys] + rng.normal(0, 0.01, (len(keys), 100))])
+    return sample_of(x, y[keys], [count + 1] + [0] * 100)
+
+
+@each_task
+def test_a_signal_within_a_card_disappears_under_group_folds(name, classes):
+    cards = np.arange(1200) % 200
+    sample = replace(signal_within(cards, classes), keys=cards * 1.0)
+    assert skill(sample, name, Stratified(3)) > 0.3
+    assert skill(sample, name, Grouped(3)) < 0.2
+
+
+@each_task
+def test_a_signal_within_a_day_disappears_under_time_folds(name, classes):
+    days = np.arange(1200) / 6
+    sample = replace(signal_within(days.astype(int), classes), keys=days)
+    assert skill(sample, name, Stratified(3)) > 0.3
+    assert skill(sample, name, Timed(3, gap=1)) < 0.2
 
 
 def test_auto_picks_the_algorithm_that_suits_the_table():
@@ -53,10 +84,10 @@ def test_auto_picks_the_algorithm_that_suits_the_table():
     x = rng.normal(size=(600, 2))
     tables = {"knn": x[:, 0] * x[:, 1] > 0, "logistic": x[:, 0] > x[:, 1]}
     for expected, y in tables.items():
-        assert evaluate(sample_of(x, y.astype(int)), "auto").served.chosen.grid.learner.name == expected
+        assert evaluate(sample_of(x, y.astype(int)), "auto").served.chosen.learner.name == expected
 
 
 @pytest.mark.parametrize(("metric", "best"), [("log_loss", min), ("roc_auc", max)])
 def test_tuning_optimises_the_metric_that_was_asked_for(metric, best):
     tuned = evaluate(mixed_sample(), "knn", metric=metric).served
-    assert tuned.chosen.development == best(trial.development for trial in tuned.trials)
+    assert tuned.chosen.score == best(trial.score for trial in tuned.trials)

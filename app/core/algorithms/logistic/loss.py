@@ -3,6 +3,7 @@
 Coefficients are shaped (outputs, 1 + width), intercepts first. Two classes need one output.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -58,6 +59,30 @@ class CrossEntropy:
         for columns in ones.T:
             gradient[:, 1:] += [np.bincount(columns, residual, self.design.width) for residual in residuals]
         return Point(coefficients, loss, gradient, probabilities)
+
+    def is_settled(self, point: Point, slope: float, tolerance: float) -> bool:
+        """Whether a Newton step with this slope gains too little. Separable classes drive the loss itself to 0."""
+        return -slope / 2 < tolerance * (point.loss + 1e-3)
+
+    def descend(self, point: Point, step: Floats, slope: float, penalty: Callable[[Floats], float]) -> Point | None:
+        """The step, shortened until it lowers the penalised loss; None if no length does."""
+        before, length = point.loss + penalty(point.coefficients), 1.0
+        while length > 1e-12:
+            moved = self.at(point.coefficients + length * step)
+            rise = moved.loss + penalty(moved.coefficients) - before
+            if rise <= 1e-4 * length * slope + self.resolution * before:
+                return moved
+            length *= max(-slope * length / (2 * (rise - slope * length)), 0.1)  # the parabola's minimum
+        return None
+
+    def telling_rows(self, point: Point, count: int) -> tuple[Ints, Floats]:
+        """At most `count` rows, with weights, that stand for all rows in the Hessian: the model is unsure of them."""
+        if len(self.weights) <= count:
+            return np.arange(len(self.weights)), self.weights
+        doubt = np.einsum("kn,kn->n", point.probabilities, 1 - point.probabilities) + 1e-12
+        running = np.cumsum(doubt * self.weights, dtype=np.float64)
+        rows = np.searchsorted(running, (np.arange(count) + 0.5) * running[-1] / count)
+        return rows, float(running[-1]) / count / doubt[rows]
 
 
 def _sigmoid(scores: Floats, targets: Floats, out: Floats) -> Floats:

@@ -6,19 +6,17 @@ from collections.abc import Sequence
 import numpy as np
 
 from app.core.algorithms.logistic.curvature import Curvature
-from app.core.algorithms.logistic.loss import CrossEntropy, Point
+from app.core.algorithms.logistic.loss import CrossEntropy
 from app.core.arrays import Floats
 
 MOST_STEPS = 1000
 MEMORY = 12
-# A fit ends once a further step promises to lower the loss by less than this.
-TOLERANCE = {np.dtype(np.float64): 1e-11, np.dtype(np.float32): 1e-8}
 
 
-def l2_path(loss: CrossEntropy, strengths: Sequence[float]) -> list[Floats]:
+def l2_path(loss: CrossEntropy, strengths: Sequence[float], tolerance: float) -> list[Floats]:
     """The coefficients for each strength. Each fit starts from the one before, so go from strong to weak."""
     solver = _Solver(loss)
-    return [solver.minimise(strength) for strength in strengths]
+    return [solver.minimise(strength, tolerance) for strength in strengths]
 
 
 class _Solver:
@@ -30,9 +28,13 @@ class _Solver:
         self._age = 0
         self._history: deque[tuple[Floats, Floats]] = deque(maxlen=MEMORY)  # steps and gradient changes
 
-    def minimise(self, strength: float) -> Floats:
+    def minimise(self, strength: float, tolerance: float) -> Floats:
         penalty = np.full(self._loss.design.width + 1, strength)
         penalty[0] = 0.0
+
+        def cost(coefficients: Floats) -> float:
+            return float(np.vdot(coefficients, penalty * coefficients)) / 2
+
         for _ in range(MOST_STEPS):
             if self._age >= self._patience:
                 self._curvature, self._age = Curvature(self._loss, self._point.probabilities), 0
@@ -41,9 +43,9 @@ class _Solver:
             gradient = self._point.gradient + penalty * self._point.coefficients
             step = self._step(gradient, penalty, strength)
             slope = float(np.vdot(gradient, step))
-            if -slope < 2 * TOLERANCE[self._loss.design.dense.dtype]:
+            if self._loss.is_settled(self._point, slope, tolerance):
                 return self._point.coefficients + step
-            if (moved := self._backtrack(step, slope, penalty)) is None:
+            if (moved := self._loss.descend(self._point, step, slope, cost)) is None:
                 break
             self._history.append((moved.coefficients - self._point.coefficients, moved.gradient - self._point.gradient))
             self._point = moved
@@ -63,16 +65,3 @@ class _Solver:
         for moved, change, bend, share in reversed(pairs):
             step += (share - np.vdot(change, step) / bend) * moved
         return step
-
-    def _backtrack(self, step: Floats, slope: float, penalty: Floats) -> Point | None:
-        def value(point: Point) -> float:
-            return point.loss + float(np.vdot(point.coefficients, penalty * point.coefficients)) / 2
-
-        before, length = value(self._point), 1.0
-        while length > 1e-12:
-            moved = self._loss.at(self._point.coefficients + length * step)
-            rise = value(moved) - before
-            if rise <= 1e-4 * length * slope + self._loss.resolution * before:
-                return moved
-            length *= max(-slope * length / (2 * (rise - slope * length)), 0.1)  # the parabola's minimum
-        return None

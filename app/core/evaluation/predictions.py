@@ -1,0 +1,59 @@
+"""Predictions beside the truth, measured through sums over rows.
+
+Rows are first tallied into blocks. Any reweighting of the blocks is then a matrix product, and `measure`
+reads a thousand bootstrap resamples as it reads the one real sample.
+"""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from app.core.arrays import Floats, Ints
+from app.core.stored import Stored
+
+Tally = dict[str, Floats]  # every array's first axis is the block
+Measures = dict[str, Floats]
+
+
+@dataclass(frozen=True, eq=False)
+class Predictions(Stored, ABC):
+    output: Floats  # as `Model.predict` gives it
+    y: NDArray[Any]
+    weights: Floats
+
+    LOSS: ClassVar[str]  # the metric that `loss` computes
+    RANGES: ClassVar[dict[str, tuple[float, float]]]  # each metric's worst and best value
+
+    @abstractmethod
+    def loss(self) -> float: ...
+
+    @abstractmethod
+    def baseline(self) -> "Predictions":
+        """The best answer that ignores the features."""
+
+    @abstractmethod
+    def tally(self, block: Ints, blocks: int, most_steps: int | None = None) -> Tally:
+        """Sums for each block of rows. `most_steps` coarsens any ranking, to bound the tally's size."""
+
+    @abstractmethod
+    def measure(self, tally: Tally) -> Measures:
+        """Every metric for each block of a tally; NaN where it is undefined."""
+
+    def least_intervals(self, resampled: Tally) -> dict[str, tuple[float, float]]:
+        """What some metrics' intervals must at least span, where percentiles are known to fall short.
+
+        The tally's first block is the real sample, and the others are its resamples.
+        """
+        return {}
+
+    @cached_property
+    def whole_tally(self) -> Tally:
+        return self.tally(np.zeros(len(self.y), np.intp), 1)
+
+    def metrics(self) -> dict[str, float]:
+        measures = self.measure(self.whole_tally)
+        return {name: float(measures[name][0]) for name in self.RANGES}

@@ -1,0 +1,145 @@
+"""The report's warnings about the model and its measurement. Each says what to do."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.random import Generator
+
+from app.core.errors import listed, quoted
+from app.core.evaluation.cross_validation import Evaluation
+from app.core.evaluation.search import Tuned
+from app.core.evaluation.suspicions import copies_across_folds, lone_predictive_power
+from app.tables.inference import MISSING
+from app.tables.profile import Notice
+from app.training.examples import Examples
+from app.training.measurement import Measurement
+from app.training.plan import Plan
+
+LEAK_POWER = {"classification": 0.85, "regression": 0.97}
+LEAST_ROWS_FOR_LEAK = 20
+MOST_COPIES = 0.01
+LEAST_CLASS_ROWS = 10
+# Overfit: development loss exceeds training loss by these shares of itself and of the baseline's loss.
+OVERFIT_OF_OWN, OVERFIT_OF_BASELINE = 0.3, 0.2
+
+
+def cautions(
+    plan: Plan, examples: Examples, evaluation: Evaluation, measured: Measurement, rng: Generator
+) -> list[Notice]:
+    found = [
+        *_leaks(plan, examples, rng),
+        *_copies(examples, evaluation, rng),
+        *_classes(examples, evaluation),
+        *_baseline(measured),
+        *_overfit(evaluation.served),
+        *_gaps_in_validation(plan, examples, evaluation),
+    ]
+    return [Notice(code=code, message=message) for code, message in found]
+
+
+Cautions = Iterator[tuple[str, str]]
+
+
+def _leaks(plan: Plan, examples: Examples, rng: Generator) -> Cautions:
+    names, _ = examples.schema.vocabulary()
+    suspects = np.flatnonzero(lone_predictive_power(examples.sample, rng) >= LEAK_POWER[plan.task])
+    if len(suspects) and len(examples.sample) >= LEAST_ROWS_FOR_LEAK:
+        yield (
+            "likely_leak",
+            (
+                f"{listed(names[index] for index in suspects)} predicts the target almost alone: a likely leak. "
+                "If it is known only after the outcome, put it in `exclude` and train again."
+            ),
+        )
+
+
+def _copies(examples: Examples, evaluation: Evaluation, rng: Generator) -> Cautions:
+    copies = copies_across_folds(examples.sample, [fold.split for fold in evaluation.folds], rng)
+    if copies > MOST_COPIES * len(evaluation.rows):
+        yield (
+            "duplicate_rows",
+            (
+                f"{copies:,} of {len(evaluation.rows):,} test rows have a duplicate among their fold's training rows. "
+                "If they are repeats of one event, they flatter the figures: remove them, or use `group` validation."
+            ),
+        )
+
+
+def _classes(examples: Examples, evaluation: Evaluation) -> Cautions:
+    if not examples.labels:
+        return
+    least, counts = max(LEAST_CLASS_ROWS, len(evaluation.folds)), np.bincount(examples.sample.y)
+    if rare := [label for label, count in zip(examples.labels, counts, strict=True) if count < least]:
+        yield (
+            "rare_class",
+            (
+                f"The class {listed(rare)} has fewer than {least} rows, too rare for its figures to say much. "
+                "Collect more rows of it, or merge it with another class."
+            ),
+        )
+    if blanks := [label for label in examples.labels if str(label).lower() in MISSING - {"none", "missing", "unknown"}]:
+        yield "placeholder_class", f"{listed(blanks)} was learnt as a class. If it means no label, leave it blank."
+
+
+def _baseline(measured: Measurement) -> Cautions:
+    metrics = measured.metrics
+    skill, loss = (metrics.get(name) for name in (("r2", "rmse") if "r2" in metrics else ("roc_auc", "log_loss")))
+    if not (skill and loss):
+        return
+    if skill.low is None or skill.low <= (skill.baseline or 0):
+        yield (
+            "no_better_than_baseline",
+            (
+                "The model is not clearly better than the baseline, which ignores the features. "
+                "Do not rely on it: add more telling features, or more rows."
+            ),
+        )
+    elif (loss.value or 0) >= (loss.baseline or 0):
+        yield (
+            "no_better_than_baseline",
+            (
+                "The model ranks rows better than chance, but its probabilities are no better than the baseline's. "
+                "Keep `calibrate` on, or try a simpler model."
+            ),
+        )
+
+
+def _overfit(served: Tuned) -> Cautions:
+    if not served.development:
+        return
+    training, development = served.chosen.training_loss, served.chosen.development_loss
+    allowed = max(OVERFIT_OF_OWN * development, OVERFIT_OF_BASELINE * served.development.baseline().loss())
+    if development - training > allowed:
+        yield (
+            "overfit",
+            (
+                f"The model overfits: its loss is {training:.3g} on its own rows, {development:.3g} on others. "
+                "The report allows for that, but a stronger penalty, fewer features or more rows may do better."
+            ),
+        )
+
+
+def _gaps_in_validation(plan: Plan, examples: Examples, evaluation: Evaluation) -> Cautions:
+    method, keys = plan.request.validation.method, examples.sample.keys
+    if not evaluation.folds:
+        yield "not_validated", "Nothing was held out. Call `evaluate` with other labelled data before relying on it."
+    if keys is not None and (blank := np.count_nonzero(np.isnan(keys))):
+        fate = "each count as a group" if method == "group" else "are never tested"
+        yield (
+            "missing_validation_keys",
+            (f"{blank:,} rows have no {quoted(plan.request.validation_column)} and {fate}. Fill it in where you can."),
+        )
+    if len(evaluation.folds) < (asked := getattr(plan.request.validation, "folds", 0)):
+        yield (
+            "fewer_folds",
+            (f"The data allows only {len(evaluation.folds)} of {asked} folds. Upload more rows or a longer period."),
+        )
+    chosen = [evaluation.served.chosen, *(fold.chosen for fold in evaluation.folds)]
+    if method == "time" and (untuned := sum(trial.is_fallback for trial in chosen)):
+        yield (
+            "untuned",
+            (
+                f"{untuned} of {len(chosen)} fits had too short a period to hold out development rows after the gap, "
+                "and used default settings uncalibrated. Upload a longer period, or ask for fewer folds."
+            ),
+        )

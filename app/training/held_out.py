@@ -1,0 +1,67 @@
+"""A version's held-out predictions: stored beside it, downloadable, and comparable with another version's."""
+
+import csv
+import io
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from app.core.arrays import Ints, blocks
+from app.core.errors import InvalidInputError
+from app.core.evaluation.cross_validation import Evaluation
+from app.core.evaluation.intervals import Estimate, paired_differences
+from app.core.evaluation.predictions import Predictions
+from app.core.evaluation.splits import Validation
+from app.core.stored import Stored
+from app.tables.profile import Value
+from app.tables.values import spelling, spreadsheet_safe
+from app.training.examples import Examples
+
+
+@dataclass(frozen=True, eq=False)
+class HeldOut(Stored):
+    rows: Ints  # in the file, ascending
+    folds: Ints
+    groups: Ints | None
+    labels: tuple[Value, ...]
+    predictions: Predictions | None
+
+    @classmethod
+    def of(cls, evaluation: Evaluation, examples: Examples, validation: Validation) -> Self:
+        rows, groups = evaluation.rows, validation.groups(examples.sample)
+        own_groups = None if groups is None else groups[rows]
+        return cls(examples.file_rows[rows], evaluation.fold_of, own_groups, examples.labels, evaluation.held_out)
+
+    def csv(self) -> Iterator[str]:
+        yield _lines([["row", "fold", "actual", "predicted", *(f"p_{spelling(label)}" for label in self.labels)]])
+        if not self.predictions:
+            return
+        names = np.array([spreadsheet_safe(label) for label in self.labels], dtype=object)
+        for part in blocks(len(self.rows), 10_000):
+            y, output = self.predictions.y[part], self.predictions.output[part]
+            answers = [names[y], names[output.argmax(axis=1)], *output.T] if self.labels else [y, output[:, 0]]
+            columns = [column.tolist() for column in (self.rows[part], self.folds[part], *answers)]
+            yield _lines(zip(*columns, strict=True))
+
+    def minus(self, other: Self) -> dict[str, Estimate]:
+        ours, theirs = self.predictions, other.predictions
+        if not (ours and theirs and np.array_equal(self.rows, other.rows)):
+            raise InvalidInputError(
+                "The two versions did not hold out the same rows. Train them with the same `validation` and `seed`, "
+                "or `evaluate` each on the same data."
+            )
+        same_classes = (self.labels, getattr(ours, "positive", None)) == (
+            other.labels,
+            getattr(theirs, "positive", None),
+        )
+        if not (same_classes and np.array_equal(ours.y, theirs.y) and np.array_equal(ours.weights, theirs.weights)):
+            raise InvalidInputError("The two versions differ in their target, task, positive label or row weights.")
+        return paired_differences(ours, theirs, other.groups if self.groups is None else self.groups)
+
+
+def _lines(rows: Iterable[Iterable[object]]) -> str:
+    text = io.StringIO()
+    csv.writer(text).writerows(rows)
+    return text.getvalue()

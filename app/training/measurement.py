@@ -1,0 +1,79 @@
+"""The figures that a report and an evaluation on other data have in common."""
+
+import math
+from typing import Annotated
+
+import numpy as np
+from pydantic import AfterValidator, BaseModel, Field
+
+from app.core.arrays import Ints
+from app.core.evaluation.classification import ClassPredictions
+from app.core.evaluation.curves import Curve, class_curves, confusion, residual_curves
+from app.core.evaluation.intervals import bootstrap
+from app.core.evaluation.predictions import Predictions
+from app.core.evaluation.regression import ValuePredictions
+from app.core.evaluation.top_k import precision_at_k
+from app.tables.profile import Value
+from app.training.examples import Examples
+
+Figure = Annotated[float | None, AfterValidator(lambda x: x if x is not None and math.isfinite(x) else None)]
+
+
+class Interval(BaseModel):
+    value: Figure = Field(description="Null where it is undefined.")
+    low: Figure = Field(description="The 95% interval's lower end.")
+    high: Figure
+
+
+class Metric(Interval):
+    baseline: Figure = Field(description="What always answering the classes' shares, or the mean, scores.")
+    across_folds: Interval | None = Field(None, description="The folds' mean, with its normal-theory interval.")
+
+
+class ClassFigures(BaseModel):
+    label: Value
+    rows: int
+    precision: Figure
+    recall: Figure
+    f1: Figure
+    roc_auc: Figure
+    average_precision: Figure
+
+
+class Measurement(BaseModel):
+    metrics: dict[str, Metric] = Field({}, description="Over all measured rows, with bootstrap intervals.")
+    per_class: list[ClassFigures] = []
+    confusion: list[list[int | float]] = Field([], description="Actual classes down, predicted across.")
+    curves: dict[str, dict[str, list[Figure]]] = {}
+
+
+def measure(predictions: Predictions, examples: Examples, rows: Ints, groups: Ints | None) -> Measurement:
+    """`predictions` are about those `rows` of the examples; `groups` are of all the examples."""
+    baseline = predictions.baseline().metrics()
+    estimates = bootstrap(predictions, None if groups is None else groups[rows])
+    metrics = {name: Metric(**estimate._asdict(), baseline=baseline[name]) for name, estimate in estimates.items()}
+    if isinstance(predictions, ValuePredictions):
+        return Measurement(metrics=metrics, curves=as_lists(residual_curves(predictions)))
+    assert isinstance(predictions, ClassPredictions)
+
+    if (top := examples.request.precision_at_k) and (positive := predictions.positive) is not None:
+        days, entities = examples.days_and_entities(top.day, top.entity)
+        estimate, by_chance = precision_at_k(
+            predictions.output[:, positive], predictions.y == positive, days[rows], entities[rows], top.k
+        )
+        metrics["precision_at_k"] = Metric(**estimate._asdict(), baseline=by_chance)
+    counts, figures = np.bincount(predictions.y, minlength=predictions.classes), predictions.per_class()
+    cells = confusion(predictions)
+    return Measurement(
+        metrics=metrics,
+        per_class=[
+            ClassFigures(label=label, rows=counts[index], **{name: values[index] for name, values in figures.items()})
+            for index, label in enumerate(examples.labels)
+        ],
+        confusion=(cells.astype(int) if np.all(predictions.weights == 1) else cells).tolist(),
+        curves=as_lists(class_curves(predictions)),
+    )
+
+
+def as_lists(curves: dict[str, Curve]) -> dict[str, dict[str, list[float | None]]]:
+    return {name: {axis: values.tolist() for axis, values in curve.items()} for name, curve in curves.items()}

@@ -1,0 +1,137 @@
+"""The `validation` part of a training request."""
+
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Discriminator, Field, Tag, model_validator
+
+from app.core.errors import InvalidInputError, quoted
+from app.core.evaluation import splits
+from app.tables.profile import Column
+
+MOST_FOLDS = 100
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
+
+Folds = Annotated[int, Field(ge=2, le=MOST_FOLDS)]
+Share = Annotated[float, Field(ge=0, lt=1)]
+
+
+class Strict(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
+
+
+class KFold(Strict):
+    """Stratified random folds."""
+
+    method: Literal["kfold"] = "kfold"
+    folds: Folds = 5
+
+    def build(self, columns: dict[str, Column]) -> splits.Validation:
+        return splits.Stratified(self.folds)
+
+
+class Group(Strict):
+    """Rows with the same value in `column`, such as one card's, stay in one fold."""
+
+    method: Literal["group"]
+    column: str
+    folds: Folds = 5
+
+    def build(self, columns: dict[str, Column]) -> splits.Validation:
+        if (column := columns[self.column]).distinct + column.missing < self.folds:
+            raise InvalidInputError(
+                f"Column {quoted(self.column)} has {column.distinct} groups, too few for {self.folds} `folds`."
+            )
+        return splits.Grouped(self.folds)
+
+
+class Time(Strict):
+    """Each fold tests on a later stretch of time than it trains on."""
+
+    method: Literal["time"]
+    column: str
+    folds: int = Field(5, ge=1, le=MOST_FOLDS)
+    gap: str | Annotated[float, Field(ge=0)] = Field(
+        0, description='How late labels arrive: such as "7d" or "36h", or a number if the column holds numbers.'
+    )
+
+    def build(self, columns: dict[str, Column]) -> splits.Validation:
+        name, kind = quoted(self.column), columns[self.column].type
+        if kind not in ("datetime", "number"):
+            raise InvalidInputError(f"Time folds need dates or numbers, but column {name} has the type {kind}.")
+        if self.gap in (0, "0", "0d"):
+            return splits.Timed(self.folds)
+        if kind == "number":
+            if isinstance(self.gap, str):
+                raise InvalidInputError(f"Column {name} holds numbers, so give `gap` as a number in the same unit.")
+            return splits.Timed(self.folds, self.gap)
+        if not (parts := re.fullmatch(r"([0-9]{1,12}(?:\.[0-9]+)?) ?([smhdw])", str(self.gap))):
+            raise InvalidInputError(f'Column {name} holds dates, so give `gap` a unit (s, m, h, d or w), as in "7d".')
+        return splits.Timed(self.folds, float(parts[1]) * _SECONDS[parts[2]])
+
+
+class Holdout(Strict):
+    """One stratified split. Shares that are left out take what remains, in the ratio 3 : 1 : 1."""
+
+    method: Literal["holdout"]
+    train: Share = 0.6
+    development: Share = 0.2
+    test: Share = 0.2
+
+    @model_validator(mode="after")
+    def _fill_in(self) -> Self:
+        shares = self.model_dump(exclude={"method"})
+        given = sum(share for name, share in shares.items() if name in self.model_fields_set)
+        left_out = {name: share for name, share in shares.items() if name not in self.model_fields_set}
+        for name, share in left_out.items():
+            setattr(self, name, round(max(1 - given, 0) * share / sum(left_out.values()), 9))
+        if abs(self.train + self.development + self.test - 1) > 1e-6 or not (self.train and self.test):
+            raise ValueError("`train`, `development` and `test` must add up to 1, with some rows to train and test")
+        return self
+
+    def build(self, columns: dict[str, Column]) -> splits.Validation:
+        return splits.Holdout(development_share=self.development, test_share=self.test)
+
+
+class GivenFolds(Strict):
+    """Each value of `column` is a fold."""
+
+    method: Literal["column"]
+    column: str
+
+    def build(self, columns: dict[str, Column]) -> splits.Validation:
+        if (column := columns[self.column]).distinct + bool(column.missing) < 2 or column.distinct > MOST_FOLDS:
+            raise InvalidInputError(
+                f"Column {quoted(self.column)} has {column.distinct:,} values, but must name 2 to {MOST_FOLDS} folds. "
+                "To keep groups together, use the method `group`."
+            )
+        return splits.Given()
+
+
+class NoValidation(Strict):
+    """Nothing is held out, so the report has no metrics."""
+
+    method: Literal["none"]
+
+    def build(self, columns: dict[str, Column]) -> splits.Validation:
+        return splits.Unvalidated()
+
+
+def _method(value: Any) -> str | None:
+    method = value.get("method", "kfold") if isinstance(value, dict) else getattr(value, "method", None)
+    return method if isinstance(method, str) else None
+
+
+Validation = Annotated[
+    Annotated[KFold, Tag("kfold")]
+    | Annotated[Group, Tag("group")]
+    | Annotated[Time, Tag("time")]
+    | Annotated[Holdout, Tag("holdout")]
+    | Annotated[GivenFolds, Tag("column")]
+    | Annotated[NoValidation, Tag("none")],
+    Discriminator(
+        _method,
+        custom_error_type="method",
+        custom_error_message="give an object whose `method` is kfold, group, time, holdout, column or none",
+    ),
+]

@@ -1,0 +1,86 @@
+"""How often a report's 95% intervals hold the truth, in seeded simulations.
+
+Each run draws a table, cross-validates it as a training job does, and takes as the truth what the served
+model scores on a large fresh sample.
+"""
+
+from collections import defaultdict
+
+import numpy as np
+
+from app.core.algorithms.catalogue import CATALOGUE
+from app.core.evaluation.cross_validation import cross_validate
+from app.core.evaluation.intervals import across_folds, bootstrap
+from app.core.evaluation.search import Recipe
+from app.core.evaluation.splits import Grouped, Stratified
+from app.core.evaluation.tasks import judge
+from benchmarks.tables import header, row
+from tests.samples import sample_of
+
+RUNS = 200
+FRESH_ROWS = 200_000
+SLOPES = np.array([1.2, -0.8, 0.5, 0.3, 0.0])
+
+
+def two_classes(intercept, group_size=1):
+    def draw(rng, rows):
+        group = np.arange(rows) // group_size
+        x = (rng.normal(size=(rows, 5))[group] + rng.normal(size=(rows, 5))) / np.sqrt(2)
+        shared = rng.normal(size=rows)[group] * (group_size > 1)
+        y = rng.logistic(size=rows) < x @ SLOPES + shared + intercept
+        return sample_of(x, y.astype(int), keys=group * 1.0)
+
+    return draw
+
+
+def four_classes(rng, rows):
+    x = rng.normal(size=(rows, 5))
+    return sample_of(x, (1.5 * x[:, :4] + rng.gumbel(size=(rows, 4))).argmax(axis=1))
+
+
+def skewed_values(rng, rows):
+    x = rng.normal(size=(rows, 5))
+    return sample_of(x, x @ SLOPES + rng.gamma(2, size=rows))
+
+
+SCENARIOS = {
+    "Balanced, 500 rows": (two_classes(0), 500, Stratified()),
+    "1% positive, 5,000 rows": (two_classes(-5.7), 5000, Stratified()),
+    "1% positive, 20,000 rows": (two_classes(-5.7), 20_000, Stratified()),
+    "100 groups of 20 rows": (two_classes(-2, 20), 2000, Grouped()),
+    "Four classes, 1,000 rows": (four_classes, 1000, Stratified()),
+    "Regression, 300 rows": (skewed_values, 300, Stratified()),
+}
+
+
+def simulate(draw, rows, validation):
+    """For each kind of interval and each metric, whether it held in each run that had one."""
+    held = defaultdict(lambda: defaultdict(list))
+    fresh = draw(np.random.default_rng(RUNS), FRESH_ROWS)
+    for seed in range(RUNS):
+        sample = draw(np.random.default_rng(seed), rows)
+        recipe = Recipe(CATALOGUE["logistic" if sample.classes else "ridge"], validation=validation)
+        evaluation = cross_validate(sample, recipe, seed)
+        on_fresh = judge(evaluation.served.model.predict(fresh.x), fresh)
+        estimates = bootstrap(evaluation.held_out, validation.groups(sample))
+        per_fold = [fold.predictions.metrics() for fold in evaluation.folds]
+        for name, truth in on_fresh.metrics().items():
+            spread = across_folds([metrics[name] for metrics in per_fold])
+            for kind, (_, low, high) in [("bootstrap", estimates[name]), ("across folds", spread)]:
+                if not np.isnan([low, truth]).any():
+                    held[kind][name].append(low <= truth <= high)
+        for level in [] if sample.classes else [0.8, 0.95]:
+            held["prediction"][f"stated {level:.0%}"].append(
+                on_fresh.share_within(evaluation.prediction_interval(level))
+            )
+    return held
+
+
+def main(word):
+    header("Scenario", "Interval", "Mean coverage", "Lowest")
+    for title, scenario in SCENARIOS.items():
+        if word.lower() in title.lower():
+            for kind, outcomes in simulate(*scenario).items():
+                shares = {name: np.mean(held) for name, held in outcomes.items()}
+                lowest = ", ".join(f"{name} {shares[name]:.1%}" for name in sorted(shares, key=shares.get)[:3])
+                row(title, kind, "" if kind == "prediction" else f"{np.mean(list(shares.values())):.1%}", lowest)
