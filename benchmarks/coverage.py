@@ -17,8 +17,8 @@ from app.core.evaluation.tasks import judge
 from benchmarks.tables import header, row
 from tests.samples import sample_of
 
-RUNS = 200
-FRESH_ROWS = 200_000
+RUNS = 400
+FRESH_ROWS = 300_000
 SLOPES = np.array([1.2, -0.8, 0.5, 0.3, 0.0])
 
 
@@ -65,7 +65,7 @@ def simulate(draw, rows, validation):
         estimates = bootstrap(evaluation.held_out, validation.groups(sample))
         per_fold = [fold.predictions.metrics() for fold in evaluation.folds]
         for name, truth in on_fresh.metrics().items():
-            spread = across_folds([metrics[name] for metrics in per_fold])
+            spread = across_folds([metrics[name] for metrics in per_fold]).spanning(*estimates[name][1:])
             for kind, (_, low, high) in [("bootstrap", estimates[name]), ("across folds", spread)]:
                 if not np.isnan([low, truth]).any():
                     held[kind][name].append(low <= truth <= high)

@@ -8,7 +8,7 @@ import numpy as np
 
 from benchmarks.tables import row, verdict
 
-REPEAT_SECONDS = 1.5
+REPEAT_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class Timed:
 
 
 def timed(name, run):
-    """The fastest of as many runs as fit in a second or two."""
+    """The fastest of as many runs as fit in a second."""
     times = []
     with warnings.catch_warnings(action="ignore"):
         while sum(times) < REPEAT_SECONDS and len(times) < 15:

@@ -43,7 +43,7 @@ def slow_request():
 
 def fit_one(algorithm, sample, **params):
     """The model of the given settings, with defaults for the rest."""
-    return algorithm.fit(sample, [algorithm.settings(**params)], np.random.default_rng(0))[0]
+    return algorithm.trainer(sample)(None, [algorithm.settings(**params)], np.random.default_rng(0))[0]
 
 
 def cases(*class_counts):

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-Floats = NDArray[np.floating[Any]]
+Floats = NDArray[np.float64]  # or float32, in the large working copies that say so
 Ints = NDArray[np.integer[Any]]
 Bools = NDArray[np.bool_]
 
@@ -41,3 +41,16 @@ def blocks(count: int, size: int) -> list[slice]:
     """Slices that cover `count` rows in pieces, to bound memory and stay in the CPU's cache."""
     size = max(size, 1)
     return [slice(start, start + size) for start in range(0, count, size)]
+
+
+def quantile(values: Floats, share: float) -> float:
+    """Among the values that are defined; NaN if none is."""
+    defined = values[~np.isnan(values)]
+    return float(np.quantile(defined, share)) if len(defined) else np.nan
+
+
+def other_rows(rows: Ints, count: int) -> Ints:
+    """Those of `count` rows that are not among `rows`."""
+    is_other = np.ones(count, dtype=bool)
+    is_other[rows] = False
+    return np.flatnonzero(is_other)

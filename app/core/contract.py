@@ -9,7 +9,7 @@ from typing import Any, Generic, Literal, Self, TypeVar
 import numpy as np
 from numpy.random import Generator
 
-from app.core.arrays import Floats
+from app.core.arrays import Floats, Ints
 from app.core.sample import Sample
 from app.core.stored import Stored
 from app.core.terms import Explanation, Terms
@@ -55,6 +55,19 @@ def setting(default: Any, description: str, *, search: Sequence[Any] = (), **bou
 SettingsT = TypeVar("SettingsT", bound=Settings)
 
 
+# Fits a model for each candidate, in their order, on some rows of one sample. None means all of them.
+Trainer = Callable[[Ints | None, Sequence[SettingsT], Generator], Sequence[Model]]
+
+
+def afresh(
+    fit: Callable[[Sample, Sequence[SettingsT], Generator], Sequence[Model]],
+) -> Callable[[Sample], Trainer[SettingsT]]:
+    """The trainer of an algorithm whose fits have no work in common."""
+    return lambda sample: (
+        lambda rows, candidates, rng: fit(sample if rows is None else sample.take(rows), candidates, rng)
+    )
+
+
 @dataclass(frozen=True)
 class Grid:
     """The candidate settings of one learner."""
@@ -86,9 +99,13 @@ class Algorithm(ABC, Generic[SettingsT]):
 
 @dataclass(frozen=True, kw_only=True)
 class Learner(Algorithm[SettingsT]):
-    """An algorithm that fits models itself: `fit` returns one for each candidate, in their order."""
+    """An algorithm that fits models itself.
 
-    fit: Callable[[Sample, Sequence[SettingsT], Generator], Sequence[Model]]
+    One trainer serves a sample's development splits and its final fit, so it can prepare the features once.
+    Only the target and weights of the rows that it is asked to fit may decide what a model learns.
+    """
+
+    trainer: Callable[[Sample], Trainer[SettingsT]]
     # True where fitting minimises log-loss, so that candidates can be compared before calibration.
     fits_probabilities: bool = False
     # Default searches that depend on the training rows, or on the settings that the user fixed.

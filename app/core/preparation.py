@@ -1,8 +1,9 @@
 """Feature preparation: standardised numbers, flags for missing ones, and one-hot categories."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -17,6 +18,38 @@ MOST_DENSE_LEVELS = 256
 MOST_DENSE_CELLS = 1 << 25
 
 
+class PowerSums(NamedTuple):
+    """Weighted sums of 1, d and d squared for each group of rows, where d is a known number minus `origin`."""
+
+    columns: Ints
+    origin: Floats  # one of the values: sums of squares about a distant zero would cancel
+    has_missing: Bools
+    known: Floats
+    total: Floats
+    squares: Floats
+
+
+def power_sums(sample: Sample, weights_of: Callable[[slice], Floats]) -> PowerSums:
+    """`weights_of` gives some rows' weights in each group, shaped (groups, rows)."""
+    columns = np.flatnonzero(sample.levels == 0)
+    origin, has_missing = _first_known(sample.x, columns), np.zeros(len(columns), dtype=bool)
+    known, total, squares = np.zeros((3, len(weights_of(slice(0))), len(columns)))
+    for rows in blocks(len(sample), BLOCK_CELLS // max(len(columns), 1)):
+        shifted, weights = _pick(sample.x[rows], columns) - origin, weights_of(rows)
+        sums = weights @ shifted
+        if np.isnan(sums).any():
+            missing = np.isnan(shifted)
+            has_missing |= missing.any(axis=0)
+            shifted[missing] = 0.0
+            sums = weights @ shifted
+            known += weights @ ~missing
+        else:
+            known += weights.sum(axis=1, keepdims=True)
+        total += sums
+        squares += weights @ np.square(shifted, out=shifted)
+    return PowerSums(columns, origin, has_missing, known, total, squares)
+
+
 @dataclass(frozen=True, eq=False)
 class Numbers(Stored):
     """The numeric features, with the mean and standard deviation of their known training values."""
@@ -28,32 +61,20 @@ class Numbers(Stored):
 
     @classmethod
     def fit(cls, sample: Sample) -> Self:
-        columns = np.flatnonzero(sample.levels == 0)
-        origin = _first_known(sample.x, columns)  # sums of squares about a distant zero would cancel
-        known, total, squares = np.zeros((3, len(columns)))
-        has_missing = np.zeros(len(columns), dtype=bool)
-        for rows in blocks(len(sample), BLOCK_CELLS // max(len(columns), 1)):
-            shifted, weights = _pick(sample.x[rows], columns) - origin, sample.weights[rows]
-            sums = weights @ shifted
-            if np.isnan(sums).any():
-                missing = np.isnan(shifted)
-                has_missing |= missing.any(axis=0)
-                shifted[missing] = 0.0
-                sums = weights @ shifted
-                known += weights @ ~missing
-            else:
-                known += weights.sum()
-            total += sums
-            squares += weights @ np.square(shifted, out=shifted)
+        return cls.of(power_sums(sample, lambda rows: sample.weights[None, rows]))
+
+    @classmethod
+    def of(cls, sums: PowerSums) -> Self:
+        known, total, squares = sums.known.sum(axis=0), sums.total.sum(axis=0), sums.squares.sum(axis=0)
         shift = ratio(total, known, 0.0)
         scales = np.sqrt(np.maximum(ratio(squares, known, 0.0) - shift**2, 0.0))
         scales[scales < 1 / LARGEST_NUMBER] = 0.0
-        return cls(columns, origin + shift, ratio(np.ones_like(scales), scales, 0.0), has_missing)
+        return cls(sums.columns, sums.origin + shift, ratio(np.ones_like(scales), scales, 0.0), sums.has_missing)
 
-    def standardise(self, x: Floats) -> tuple[Floats, Bools]:
+    def standardise(self, x: Floats, out: Floats | None = None) -> tuple[Floats, Bools]:
         """Standardised values, with 0 (the mean) for missing ones, and where those were."""
-        values = _pick(x, self.columns) - self.means
-        values *= self.inverse_scales
+        centred = _pick(x, self.columns) - self.means
+        values = np.multiply(centred, self.inverse_scales, out=centred if out is None else out)
         missing = np.isnan(values)
         if np.count_nonzero(missing):
             values[missing] = 0.0
@@ -156,10 +177,13 @@ class Encoder(Stored):
 
     def encode(self, x: Floats, dtype: DTypeLike = np.float64) -> Design:
         count, flagged = len(self.numbers.columns), np.flatnonzero(self.numbers.has_missing)
-        dense = np.zeros((len(x), self.dense_width), dtype)
+        dense = np.empty((len(x), self.dense_width), dtype)
+        dense[:, count:] = 0.0
         for rows in blocks(len(x), BLOCK_CELLS // x.shape[1]):
-            dense[rows, :count], missing = self.numbers.standardise(x[rows])
+            _, missing = self.numbers.standardise(x[rows], out=dense[rows, :count])
             dense[rows, count : count + len(flagged)] = missing[:, flagged]
+        if not len(self.places):
+            return Design(dense, np.empty((len(x), 0), np.intp), self.width)
         places = self.places[self.categories.cells(x)]
         row, feature = np.nonzero(places < self.dense_width)
         dense[row, places[row, feature]] = 1.0

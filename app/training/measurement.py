@@ -24,10 +24,16 @@ class Interval(BaseModel):
     low: Figure = Field(description="The 95% interval's lower end.")
     high: Figure
 
+    @property
+    def ends(self) -> tuple[float, float]:
+        return math.nan if self.low is None else self.low, math.nan if self.high is None else self.high
+
 
 class Metric(Interval):
     baseline: Figure = Field(description="What always answering the classes' shares, or the mean, scores.")
-    across_folds: Interval | None = Field(None, description="The folds' mean, with its normal-theory interval.")
+    across_folds: Interval | None = Field(
+        None, description="The folds' mean, with a normal-theory interval that is never narrower than the bootstrap's."
+    )
 
 
 class ClassFigures(BaseModel):

@@ -74,7 +74,11 @@ def build_report(
     if evaluation.held_out:
         measured = measure(evaluation.held_out, examples, evaluation.rows, plan.recipe.validation.groups(sample))
         for name, limits in evaluation.held_out.RANGES.items():
-            spread = across_folds([metrics[name] for metrics in per_fold]).within(limits)
+            spread = (
+                across_folds([metrics[name] for metrics in per_fold])
+                .spanning(*measured.metrics[name].ends)
+                .within(limits)
+            )
             measured.metrics[name].across_folds = Interval(**spread._asdict())
     if request.learning_curve:
         measured.curves |= as_lists({"learning": learning_curve(sample, chosen, plan.recipe.validation, rng)})

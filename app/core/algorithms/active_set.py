@@ -45,8 +45,9 @@ def _step(hessian: Floats, pull: Floats, penalty: Floats, weights: Floats, signs
     if not len(weights):
         return weights, signs != 0
     pull = pull - penalty * signs
-    ridge = RIDGE * max(hessian.diagonal().max(), 1e-12) * np.eye(len(weights))
-    aim = weights + np.linalg.solve(hessian + ridge, pull - hessian @ weights)
+    remaining = pull - hessian @ weights
+    hessian.flat[:: len(weights) + 1] *= 1 + RIDGE
+    aim = weights + np.linalg.solve(hessian, remaining)
     if not (flips := aim * signs < 0).any():
         return aim, ~flips
     if (wrong_from_the_start := flips & (weights == 0)).any():

@@ -1,13 +1,14 @@
 """Linear scores computed straight from rows, with no design matrix in between."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
-from app.core.arrays import Floats
-from app.core.preparation import Categories, Encoder
+from app.core.arrays import Floats, blocks
+from app.core.preparation import BLOCK_CELLS, Categories, Encoder
 from app.core.stored import Stored
 from app.core.terms import Terms
 
@@ -38,26 +39,33 @@ class Affine(Stored):
         level_effects = np.vstack([weights.T, np.zeros(len(weights))])[encoder.places]
         return cls(centre, intercepts, slopes, missing_effects, categories, level_effects)
 
+    def scores(self, x: Floats) -> Floats:
+        # matvec treats each row alone, so the rounding does not depend on the batch as matmul's does.
+        return self._scores(x, np.matvec)
+
     @classmethod
-    def stack(cls, parts: Sequence[Self]) -> Self:
-        """One function with the outputs of several that were folded from the same encoder."""
-        return replace(
+    def scores_together(cls, parts: Sequence[Self], x: Floats) -> Floats:
+        """The outputs of several functions that were folded from one encoder, shaped (all outputs, rows)."""
+        stacked = replace(
             parts[0],
             intercepts=np.concatenate([part.intercepts for part in parts]),
             slopes=np.vstack([part.slopes for part in parts]),
             missing_effects=np.vstack([part.missing_effects for part in parts]),
             level_effects=np.hstack([part.level_effects for part in parts]),
         )
+        scores = np.empty((len(stacked.intercepts), len(x)))
+        for rows in blocks(len(x), BLOCK_CELLS // x.shape[1]):
+            scores[:, rows] = stacked._scores(x[rows], lambda matrix, vectors: (matrix @ vectors.T).T).T
+        return scores
 
-    def scores(self, x: Floats) -> Floats:
+    def _scores(self, x: Floats, multiply: Callable[[Floats, NDArray[Any]], Floats]) -> Floats:
         centred = x - self.centre
         missing = np.isnan(centred)
-        # matvec treats each row alone, so the rounding does not depend on the batch as matmul's does.
         if np.count_nonzero(missing):
             centred[missing] = 0.0
-            scores: Floats = np.matvec(self.slopes, centred) + np.matvec(self.missing_effects, missing)
+            scores = multiply(self.slopes, centred) + multiply(self.missing_effects, missing)
         else:
-            scores = np.matvec(self.slopes, centred)
+            scores = multiply(self.slopes, centred)
         if len(self.level_effects):
             scores += self.categories.add_up(self.level_effects, x)
         scores += self.intercepts

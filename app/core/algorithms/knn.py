@@ -9,8 +9,8 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 
 from app.core.algorithms.neighbours import Points
-from app.core.arrays import Floats, Ints, cross_sums, ratio
-from app.core.contract import Learner, Model, Settings, setting
+from app.core.arrays import Floats, Ints, cross_sums, other_rows, ratio
+from app.core.contract import Learner, Model, Settings, afresh, setting
 from app.core.preparation import Encoder, Numbers
 from app.core.sample import Sample
 from app.core.terms import Explanation, Terms
@@ -88,7 +88,7 @@ def _first_copies(x: Floats, most: int) -> Ints:
     rows = np.ascontiguousarray(x).view(f"V{x.shape[1] * x.itemsize}").ravel()
     order = np.argsort(rows, kind="stable")
     surplus = order[most:][rows[order[most:]] == rows[order[:-most]]]
-    return np.delete(np.arange(len(x)), surplus)
+    return other_rows(surplus, len(x))
 
 
 ALGORITHM = Learner(
@@ -96,5 +96,5 @@ ALGORITHM = Learner(
     summary="A vote among the most similar training rows, by exact Euclidean distance.",
     settings=KnnSettings,
     tasks=("classification", "regression"),
-    fit=fit,
+    trainer=afresh(fit),
 )

@@ -11,8 +11,8 @@ import numpy as np
 from numpy.random import Generator
 
 from app.core.arrays import Floats, blocks, cross_sums, ratio, softmax
-from app.core.contract import Learner, Model, Settings, setting
-from app.core.preparation import BLOCK_CELLS, Categories, Numbers
+from app.core.contract import Learner, Model, Settings, afresh, setting
+from app.core.preparation import BLOCK_CELLS, Categories, Numbers, PowerSums, power_sums
 from app.core.sample import Sample
 from app.core.terms import Explanation, Terms
 
@@ -34,17 +34,24 @@ class NaiveBayesModel(Model):
     numbers: Numbers
     categories: Categories
     log_priors: Floats
-    polynomials: Floats  # (classes, 3 * numbers): each log-density's weights on `_powers`
+    polynomials: Floats  # (3, classes, numbers): each log-density's weights on 1, z and z squared
     level_scores: Floats  # (cells, classes)
 
     def predict(self, x: Floats) -> Floats:
-        scores = np.matvec(self.polynomials, _powers(self.numbers, x))
+        constants, slopes, bends = self.polynomials
+        scores = np.empty((len(x), len(self.log_priors)))
+        for rows in blocks(len(x), BLOCK_CELLS // x.shape[1]):
+            values, missing = self.numbers.standardise(x[rows])
+            scores[rows] = np.matvec(slopes, values) + np.matvec(bends, np.square(values, out=values))
+            if np.count_nonzero(missing):
+                scores[rows] -= np.matvec(constants, missing)
+        scores += constants.sum(axis=1)
         if len(self.level_scores):
             scores += self.categories.add_up(self.level_scores, x)
         return softmax(scores + self.log_priors)
 
     def explain(self, terms: Terms) -> Explanation:
-        _, slopes, bends = np.split(self.polynomials, 3, axis=1)
+        _, slopes, bends = self.polynomials
         scales = ratio(np.ones_like(self.numbers.means), self.numbers.inverse_scales, 0.0)
         means, deviations = self.numbers.means - slopes / (2 * bends) * scales, np.sqrt(-0.5 / bends) * scales
         numbers = [terms.features[column] for column in self.numbers.columns]
@@ -66,8 +73,11 @@ class NaiveBayesModel(Model):
 
 
 def fit(sample: Sample, candidates: Sequence[NaiveBayesSettings], rng: Generator) -> list[NaiveBayesModel]:
-    numbers, categories = Numbers.fit(sample), Categories.of(sample)
-    means, variances = _class_moments(sample, numbers)
+    sums = power_sums(
+        sample, lambda rows: (sample.y[rows] == np.arange(sample.classes)[:, None]) * sample.weights[rows]
+    )
+    numbers, categories = Numbers.of(sums), Categories.of(sample)
+    means, variances = _class_moments(sums, numbers)
     counts = _level_counts(sample, categories)
     with np.errstate(divide="ignore"):  # a class with no rows is impossible
         log_priors = np.log(sample.class_shares())
@@ -83,25 +93,17 @@ def fit(sample: Sample, candidates: Sequence[NaiveBayesSettings], rng: Generator
     ]
 
 
-def _powers(numbers: Numbers, x: Floats) -> Floats:
-    """1, z and z squared for each standardised number z; all three are 0 where it is missing."""
-    values, missing = numbers.standardise(x)
-    return np.concatenate([~missing, values, values * values], axis=1)
-
-
-def _class_moments(sample: Sample, numbers: Numbers) -> tuple[Floats, Floats]:
-    sums = np.zeros((sample.classes, 3 * len(numbers.columns)))
-    for rows in blocks(len(sample), BLOCK_CELLS // sample.x.shape[1]):
-        membership = (sample.y[rows] == np.arange(sample.classes)[:, None]) * sample.weights[rows]
-        sums += membership @ _powers(numbers, sample.x[rows])
-    known, total, squares = np.split(sums, 3, axis=1)
-    # A class that never shows a feature borrows the distribution over all rows.
-    means = ratio(total, known, 0.0)
-    return means, np.where(numbers.inverse_scales > 0, ratio(squares, known, 1.0) - means**2, 1.0)
+def _class_moments(sums: PowerSums, numbers: Numbers) -> tuple[Floats, Floats]:
+    """In standardised units. A class that never shows a number borrows its distribution over all rows."""
+    shifts = ratio(sums.total, sums.known, 0.0)
+    means = (shifts + (sums.origin - numbers.means)) * numbers.inverse_scales
+    variances = (ratio(sums.squares, sums.known, 0.0) - shifts**2) * numbers.inverse_scales**2
+    is_informed = (sums.known > 0) & (numbers.inverse_scales > 0)
+    return np.where(is_informed, means, 0.0), np.where(is_informed, variances, 1.0)
 
 
 def _log_densities(means: Floats, variances: Floats) -> Floats:
-    return np.hstack([np.log(variances) + means**2 / variances, -2 * means / variances, 1 / variances]) / -2
+    return np.stack([np.log(variances) + means**2 / variances, -2 * means / variances, 1 / variances]) / -2
 
 
 def _level_counts(sample: Sample, categories: Categories) -> Floats:
@@ -124,5 +126,5 @@ ALGORITHM = Learner(
     summary="Treats features as independent within a class: Gaussian numbers, smoothed category counts.",
     settings=NaiveBayesSettings,
     tasks=("classification",),
-    fit=fit,
+    trainer=afresh(fit),
 )

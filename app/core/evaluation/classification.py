@@ -4,8 +4,9 @@ from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
+from numpy.random import Generator
 
-from app.core.arrays import Floats, Ints, cross_sums, ratio
+from app.core.arrays import Floats, Ints, cross_sums, quantile, ratio
 from app.core.evaluation.predictions import Measures, Predictions, Tally
 
 CALIBRATION_BINS = 10
@@ -80,39 +81,55 @@ class ClassPredictions(Predictions):
         }
 
     def measure(self, tally: Tally) -> Measures:
-        actual, predicted, hits = tally["actual"], tally["predicted"], tally["hits"]
-        total = actual.sum(axis=1)
-        accuracy, by_chance = hits.sum(axis=1) / total, np.vecdot(actual, predicted) / total**2
+        total = tally["actual"].sum(axis=1)
         return {
             "log_loss": tally["log_loss"] / total,
             "brier": tally["brier"] / total,
-            "accuracy": accuracy,
-            "balanced_accuracy": _mean_of_defined(ratio(hits, actual)),
-            "kappa": ratio(accuracy - by_chance, 1 - by_chance),
             "calibration_error": np.abs(tally["gaps"]).sum(axis=1) / total,
-        } | {name: _mean_of_defined(values) for name, values in self._measure_classes(tally).items()}
+            **{name: _mean_of_defined(values) for name, values in _ranking_metrics(tally["ranked"]).items()},
+            **self._measure_labels(tally["actual"], tally["predicted"], tally["hits"]),
+        }
 
-    def least_intervals(self, resampled: Tally) -> dict[str, tuple[float, float]]:
+    def least_intervals(self, resampled: Tally, units: Ints, rng: Generator) -> dict[str, tuple[float, float]]:
+        # Resampling cannot produce an outcome that never occurred, so with few hits or few errors it is too
+        # sure. As in Jeffreys' interval, each side is computed with half a typical unit that points its way.
+        cells, cell_of = np.unique(units * self.classes + self.y, return_inverse=True)
+        sizes, class_of = np.bincount(cell_of, self.weights), cells % self.classes
+        typical = np.bincount(class_of, sizes**2 / self.whole_tally["actual"][0, class_of], self.classes)
+        half_rows = rng.gamma(0.5 / len(self.judged), size=resampled["hits"].shape) * typical
+        right, wrong = half_rows, half_rows @ (1 - np.eye(self.classes)) / (self.classes - 1)
+        actual, predicted, hits = resampled["actual"] + half_rows, resampled["predicted"], resampled["hits"]
+        lows, highs = (
+            self._measure_labels(actual, predicted + wrong, hits),
+            self._measure_labels(actual, predicted + right, hits + right),
+        )
+        least = {name: (quantile(lows[name], 0.025), quantile(highs[name], 0.975)) for name in lows}
         # Noise can only add to a sum of absolute gaps, so the truth may be below every resample.
         gaps = resampled["gaps"] / resampled["actual"].sum(axis=1, keepdims=True)
         error, noise = np.abs(gaps[0]).sum(), np.quantile(np.abs(gaps[1:] - gaps[0]).sum(axis=1), 0.95)
-        return {"calibration_error": (error - noise, error)}
+        return least | {"calibration_error": (error - noise, error)}
 
     def per_class(self) -> Measures:
         """Each class against the rest."""
-        all_judged = replace(self, positive=None)
-        return {name: values[0] for name, values in all_judged._measure_classes(all_judged.whole_tally).items()}
+        tally = replace(self, positive=None).whole_tally
+        measures = _ranking_metrics(tally["ranked"]) | _label_metrics(
+            tally["actual"], tally["predicted"], tally["hits"]
+        )
+        return {name: values[0] for name, values in measures.items()}
 
-    def _measure_classes(self, tally: Tally) -> Measures:
-        actual, predicted, hits = (tally[name][:, self.judged] for name in ("actual", "predicted", "hits"))
-        return _ranking_metrics(tally["ranked"]) | {
-            "precision": ratio(hits, predicted),
-            "recall": ratio(hits, actual),
-            "f1": ratio(2 * hits, actual + predicted),
+    def _measure_labels(self, actual: Floats, predicted: Floats, hits: Floats) -> Measures:
+        total, by_class = actual.sum(axis=1), _label_metrics(actual, predicted, hits)
+        accuracy, by_chance = hits.sum(axis=1) / total, np.vecdot(actual, predicted) / total**2
+        return {
+            "accuracy": accuracy,
+            "balanced_accuracy": _mean_of_defined(by_class["recall"]),
+            "kappa": ratio(accuracy - by_chance, 1 - by_chance),
+            **{name: _mean_of_defined(values[:, self.judged]) for name, values in by_class.items()},
         }
 
     def _log_losses(self) -> Floats:
-        given = self.output[np.arange(len(self.y)), self.y]
+        is_pair = self.classes == 2  # which has a faster way
+        given = np.where(self.y, *self.output.T[::-1]) if is_pair else self.output[np.arange(len(self.y)), self.y]
         losses: Floats = -np.log(np.maximum(given, PROBABILITY_FLOOR))
         return losses
 
@@ -132,6 +149,14 @@ class ClassPredictions(Predictions):
         lengths = np.bincount(ranks, 1 / np.where(is_member, is_member.sum(), (~is_member).sum()))
         merged: Ints = ((np.cumsum(lengths) - lengths / 2) * steps / 2).astype(np.intp)
         return merged[ranks]
+
+
+def _label_metrics(actual: Floats, predicted: Floats, hits: Floats) -> Measures:
+    return {
+        "precision": ratio(hits, predicted),
+        "recall": ratio(hits, actual),
+        "f1": ratio(2 * hits, actual + predicted),
+    }
 
 
 def _ranking_metrics(ranked: Floats) -> Measures:

@@ -59,4 +59,4 @@ def _reliability(predictions: ClassPredictions) -> Curve:
         np.bincount(bins, predictions.weights * values, CALIBRATION_BINS)[rows > 0]
         for values in (1.0, stated, came_true)
     )
-    return {"predicted": predicted / weight, "observed": observed / weight, "rows": rows[rows > 0] * 1.0}
+    return {"predicted": predicted / weight, "observed": observed / weight, "rows": rows[rows > 0].astype(np.float64)}

@@ -12,12 +12,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from app.core.arrays import Floats, Ints
+from app.core.arrays import Floats, Ints, quantile
 from app.core.evaluation.predictions import Measures, Predictions, Tally
 
 RESAMPLES = 1000
 MOST_BLOCKS = 1000
-MOST_STEPS = 300
+MOST_STEPS = 500
 _T_QUANTILES = {1: 12.706, 2: 4.303, 3: 3.182, 4: 2.776}  # Student's t at 97.5%, by degrees of freedom
 
 
@@ -26,6 +26,10 @@ class Estimate(NamedTuple):
     low: float
     high: float
 
+    def spanning(self, low: float, high: float) -> "Estimate":
+        """Widened to take in these ends. An interval that is undefined stays so."""
+        return Estimate(self.value, min(self.low, low), max(self.high, high))
+
     def within(self, limits: tuple[float, float]) -> "Estimate":
         """Kept to what the metric can be, and never without its own value."""
         low, high = np.clip([self.low, self.high], min(limits), max(limits))
@@ -33,17 +37,19 @@ class Estimate(NamedTuple):
 
 
 def bootstrap(predictions: Predictions, groups: Ints | None = None, seed: int = 0) -> dict[str, Estimate]:
-    resampled, tally, blocks = _resample(predictions, groups, seed)
+    units = _units(predictions, groups)
+    resampled, tally, blocks = _resample(predictions, units, seed)
     estimates = {name: percentiles(value, resampled[name], blocks) for name, value in predictions.metrics().items()}
-    for name, (low, high) in predictions.least_intervals(tally).items():
-        value, own_low, own_high = estimates[name]
-        estimates[name] = Estimate(value, float(np.fmin(low, own_low)), float(np.fmax(high, own_high)))
+    for name, (low, high) in predictions.least_intervals(tally, units, np.random.default_rng(seed)).items():
+        estimates[name] = estimates[name].spanning(low, high)
     return {name: estimate.within(predictions.RANGES[name]) for name, estimate in estimates.items()}
 
 
 def paired_differences(first: Predictions, second: Predictions, groups: Ints | None) -> dict[str, Estimate]:
     """`first` minus `second`, which must be about the same rows. Both get the same resamples."""
-    (ours, _, blocks), (theirs, _, _) = (_resample(predictions, groups, 0) for predictions in (first, second))
+    (ours, _, blocks), (theirs, _, _) = (
+        _resample(predictions, _units(first, groups), 0) for predictions in (first, second)
+    )
     others = second.metrics()
     return {
         name: percentiles(value - others[name], ours[name] - theirs[name], blocks)
@@ -53,11 +59,10 @@ def paired_differences(first: Predictions, second: Predictions, groups: Ints | N
 
 def percentiles(value: float, resampled: Floats, units: int) -> Estimate:
     """Few units understate the spread, so the percentiles move outwards as a t interval does (Hesterberg)."""
-    if units < 2 or not len(defined := resampled[~np.isnan(resampled)]):
+    if units < 2:
         return Estimate(value, math.nan, math.nan)
     tail = NormalDist().cdf(-_t_quantile(units - 1) * math.sqrt(units / (units - 1)))
-    low, high = np.quantile(defined, [tail, 1 - tail])
-    return Estimate(value, float(low), float(high))
+    return Estimate(value, quantile(resampled, tail), quantile(resampled, 1 - tail))
 
 
 def across_folds(values: Sequence[float]) -> Estimate:
@@ -70,10 +75,14 @@ def across_folds(values: Sequence[float]) -> Estimate:
     return Estimate(mean, mean - margin, mean + margin)
 
 
-def _resample(predictions: Predictions, groups: Ints | None, seed: int) -> tuple[Measures, Tally, int]:
+def _units(predictions: Predictions, groups: Ints | None) -> Ints:
+    """What each row is resampled with, numbered from 0."""
+    return np.arange(len(predictions.y)) if groups is None else np.unique(groups, return_inverse=True)[1]
+
+
+def _resample(predictions: Predictions, unit: Ints, seed: int) -> tuple[Measures, Tally, int]:
     """Each metric in each resample; the tallies, with the real sample's first; the number of blocks."""
     rng = np.random.default_rng(seed)
-    unit = np.arange(len(predictions.y)) if groups is None else np.unique(groups, return_inverse=True)[1]
     units = int(unit.max()) + 1
     blocks = min(units, MOST_BLOCKS)
     tally = predictions.tally((rng.permutation(units) % blocks)[unit], blocks, MOST_STEPS)

@@ -21,7 +21,7 @@ def learning_curve(sample: Sample, chosen: Trial, validation: Validation, rng: G
         training, development, points = sample.take(train), sample.take(test), []
         for share in SHARES:
             part = training.take(stratified_subset(training, ceil(share * len(training)), rng))
-            model = chosen.fit(part, rng)
+            model = chosen.fit(chosen.learner.trainer(part), rng)
             seen = part.take(stratified_subset(part, MOST_TRAINING_ROWS_SCORED, rng))
             points.append([len(part), *(judge(model.predict(rows.x), rows).loss() for rows in (seen, development))])
         curves.append(points)

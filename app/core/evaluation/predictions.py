@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
+from numpy.random import Generator
 from numpy.typing import NDArray
 
 from app.core.arrays import Floats, Ints
@@ -43,10 +44,10 @@ class Predictions(Stored, ABC):
     def measure(self, tally: Tally) -> Measures:
         """Every metric for each block of a tally; NaN where it is undefined."""
 
-    def least_intervals(self, resampled: Tally) -> dict[str, tuple[float, float]]:
+    def least_intervals(self, resampled: Tally, units: Ints, rng: Generator) -> dict[str, tuple[float, float]]:
         """What some metrics' intervals must at least span, where percentiles are known to fall short.
 
-        The tally's first block is the real sample, and the others are its resamples.
+        The tally's first block is the real sample and the others are its resamples, drawn in whole `units`.
         """
         return {}
 

@@ -31,7 +31,8 @@ class ValuePredictions(Predictions):
         return residuals
 
     def loss(self) -> float:
-        return math.sqrt(self.weights @ self.residuals**2 / self.weights.sum())
+        residuals = self.residuals
+        return math.sqrt(self.weights @ np.square(residuals, out=residuals) / self.weights.sum())
 
     def baseline(self) -> Self:
         return replace(self, output=np.full_like(self.output, np.average(self.y, weights=self.weights)))

@@ -7,8 +7,9 @@ import numpy as np
 from numpy.random import Generator
 
 from app.core.arrays import Floats, Ints
-from app.core.contract import Algorithm, Grid, Learner, Model, Params, Settings
+from app.core.contract import Algorithm, Grid, Learner, Model, Params, Settings, Trainer
 from app.core.evaluation.calibration import Calibration, calibrate
+from app.core.evaluation.classification import ClassPredictions
 from app.core.evaluation.predictions import Predictions
 from app.core.evaluation.splits import Split, Stratified, Validation, stratified_subset
 from app.core.evaluation.tasks import judge
@@ -38,8 +39,8 @@ class Trial:
     training_loss: float = np.nan
     is_fallback: bool = False  # there was a choice to make, but no development rows to make it on
 
-    def fit(self, sample: Sample, rng: Generator) -> Model:
-        [model] = self.learner.fit(sample, [self.settings], rng)
+    def fit(self, trainer: Trainer[Any], rng: Generator) -> Model:
+        [model] = trainer(None, [self.settings], rng)
         return self.calibration.wrap(model) if self.calibration else model
 
 
@@ -57,29 +58,39 @@ def tune(sample: Sample, recipe: Recipe, rng: Generator, *, diagnose: bool = Fal
     search_rng, fit_rng = rng.spawn(2)
     has_choice = sum(len(grid.candidates) for grid in grids) > 1 or (recipe.calibrate and sample.classes)
     splits = recipe.validation.development(sample, search_rng) if has_choice or diagnose else []
+    trainers = {grid.learner.name: grid.learner.trainer(sample) for grid in grids}
     if not splits:
         chosen = Trial(grids[0].learner, grids[0].fallback, is_fallback=bool(has_choice))
-        return Tuned(chosen.fit(sample, fit_rng), chosen, [chosen])
+        return Tuned(chosen.fit(trainers[chosen.learner.name], fit_rng), chosen, [chosen])
 
-    results = [result for grid in grids for result in _try_grid(sample, grid, splits, recipe, search_rng, diagnose)]
+    results = []
+    for grid in grids:
+        predictions = _predict_splits(sample, grid, trainers[grid.learner.name], splits, search_rng, diagnose)
+        results += _judge_grid(grid, *predictions, recipe)
     chosen, development = results[_best(results, recipe)]
-    return Tuned(chosen.fit(sample, fit_rng), chosen, [trial for trial, _ in results], development)
+    model = chosen.fit(trainers[chosen.learner.name], fit_rng)
+    return Tuned(model, chosen, [trial for trial, _ in results], development)
 
 
-def _try_grid(
-    sample: Sample, grid: Grid, splits: list[Split], recipe: Recipe, rng: Generator, diagnose: bool
-) -> list[tuple[Trial, Predictions]]:
+def _predict_splits(
+    sample: Sample, grid: Grid, trainer: Trainer[Any], splits: list[Split], rng: Generator, diagnose: bool
+) -> tuple[list[Predictions], list[Predictions]]:
+    """Each candidate's predictions for development rows and, to diagnose, for rows that it was fitted on."""
     held_out: list[tuple[Floats, Ints]] = []
     seen: list[tuple[Floats, Ints]] = []
     for (train, test), fold_rng in zip(splits, rng.spawn(len(splits)), strict=True):
-        training = sample.take(train)
-        models = grid.learner.fit(training, grid.candidates, fold_rng)
+        models = trainer(train, grid.candidates, fold_rng)
         held_out.append((models[0].predict_together(models, sample.x.take(test, axis=0)), test))
         if diagnose:
-            rows = train[stratified_subset(training, MOST_TRAINING_ROWS_SCORED // len(splits), fold_rng)]
+            labels_only = replace(sample, x=sample.x[:, :0]).take(train)
+            rows = train[stratified_subset(labels_only, MOST_TRAINING_ROWS_SCORED // len(splits), fold_rng)]
             seen.append((models[0].predict_together(models, sample.x.take(rows, axis=0)), rows))
-    development, trained_on = _pooled(held_out, sample), _pooled(seen, sample)
+    return _pooled(held_out, sample), _pooled(seen, sample)
 
+
+def _judge_grid(
+    grid: Grid, development: list[Predictions], trained_on: list[Predictions], recipe: Recipe
+) -> list[tuple[Trial, Predictions]]:
     def result(index: int, calibration: Calibration | None) -> tuple[Trial, Predictions]:
         def served(raw: Predictions) -> Predictions:
             return replace(raw, output=calibration.apply(raw.output)) if calibration else raw
@@ -87,11 +98,11 @@ def _try_grid(
         predictions = served(development[index])
         loss = predictions.loss()
         score = loss if recipe.metric in (None, predictions.LOSS) else predictions.metrics()[recipe.metric]
-        training_loss = served(trained_on[index]).loss() if diagnose else np.nan
+        training_loss = served(trained_on[index]).loss() if trained_on else np.nan
         return Trial(grid.learner, grid.candidates[index], calibration, score, loss, training_loss), predictions
 
     results = [result(index, None) for index in range(len(development))]
-    if recipe.calibrate and sample.classes:
+    if recipe.calibrate and isinstance(development[0], ClassPredictions):
         is_smooth = grid.learner.fits_probabilities
         for index in [_best(results, recipe)] if is_smooth else range(len(results)):
             raw = development[index]

@@ -9,7 +9,7 @@ from typing import NamedTuple, cast
 import numpy as np
 from numpy.random import Generator
 
-from app.core.arrays import Floats, Ints
+from app.core.arrays import Floats, Ints, other_rows
 from app.core.errors import InvalidInputError
 from app.core.sample import Sample
 
@@ -85,7 +85,7 @@ class Holdout(Stratified):
         if len(sample) < 2:
             return []
         test = stratified_subset(sample, min(max(round(share * len(sample)), 1), len(sample) - 1), rng)
-        return [Split(np.delete(np.arange(len(sample)), test), test)]
+        return [Split(other_rows(test, len(sample)), test)]
 
 
 @dataclass(frozen=True)

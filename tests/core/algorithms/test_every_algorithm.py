@@ -107,7 +107,7 @@ def test_heavier_rows_count_for_more(name, classes):
 def test_candidates_predict_together_as_they_do_alone(name, classes):
     sample, x = mixed_sample(classes=classes), new_rows(classes)
     for grid in CATALOGUE[name].grids({}, sample):
-        models = grid.learner.fit(sample, grid.candidates, np.random.default_rng(0))
+        models = grid.learner.trainer(sample)(None, grid.candidates, np.random.default_rng(0))
         assert_allclose(models[0].predict_together(models, x), [model.predict(x) for model in models], atol=1e-12)
 
 

@@ -31,7 +31,7 @@ def test_penalised_paths_agree_with_scikit_learn(algorithm, weighted, shape):
     x, y = hard_table(shape)
     weights = np.random.default_rng(0).uniform(0.1, 3, len(y)) if weighted else np.ones(len(y))
     scaler, strengths = StandardScaler().fit(x, sample_weight=weights), [0.1, 10.0, 0.003, 1.0]
-    models = algorithm.fit(sample_of(x, y, weights=weights), list(map(algorithm.settings, strengths)), None)
+    models = algorithm.trainer(sample_of(x, y, weights=weights))(None, list(map(algorithm.settings, strengths)), None)
     for strength, model in zip(strengths, models, strict=True):
         expected = exact(algorithm, strength, weights.sum()).fit(scaler.transform(x), y, weights)
         assert_allclose(model.predict(x)[:, 0], expected.predict(scaler.transform(x)), atol=1e-6)
@@ -59,7 +59,7 @@ def test_stepwise_agrees_with_a_brute_force_search(shape):
     def fitted(columns):
         return centred[:, columns] @ np.linalg.lstsq(centred[:, columns], y)[0]
 
-    for model in STEPWISE.fit(sample_of(x, y), list(map(STEPWISE.settings, range(1, 7))), None):
+    for model in STEPWISE.trainer(sample_of(x, y))(None, list(map(STEPWISE.settings, range(1, 7))), None):
         chosen.append(min(range(x.shape[1]), key=lambda column: np.sum((y - fitted([*chosen, column])) ** 2)))
         assert_allclose(model.predict(x)[:, 0], fitted(chosen), atol=1e-6)
         assert np.count_nonzero(model.affine.slopes) == len(chosen) - 1

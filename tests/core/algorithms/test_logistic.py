@@ -23,7 +23,7 @@ def test_a_whole_path_agrees_with_scikit_learn(load):
     x, y = load(return_X_y=True)
     strengths = [1e-4, 1.0, 1e-2]
     candidates = [ALGORITHM.settings(strength=strength) for strength in strengths]
-    for strength, model in zip(strengths, ALGORITHM.fit(sample_of(x, y), candidates, None), strict=True):
+    for strength, model in zip(strengths, ALGORITHM.trainer(sample_of(x, y))(None, candidates, None), strict=True):
         expected = make_pipeline(StandardScaler(), reference(strength, len(y))).fit(x, y).predict_proba(x)
         assert_allclose(model.predict(x), expected, atol=0.02)  # a search stops sooner
         assert_allclose(fit_one(ALGORITHM, sample_of(x, y), strength=strength).predict(x), expected, atol=1e-4)

@@ -6,16 +6,17 @@ limits the number of weights instead.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Self
+from functools import partial
+from typing import Any, Self
 
 import numpy as np
 from numpy.random import Generator
 
 from app.core.algorithms.affine import Affine, spell_formula
-from app.core.algorithms.linear.moments import Moments
+from app.core.algorithms.linear.moments import Moments, moments_of
 from app.core.algorithms.linear.paths import forward_path, lasso_path, ridge_path
-from app.core.arrays import Floats
-from app.core.contract import Learner, Model, Params, Settings, SettingsT, setting
+from app.core.arrays import Floats, Ints
+from app.core.contract import Learner, Model, Params, Settings, setting
 from app.core.preparation import MOST_DENSE_LEVELS, Encoder
 from app.core.sample import Sample
 from app.core.terms import Explanation, Terms
@@ -66,7 +67,7 @@ class LinearModel(Model):
 
     @classmethod
     def predict_together(cls, models: Sequence[Self], x: Floats) -> Floats:
-        return models[0]._output(Affine.stack([model.affine for model in models]).scores(x).T[..., None])
+        return models[0]._output(Affine.scores_together([model.affine for model in models], x)[..., None])
 
     def explain(self, terms: Terms) -> Explanation:
         affine = self.affine.mixed(-np.eye(1), 1.0) if terms.positive == 0 else self.affine
@@ -83,24 +84,23 @@ class LinearModel(Model):
         return np.where(shares > 0.5, 1 - shares[..., ::-1], shares)
 
 
-def _fitter(
-    path: Callable[[Moments, Sequence[SettingsT]], Sequence[Floats]],
-) -> Callable[[Sample, Sequence[SettingsT], Generator], list[LinearModel]]:
-    def fit(sample: Sample, candidates: Sequence[SettingsT], rng: Generator) -> list[LinearModel]:
-        encoder = Encoder.fit(sample)
-        moments = Moments(encoder.encode(sample.x), sample.y, sample.weights)
-        return [
-            LinearModel(Affine.fold(encoder, moments.intercept(weights), weights[None]), bool(sample.classes))
-            for weights in path(moments, candidates)
-        ]
+class _Trainer:
+    def __init__(self, path: Callable[[Moments, Sequence[Any]], Sequence[Floats]], sample: Sample) -> None:
+        self._path, self._has_classes, self._encoder = path, bool(sample.classes), Encoder.fit(sample)
+        self._moments = moments_of(self._encoder.encode(sample.x), sample.y, sample.weights)
 
-    return fit
+    def __call__(self, rows: Ints | None, candidates: Sequence[Settings], rng: Generator) -> list[LinearModel]:
+        moments = self._moments if rows is None else self._moments.of_rows(rows)
+        return [
+            LinearModel(Affine.fold(self._encoder, moments.intercept(weights), weights[None]), self._has_classes)
+            for weights in self._path(moments, candidates)
+        ]
 
 
 def _lasso_search(params: Params, sample: Sample) -> Params:
     # Weaker penalties would admit thousands of levels, each on the evidence of a row or two.
     weakest = 3 / len(sample) if sample.levels.max() > MOST_DENSE_LEVELS else 1e-4
-    return {"strength": [float(f"{share * sample.y.std():.3g}") for share in np.geomspace(1, weakest, 20)]}
+    return {"strength": [float(f"{strength:.3g}") for strength in sample.y.std() * np.geomspace(1, weakest, 20)]}
 
 
 LEAST_SQUARES = Learner(
@@ -108,21 +108,25 @@ LEAST_SQUARES = Learner(
     summary="Ordinary least squares.",
     settings=Settings,
     tasks=("regression",),
-    fit=_fitter(lambda moments, candidates: ridge_path(moments, [0.0] * len(candidates))),
+    trainer=partial(_Trainer, lambda moments, candidates: ridge_path(moments, [0.0] * len(candidates))),
 )
 RIDGE = Learner(
     name="ridge",
     summary="Least squares with an L2 penalty, which shrinks all weights.",
     settings=RidgeSettings,
     tasks=("regression",),
-    fit=_fitter(lambda moments, candidates: ridge_path(moments, [settings.strength for settings in candidates])),
+    trainer=partial(
+        _Trainer, lambda moments, candidates: ridge_path(moments, [settings.strength for settings in candidates])
+    ),
 )
 LASSO = Learner(
     name="lasso",
     summary="Least squares with an L1 penalty, which sets weights to exactly zero.",
     settings=LassoSettings,
     tasks=("regression",),
-    fit=_fitter(lambda moments, candidates: lasso_path(moments, [settings.strength for settings in candidates])),
+    trainer=partial(
+        _Trainer, lambda moments, candidates: lasso_path(moments, [settings.strength for settings in candidates])
+    ),
     adapt_search=_lasso_search,
 )
 STEPWISE = Learner(
@@ -131,5 +135,7 @@ STEPWISE = Learner(
     settings=StepwiseSettings,
     tasks=("classification", "regression"),
     most_classes=2,
-    fit=_fitter(lambda moments, candidates: forward_path(moments, [settings.max_features for settings in candidates])),
+    trainer=partial(
+        _Trainer, lambda moments, candidates: forward_path(moments, [settings.max_features for settings in candidates])
+    ),
 )

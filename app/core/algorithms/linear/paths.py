@@ -22,7 +22,7 @@ def ridge_path(moments: Moments, strengths: Sequence[float]) -> list[Floats]:
         variances, axes = variances[is_real], axes[:, is_real]
         along = moments.with_target @ axes
         return [axes @ (along / (variances + strength)) for strength in strengths]
-    return _warm_started(partial(_conjugate_gradients, moments), strengths, moments.design.width)
+    return _warm_started(partial(_conjugate_gradients, moments), strengths, len(moments.means))
 
 
 def lasso_path(moments: Moments, strengths: Sequence[float]) -> list[Floats]:
@@ -31,7 +31,7 @@ def lasso_path(moments: Moments, strengths: Sequence[float]) -> list[Floats]:
             return ridge_path(moments, [0.0])[0]
         return solve_l1(moments.rows, moments.with_target, np.full(len(start), strength), start)
 
-    return _warm_started(solve, strengths, moments.design.width)
+    return _warm_started(solve, strengths, len(moments.means))
 
 
 def forward_path(moments: Moments, sizes: Sequence[int]) -> list[Floats]:

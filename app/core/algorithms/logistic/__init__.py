@@ -13,9 +13,10 @@ from numpy.random import Generator
 
 from app.core.algorithms.affine import Affine, spell_formula
 from app.core.algorithms.logistic.loss import CrossEntropy
-from app.core.algorithms.logistic.proximal_newton import l1_path
-from app.core.algorithms.logistic.quasi_newton import l2_path
-from app.core.arrays import Floats, softmax
+from app.core.algorithms.logistic.newton import Newton, ProximalNewton
+from app.core.algorithms.logistic.quasi_newton import QuasiNewton
+from app.core.algorithms.logistic.solver import Solver
+from app.core.arrays import Bools, Floats, Ints, softmax
 from app.core.contract import Learner, Model, Params, Settings, setting
 from app.core.preparation import Encoder
 from app.core.sample import Sample
@@ -25,7 +26,7 @@ from app.core.terms import Explanation, Terms
 MOST_FLOAT64_CELLS = 500_000
 # A fit ends once a further step promises less than this share of the loss. A search only ranks its candidates.
 TOLERANCE = 1e-11
-SEARCH_TOLERANCE = 1e-5
+SEARCH_TOLERANCE = 3e-5
 
 
 @dataclass(frozen=True)
@@ -55,8 +56,8 @@ class LogisticModel(Model):
 
     @classmethod
     def predict_together(cls, models: Sequence[Self], x: Floats) -> Floats:
-        scores = Affine.stack([model.affine for model in models]).scores(x)
-        return softmax(scores.reshape(len(x), len(models), -1)).swapaxes(0, 1)
+        scores = Affine.scores_together([model.affine for model in models], x)
+        return softmax(scores.reshape(len(models), -1, len(x)).swapaxes(1, 2))
 
     def rescaled(self, slope: float, shifts: Floats) -> Self:
         return replace(self, affine=self.affine.mixed(slope * np.eye(len(shifts)), shifts))
@@ -75,32 +76,46 @@ class LogisticModel(Model):
         }
 
 
-def fit(sample: Sample, candidates: Sequence[LogisticSettings], rng: Generator) -> list[LogisticModel]:
-    encoder = Encoder.fit(sample)
-    is_large = len(sample) * encoder.dense_width > MOST_FLOAT64_CELLS
-    design = encoder.encode(sample.x, np.float32 if is_large else np.float64)
-    is_present = sample.class_shares() > 0
-    outputs = np.flatnonzero(is_present)
-    solutions: dict[LogisticSettings, Floats] = dict.fromkeys(candidates, np.zeros((1, encoder.width + 1)))
-    if len(outputs) > 1:
-        loss = CrossEntropy(design, (np.cumsum(is_present) - 1)[sample.y], sample.weights)
-        tolerance = max(TOLERANCE if len(candidates) == 1 else SEARCH_TOLERANCE, loss.resolution / 10)
-        strongest_first = sorted(solutions, key=lambda settings: -settings.strength)
-        lassos = [settings for settings in strongest_first if settings.penalty == "l1" and settings.strength]
-        ridges = [settings for settings in strongest_first if settings not in lassos]
-        for path, group in ((l1_path, lassos), (l2_path, ridges)):
-            if group:
-                solutions.update(
-                    zip(group, path(loss, [settings.strength for settings in group], tolerance), strict=True)
-                )
+class _Trainer:
+    def __init__(self, sample: Sample) -> None:
+        self._sample, self._encoder = sample, Encoder.fit(sample)
+        is_large = len(sample) * self._encoder.dense_width > MOST_FLOAT64_CELLS
+        self._design = self._encoder.encode(sample.x, np.float32 if is_large else np.float64)
 
-    def model(solution: Floats) -> LogisticModel:
-        coefficients = np.zeros((sample.classes, encoder.width + 1))
+    def __call__(
+        self, rows: Ints | None, candidates: Sequence[LogisticSettings], rng: Generator
+    ) -> list[LogisticModel]:
+        design, y, weights = self._design, self._sample.y, self._sample.weights
+        if rows is not None:
+            design, y, weights = design.take(rows), y[rows], weights[rows]
+            if design.dense.size > MOST_FLOAT64_CELLS / 10:  # a search needs less precision than the final fit
+                design = replace(design, dense=design.dense.astype(np.float32, copy=False))
+        is_present = np.bincount(y, minlength=self._sample.classes) > 0
+        if is_present.sum() == 1:
+            return [self._model(np.zeros((1, design.width + 1)), is_present)] * len(candidates)
+        loss = CrossEntropy(design, (np.cumsum(is_present) - 1)[y], weights)
+        solutions = _solve(loss, candidates, TOLERANCE if len(candidates) == 1 else SEARCH_TOLERANCE)
+        return [self._model(solutions[settings], is_present) for settings in candidates]
+
+    def _model(self, solution: Floats, is_present: Bools) -> LogisticModel:
+        coefficients = np.zeros((len(is_present), solution.shape[1]))
         coefficients[~is_present, 0] = -np.inf
-        coefficients[outputs[-len(solution) :]] = solution  # of two classes, the first scores 0
-        return LogisticModel(Affine.fold(encoder, coefficients[:, 0], coefficients[:, 1:]))
+        coefficients[np.flatnonzero(is_present)[-len(solution) :]] = solution  # of two classes, the first scores 0
+        return LogisticModel(Affine.fold(self._encoder, coefficients[:, 0], coefficients[:, 1:]))
 
-    return [model(solutions[settings]) for settings in candidates]
+
+def _solve(
+    loss: CrossEntropy, candidates: Sequence[LogisticSettings], tolerance: float
+) -> dict[LogisticSettings, Floats]:
+    """Each fit starts from the one before, from the strongest penalty to the weakest."""
+    solvers: dict[type[Solver], Solver] = {}
+    solutions = {}
+    for settings in sorted(candidates, key=lambda settings: -settings.strength):
+        is_sparse = settings.penalty == "l1" and settings.strength
+        kind = ProximalNewton if is_sparse else Newton if Newton.suits(loss) else QuasiNewton
+        solvers[kind] = solver = solvers.get(kind) or kind(loss)
+        solutions[settings] = solver.minimise(settings.strength, tolerance)
+    return solutions
 
 
 def _adapt_search(params: Params, sample: Sample) -> Params:
@@ -116,7 +131,7 @@ ALGORITHM = Learner(
     summary="Penalised logistic regression: a sigmoid for two classes, softmax for more.",
     settings=LogisticSettings,
     tasks=("classification",),
-    fit=fit,
+    trainer=_Trainer,
     adapt_search=_adapt_search,
     fits_probabilities=True,
 )

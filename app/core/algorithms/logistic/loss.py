@@ -3,7 +3,6 @@
 Coefficients are shaped (outputs, 1 + width), intercepts first. Two classes need one output.
 """
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +10,8 @@ import numpy as np
 from app.core.arrays import Floats, Ints, blocks
 from app.core.preparation import Design
 
-BLOCK_CELLS = 1 << 17
+TILE_PRODUCTS = 900_000
+SAMPLED_ROWS = 4096
 
 
 class Point(NamedTuple):
@@ -28,8 +28,14 @@ class CrossEntropy:
         self.weights = (weights / weights.sum()).astype(dtype)
         self.targets = (y == np.arange(int(classes == 2), classes)[:, None]).astype(dtype)
         self.resolution = 8 * float(np.finfo(dtype).eps)
-        # A block is multiplied twice, the second time from the cache.
-        self._blocks = blocks(len(y), max(BLOCK_CELLS // max(design.dense.shape[1], classes), 512))
+        # Transposed tiles under a row of ones: BLAS multiplies these several times faster than the design itself.
+        self._tiles = []
+        for rows in blocks(len(y), max(TILE_PRODUCTS // (len(self.targets) * (design.dense.shape[1] + 1)), 1024)):
+            tile = np.empty((design.dense.shape[1] + 1, len(y[rows])), dtype)
+            tile[0] = 1.0
+            for part in blocks(tile.shape[1], 1024):  # transposing is fast only within the cache
+                tile[1:, part] = design.dense[rows][part].T
+            self._tiles.append((rows, tile))
 
     def start(self) -> Point:
         """The best model that uses no feature."""
@@ -40,54 +46,41 @@ class CrossEntropy:
         return self.at(coefficients)
 
     def at(self, coefficients: Floats) -> Point:
-        dense, ones = self.design.dense, self.design.ones
-        sparse_start = 1 + dense.shape[1]
-        rounded = coefficients.astype(dense.dtype)
-        loss, gradient = 0.0, np.zeros_like(coefficients)
-        probabilities, residuals = np.empty((2, *self.targets.shape), dense.dtype)
-        for rows in self._blocks:
-            scores = rounded[:, 1:sparse_start] @ dense[rows].T
-            scores += rounded[:, :1]
+        ones, sparse_start = self.design.ones, 1 + self.design.dense.shape[1]
+        rounded, link = coefficients.astype(self.weights.dtype), _sigmoid if len(coefficients) == 1 else _softmax
+        loss, gradient, probabilities = 0.0, np.zeros_like(coefficients), np.empty_like(self.targets)
+        for rows, tile in self._tiles:
+            scores, targets, weights = rounded[:, :sparse_start] @ tile, self.targets[:, rows], self.weights[rows]
             for columns in ones[rows].T:
                 scores += rounded[:, 1:].take(columns, axis=1)
-            link = _sigmoid if len(scores) == 1 else _softmax
-            loss += float(link(scores, self.targets[:, rows], probabilities[:, rows]) @ self.weights[rows])
-            residual = np.subtract(probabilities[:, rows], self.targets[:, rows], out=residuals[:, rows])
-            residual *= self.weights[rows]
-            gradient[:, 1:sparse_start] += residual @ dense[rows]
-        gradient[:, 0] = residuals.sum(axis=1)
+            loss += float(link(scores, targets, probabilities[:, rows]) @ weights)
+            residuals = np.subtract(probabilities[:, rows], targets, out=scores)
+            residuals *= weights
+            gradient[:, :sparse_start] += residuals @ tile.T
         for columns in ones.T:
+            residuals = (probabilities - self.targets) * self.weights
             gradient[:, 1:] += [np.bincount(columns, residual, self.design.width) for residual in residuals]
         return Point(coefficients, loss, gradient, probabilities)
 
-    def is_settled(self, point: Point, slope: float, tolerance: float) -> bool:
-        """Whether a Newton step with this slope gains too little. Separable classes drive the loss itself to 0."""
-        return -slope / 2 < tolerance * (point.loss + 1e-3)
-
-    def descend(self, point: Point, step: Floats, slope: float, penalty: Callable[[Floats], float]) -> Point | None:
-        """The step, shortened until it lowers the penalised loss; None if no length does."""
-        before, length = point.loss + penalty(point.coefficients), 1.0
-        while length > 1e-12:
-            moved = self.at(point.coefficients + length * step)
-            rise = moved.loss + penalty(moved.coefficients) - before
-            if rise <= 1e-4 * length * slope + self.resolution * before:
-                return moved
-            length *= max(-slope * length / (2 * (rise - slope * length)), 0.1)  # the parabola's minimum
-        return None
-
-    def telling_rows(self, point: Point, count: int) -> tuple[Ints, Floats]:
+    def telling_rows(self, probabilities: Floats, count: int) -> tuple[Ints, Floats]:
         """At most `count` rows, with weights, that stand for all rows in the Hessian: the model is unsure of them."""
         if len(self.weights) <= count:
             return np.arange(len(self.weights)), self.weights
-        doubt = np.einsum("kn,kn->n", point.probabilities, 1 - point.probabilities) + 1e-12
-        running = np.cumsum(doubt * self.weights, dtype=np.float64)
+        doubt = doubt_of(probabilities)
+        running = (doubt * self.weights).astype(np.float64).cumsum()
         rows = np.searchsorted(running, (np.arange(count) + 0.5) * running[-1] / count)
         return rows, float(running[-1]) / count / doubt[rows]
 
 
+def doubt_of(probabilities: Floats) -> Floats:
+    """Each row's share in the Hessian's trace, apart from its weight and its features."""
+    doubt: Floats = (probabilities * (1 - probabilities)).sum(axis=0) + 1e-12
+    return doubt
+
+
 def _sigmoid(scores: Floats, targets: Floats, out: Floats) -> Floats:
     """Writes the probabilities to `out` and returns each row's loss."""
-    clipped = np.minimum(np.maximum(scores, -60.0), 60.0)
+    clipped = scores.clip(-60.0, 60.0)
     odds = np.exp(clipped)
     total = odds + 1.0
     np.divide(odds, total, out=out)
@@ -97,7 +90,7 @@ def _sigmoid(scores: Floats, targets: Floats, out: Floats) -> Floats:
 
 def _softmax(scores: Floats, targets: Floats, out: Floats) -> Floats:
     scores -= scores.max(axis=0)
-    np.exp(np.maximum(scores, -60.0), out=out)  # denormal numbers would slow every later product
+    np.exp(scores.clip(-60.0, 0.0), out=out)  # denormal numbers would slow every later product
     total = out.sum(axis=0)
     out /= total
     losses: Floats = np.log(total) - np.einsum("kn,kn->n", targets, scores)
