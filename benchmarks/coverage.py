@@ -12,13 +12,13 @@ from app.core.algorithms.catalogue import CATALOGUE
 from app.core.evaluation.cross_validation import cross_validate
 from app.core.evaluation.intervals import across_folds, bootstrap
 from app.core.evaluation.search import Recipe
-from app.core.evaluation.splits import Grouped, Stratified
+from app.core.evaluation.splits import Grouped, Stratified, Timed
 from app.core.evaluation.tasks import judge
 from benchmarks.tables import header, row
 from tests.samples import sample_of
 
 RUNS = 400
-FRESH_ROWS = 300_000
+FRESH_ROWS = 200_000
 SLOPES = np.array([1.2, -0.8, 0.5, 0.3, 0.0])
 
 
@@ -43,6 +43,11 @@ def skewed_values(rng, rows):
     return sample_of(x, x @ SLOPES + rng.gamma(2, size=rows))
 
 
+def daily_shocks(rng, rows):
+    day, x = np.arange(rows) // 50, rng.normal(size=(rows, 5))
+    return sample_of(x, x @ SLOPES + rng.normal(size=rows)[day] + rng.normal(size=rows), keys=day * 1.0)
+
+
 SCENARIOS = {
     "Balanced, 500 rows": (two_classes(0), 500, Stratified()),
     "1% positive, 5,000 rows": (two_classes(-5.7), 5000, Stratified()),
@@ -50,19 +55,21 @@ SCENARIOS = {
     "100 groups of 20 rows": (two_classes(-2, 20), 2000, Grouped()),
     "Four classes, 1,000 rows": (four_classes, 1000, Stratified()),
     "Regression, 300 rows": (skewed_values, 300, Stratified()),
+    "Regression, 100 days that each share a shock": (daily_shocks, 5000, Timed()),
 }
 
 
 def simulate(draw, rows, validation):
     """For each kind of interval and each metric, whether it held in each run that had one."""
     held = defaultdict(lambda: defaultdict(list))
-    fresh = draw(np.random.default_rng(RUNS), FRESH_ROWS)
     for seed in range(RUNS):
-        sample = draw(np.random.default_rng(seed), rows)
+        rng = np.random.default_rng(seed)
+        sample, fresh = draw(rng, rows), draw(rng, FRESH_ROWS)
         recipe = Recipe(CATALOGUE["logistic" if sample.classes else "ridge"], validation=validation)
         evaluation = cross_validate(sample, recipe, seed)
         on_fresh = judge(evaluation.served.model.predict(fresh.x), fresh)
-        estimates = bootstrap(evaluation.held_out, validation.groups(sample))
+        groups = validation.groups(sample)
+        estimates = bootstrap(evaluation.held_out, None if groups is None else groups[evaluation.rows])
         per_fold = [fold.predictions.metrics() for fold in evaluation.folds]
         for name, truth in on_fresh.metrics().items():
             spread = across_folds([metrics[name] for metrics in per_fold]).spanning(*estimates[name][1:])

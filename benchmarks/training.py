@@ -13,6 +13,8 @@ import glum
 import numpy as np
 from scipy import stats
 from sklearn import datasets, linear_model, metrics
+from sklearn.cluster import KMeans
+from sklearn.decomposition import PCA
 from sklearn.feature_selection import SequentialFeatureSelector
 from sklearn.model_selection import KFold, StratifiedKFold
 from sklearn.naive_bayes import GaussianNB
@@ -178,6 +180,24 @@ def knn(title):
         report(title, ours, theirs, target, f"{np.mean(np.isclose(ours.answer, theirs.answer)):.2%} the same")
 
 
+def kmeans(title):
+    x = tall(5)[0]
+    sample = sample_of(x, np.zeros(len(x)))
+    ours = timed("Oddsmith", lambda: fit_one(CATALOGUE["kmeans"], sample, k=8, scale=False))
+    inertia = np.sum(ours.answer.predict(x)[:, 1] ** 2)
+    for starts, target in [(1, 1), (10, None)]:
+        theirs = timed(f"KMeans, n_init={starts}", partial(KMeans(8, n_init=starts, random_state=0).fit, x))
+        report(title, ours, theirs, target, f"inertia {inertia:.5g} / {theirs.answer.inertia_:.5g}")
+
+
+def pca(title):
+    x = tall(5)[0]
+    sample = sample_of(x, np.zeros(len(x)))
+    ours = timed("Oddsmith", lambda: fit_one(CATALOGUE["pca"], sample, components=10, scale=False).shares)
+    theirs = timed("PCA", lambda: PCA(10).fit(x).explained_variance_ratio_)
+    report(title, ours, theirs, 1, f"shares within {gap(ours.answer, theirs.answer):.0e}")
+
+
 def intervals(title, share):
     rng = np.random.default_rng(0)
     y = (rng.random(100_000) < share).astype(int)
@@ -209,6 +229,8 @@ ROWS = {
     "Stepwise search, 10 of 30 columns, 10,000 rows": stepwise,
     "Naive Bayes, tall": naive_bayes,
     "kNN, 5,000 queries on 50,000 rows": knn,
+    "k-means, tall, 8 clusters": kmeans,
+    "PCA, tall": pca,
     "Bootstrap of all metrics, 100,000 rows, 1% positive": partial(intervals, share=0.01),
     "Bootstrap of all metrics, 100,000 rows, balanced": partial(intervals, share=0.5),
 }

@@ -24,7 +24,7 @@ def softmax(scores: Floats) -> Floats:
     return shares
 
 
-def ratio(above: Floats, below: Floats | float, otherwise: float = np.nan) -> Floats:
+def ratio(above: NDArray[Any], below: NDArray[Any] | float, otherwise: float = np.nan) -> Floats:
     """`above / below`, and `otherwise` where `below` is zero."""
     result = np.full(np.broadcast_shapes(np.shape(above), np.shape(below)), otherwise)
     np.divide(above, below, out=result, where=below != 0)

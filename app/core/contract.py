@@ -4,25 +4,24 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from itertools import product
-from typing import Any, Generic, Literal, Self, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 from numpy.random import Generator
 
 from app.core.arrays import Floats, Ints
-from app.core.sample import Sample
+from app.core.sample import Sample, Task
 from app.core.stored import Stored
 from app.core.terms import Explanation, Terms
 
 Params = Mapping[str, Any]
-Task = Literal["classification", "regression"]
 
 
 @dataclass(frozen=True, eq=False)
 class Model(Stored, ABC):
     @abstractmethod
     def predict(self, x: Floats) -> Floats:
-        """Probabilities shaped (rows, classes), or values shaped (rows, 1). No row affects another's."""
+        """A row of output for each row: its probabilities, or its value. No row affects another's."""
 
     @abstractmethod
     def explain(self, terms: Terms) -> Explanation:
@@ -36,6 +35,14 @@ class Model(Stored, ABC):
     def predict_together(cls, models: Sequence[Self], x: Floats) -> Floats:
         """The predictions of models from one fit, stacked. Override it where they can share work."""
         return np.stack([model.predict(x) for model in models])
+
+    def assess(self, sample: Sample) -> Floats:
+        """What the task's metrics are computed from. With a target to predict, that is just the prediction."""
+        return self.predict(sample.x)
+
+    @classmethod
+    def assess_together(cls, models: Sequence[Self], sample: Sample) -> Floats:
+        return cls.predict_together(models, sample.x)
 
 
 @dataclass(frozen=True)

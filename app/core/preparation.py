@@ -1,7 +1,7 @@
 """Feature preparation: standardised numbers, flags for missing ones, and one-hot categories."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
 
@@ -11,6 +11,7 @@ from numpy.typing import DTypeLike
 from app.core.arrays import LARGEST_NUMBER, Bools, Floats, Ints, blocks, ratio
 from app.core.sample import Sample
 from app.core.stored import Stored
+from app.core.terms import Terms
 
 BLOCK_CELLS = 1 << 16
 # Categories get real 0/1 columns while these stay few and small; the rest are kept as indices.
@@ -158,13 +159,19 @@ class Encoder(Stored):
     width: int
 
     @classmethod
-    def fit(cls, sample: Sample, numbers: Numbers | None = None) -> Self:
-        numbers, categories = numbers or Numbers.fit(sample), Categories.of(sample)
-        owners = categories.owners
-        seen = np.bincount(categories.cells(sample.x).ravel(), minlength=len(owners)) > 0
+    def fit(cls, sample: Sample, *, scale: bool = True, all_dense: bool = False) -> Self:
+        """With `all_dense`, only the commonest levels get columns, and the others count as unseen."""
+        numbers, categories = Numbers.fit(sample), Categories.of(sample)
+        if not scale:
+            numbers = replace(numbers, inverse_scales=np.ones_like(numbers.means))
+        owners, room = categories.owners, min(MOST_DENSE_LEVELS, MOST_DENSE_CELLS // len(sample))
+        counts = np.bincount(categories.cells(sample.x).ravel(), minlength=len(owners))
+        if all_dense:
+            room = max(room, 4 * len(categories.columns))
+            counts[np.argsort(-counts, kind="stable")[room:]] = 0
+        seen = counts > 0
         sizes = np.bincount(owners[seen], minlength=len(categories.columns))
         smallest_first = np.argsort(sizes, kind="stable")
-        room = min(MOST_DENSE_LEVELS, MOST_DENSE_CELLS // len(sample))
         is_dense = np.empty(len(sizes), dtype=bool)
         is_dense[smallest_first] = np.cumsum(sizes[smallest_first]) <= room
 
@@ -174,6 +181,24 @@ class Encoder(Stored):
         places = np.full(len(owners), width)
         places[np.concatenate([dense, sparse])] = np.arange(first, width)
         return cls(numbers, categories, places, is_dense, first + len(dense), width)
+
+    def names(self, terms: Terms) -> list[str]:
+        """Of the design's columns."""
+        numbers, categories = self.numbers, self.categories
+        names = [terms.features[column] for column in numbers.columns]
+        names += [terms.missing(column) for column in numbers.columns[numbers.has_missing]]
+        for cell in np.argsort(self.places, kind="stable")[: self.width - len(names)]:
+            owner = categories.owners[cell]
+            column, code = categories.columns[owner], cell - categories.starts[owner]
+            names.append(terms.missing(column) if code == categories.levels[owner] else terms.level(column, code))
+        return names
+
+    def in_own_units(self, dense: Floats) -> Floats:
+        """Rows of the design with their numbers no longer standardised."""
+        numbers, values = self.numbers, dense.copy()
+        count = len(numbers.columns)
+        values[:, :count] = numbers.means + ratio(dense[:, :count], numbers.inverse_scales, 0.0)
+        return values
 
     def encode(self, x: Floats, dtype: DTypeLike = np.float64) -> Design:
         count, flagged = len(self.numbers.columns), np.flatnonzero(self.numbers.has_missing)

@@ -1,12 +1,14 @@
 """Training rows as the core sees them."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from app.core.arrays import Floats, Ints
+
+Task = Literal["classification", "regression", "clustering", "projection", "rating"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +26,11 @@ class Sample:
     classes: int
     positive: int | None = None  # of two classes, the one that `score` and `precision` are about
     keys: Floats | None = None  # each row's group, time or given fold, for validation to split by
+    other_task: Task | None = None  # where it is neither classification nor regression
+
+    @property
+    def task(self) -> Task:
+        return self.other_task or ("classification" if self.classes else "regression")
 
     def __len__(self) -> int:
         return len(self.x)

@@ -7,7 +7,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 from uuid import uuid4
+
+from app.registry.model_file import load_model
 
 ABANDONED_SECONDS = 24 * 3600
 
@@ -39,6 +42,10 @@ class Files:
 
     def path(self, key: str) -> Path:
         return self._stored / key
+
+    def load(self, key: str) -> Any:
+        """What a model file holds."""
+        return load_model(self.path(key))
 
     def delete(self, key: str) -> None:
         self.path(key).unlink(missing_ok=True)

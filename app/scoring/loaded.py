@@ -7,7 +7,6 @@ from contextlib import suppress
 from app.core.errors import UnavailableError
 from app.registry.directory import LEASE_SECONDS, Entry
 from app.registry.files import Files
-from app.registry.model_file import load_model
 from app.scoring.lease import Lease
 from app.scoring.scorer import Scorer
 
@@ -41,4 +40,4 @@ class LoadedModels:
             await asyncio.sleep(LEASE_SECONDS / 2)
 
     def _load(self, entry: Entry) -> Scorer:
-        return Scorer(entry, load_model(self._files.path(entry.file)), self._most_rows)
+        return Scorer(entry, self._files.load(entry.file), self._most_rows)

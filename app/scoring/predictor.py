@@ -2,11 +2,13 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from math import nan
 from typing import Any
 
 from app.core.arrays import Floats
 from app.core.contract import Model
 from app.core.evaluation.regression import PredictionInterval
+from app.core.sample import Task
 from app.core.stored import Stored
 from app.core.terms import Explanation, Terms
 from app.tables.profile import Value
@@ -20,7 +22,8 @@ Prediction = dict[str, Any]
 class Predictor(Stored):
     schema: Schema
     model: Model
-    target: str
+    task: Task
+    target: str | None
     labels: tuple[Value, ...]  # each class as the data gave it
     positive: int | None
     interval: PredictionInterval | None  # for regression
@@ -31,13 +34,25 @@ class Predictor(Stored):
         return [spelling(label) for label in self.labels]
 
     def explanation(self) -> Explanation:
-        return self.model.explain(Terms(*self.schema.vocabulary(), self.class_names, self.positive, self.target))
+        return self.model.explain(Terms(*self.schema.vocabulary(), self.class_names, self.positive, self.target or ""))
 
     def predict(self, x: Floats) -> list[Prediction]:
-        rows, labels, names = self.model.predict(x).tolist(), self.labels, self.class_names
-        if self.interval:
-            below, above = self.interval.below, self.interval.above
-            return [{"value": value, "low": value + below, "high": value + above} for [value] in rows]
+        rows = self.model.predict(x).tolist()
+        match self.task:
+            case "classification":
+                return self._classified(rows)
+            case "regression":
+                below, above = (self.interval.below, self.interval.above) if self.interval else (nan, nan)
+                return [{"value": value, "low": value + below, "high": value + above} for [value] in rows]
+            case "clustering":
+                return [{"cluster": int(cluster), "distance": distance} for cluster, distance in rows]
+            case "projection":
+                return [{"components": row[:-1], "reconstruction_error": row[-1]} for row in rows]
+            case "rating":
+                return [{"probability": probability} for _, probability in rows]
+
+    def _classified(self, rows: list[list[float]]) -> list[Prediction]:
+        labels, names = self.labels, self.class_names
         if (positive := self.positive) is None:
             return [
                 {"label": labels[row.index(max(row))], "probabilities": dict(zip(names, row, strict=True))}

@@ -33,8 +33,9 @@ class RowReader:
         types: list[Any] = [Number if feature.type == "number" else Scalar for feature in schema.features]
         row: Any = tuple.__class_getitem__(tuple(types))
         if not any(map(_NOT_IN_STRUCT_NAMES.search, self._names)):
-            fields = [(f"f{index}", kind) for index, kind in enumerate(types)]
-            rename = {field: name for (field, _), name in zip(fields, self._names, strict=True)}
+            rename = {f"f{index}": name for index, name in enumerate(self._names)}
+            defaults = [None if feature.optional else msgspec.NODEFAULT for feature in schema.features]
+            fields = zip(rename, types, defaults, strict=True)
             row |= msgspec.defstruct("Row", fields, rename=rename, gc=False)
         rows = list.__class_getitem__(row)
         self._decoder: msgspec.json.Decoder[Any] = msgspec.json.Decoder(
@@ -84,11 +85,11 @@ class RowReader:
 
     def _in_order(self, index: int, row: object) -> Sequence[Any]:
         if isinstance(row, dict):
-            if missing := [name for name in self._names if name not in row]:
+            if missing := [f.name for f in self._schema.features if f.name not in row and not f.optional]:
                 raise InvalidInputError(
                     f"Row {index} lacks the field {listed(missing)}. Send null for a value that is not known."
                 )
-            return [row[name] for name in self._names]
+            return [row.get(name) for name in self._names]
         if not isinstance(row, list):
             raise InvalidInputError(f"Row {index} is {_as_json(row)}. {_BODY_SHAPE}")
         if len(row) != len(self._names):

@@ -32,13 +32,17 @@ class Feature(Stored):
     levels: tuple[str, ...] = ()
     decimal: DecimalMark | None = None
     date_order: DateOrder | None = None
+    optional: bool = False  # a named row may leave it out
 
     @classmethod
     def of(cls, series: Series) -> Self:
-        column, values, texts = series
-        used = np.unique(values[~np.isnan(values)]).astype(np.intp).tolist() if texts else []
+        column = series.column
         kind = "category" if column.type == "id" else column.type
-        return cls(column.name, kind, tuple(texts[index] for index in used), column.decimal, column.date_order)
+        return cls(column.name, kind, cls.levels_of(series) if series.texts else (), column.decimal, column.date_order)
+
+    @staticmethod
+    def levels_of(series: Series) -> tuple[str, ...]:
+        return tuple(spelling(series.value(stored)) for stored in np.unique(series.values[~np.isnan(series.values)]))
 
     @property
     def unseen(self) -> int:

@@ -26,7 +26,7 @@ class Lineage(BaseModel):
 class Card(BaseModel):
     algorithm: str
     task: str
-    target: str
+    target: str | None
     classes: list[Value]
     positive_label: Value | None
     features: list[str] = Field(description="In the order of array rows.")

@@ -7,15 +7,18 @@ from numpy.random import Generator
 
 from app.core.errors import listed, quoted
 from app.core.evaluation.cross_validation import Evaluation
+from app.core.evaluation.regression import ValuePredictions
 from app.core.evaluation.search import Tuned
-from app.core.evaluation.suspicions import copies_across_folds, lone_predictive_power
+from app.core.evaluation.suspicions import copies_across_folds, copies_by_chance, lone_predictive_power
+from app.core.evaluation.tasks import UNLABELLED
+from app.core.sample import Sample
 from app.tables.inference import MISSING
 from app.tables.profile import Notice
 from app.training.examples import Examples
 from app.training.measurement import Measurement
 from app.training.plan import Plan
 
-LEAK_POWER = {"classification": 0.85, "regression": 0.97}
+LEAK_POWER = {"classification": 0.75, "regression": 0.97}
 LEAST_ROWS_FOR_LEAK = 20
 MOST_COPIES = 0.01
 LEAST_CLASS_ROWS = 10
@@ -26,14 +29,21 @@ OVERFIT_OF_OWN, OVERFIT_OF_BASELINE = 0.3, 0.2
 def cautions(
     plan: Plan, examples: Examples, evaluation: Evaluation, measured: Measurement, rng: Generator
 ) -> list[Notice]:
-    found = [
-        *_leaks(plan, examples, rng),
-        *_copies(examples, evaluation, rng),
-        *_classes(examples, evaluation),
-        *_baseline(measured),
-        *_overfit(evaluation.served),
-        *_gaps_in_validation(plan, examples, evaluation),
-    ]
+    if plan.task in UNLABELLED:
+        return []
+    found = (
+        list(_baseline(measured))
+        if plan.games
+        else [
+            *_leaks(plan, examples, rng),
+            *_copies(examples, evaluation),
+            *_few_rows(plan, examples, evaluation),
+            *_classes(examples, evaluation),
+            *_baseline(measured),
+            *_overfit(evaluation.served),
+            *_gaps_in_validation(plan, examples, evaluation),
+        ]
+    )
     return [Notice(code=code, message=message) for code, message in found]
 
 
@@ -53,9 +63,9 @@ def _leaks(plan: Plan, examples: Examples, rng: Generator) -> Cautions:
         )
 
 
-def _copies(examples: Examples, evaluation: Evaluation, rng: Generator) -> Cautions:
-    copies = copies_across_folds(examples.sample, [fold.split for fold in evaluation.folds], rng)
-    if copies > MOST_COPIES * len(evaluation.rows):
+def _copies(examples: Examples, evaluation: Evaluation) -> Cautions:
+    copies = copies_across_folds(examples.hashes, [fold.split for fold in evaluation.folds])
+    if copies and are_suspect(copies / len(evaluation.rows), examples.sample, len(examples.sample)):
         yield (
             "duplicate_rows",
             (
@@ -63,6 +73,26 @@ def _copies(examples: Examples, evaluation: Evaluation, rng: Generator) -> Cauti
                 "If they are repeats of one event, they flatter the figures: remove them, or use `group` validation."
             ),
         )
+
+
+def are_suspect(copied_share: float, sample: Sample, others: int) -> bool:
+    """Tables with few possible rows repeat them by chance."""
+    return copied_share > MOST_COPIES and copied_share > MOST_COPIES + 2 * copies_by_chance(sample, others)
+
+
+def _few_rows(plan: Plan, examples: Examples, evaluation: Evaluation) -> Cautions:
+    weights, held_out = examples.sample.weights, evaluation.held_out
+    if plan.request.weight_column and (worth := weights.sum() ** 2 / (weights @ weights)) < min(len(weights) / 10, 100):
+        yield (
+            "uneven_weights",
+            f"A few rows hold most of the weight: the table is worth {worth:.0f} rows. Cap the weights.",
+        )
+    errors = held_out.weights * held_out.residuals**2 if isinstance(held_out, ValuePredictions) else np.zeros(1)
+    if held_out and len(errors) >= 50 and errors.max() > errors.sum() / 2 and held_out.metrics()["r2"] < 0.999:
+        row = examples.file_rows[evaluation.rows[errors.argmax()]]
+        yield "outlier", f"Row {row} (counted from 0) causes most of the error. Check it for a mistyped value."
+    if (interval := evaluation.prediction_interval(plan.request.interval)) and interval.level < plan.request.interval:
+        yield "narrow_interval", f"So few rows allow a prediction interval of only {interval.level:.0%}. Add more rows."
 
 
 def _classes(examples: Examples, evaluation: Evaluation) -> Cautions:
@@ -86,7 +116,8 @@ def _baseline(measured: Measurement) -> Cautions:
     skill, loss = (metrics.get(name) for name in (("r2", "rmse") if "r2" in metrics else ("roc_auc", "log_loss")))
     if not (skill and loss):
         return
-    if skill.low is None or skill.low <= (skill.baseline or 0):
+    by_fold = skill.across_folds.value if skill.across_folds else None
+    if skill.low is None or min(skill.low, skill.low if by_fold is None else by_fold) <= (skill.baseline or 0):
         yield (
             "no_better_than_baseline",
             (
@@ -99,7 +130,7 @@ def _baseline(measured: Measurement) -> Cautions:
             "no_better_than_baseline",
             (
                 "The model ranks rows better than chance, but its probabilities are no better than the baseline's. "
-                "Keep `calibrate` on, or try a simpler model."
+                "Try a simpler model or a stronger penalty, with `calibrate` on."
             ),
         )
 
@@ -120,7 +151,7 @@ def _overfit(served: Tuned) -> Cautions:
 
 
 def _gaps_in_validation(plan: Plan, examples: Examples, evaluation: Evaluation) -> Cautions:
-    method, keys = plan.request.validation.method, examples.sample.keys
+    method, keys = plan.request.folding.method, examples.sample.keys
     if not evaluation.folds:
         yield "not_validated", "Nothing was held out. Call `evaluate` with other labelled data before relying on it."
     if keys is not None and (blank := np.count_nonzero(np.isnan(keys))):
@@ -129,7 +160,7 @@ def _gaps_in_validation(plan: Plan, examples: Examples, evaluation: Evaluation) 
             "missing_validation_keys",
             (f"{blank:,} rows have no {quoted(plan.request.validation_column)} and {fate}. Fill it in where you can."),
         )
-    if len(evaluation.folds) < (asked := getattr(plan.request.validation, "folds", 0)):
+    if len(evaluation.folds) < (asked := getattr(plan.request.folding, "folds", 0)):
         yield (
             "fewer_folds",
             (f"The data allows only {len(evaluation.folds)} of {asked} folds. Upload more rows or a longer period."),

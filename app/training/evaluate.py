@@ -1,17 +1,21 @@
 """Measures a trained model on other labelled data."""
 
+from collections.abc import Iterator
+
 import numpy as np
 from pydantic import Field
 
-from app.core.arrays import blocks
+from app.core.arrays import Ints
 from app.core.evaluation.regression import ValuePredictions
-from app.core.evaluation.splits import number_groups
+from app.core.evaluation.splits import Grouped, Timed
 from app.core.evaluation.tasks import judge
 from app.registry.registry import Registry
+from app.registry.tables import ModelVersion
 from app.scoring.predictor import Predictor
 from app.tables.profile import Notice
-from app.training.card import Lineage
-from app.training.examples import evaluation_examples
+from app.training.cautions import are_suspect
+from app.training.examples import Examples, evaluation_examples
+from app.training.games import Games
 from app.training.measurement import Measurement, measure
 from app.training.plan import check_columns, check_measuring
 from app.training.request import MeasuringRequest, TrainingRequest
@@ -25,34 +29,56 @@ class Evaluated(Measurement):
     warnings: list[Notice]
 
 
-def evaluate(predictor: Predictor, lineage: Lineage, request: MeasuringRequest, registry: Registry) -> Evaluated:
+def evaluate(model: ModelVersion, request: MeasuringRequest, registry: Registry) -> Evaluated:
+    predictor: Predictor = registry.files.load(model.file)
     dataset = registry.datasets.get(request.dataset)
     table = registry.datasets.table(dataset)
     columns = {column.name: column for column in table.profile.columns}
     check_columns("dataset", [predictor.target, *(feature.name for feature in predictor.schema.features)], columns)
     # How to count is carried over from training where the columns are there. Weights belong to one table.
-    trained = TrainingRequest.model_validate(lineage.request)
+    trained = TrainingRequest.model_validate(model.card["lineage"]["request"])
     if not request.precision_at_k and (top := trained.precision_at_k) and {top.day, top.entity} <= columns.keys():
         request = request.model_copy(update={"precision_at_k": top})
-    has_groups = trained.validation.method == "group" and trained.validation_column in columns
     check_measuring(request, columns, len(predictor.labels))
+    grouping, games = {"group": Grouped(), "time": Timed()}.get(trained.folding.method), None
+    if predictor.task == "rating":
+        check_columns("dataset", [trained.validation_column], columns)
+        grouping, games = None, Games(trained, columns)
+    key = trained.validation_column if grouping and trained.validation_column in columns else None
 
-    examples = evaluation_examples(table, predictor, request, trained.validation_column if has_groups else None)
-    sample, warnings = examples.sample, list(examples.warnings)
-    output = np.concatenate([predictor.model.predict(sample.x[rows]) for rows in blocks(len(sample), 10_000)])
-    predictions = judge(output, sample)
-    if dataset.sha256 == lineage.dataset_sha256:
-        message = "The model was trained on these rows, so the figures flatter it. Use its report, or other data."
-        warnings.append(Notice(code="training_data", message=message))
+    examples = evaluation_examples(table, predictor, request, key, games)
+    sample = examples.sample
+    predictions = judge(predictor.model.assess(sample), sample)
     coverage = None
     if isinstance(predictions, ValuePredictions) and predictor.interval:
         coverage = predictions.share_within(predictor.interval)
-    groups = None if sample.keys is None else number_groups(sample.keys)
+    is_same_file = dataset.sha256 == model.card["lineage"]["dataset_sha256"]
+    warnings = _cautions(examples, trained, registry.files.load(model.held_out_file).hashes, is_same_file)
     return Evaluated(
-        **dict(measure(predictions, examples, np.arange(len(sample)), groups)),
+        **dict(
+            measure(
+                predictions, examples, np.arange(len(sample)), grouping.groups(sample) if grouping and key else None
+            )
+        ),
         dataset=dataset.name,
         dataset_version=dataset.version,
         rows=len(sample),
         interval_coverage=coverage,
-        warnings=warnings,
+        warnings=[*examples.warnings, *warnings],
     )
+
+
+def _cautions(examples: Examples, trained: TrainingRequest, known_rows: Ints, is_same_file: bool) -> Iterator[Notice]:
+    sample, known_share = examples.sample, float(np.isin(examples.hashes, known_rows).mean())
+    if is_same_file or are_suspect(known_share, sample, len(known_rows)):
+        message = f"The model was trained on {known_share:.0%} of these rows, which flatters it. Use rows that are new."
+        yield Notice(code="training_data", message=message)
+    if (
+        trained.base_rate
+        and (share := np.average(sample.y == sample.positive, weights=sample.weights)) > 3 * trained.base_rate
+    ):
+        message = (
+            f"The model expects {trained.base_rate:.2%} positives, but these rows have {share:.2%}. "
+            "If they were sampled down too, pass `base_rate`."
+        )
+        yield Notice(code="base_rate", message=message)

@@ -1,18 +1,23 @@
 """Reads a stored table as labelled rows: to train on, or to measure a trained model on."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from app.core.arrays import Floats, Ints
 from app.core.errors import InvalidInputError, listed, quoted
 from app.core.evaluation.splits import number_groups
-from app.core.sample import Sample
+from app.core.evaluation.suspicions import row_hashes
+from app.core.sample import Sample, Task
 from app.scoring.predictor import Predictor
 from app.tables.profile import Notice, Value
 from app.tables.schema import Feature, Schema
 from app.tables.table import Series, Table
 from app.tables.values import spelling
+from app.training.games import Games
 from app.training.plan import Plan, find_label
 from app.training.request import MeasuringRequest
 
@@ -27,6 +32,10 @@ class Examples:
     sample: Sample
     warnings: list[Notice]
 
+    @cached_property
+    def hashes(self) -> Ints:
+        return row_hashes(self.sample)
+
     def typical_row(self) -> tuple[Value | None, ...]:
         return tuple(_typical(self.columns[feature.name]) for feature in self.schema.features)
 
@@ -37,82 +46,114 @@ class Examples:
 
 
 def training_examples(table: Table, plan: Plan) -> Examples:
-    request = plan.request
-    columns, rows, warnings = _usable(table, request, request.target, plan.features, request.validation_column)
-    target, features = columns[request.target], [columns[name] for name in plan.features]
-    if len(np.unique(target.values)) < 2:
-        raise InvalidInputError("The rows with a weight above zero all have the same target.")
-    y: Floats | Ints = target.values
+    request, games = plan.request, plan.games
+    key = None if games else request.validation_column
+    columns, rows, warnings = _usable(table, request, request.target, plan.features, key, games)
+    schema = games.schema(columns) if games else Schema(tuple(Feature.of(columns[name]) for name in plan.features))
     labels: tuple[Value, ...] = ()
-    positive = None
+    positive, y = None, _truth(plan.task, columns, request.target, games)
+    if plan.task in ("classification", "regression") and y.min() == y.max():
+        raise InvalidInputError("The rows with a weight above zero all have the same target.")
     if plan.task == "classification":
-        stored, y, counts = np.unique(target.values, return_inverse=True, return_counts=True)
-        labels = tuple(map(target.value, stored))
+        stored, y, counts = np.unique(y, return_inverse=True, return_counts=True)
+        labels = tuple(map(columns[str(request.target)].value, stored))
         positive = _positive(request.positive_label, labels, counts)
-    schema = Schema(tuple(map(Feature.of, features)))
-    sample = Sample(schema.matrix(features), schema.levels, y, np.ones(len(y)), len(labels), positive)
-    return Examples(
-        request, columns, rows, schema, labels, _dressed(sample, columns, request, request.validation_column), warnings
-    )
+    sample = _sample(plan.task, schema, columns, y, len(labels), positive, request, key)
+    return Examples(request, columns, rows, schema, labels, sample, warnings)
 
 
-def evaluation_examples(table: Table, predictor: Predictor, request: MeasuringRequest, group: str | None) -> Examples:
+def evaluation_examples(
+    table: Table, predictor: Predictor, request: MeasuringRequest, group: str | None, games: Games | None
+) -> Examples:
     schema, labels = predictor.schema, predictor.labels
     names = [feature.name for feature in schema.features]
-    columns, rows, warnings = _usable(table, request, predictor.target, names, group)
-    target = columns[predictor.target]
-    if not labels and target.column.type != "number":
-        raise InvalidInputError(f"The target {quoted(predictor.target)} must hold numbers.")
+    columns, rows, warnings = _usable(table, request, predictor.target, names, group, games)
 
     def class_of(value: Value) -> float:
         if (index := find_label(value, labels)) is None:
             raise InvalidInputError(f"The label {quoted(value)} is not one of the model's classes {listed(labels)}.")
         return index
 
-    y = target.mapped(class_of).astype(np.intp) if labels else target.values
-    x = schema.matrix([columns[name] for name in names])
+    if labels:
+        y = columns[str(predictor.target)].mapped(class_of).astype(np.intp)
+    else:
+        y = _truth(predictor.task, columns, predictor.target, games)
+    sample = _sample(predictor.task, schema, columns, y, len(labels), predictor.positive, request, group)
     for position, feature in enumerate(schema.features):
-        if feature.type == "category" and (unseen := np.count_nonzero(x[:, position] == feature.unseen)):
+        if feature.type == "category" and (unseen := np.count_nonzero(sample.x[:, position] == feature.unseen)):
             message = f"{unseen:,} rows have a value in {quoted(feature.name)} that training never saw."
             warnings.append(Notice(code="unseen_category", message=message))
-    sample = Sample(x, schema.levels, y, np.ones(len(y)), len(labels), predictor.positive)
-    return Examples(request, columns, rows, schema, labels, _dressed(sample, columns, request, group), warnings)
+    return Examples(request, columns, rows, schema, labels, sample, warnings)
 
 
 def _usable(
-    table: Table, request: MeasuringRequest, target: str, features: list[str], key: str | None
+    table: Table,
+    request: MeasuringRequest,
+    target: str | None,
+    features: list[str],
+    key: str | None,
+    games: Games | None,
 ) -> tuple[dict[str, Series], Ints, list[Notice]]:
     """The columns that are needed, without the rows that have no label or no weight."""
-    top = request.precision_at_k
-    wanted = [target, *features, key, request.weight_column, *((top.day, top.entity) if top else ())]
-    names = [name for name in dict.fromkeys(wanted) if name is not None]
+    top, outcomes = request.precision_at_k, games.outcomes if games else [] if target is None else [target]
+    others = [
+        key,
+        request.weight_column,
+        *((top.day, top.entity) if top else ()),
+        *(games.other_columns if games else ()),
+    ]
+    names = [name for name in dict.fromkeys([*outcomes, *features, *others]) if name is not None]
     columns = dict(zip(names, table.series(names), strict=True))
-    is_usable = ~np.isnan(columns[target].values)
+    is_usable, warnings = np.ones(table.profile.rows, dtype=bool), []
+    for name in outcomes:
+        is_usable &= ~np.isnan(columns[name].values)
+    if blank := np.count_nonzero(~is_usable):
+        warnings.append(
+            Notice(code="missing_labels", message=f"{blank:,} rows have no {listed(outcomes)} and were left out.")
+        )
     if request.weight_column is not None:
         is_usable &= columns[request.weight_column].values > 0
-    if not is_usable.any():
-        raise InvalidInputError(f"No row has a {quoted(target)} and a weight above zero.")
-    if not is_usable.all():
-        columns = {name: series._replace(values=series.values[is_usable]) for name, series in columns.items()}
-    warnings = []
-    if blank := columns[target].column.missing:
-        warnings.append(
-            Notice(code="missing_labels", message=f"{blank:,} rows have no {quoted(target)} and were left out.")
-        )
-    return columns, np.flatnonzero(is_usable), warnings
+    if not len(rows := np.flatnonzero(is_usable)):
+        raise InvalidInputError("No row has both a label and a weight above zero.")
+
+    def of_rows(wanted: Ints) -> dict[str, Series]:
+        return {name: series._replace(values=series.values[wanted]) for name, series in columns.items()}
+
+    if games:
+        rows = rows[games.order(of_rows(rows))]
+    return of_rows(rows) if games or not is_usable.all() else columns, rows, warnings
 
 
-def _dressed(sample: Sample, columns: dict[str, Series], request: MeasuringRequest, key: str | None) -> Sample:
-    """The sample with its weights and its keys."""
-    weights = sample.weights if request.weight_column is None else columns[request.weight_column].values
+def _truth(task: Task, columns: dict[str, Series], target: str | None, games: Games | None) -> NDArray[Any]:
+    if games:
+        return games.results_and_margins(columns)
+    if target is None:
+        return np.zeros(len(next(iter(columns.values())).values))
+    if task == "regression" and columns[target].column.type != "number":
+        raise InvalidInputError(f"The target {quoted(target)} must hold numbers.")
+    return columns[target].values
+
+
+def _sample(
+    task: Task,
+    schema: Schema,
+    columns: dict[str, Series],
+    y: NDArray[Any],
+    classes: int,
+    positive: int | None,
+    request: MeasuringRequest,
+    key: str | None,
+) -> Sample:
+    weights = np.ones(len(y)) if request.weight_column is None else columns[request.weight_column].values
     if request.base_rate:
-        is_positive = sample.y == sample.positive
-        positives, negatives = weights[is_positive].sum(), weights[~is_positive].sum()
+        positives, negatives = weights[y == positive].sum(), weights[y != positive].sum()
         if not (positives and negatives):
             raise InvalidInputError("`base_rate` needs rows of both classes.")
         stands_for = positives * (1 - request.base_rate) / (negatives * request.base_rate)
-        weights = np.where(is_positive, weights, weights * stands_for)
-    return replace(sample, weights=weights, keys=None if key is None else columns[key].values)
+        weights = np.where(y == positive, weights, weights * stands_for)
+    x, keys = schema.matrix([columns[f.name] for f in schema.features]), None if key is None else columns[key].values
+    other_task = None if task in ("classification", "regression") else task
+    return Sample(x, schema.levels, y, weights, classes, positive, keys, other_task)
 
 
 def _positive(wanted: Value | None, labels: tuple[Value, ...], counts: Ints) -> int | None:

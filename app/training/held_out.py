@@ -4,9 +4,10 @@ import csv
 import io
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from app.core.arrays import Ints, blocks
 from app.core.errors import InvalidInputError
@@ -22,28 +23,40 @@ from app.training.examples import Examples
 
 @dataclass(frozen=True, eq=False)
 class HeldOut(Stored):
-    rows: Ints  # in the file, ascending
+    rows: Ints  # in the file
     folds: Ints
     groups: Ints | None
     labels: tuple[Value, ...]
     predictions: Predictions | None
+    hashes: Ints  # of every training row, so that an evaluation can tell if it meets them again
 
     @classmethod
     def of(cls, evaluation: Evaluation, examples: Examples, validation: Validation) -> Self:
         rows, groups = evaluation.rows, validation.groups(examples.sample)
         own_groups = None if groups is None else groups[rows]
-        return cls(examples.file_rows[rows], evaluation.fold_of, own_groups, examples.labels, evaluation.held_out)
+        return cls(
+            examples.file_rows[rows],
+            evaluation.fold_of,
+            own_groups,
+            examples.labels,
+            evaluation.held_out,
+            examples.hashes,
+        )
 
     def csv(self) -> Iterator[str]:
-        yield _lines([["row", "fold", "actual", "predicted", *(f"p_{spelling(label)}" for label in self.labels)]])
-        if not self.predictions:
-            return
-        names = np.array([spreadsheet_safe(label) for label in self.labels], dtype=object)
-        for part in blocks(len(self.rows), 10_000):
-            y, output = self.predictions.y[part], self.predictions.output[part]
-            answers = [names[y], names[output.argmax(axis=1)], *output.T] if self.labels else [y, output[:, 0]]
-            columns = [column.tolist() for column in (self.rows[part], self.folds[part], *answers)]
-            yield _lines(zip(*columns, strict=True))
+        columns: dict[str, NDArray[Any]] = {"row": self.rows, "fold": self.folds}
+        if self.predictions:
+            names = np.array([spreadsheet_safe(label) for label in self.labels], dtype=object)
+            columns |= {
+                name: names[values] if self.labels else values for name, values in self.predictions.columns().items()
+            }
+            columns |= {
+                f"p_{spelling(label)}": self.predictions.output[:, index] for index, label in enumerate(self.labels)
+            }
+        yield _lines([columns])
+        file_order = np.argsort(self.rows)
+        for part in blocks(len(file_order), 10_000):
+            yield _lines(zip(*(column[file_order[part]].tolist() for column in columns.values()), strict=True))
 
     def minus(self, other: Self) -> dict[str, Estimate]:
         ours, theirs = self.predictions, other.predictions
@@ -52,7 +65,8 @@ class HeldOut(Stored):
                 "The two versions did not hold out the same rows. Train them with the same `validation` and `seed`, "
                 "or `evaluate` each on the same data."
             )
-        same_classes = (self.labels, getattr(ours, "positive", None)) == (
+        same_classes = (type(ours), self.labels, getattr(ours, "positive", None)) == (
+            type(theirs),
             other.labels,
             getattr(theirs, "positive", None),
         )

@@ -44,6 +44,7 @@ def train(claim: Claim, registry: Registry, settings: Settings) -> None:
     predictor = Predictor(
         examples.schema,
         evaluation.served.model,
+        plan.task,
         request.target,
         examples.labels,
         sample.positive,

@@ -8,11 +8,12 @@ from pydantic import AfterValidator, BaseModel, Field
 
 from app.core.arrays import Ints
 from app.core.evaluation.classification import ClassPredictions
-from app.core.evaluation.curves import Curve, class_curves, confusion, residual_curves
+from app.core.evaluation.curves import Curve, anomaly_curves, class_curves, confusion, residual_curves
 from app.core.evaluation.intervals import bootstrap
 from app.core.evaluation.predictions import Predictions
 from app.core.evaluation.regression import ValuePredictions
 from app.core.evaluation.top_k import precision_at_k
+from app.core.evaluation.unlabelled import Approximations
 from app.tables.profile import Value
 from app.training.examples import Examples
 
@@ -60,6 +61,8 @@ def measure(predictions: Predictions, examples: Examples, rows: Ints, groups: In
     metrics = {name: Metric(**estimate._asdict(), baseline=baseline[name]) for name, estimate in estimates.items()}
     if isinstance(predictions, ValuePredictions):
         return Measurement(metrics=metrics, curves=as_lists(residual_curves(predictions)))
+    if isinstance(predictions, Approximations):
+        return Measurement(metrics=metrics, curves=as_lists(anomaly_curves(predictions.distances)))
     assert isinstance(predictions, ClassPredictions)
 
     if (top := examples.request.precision_at_k) and (positive := predictions.positive) is not None:
@@ -76,7 +79,7 @@ def measure(predictions: Predictions, examples: Examples, rows: Ints, groups: In
             ClassFigures(label=label, rows=counts[index], **{name: values[index] for name, values in figures.items()})
             for index, label in enumerate(examples.labels)
         ],
-        confusion=(cells.astype(int) if np.all(predictions.weights == 1) else cells).tolist(),
+        confusion=(cells.astype(int) if np.all(cells % 1 == 0) else cells).tolist(),
         curves=as_lists(class_curves(predictions)),
     )
 

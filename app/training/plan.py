@@ -6,15 +6,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass, fields
 
 from app.core.algorithms.catalogue import CATALOGUE
-from app.core.contract import Params, Task
+from app.core.algorithms.pca import PcaSettings
+from app.core.algorithms.projected import Projected
+from app.core.contract import Params
 from app.core.errors import InvalidInputError, listed, quoted, suggestion
 from app.core.evaluation.search import Recipe
-from app.core.evaluation.tasks import MEASURED_BY
+from app.core.evaluation.splits import InSample
+from app.core.evaluation.tasks import MEASURED_BY, UNLABELLED
+from app.core.sample import Task
 from app.settings import Settings
 from app.tables.profile import Column, Notice, Profile, Value
 from app.tables.values import spelling
+from app.training.games import Games
 from app.training.params import checked_params
-from app.training.request import MeasuringRequest, TrainingRequest
+from app.training.request import MeasuringRequest, PcaStep, TrainingRequest
 
 MOST_NUMERIC_CLASSES = 20
 
@@ -26,26 +31,45 @@ class Plan:
     recipe: Recipe
     features: list[str]
     warnings: list[Notice]
+    games: Games | None = None
 
 
 def make_plan(request: TrainingRequest, profile: Profile, settings: Settings) -> Plan:
     columns = {column.name: column for column in profile.columns}
-    mentions = {"target": [request.target], "features": request.features or [], "exclude": request.exclude}
-    for field, names in (mentions | {"validation.column": [request.validation_column]}).items():
-        check_columns(field, names, columns)
-    params = checked_params(request.algorithm, request.params)
+    check_columns("target", [request.target], columns)
+    check_columns("features", request.features or [], columns)
+    check_columns("exclude", request.exclude, columns)
+    check_columns("validation.column", [request.validation_column], columns)
+    if request.target is not None and request.target in (request.validation_column, request.weight_column):
+        raise InvalidInputError(f"The target {quoted(request.target)} cannot also weight the rows or split them.")
+    if request.precision_at_k and request.folding.method == "holdout":
+        raise InvalidInputError("`precision_at_k` needs whole days, which `holdout` does not test. Use `time` folds.")
+    algorithm, params = CATALOGUE[request.algorithm], checked_params(request.algorithm, request.params)
     _check_search_size(request.algorithm, params, settings)
-    target = columns[request.target]
+    target = None if request.target is None else columns[request.target]
     task = _task(request, target)
-    if task == "classification":
+    if target and task == "classification":
         _check_classes(request, target, settings)
-    check_measuring(request, columns, classes=target.distinct if task == "classification" else 0)
+    check_measuring(request, columns, classes=target.distinct if target and task == "classification" else 0)
     if request.metric and request.metric not in (metrics := MEASURED_BY[task].RANGES):
         raise InvalidInputError(f"`metric` {request.metric!r} does not measure {task}. {suggestion('', metrics)}")
-    if (labelled := profile.rows - target.missing) < (least := max(getattr(request.validation, "folds", 0), 2)):
-        raise InvalidInputError(f"{labelled} labelled rows are too few for this `validation`. Upload at least {least}.")
-    validation = request.validation.build(columns)
-    recipe = Recipe(CATALOGUE[request.algorithm], params, validation, request.metric, request.calibrate)
+    if task == "rating":
+        games = Games(request, columns)
+        return Plan(
+            request, task, Recipe(algorithm, params, games.validation, request.metric, False), games.features, [], games
+        )
+
+    usable, least = profile.rows - (target.missing if target else 0), max(getattr(request.folding, "folds", 0), 2)
+    if usable < least:
+        raise InvalidInputError(f"{usable} usable rows are too few for this `validation`. Upload at least {least}.")
+    validation = request.folding.build(columns)
+    if task in UNLABELLED:
+        validation = InSample(validation)
+    if step := request.pca:
+        algorithm = Projected.of(
+            algorithm, PcaSettings(**dict(step)) if isinstance(step, PcaStep) else PcaSettings(step)
+        )
+    recipe = Recipe(algorithm, params, validation, request.metric, request.calibrate)
     return Plan(request, task, recipe, *_features(request, profile.columns))
 
 
@@ -89,7 +113,20 @@ def _check_search_size(algorithm: str, params: Params, settings: Settings) -> No
         )
 
 
-def _task(request: TrainingRequest, target: Column) -> Task:
+def _task(request: TrainingRequest, target: Column | None) -> Task:
+    tasks = CATALOGUE[request.algorithm].tasks
+    if tasks[0] in ("classification", "regression"):
+        if target is None:
+            raise InvalidInputError("Name the `target` column to predict. With no labels, use `kmeans` or `pca`.")
+        return _supervised_task(request, target)
+    if request.task not in (None, *tasks) or request.learning_curve or request.pca:
+        raise InvalidInputError(f"`{request.algorithm}` does {tasks[0]}, with no `learning_curve` or `pca` step.")
+    if target and tasks[0] in UNLABELLED:
+        raise InvalidInputError(f"`{request.algorithm}` takes no `target`. To leave a column out, use `exclude`.")
+    return tasks[0]
+
+
+def _supervised_task(request: TrainingRequest, target: Column) -> Task:
     name, tasks = quoted(target.name), CATALOGUE[request.algorithm].tasks
     if target.type in ("datetime", "id"):
         raise InvalidInputError(f"The target {name} has the type {target.type}, which cannot be predicted.")

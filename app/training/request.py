@@ -1,12 +1,12 @@
 """What a user asks to have trained, or measured."""
 
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import Field
 
 from app.core.algorithms.catalogue import CATALOGUE
-from app.core.contract import Task
 from app.core.evaluation.tasks import MEASURED_BY
+from app.core.sample import Task
 from app.registry.names import Name, Ref
 from app.tables.profile import Value
 from app.training.validation import KFold, Strict, Validation
@@ -25,6 +25,14 @@ class PrecisionAtK(Strict):
     entity: str = Field(description="The column that names what is checked, such as the card.")
 
 
+Components = Annotated[int, Field(ge=1, le=10_000)] | Annotated[float, Field(gt=0, lt=1)]
+
+
+class PcaStep(Strict):
+    components: Components = Field(description="A count or, below 1, a share of the variance.")
+    scale: bool = True
+
+
 class MeasuringRequest(Strict):
     dataset: Ref = Field(description="`NAME` for the newest version, or `NAME@2`.")
     weight_column: str | None = Field(None, description="How much each row counts. It is no feature.")
@@ -36,7 +44,7 @@ class MeasuringRequest(Strict):
 
 class TrainingRequest(MeasuringRequest):
     name: Name = Field(description="The model's name. Training a name again makes a new version.")
-    target: str = Field(description="The column to predict.")
+    target: str | None = Field(None, description="The column to predict. `kmeans` and `pca` have none.")
     algorithm: AlgorithmName = "auto"
     params: dict[str, Any] = Field(
         {},
@@ -48,13 +56,18 @@ class TrainingRequest(MeasuringRequest):
     exclude: list[str] = Field([], description="Columns to leave out of the default features.")
     task: Task | None = Field(None, description="By default regression for fractions or over 20 distinct numbers.")
     positive_label: Value | None = Field(None, description="By default 1 or true, else the rarer class.")
-    validation: Validation = KFold()
+    validation: Validation | None = Field(None, description="By default five stratified folds.")
+    pca: Components | PcaStep | None = Field(None, description="Train on this many principal components.")
     metric: MetricName | None = Field(None, description="What tuning optimises: by default `log_loss` or `rmse`.")
     calibrate: bool = Field(True, description="False serves the algorithm's own probabilities.")
     interval: float = Field(0.95, ge=0.5, le=0.999, description="The share that prediction intervals cover.")
     learning_curve: bool = Field(False, description="Adds the curve `learning` to the report.")
     seed: int = Field(0, ge=0, lt=2**63)
     promote: bool = Field(False, description="Make the new version live. A model's first always is.")
+
+    @property
+    def folding(self) -> Validation:
+        return self.validation or KFold()
 
     @property
     def validation_column(self) -> str | None:

@@ -55,7 +55,7 @@ class Time(Strict):
         0, description='How late labels arrive: such as "7d" or "36h", or a number if the column holds numbers.'
     )
 
-    def build(self, columns: dict[str, Column]) -> splits.Validation:
+    def build(self, columns: dict[str, Column]) -> splits.Timed:
         name, kind = quoted(self.column), columns[self.column].type
         if kind not in ("datetime", "number"):
             raise InvalidInputError(f"Time folds need dates or numbers, but column {name} has the type {kind}.")

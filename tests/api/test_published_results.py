@@ -61,3 +61,26 @@ def test_least_squares_gives_the_textbooks_error_on_prostate(server, reference):
     train, test = ("\n".join([header, *(line for line in lines if line.endswith(part))]) for part in ("True", "False"))
     name = server.train(train, target="lpsa", algorithm="linear")
     assert server.evaluate(name, server.upload(test))["metrics"]["rmse"]["value"] ** 2 == pytest.approx(0.521, abs=5e-4)
+
+
+def test_elo_matches_fivethirtyeight_on_nfl_games_since_2000(server, reference):
+    table = (reference / "data/nfl_games.csv.gz").read_bytes()
+    games, dataset = list(csv.DictReader(gzip.decompress(table).decode().splitlines())), server.upload(table)
+    columns = {
+        "first": "team1",
+        "second": "team2",
+        "first_score": "score1",
+        "second_score": "score2",
+        "season": "season",
+        "neutral": "neutral",
+    }
+
+    def brier(**params):
+        name = server.train(dataset, algorithm="elo", target=None, params=columns | params)
+        forecasts = csv.DictReader(server.get(f"/v1/models/{name}/report/predictions.csv").text.splitlines())
+        recent = [row for row in forecasts if int(games[int(row["row"])]["season"]) >= 2000 and row["actual"] != "0.5"]
+        assert len(recent) == 5582
+        return sum((float(row["predicted"]) - float(row["actual"])) ** 2 for row in recent) / len(recent)
+
+    assert brier() <= 0.220
+    assert brier(k=20, advantage=65, reversion=1 / 3) == pytest.approx(0.22002, abs=2e-5)  # their settings, from 1500

@@ -122,6 +122,23 @@ def test_each_warning_fires_for_its_cause_alone(server):
     assert "overfit" in codes(server, server.train(sound, algorithm="knn", params={"k": 1}))
 
 
+def test_regression_warnings(server):
+    rng = np.random.default_rng(0)
+    z = rng.normal(size=300)
+    y = z + rng.normal(0, 0.5, 300)
+
+    def raised(columns, **request):
+        return codes(server, server.train(columns, algorithm="ridge", **request))
+
+    assert raised({"z": z, "y": y}) == {}
+    assert "likely_leak" in raised({"z": z, "with_tax": 1.2 * np.exp(3 * y), "y": np.exp(3 * y)})
+    assert raised({"z": [*z[:-1], 999_999_999], "y": y})["outlier"].startswith("Row 299")
+    assert {"uneven_weights", "narrow_interval"} <= set(
+        raised({"z": z, "y": y, "w": [1e18, *[1] * 299]}, weight_column="w")
+    )
+    assert "duplicate_rows" not in raised({"z": z.round(), "y": y.round()})
+
+
 def test_evaluate_agrees_with_scoring_the_rows(server, dataset):
     name, other = server.train(dataset, features=["z", "a", "card"]), table(seed=1)
     other["card"][0] = "new"
@@ -131,7 +148,8 @@ def test_evaluate_agrees_with_scoring_the_rows(server, dataset):
     )
     assert evaluated["metrics"]["log_loss"]["value"] == pytest.approx(sk.log_loss(other["y"], scores))
     assert [warning["code"] for warning in evaluated["warnings"]] == ["unseen_category"]
-    assert [warning["code"] for warning in server.evaluate(name, dataset)["warnings"]] == ["training_data"]
+    mixed = server.upload({column: [*table()[column][:300], *values[1:301]] for column, values in other.items()})
+    assert "trained on 50%" in server.evaluate(name, mixed)["warnings"][0]["message"]
 
 
 def test_evaluate_reads_columns_as_the_model_does_and_refuses_what_it_cannot(server):

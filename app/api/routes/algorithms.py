@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field
 
 from app.api.options import Page, Paged
 from app.core.algorithms.catalogue import CATALOGUE
-from app.core.contract import Task
+from app.core.sample import Task
 from app.training.params import params_model
 
 router = APIRouter(tags=["Training"])

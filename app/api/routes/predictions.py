@@ -33,11 +33,25 @@ class ValuePrediction(BaseModel):
     high: float
 
 
+class ClusterPrediction(BaseModel):
+    cluster: int
+    distance: float = Field(description="From the cluster's centre, in prepared features: an anomaly score.")
+
+
+class ComponentsPrediction(BaseModel):
+    components: list[float]
+    reconstruction_error: float = Field(description="The distance that the components leave: an anomaly score.")
+
+
+class GamePrediction(BaseModel):
+    probability: float = Field(description="That the first side wins.")
+
+
 class Predictions(BaseModel):
     model: str
     version: int
     warnings: list[Notice]
-    predictions: list[ClassPrediction] | list[ValuePrediction]
+    predictions: list[ClassPrediction | ValuePrediction | ClusterPrediction | ComponentsPrediction | GamePrediction]
 
 
 _BODY = {

@@ -1,17 +1,15 @@
 """How good a model is, and how it works."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 from fastapi import APIRouter, Body, Query
 from fastapi.responses import StreamingResponse
 from pydantic import BaseModel, ConfigDict, Field
 
 from app.api.options import ModelRef, example
-from app.api.service import Running, Service
+from app.api.service import Running
 from app.core.errors import InvalidInputError
-from app.registry.model_file import load_model
 from app.registry.names import Ref
-from app.training.card import Lineage
 from app.training.evaluate import Evaluated, evaluate
 from app.training.held_out import HeldOut
 from app.training.measurement import Interval
@@ -41,11 +39,13 @@ class Comparison(Subject):
 
 
 class ExplanationOut(Subject):
-    """Linear models add `intercept` and `coefficients` in the data's units; naive Bayes adds `distributions`."""
+    """Linear models add `intercept` and `coefficients` in the data's units; naive Bayes adds `distributions`;
+    others add `tree`, `rules`, `centers`, `components` with `explained_variance_ratio`, or `ratings`."""
 
     model_config = ConfigDict(extra="allow")
 
     text: str
+    calibrated: bool = Field(description="If so, logistic weights include the calibration; other models' do not.")
 
 
 class CsvResponse(StreamingResponse):
@@ -66,7 +66,7 @@ def get_report(ref: ModelRef, service: Running) -> ReportOut:
 )
 def get_held_out(ref: ModelRef, service: Running) -> CsvResponse:
     """In file order: `row` and `fold` from 0, `actual`, `predicted`, then `p_CLASS` for each class."""
-    held_out: HeldOut = _load(service.registry.models.get(ref).held_out_file, service)
+    held_out: HeldOut = service.registry.files.load(service.registry.models.get(ref).held_out_file)
     return CsvResponse(held_out.csv())
 
 
@@ -77,7 +77,7 @@ def evaluate_model(
     service: Running,
 ) -> EvaluationOut:
     model = service.registry.models.get(ref)
-    evaluated = evaluate(_load(model.file, service), Lineage(**model.card["lineage"]), request, service.registry)
+    evaluated = evaluate(model, request, service.registry)
     return EvaluationOut(model=model.name, version=model.version, **dict(evaluated))
 
 
@@ -90,8 +90,8 @@ def compare_models(
     model, other = map(service.registry.models.get, (ref, other_ref))
     if model.card["lineage"]["dataset_sha256"] != other.card["lineage"]["dataset_sha256"]:
         raise InvalidInputError("The two versions were trained on different data. `evaluate` each on the same data.")
-    held_out: HeldOut = _load(model.held_out_file, service)
-    differences = held_out.minus(_load(other.held_out_file, service))
+    held_out: HeldOut = service.registry.files.load(model.held_out_file)
+    differences = held_out.minus(service.registry.files.load(other.held_out_file))
     return Comparison(
         model=model.name,
         version=model.version,
@@ -104,8 +104,9 @@ def compare_models(
 @router.get("/v1/models/{ref}/explanation", summary="Read the model itself")
 def get_explanation(ref: ModelRef, service: Running) -> ExplanationOut:
     model = service.registry.models.get(ref)
-    return ExplanationOut(model=model.name, version=model.version, **_load(model.file, service).explanation())
-
-
-def _load(file: str, service: Service) -> Any:
-    return load_model(service.registry.files.path(file))
+    return ExplanationOut(
+        model=model.name,
+        version=model.version,
+        calibrated=model.report["calibrated"],
+        **service.registry.files.load(model.file).explanation(),
+    )

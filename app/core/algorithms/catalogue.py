@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from app.core.algorithms import auto, knn, linear, logistic, naive_bayes
+from app.core.algorithms import auto, elo, kmeans, knn, linear, logistic, naive_bayes, pca
 from app.core.contract import Algorithm
 
 _ALGORITHMS: list[Algorithm[Any]] = [
@@ -14,6 +14,9 @@ _ALGORITHMS: list[Algorithm[Any]] = [
     linear.STEPWISE,
     knn.ALGORITHM,
     naive_bayes.ALGORITHM,
+    kmeans.ALGORITHM,
+    pca.ALGORITHM,
+    elo.ALGORITHM,
 ]
 
 CATALOGUE = {algorithm.name: algorithm for algorithm in _ALGORITHMS}

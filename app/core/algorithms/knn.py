@@ -1,7 +1,7 @@
 """k nearest neighbours: a class's probability is its share of their votes, and a value is their mean."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from app.core.algorithms.neighbours import Points
 from app.core.arrays import Floats, Ints, cross_sums, other_rows, ratio
 from app.core.contract import Learner, Model, Settings, afresh, setting
-from app.core.preparation import Encoder, Numbers
+from app.core.preparation import Encoder
 from app.core.sample import Sample
 from app.core.terms import Explanation, Terms
 
@@ -60,14 +60,12 @@ class KnnModel(Model):
 
 
 def fit(sample: Sample, candidates: Sequence[KnnSettings], rng: Generator) -> list[KnnModel]:
-    numbers = Numbers.fit(sample)
     # Shuffled, since ties go to the earlier point and files are often sorted by label.
     kept = sample.take(rng.permutation(len(sample)))
     kept = kept.take(_first_copies(kept.x, max(settings.k for settings in candidates)))
     spaces = {}
     for scale in {settings.scale for settings in candidates}:
-        in_own_units = replace(numbers, inverse_scales=np.ones_like(numbers.means))
-        encoder = Encoder.fit(kept, numbers if scale else in_own_units)
+        encoder = Encoder.fit(sample, scale=scale)
         design = encoder.encode(kept.x)
         spaces[scale] = encoder, Points(design.dense, design.ones)
     return [

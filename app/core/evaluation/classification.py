@@ -1,10 +1,12 @@
 """Classification metrics."""
 
-from dataclasses import dataclass, replace
-from typing import ClassVar
+from dataclasses import dataclass, field, replace
+from itertools import product
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.random import Generator
+from numpy.typing import NDArray
 
 from app.core.arrays import Floats, Ints, cross_sums, quantile, ratio
 from app.core.evaluation.predictions import Measures, Predictions, Tally
@@ -18,8 +20,10 @@ class ClassPredictions(Predictions):
     """Probabilities beside the true classes. Without a `positive` class, figures are means over classes."""
 
     positive: int | None
+    ranking: Floats | None = field(default=None, kw_only=True)  # what rows are ranked by, if not `output`
 
     LOSS: ClassVar = "log_loss"
+    TUNED_BY: ClassVar = LOSS
     RANGES: ClassVar = {
         "log_loss": (np.inf, 0),
         "brier": (2, 0),
@@ -44,6 +48,18 @@ class ClassPredictions(Predictions):
         """The classes whose precision, recall and ranking count."""
         return list(range(self.classes)) if self.positive is None else [self.positive]
 
+    @property
+    def scores(self) -> Floats:
+        return self.output if self.ranking is None else self.ranking
+
+    def ranked_within(self, fold_of: Ints) -> Self:
+        """Ranks each row by its percentile in its own fold, so that no credit comes from a drifting base rate."""
+        ranking = np.empty(self.output.shape)
+        for fold, judged in product(np.unique(fold_of), range(self.classes)):
+            _, step, counts = np.unique(self.output[fold_of == fold, judged], return_inverse=True, return_counts=True)
+            ranking[fold_of == fold, judged] = ((counts.cumsum() - counts / 2) / counts.sum())[step]
+        return replace(self, ranking=ranking)
+
     def loss(self) -> float:
         return float(self.weights @ self._log_losses() / self.weights.sum())
 
@@ -52,6 +68,9 @@ class ClassPredictions(Predictions):
         shares = np.bincount(self.y, self.weights, self.classes) / self.weights.sum()
         probabilities = np.broadcast_to(shares, (self.classes, self.classes))
         return ClassPredictions(probabilities, np.arange(self.classes), shares, self.positive)
+
+    def columns(self) -> dict[str, NDArray[Any]]:
+        return {"actual": self.y, "predicted": self.output.argmax(axis=1)}
 
     def confidence(self) -> tuple[Floats, Floats, Ints]:
         """What calibration is judged on: a stated probability, whether it came true, and its bin."""
@@ -92,10 +111,8 @@ class ClassPredictions(Predictions):
 
     def least_intervals(self, resampled: Tally, units: Ints, rng: Generator) -> dict[str, tuple[float, float]]:
         # Resampling cannot produce an outcome that never occurred, so with few hits or few errors it is too
-        # sure. As in Jeffreys' interval, each side is computed with half a typical unit that points its way.
-        cells, cell_of = np.unique(units * self.classes + self.y, return_inverse=True)
-        sizes, class_of = np.bincount(cell_of, self.weights), cells % self.classes
-        typical = np.bincount(class_of, sizes**2 / self.whole_tally["actual"][0, class_of], self.classes)
+        # sure. As in Jeffreys' interval, each side is computed with half a typical row that points its way.
+        typical = self._clump_weights(units)
         half_rows = rng.gamma(0.5 / len(self.judged), size=resampled["hits"].shape) * typical
         right, wrong = half_rows, half_rows @ (1 - np.eye(self.classes)) / (self.classes - 1)
         actual, predicted, hits = resampled["actual"] + half_rows, resampled["predicted"], resampled["hits"]
@@ -117,8 +134,20 @@ class ClassPredictions(Predictions):
         )
         return {name: values[0] for name, values in measures.items()}
 
+    def _clump_weights(self, units: Ints) -> Floats:
+        """Each class's mean row weight, times the number of its rows that tend to come together in a unit."""
+        counts, sizes = np.bincount(self.y, minlength=self.classes), np.bincount(units)
+        shares = counts / len(self.y)
+        squares = [
+            np.sum((np.bincount(units, self.y == index) - share * sizes) ** 2) for index, share in enumerate(shares)
+        ]
+        clumps = np.maximum(ratio(np.array(squares), counts * (1 - shares), 1.0), 1.0)
+        return clumps * ratio(self.whole_tally["actual"][0], counts, 0.0)
+
     def _measure_labels(self, actual: Floats, predicted: Floats, hits: Floats) -> Measures:
         total, by_class = actual.sum(axis=1), _label_metrics(actual, predicted, hits)
+        if self.positive is None:  # a class that is never predicted must not drop out of the mean
+            by_class["precision"][(predicted == 0) & (actual > 0)] = 0.0
         accuracy, by_chance = hits.sum(axis=1) / total, np.vecdot(actual, predicted) / total**2
         return {
             "accuracy": accuracy,
@@ -139,7 +168,7 @@ class ClassPredictions(Predictions):
         A score that a row of the class has is a step, and so is each gap between two: the order of the
         other rows within a gap changes no metric.
         """
-        negated, is_member = -self.output[:, judged], self.y == judged
+        negated, is_member = -self.scores[:, judged], self.y == judged
         cuts = np.append(np.unique(negated[is_member]), np.inf)
         above = np.searchsorted(cuts, negated)
         ranks: Ints = 2 * above + (cuts[above] == negated)

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from app.core.arrays import Ints
+from app.core.evaluation.classification import ClassPredictions
 from app.core.evaluation.predictions import Predictions
 from app.core.evaluation.regression import PredictionInterval, ValuePredictions
 from app.core.evaluation.search import Recipe, Trial, Tuned, tune
-from app.core.evaluation.splits import Split
+from app.core.evaluation.splits import Split, Timed
 from app.core.evaluation.tasks import judge
 from app.core.sample import Sample
 
@@ -47,7 +48,7 @@ def cross_validate(
     for index, (split, rng) in enumerate(zip(splits, folds_rng.spawn(len(splits)), strict=True)):
         progress(index / (len(splits) + 1), f"fold {index + 1} of {len(splits)}")
         tuned = tune(sample.take(split.train), recipe, rng)
-        output = tuned.model.predict(sample.x.take(split.test, axis=0))
+        output = tuned.model.assess(sample.take(split.test))
         folds.append(Fold(split, tuned.chosen, judge(output, sample, split.test)))
 
     progress(len(splits) / (len(splits) + 1), "fitting on all rows")
@@ -58,4 +59,7 @@ def cross_validate(
     order = np.argsort(rows)
     fold_of = np.repeat(np.arange(len(splits)), [len(split.test) for split in splits])
     output = np.concatenate([fold.predictions.output for fold in folds])
-    return Evaluation(served, folds, rows[order], fold_of[order], judge(output[order], sample, rows[order]))
+    held_out = judge(output[order], sample, rows[order])
+    if isinstance(recipe.validation, Timed) and isinstance(held_out, ClassPredictions):
+        held_out = held_out.ranked_within(fold_of[order])
+    return Evaluation(served, folds, rows[order], fold_of[order], held_out)

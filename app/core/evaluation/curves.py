@@ -23,10 +23,16 @@ def residual_curves(predictions: ValuePredictions) -> dict[str, Curve]:
     return {"residuals": {"predicted": predictions.output[order, 0], "residual": predictions.residuals[order]}}
 
 
+def anomaly_curves(scores: Floats) -> dict[str, Curve]:
+    """The score that each share of the rows stays within, for choosing an alarm's threshold."""
+    shares = np.array([0.1, 0.25, 0.5, 0.75, 0.9, 0.95, 0.99, 0.999, 1.0])
+    return {"anomaly": {"share": shares, "score": np.quantile(scores, shares)}}
+
+
 def class_curves(predictions: ClassPredictions) -> dict[str, Curve]:
     """With more than two classes, ROC and precision-recall pool every (row, class) pair."""
     judged = predictions.judged
-    scores = predictions.output[:, judged].ravel()
+    scores = predictions.scores[:, judged].ravel()
     order = np.argsort(-scores)
     scores, weights = scores[order], np.repeat(predictions.weights, len(judged))[order]
     is_member = (predictions.y[:, None] == judged).ravel()[order]
@@ -36,7 +42,7 @@ def class_curves(predictions: ClassPredictions) -> dict[str, Curve]:
 
     travelled = np.nan_to_num(recall) + np.nan_to_num(false_rate)
     kept = np.unique(np.searchsorted(travelled, np.linspace(0, travelled[-1], MOST_POINTS)))
-    thresholds = scores[ends][kept]
+    thresholds = scores[ends][kept] if predictions.ranking is None else np.full(len(kept), np.nan)
     return {
         "roc": {
             "threshold": np.append(np.nan, thresholds),
@@ -59,4 +65,8 @@ def _reliability(predictions: ClassPredictions) -> Curve:
         np.bincount(bins, predictions.weights * values, CALIBRATION_BINS)[rows > 0]
         for values in (1.0, stated, came_true)
     )
-    return {"predicted": predicted / weight, "observed": observed / weight, "rows": rows[rows > 0].astype(np.float64)}
+    return {
+        "predicted": ratio(predicted, weight),
+        "observed": ratio(observed, weight),
+        "rows": rows[rows > 0].astype(np.float64),
+    }

@@ -41,7 +41,8 @@ def bootstrap(predictions: Predictions, groups: Ints | None = None, seed: int = 
     resampled, tally, blocks = _resample(predictions, units, seed)
     estimates = {name: percentiles(value, resampled[name], blocks) for name, value in predictions.metrics().items()}
     for name, (low, high) in predictions.least_intervals(tally, units, np.random.default_rng(seed)).items():
-        estimates[name] = estimates[name].spanning(low, high)
+        if name in estimates:
+            estimates[name] = estimates[name].spanning(low, high)
     return {name: estimate.within(predictions.RANGES[name]) for name, estimate in estimates.items()}
 
 
@@ -94,7 +95,7 @@ def _resample(predictions: Predictions, unit: Ints, seed: int) -> tuple[Measures
     measured = predictions.measure(tally)
     # Coarse rankings move a metric slightly, and move the sample and its resamples alike.
     exact = predictions.metrics()
-    return {name: values[1:] + (exact[name] - values[0]) for name, values in measured.items()}, tally, blocks
+    return {name: measured[name][1:] + (value - measured[name][0]) for name, value in exact.items()}, tally, blocks
 
 
 def _t_quantile(freedom: int) -> float:

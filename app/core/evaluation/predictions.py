@@ -22,11 +22,12 @@ Measures = dict[str, Floats]
 
 @dataclass(frozen=True, eq=False)
 class Predictions(Stored, ABC):
-    output: Floats  # as `Model.predict` gives it
+    output: Floats  # as `Model.assess` gives it
     y: NDArray[Any]
     weights: Floats
 
     LOSS: ClassVar[str]  # the metric that `loss` computes
+    TUNED_BY: ClassVar[str]
     RANGES: ClassVar[dict[str, tuple[float, float]]]  # each metric's worst and best value
 
     @abstractmethod
@@ -44,6 +45,10 @@ class Predictions(Stored, ABC):
     def measure(self, tally: Tally) -> Measures:
         """Every metric for each block of a tally; NaN where it is undefined."""
 
+    @abstractmethod
+    def columns(self) -> dict[str, NDArray[Any]]:
+        """Each row's truth and prediction, for a download. Classes are given by number."""
+
     def least_intervals(self, resampled: Tally, units: Ints, rng: Generator) -> dict[str, tuple[float, float]]:
         """What some metrics' intervals must at least span, where percentiles are known to fall short.
 
@@ -58,3 +63,8 @@ class Predictions(Stored, ABC):
     def metrics(self) -> dict[str, float]:
         measures = self.measure(self.whole_tally)
         return {name: float(measures[name][0]) for name in self.RANGES}
+
+    def _sums(self, terms: dict[str, Floats], block: Ints, blocks: int) -> Tally:
+        return {
+            name: np.bincount(block, self.weights * values, blocks).astype(np.float64) for name, values in terms.items()
+        }

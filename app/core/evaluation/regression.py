@@ -23,6 +23,7 @@ class PredictionInterval(Stored):
 @dataclass(frozen=True, eq=False)
 class ValuePredictions(Predictions):
     LOSS: ClassVar = "rmse"
+    TUNED_BY: ClassVar = LOSS
     RANGES: ClassVar = {"rmse": (np.inf, 0), "mae": (np.inf, 0), "r2": (-np.inf, 1)}
 
     @property
@@ -37,6 +38,9 @@ class ValuePredictions(Predictions):
     def baseline(self) -> Self:
         return replace(self, output=np.full_like(self.output, np.average(self.y, weights=self.weights)))
 
+    def columns(self) -> dict[str, Floats]:
+        return {"actual": self.y, "predicted": self.output[:, 0]}
+
     def tally(self, block: Ints, blocks: int, most_steps: int | None = None) -> Tally:
         errors, spread = self.residuals, self.baseline().residuals
         terms = {
@@ -46,9 +50,7 @@ class ValuePredictions(Predictions):
             "spread": spread,
             "variance": spread**2,
         }
-        return {
-            name: np.bincount(block, self.weights * values, blocks).astype(np.float64) for name, values in terms.items()
-        }
+        return self._sums(terms, block, blocks)
 
     def measure(self, tally: Tally) -> Measures:
         mean = {name: sums / tally["rows"] for name, sums in tally.items()}
@@ -58,9 +60,9 @@ class ValuePredictions(Predictions):
 
     def interval(self, level: float) -> PredictionInterval:
         """A new residual is as likely to fall in any gap between these n, so each gap holds 1 / (n + 1)."""
-        gaps = len(self.y) + 1
+        gaps = round(self.weights.sum() ** 2 / (self.weights @ self.weights)) + 1  # uneven weights are worth fewer rows
         outside = max(math.floor(gaps * (1 - level) / 2 + 1e-9), 1)
-        tail = (outside - 0.5) / len(self.y)
+        tail = (outside - 0.5) / (gaps - 1)
         below, above = np.quantile(self.residuals, [tail, 1 - tail], weights=self.weights, method="inverted_cdf")
         return PredictionInterval(min(level, 1 - 2 / gaps), min(float(below), 0.0), max(float(above), 0.0))
 

@@ -25,7 +25,7 @@ class Recipe:
     algorithm: Algorithm[Any]
     params: Params = field(default_factory=dict)
     validation: Validation = field(default_factory=Stratified)
-    metric: str | None = None  # by default the task's loss
+    metric: str | None = None  # by default the task's own
     calibrate: bool = True
 
 
@@ -49,7 +49,11 @@ class Tuned:
     model: Model
     chosen: Trial
     trials: list[Trial]
-    development: Predictions | None = None  # the chosen trial's
+    developments: list[Predictions]  # each trial's predictions for the development rows, if there were any
+
+    @property
+    def development(self) -> Predictions | None:
+        return next((p for trial, p in zip(self.trials, self.developments, strict=False) if trial is self.chosen), None)
 
 
 def tune(sample: Sample, recipe: Recipe, rng: Generator, *, diagnose: bool = False) -> Tuned:
@@ -61,15 +65,15 @@ def tune(sample: Sample, recipe: Recipe, rng: Generator, *, diagnose: bool = Fal
     trainers = {grid.learner.name: grid.learner.trainer(sample) for grid in grids}
     if not splits:
         chosen = Trial(grids[0].learner, grids[0].fallback, is_fallback=bool(has_choice))
-        return Tuned(chosen.fit(trainers[chosen.learner.name], fit_rng), chosen, [chosen])
+        return Tuned(chosen.fit(trainers[chosen.learner.name], fit_rng), chosen, [chosen], [])
 
     results = []
     for grid in grids:
         predictions = _predict_splits(sample, grid, trainers[grid.learner.name], splits, search_rng, diagnose)
         results += _judge_grid(grid, *predictions, recipe)
-    chosen, development = results[_best(results, recipe)]
+    chosen, _ = results[_best(results, recipe)]
     model = chosen.fit(trainers[chosen.learner.name], fit_rng)
-    return Tuned(model, chosen, [trial for trial, _ in results], development)
+    return Tuned(model, chosen, [trial for trial, _ in results], [predictions for _, predictions in results])
 
 
 def _predict_splits(
@@ -80,11 +84,11 @@ def _predict_splits(
     seen: list[tuple[Floats, Ints]] = []
     for (train, test), fold_rng in zip(splits, rng.spawn(len(splits)), strict=True):
         models = trainer(train, grid.candidates, fold_rng)
-        held_out.append((models[0].predict_together(models, sample.x.take(test, axis=0)), test))
-        if diagnose:
+        held_out.append((models[0].assess_together(models, sample.take(test)), test))
+        if diagnose and sample.other_task is None:
             labels_only = replace(sample, x=sample.x[:, :0]).take(train)
             rows = train[stratified_subset(labels_only, MOST_TRAINING_ROWS_SCORED // len(splits), fold_rng)]
-            seen.append((models[0].predict_together(models, sample.x.take(rows, axis=0)), rows))
+            seen.append((models[0].assess_together(models, sample.take(rows)), rows))
     return _pooled(held_out, sample), _pooled(seen, sample)
 
 
@@ -97,12 +101,13 @@ def _judge_grid(
 
         predictions = served(development[index])
         loss = predictions.loss()
-        score = loss if recipe.metric in (None, predictions.LOSS) else predictions.metrics()[recipe.metric]
+        metric = recipe.metric or predictions.TUNED_BY
+        score = loss if metric == predictions.LOSS else predictions.metrics()[metric]
         training_loss = served(trained_on[index]).loss() if trained_on else np.nan
         return Trial(grid.learner, grid.candidates[index], calibration, score, loss, training_loss), predictions
 
     results = [result(index, None) for index in range(len(development))]
-    if recipe.calibrate and isinstance(development[0], ClassPredictions):
+    if recipe.calibrate and type(development[0]) is ClassPredictions:
         is_smooth = grid.learner.fits_probabilities
         for index in [_best(results, recipe)] if is_smooth else range(len(results)):
             raw = development[index]
@@ -123,6 +128,6 @@ def _pooled(parts: list[tuple[Floats, Ints]], sample: Sample) -> list[Prediction
 def _best(results: list[tuple[Trial, Predictions]], recipe: Recipe) -> int:
     """An undefined score loses. Ties go to the lower loss, then to the earlier trial."""
     kind = results[0][1]
-    worst, best = kind.RANGES[recipe.metric or kind.LOSS]
+    worst, best = kind.RANGES[recipe.metric or kind.TUNED_BY]
     scores = [trial.score * np.sign(worst - best) for trial, _ in results]
     return int(np.lexsort(([trial.development_loss for trial, _ in results], scores))[0])

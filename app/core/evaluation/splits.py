@@ -17,6 +17,7 @@ DEVELOPMENT_FOLDS = 5
 # Settings are compared on just as many development folds as it takes to hold out this much.
 ENOUGH_ROWS = 2000
 ENOUGH_OF_RAREST_CLASS = 150
+TIME_BLOCKS = 50
 
 
 class Split(NamedTuple):
@@ -42,7 +43,7 @@ class Validation(ABC):
         return self.split(sample, DEVELOPMENT_FOLDS, rng)[-ceil(share * DEVELOPMENT_FOLDS) :]
 
     def groups(self, sample: Sample) -> Ints | None:
-        """Each row's group, numbered from 0, where rows of a group are not independent."""
+        """Each row's group, where rows of a group are not independent."""
         return None
 
 
@@ -133,6 +134,11 @@ class Timed(Validation):
     folds: int = 5
     gap: float = 0.0
 
+    def groups(self, sample: Sample) -> Ints:
+        """Rows close in time share their luck, so they are resampled in stretches."""
+        times = _keys(sample)
+        return np.searchsorted(np.sort(times), times) * TIME_BLOCKS // len(times)
+
     def split(self, sample: Sample, folds: int, rng: Generator) -> list[Split]:
         times = _keys(sample)
         known = np.sort(times[~np.isnan(times)])
@@ -156,6 +162,42 @@ class Timed(Validation):
                 "No row has an older row at least `gap` before it. Shorten the gap, or upload a longer period."
             )
         return splits
+
+
+@dataclass(frozen=True)
+class InSample(Validation):
+    """For tasks with no target to overfit: settings are chosen on the training rows themselves."""
+
+    folding: Validation
+
+    def split(self, sample: Sample, folds: int, rng: Generator) -> list[Split]:
+        return self.folding.split(sample, folds, rng)
+
+    def tests(self, sample: Sample, rng: Generator) -> list[Split]:
+        return self.folding.tests(sample, rng)
+
+    def development(self, sample: Sample, rng: Generator) -> list[Split]:
+        return [Split(np.arange(len(sample)), np.arange(len(sample)))]
+
+    def groups(self, sample: Sample) -> Ints | None:
+        return self.folding.groups(sample)
+
+
+@dataclass(frozen=True)
+class Forward(Validation):
+    """For models that forecast each row before they learn from it: stretches in row order, each after all before."""
+
+    folds: int = 5
+
+    def split(self, sample: Sample, folds: int, rng: Generator) -> list[Split]:
+        stretches = np.array_split(np.arange(len(sample)), folds) if folds else []
+        return [Split(np.arange(test[0]), test) for test in stretches if len(test)]
+
+    def tests(self, sample: Sample, rng: Generator) -> list[Split]:
+        return self.split(sample, self.folds, rng)
+
+    def development(self, sample: Sample, rng: Generator) -> list[Split]:
+        return self.split(sample, 1, rng)
 
 
 def stratified_order(sample: Sample, rng: Generator) -> Ints:

@@ -1,15 +1,17 @@
 """Signs in the data that a report will flatter the model."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 from numpy.random import Generator
 
-from app.core.arrays import Floats, blocks
+from app.core.arrays import LARGEST_NUMBER, Floats, Ints, blocks
 from app.core.evaluation.splits import Split
 from app.core.sample import Sample
 
 ROWS_INSPECTED = 20_000
+GOLDEN_RATIO = 0x9E3779B97F4A7C15  # in 64 bits; its powers are odd and far apart
 
 
 def lone_predictive_power(sample: Sample, rng: Generator) -> Floats:
@@ -23,7 +25,7 @@ def lone_predictive_power(sample: Sample, rng: Generator) -> Floats:
         counts = np.bincount(sample.y)
         rows = rows[rng.random(len(rows)) * counts[sample.y[rows]] < ROWS_INSPECTED / np.count_nonzero(counts)]
     rows = rows[: 2 * ROWS_INSPECTED]
-    y = sample.y[rows]
+    y = sample.y[rows] if sample.classes else np.searchsorted(np.sort(sample.y[rows]), sample.y[rows])
     ordered = y[np.argsort(np.nan_to_num(sample.x[rows].T, nan=np.finfo(np.float64).max), axis=1)]
     if sample.classes:
         shares = np.bincount(y) / len(y)
@@ -35,14 +37,27 @@ def lone_predictive_power(sample: Sample, rng: Generator) -> Floats:
     return power
 
 
-def copies_across_folds(sample: Sample, splits: Sequence[Split], rng: Generator) -> int:
-    """How many test rows have an exact copy, target included, among their fold's training rows."""
-    multipliers = rng.integers(2**63, size=sample.x.shape[1] + 1, dtype=np.uint64) * 2 + 1
+def row_hashes(sample: Sample) -> Ints:
+    """Equal for rows with the same features and target, in this sample or another with its schema."""
     hashes = np.empty(len(sample), np.uint64)
     for rows in blocks(len(sample), 2048):
-        bits = np.column_stack([sample.x[rows], sample.y[rows]]).view(np.uint64)
+        values = np.column_stack([sample.x[rows], sample.y[rows]])
+        bits = np.where(np.isnan(values), np.inf, values).view(np.uint64)
+        multipliers = np.full(bits.shape[1], GOLDEN_RATIO, np.uint64).cumprod()
         hashes[rows] = (bits ^ (bits >> 32)) @ multipliers  # round numbers differ only in their high bits
+    return hashes
+
+
+def copies_across_folds(hashes: Ints, splits: Sequence[Split]) -> int:
+    """How many test rows have an exact copy among their fold's training rows."""
     distinct, kind = np.unique(hashes, return_inverse=True)
     return sum(
         int(np.count_nonzero(np.bincount(kind[train], minlength=len(distinct))[kind[test]])) for train, test in splits
     )
+
+
+def copies_by_chance(sample: Sample, others: int) -> float:
+    """The share of rows that would equal one of so many others, were the features independent of each other."""
+    some = np.nan_to_num(sample.x[:: 1 + len(sample) // 2000], nan=LARGEST_NUMBER)
+    alike = [np.sum(np.unique(column, return_counts=True)[1] ** 2) / len(some) ** 2 for column in some.T]
+    return -math.expm1(-others * math.prod(alike))

@@ -1,17 +1,29 @@
 """Which kind of `Predictions` measures which task."""
 
 from app.core.arrays import Floats, Ints
-from app.core.contract import Task
 from app.core.evaluation.classification import ClassPredictions
+from app.core.evaluation.games import Forecasts
 from app.core.evaluation.predictions import Predictions
 from app.core.evaluation.regression import ValuePredictions
-from app.core.sample import Sample
+from app.core.evaluation.unlabelled import Approximations, Assignments
+from app.core.sample import Sample, Task
 
-MEASURED_BY: dict[Task, type[Predictions]] = {"classification": ClassPredictions, "regression": ValuePredictions}
+MEASURED_BY: dict[Task, type[Predictions]] = {
+    "classification": ClassPredictions,
+    "regression": ValuePredictions,
+    "clustering": Assignments,
+    "projection": Approximations,
+    "rating": Forecasts,
+}
+UNLABELLED: tuple[Task, ...] = ("clustering", "projection")
 
 
 def judge(output: Floats, sample: Sample, rows: Ints | slice = slice(None)) -> Predictions:
     """A model's output for those rows of the sample, beside their truth."""
-    if sample.classes:
-        return ClassPredictions(output, sample.y[rows], sample.weights[rows], sample.positive)
-    return ValuePredictions(output, sample.y[rows], sample.weights[rows])
+    y, weights = sample.y[rows], sample.weights[rows]
+    match sample.task:
+        case "classification":
+            return ClassPredictions(output, y, weights, sample.positive)
+        case "rating":
+            return Forecasts.of(output, y[:, 0], weights)
+    return MEASURED_BY[sample.task](output, y, weights)

@@ -11,26 +11,48 @@ from numpy.testing import assert_allclose, assert_array_equal
 from app.core.algorithms.catalogue import CATALOGUE
 from app.core.arrays import LARGEST_NUMBER
 from app.core.evaluation.search import Recipe, tune
-from app.core.evaluation.tasks import judge
+from app.core.evaluation.splits import Forward, InSample, Stratified
+from app.core.evaluation.tasks import UNLABELLED, judge
 from app.core.terms import Terms
 from app.registry.model_file import load_model, save_model
 from tests.samples import cases, mixed_sample, sample_of
 
 each_case = pytest.mark.parametrize(("name", "classes"), cases(2, 4, 0))
+OTHER_TASKS = [
+    (name, task) for name, entry in CATALOGUE.items() for task in entry.tasks if task in (*UNLABELLED, "rating")
+]
+every_case = pytest.mark.parametrize(("name", "classes"), cases(2, 4, 0) + OTHER_TASKS)
 each_task = pytest.mark.parametrize(("name", "classes"), cases(2, 0))
 
 
 def train(name, sample, seed=0):
-    return tune(sample, Recipe(CATALOGUE[name]), np.random.default_rng(seed)).model
+    validation = Forward() if sample.task == "rating" else InSample(Stratified()) if sample.other_task else Stratified()
+    return tune(sample, Recipe(CATALOGUE[name], validation=validation), np.random.default_rng(seed)).model
+
+
+def sample_for(kind):
+    """`kind` is a number of classes, or one of the other tasks."""
+    if kind == "rating":  # the two sides come first
+        sample, sides = mixed_sample(), np.random.default_rng(0).integers(4, size=(300, 2))
+        outcomes = np.column_stack([sample.y, 2.0 * sample.y - 1])
+        return replace(
+            sample,
+            x=np.hstack([sides, sample.x[:, 2:]]),
+            levels=np.array([5, 5, 0, 0, 7]),
+            y=outcomes,
+            classes=0,
+            other_task=kind,
+        )
+    return replace(mixed_sample(classes=0), other_task=kind) if kind in UNLABELLED else mixed_sample(classes=kind)
 
 
 @cache
 def trained(name, classes):
-    return train(name, mixed_sample(classes=classes))
+    return train(name, sample_for(classes))
 
 
 def new_rows(classes):
-    x = mixed_sample(100, classes, seed=1).x
+    x = sample_for(classes).x[:100] if classes == "rating" else mixed_sample(100, 3, seed=1).x
     x[0], x[1, [1, 4]] = np.nan, [4, 6]  # nothing known; levels never seen
     return x
 
@@ -47,13 +69,13 @@ def quality(model, sample):
     return judge(output, sample).metrics()["accuracy" if sample.classes else "r2"]
 
 
-@each_case
+@every_case
 def test_the_same_seed_gives_the_same_model(name, classes):
-    again = train(name, mixed_sample(classes=classes))
+    again = train(name, sample_for(classes))
     assert_array_equal(again.predict(new_rows(classes)), trained(name, classes).predict(new_rows(classes)))
 
 
-@each_case
+@every_case
 def test_row_order_and_batch_size_never_change_a_prediction(name, classes):
     model, x = trained(name, classes), new_rows(classes)
     together, order = model.predict(x), np.random.default_rng(0).permutation(len(x))
@@ -61,7 +83,7 @@ def test_row_order_and_batch_size_never_change_a_prediction(name, classes):
     assert_array_equal(np.vstack([model.predict(row[None]) for row in x]), together)
 
 
-@each_case
+@every_case
 def test_a_saved_model_predicts_identically(name, classes, tmp_path):
     model, x = trained(name, classes), new_rows(classes)
     save_model(model, tmp_path / "model.npz")
@@ -80,10 +102,10 @@ def test_it_learns(name, classes):
     assert quality(trained(name, classes), mixed_sample(1000, classes, seed=2)) > 0.7
 
 
-@each_case
+@every_case
 def test_it_explains_itself_in_json(name, classes):
-    levels = [(), "abcd", (), (), "uvwxyz"]
-    terms = Terms(list("ABCDE"), levels, list("pqrs")[:classes], 1 if classes == 2 else None, "T")
+    levels = ["abcd", "abcd", (), (), "uvwxyz"]
+    terms = Terms(list("ABCDE"), levels, list("pqrs")[: sample_for(classes).classes], 1 if classes == 2 else None, "T")
     assert json.loads(json.dumps(trained(name, classes).explain(terms), allow_nan=False))["text"]
 
 
@@ -148,3 +170,12 @@ def test_awkward_tables_get_sensible_answers(name, classes, kind):
 def test_tiny_and_uniform_samples_are_enough(name, classes, y):
     sample = sample_of(np.arange(len(y))[:, None], np.array(y) * (1 if classes else 1.0))
     assert_valid(train(name, sample).predict(np.array([[0.5]])))
+
+
+@pytest.mark.parametrize(("name", "task"), [case for case in OTHER_TASKS if case[1] in UNLABELLED])
+@pytest.mark.parametrize("kind", awkward_tables(0))
+def test_awkward_tables_get_finite_answers_without_a_target(name, task, kind):
+    sample = replace(awkward_tables(0)[kind], other_task=task)
+    model, absurd = train(name, sample), np.where(sample.levels, 2, LARGEST_NUMBER)
+    assert np.isfinite(model.predict(np.vstack([sample.x, absurd]))).all()
+    assert judge(model.assess(sample), sample).metrics()["explained_variance"] > 0.7

@@ -84,3 +84,9 @@ def test_the_baseline_is_what_the_prior_scores():
     assert prior.baseline().metrics() == pytest.approx(prior.metrics(), nan_ok=True)
     assert (prior.metrics()["roc_auc"], prior.metrics()["average_precision"]) == pytest.approx((0.5, 0.05))
     assert np.isnan(prior.metrics()["precision"])
+
+
+def test_a_class_that_is_never_predicted_counts_in_mean_precision():
+    y, labels = np.array([0, 0, 1, 1, 2]), np.array([0, 0, 1, 1, 1])
+    precision = ClassPredictions(np.eye(3)[labels], y, np.ones(5), None).metrics()["precision"]
+    assert precision == sk.precision_score(y, labels, average="macro", zero_division=0)

@@ -91,3 +91,9 @@ def test_auto_picks_the_algorithm_that_suits_the_table():
 def test_tuning_optimises_the_metric_that_was_asked_for(metric, best):
     tuned = evaluate(mixed_sample(), "knn", metric=metric).served
     assert tuned.chosen.score == best(trial.score for trial in tuned.trials)
+
+
+def test_a_drifting_base_rate_is_no_credit_to_the_model():
+    rng, days = np.random.default_rng(0), np.arange(6000) // 100
+    y = rng.random(6000) < 0.02 + 0.6 * (days / 60) ** 2
+    assert abs(skill(sample_of(rng.normal(size=(6000, 1)), y.astype(int), keys=days * 1.0), "logistic", Timed())) < 0.06

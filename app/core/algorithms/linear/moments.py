@@ -57,8 +57,10 @@ class _Narrow(Moments):
 
     def of_rows(self, rows: Ints) -> Moments:
         out = other_rows(rows, len(self._y))
-        sums = self._sums - self._sums_of([out[part] for part in blocks(len(out), self._block)])
-        return _Narrow(self._dense, self._y, self._weights, sums)
+        is_most = self._weights[out].sum() < self._sums[0, 0] / 2  # else subtracting would lose time and digits
+        summed = out if is_most else rows
+        sums = self._sums_of([summed[part] for part in blocks(len(summed), self._block)])
+        return _Narrow(self._dense, self._y, self._weights, self._sums - sums if is_most else sums)
 
     def rows(self, wanted: Ints) -> Floats:
         return self._matrix[wanted]

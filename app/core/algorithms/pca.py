@@ -1,0 +1,107 @@
+"""Principal components: the orthogonal directions along which the prepared features vary most."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Self
+
+import numpy as np
+from numpy.random import Generator
+
+from app.core.arrays import Floats, Ints, blocks, ratio
+from app.core.contract import Learner, Model, Settings, Trainer, setting
+from app.core.preparation import BLOCK_CELLS, Encoder
+from app.core.sample import Sample
+from app.core.terms import Explanation, Terms
+
+
+@dataclass(frozen=True)
+class PcaSettings(Settings):
+    components: int | float = setting(
+        0.95, "How many to keep or, below 1, the share of the variance to keep.", gt=0, le=10_000
+    )
+    scale: bool = setting(True, "Standardise numbers, so that their units do not decide the directions.")
+
+
+@dataclass(frozen=True, eq=False)
+class PcaModel(Model):
+    encoder: Encoder
+    mean: Floats
+    axes: Floats  # (components, width)
+    shares: Floats  # of the variance
+
+    @classmethod
+    def fit(cls, sample: Sample, scale: bool) -> Self:
+        """With every component."""
+        encoder, shares = Encoder.fit(sample, scale=scale, all_dense=True), sample.weights / sample.weights.sum()
+        mean, products = np.zeros(encoder.width), np.zeros((min(encoder.width, len(sample)),) * 2)
+        if encoder.width > len(sample):
+            points = encoder.encode(sample.x).dense
+            mean = shares @ points
+            _, spreads, axes = np.linalg.svd((points - mean) * np.sqrt(shares)[:, None], full_matrices=False)
+            variances = spreads**2
+        else:  # the numbers are centred already, so their products lose nothing to cancellation
+            for rows in blocks(len(sample), max(BLOCK_CELLS // encoder.width, 1024)):
+                points = encoder.encode(sample.x[rows]).dense
+                mean += shares[rows] @ points
+                points *= np.sqrt(shares[rows, None])
+                products += points.T @ points
+            ascending, columns = np.linalg.eigh(products - np.outer(mean, mean))
+            variances, axes = ascending[::-1].clip(0), columns.T[::-1]
+        largest = np.take_along_axis(axes, np.abs(axes).argmax(axis=1, keepdims=True), axis=1)
+        return cls(encoder, mean, axes * np.sign(largest), ratio(variances, variances.sum(), 0.0))
+
+    def keeping(self, components: float) -> "PcaModel":
+        count = int(components) if components >= 1 else 1 + int(np.searchsorted(self.shares.cumsum(), components))
+        return PcaModel(self.encoder, self.mean, np.ascontiguousarray(self.axes[:count]), self.shares[:count])
+
+    def project(self, x: Floats) -> Floats:
+        coordinates: Floats = np.matvec(self.axes, self.encoder.encode(x).dense - self.mean)
+        return coordinates
+
+    def predict(self, x: Floats) -> Floats:
+        """Each row's coordinates, then its distance from the point that they describe."""
+        points = self.encoder.encode(x).dense - self.mean
+        coordinates = np.matvec(self.axes, points)
+        points -= np.vecmat(coordinates, self.axes)
+        return np.column_stack([coordinates, np.sqrt(np.vecdot(points, points))])
+
+    def assess(self, sample: Sample) -> Floats:
+        output = self.predict(sample.x)
+        return np.column_stack([output[:, -1], np.sqrt(np.vecdot(output, output))])
+
+    @classmethod
+    def assess_together(cls, models: Sequence[Self], sample: Sample) -> Floats:
+        return np.stack([model.assess(sample) for model in models])
+
+    def explain(self, terms: Terms) -> Explanation:
+        names = self.encoder.names(terms)
+        lines = [
+            f"PC{index + 1} explains {share:.1%}, led by "
+            + ", ".join(f"{names[j]} ({axis[j]:+.2f})" for j in np.argsort(-abs(axis))[:5])
+            for index, (axis, share) in enumerate(zip(self.axes, self.shares, strict=True))
+        ]
+        return {
+            "components": [dict(zip(names, axis, strict=True)) for axis in self.axes.tolist()],
+            "explained_variance_ratio": self.shares.tolist(),
+            "text": "\n".join(lines),
+        }
+
+
+def _trainer(sample: Sample) -> Trainer[PcaSettings]:
+    """There is no target to hold out, so every fit is on all rows."""
+    whole = cache(lambda scale: PcaModel.fit(sample, scale))
+
+    def fit(rows: Ints | None, candidates: Sequence[PcaSettings], rng: Generator) -> list[PcaModel]:
+        return [whole(settings.scale).keeping(settings.components) for settings in candidates]
+
+    return fit
+
+
+ALGORITHM = Learner(
+    name="pca",
+    summary="Sums rows up in a few numbers. It needs no target, and the reconstruction error is an anomaly score.",
+    settings=PcaSettings,
+    tasks=("projection",),
+    trainer=_trainer,
+)
