@@ -68,9 +68,14 @@ class Numbers(Stored):
     def of(cls, sums: PowerSums) -> Self:
         known, total, squares = sums.known.sum(axis=0), sums.total.sum(axis=0), sums.squares.sum(axis=0)
         shift = ratio(total, known, 0.0)
-        scales = np.sqrt(np.maximum(ratio(squares, known, 0.0) - shift**2, 0.0))
+        numbers = cls.with_variances(sums.columns, sums.origin + shift, ratio(squares, known, 0.0) - shift**2)
+        return replace(numbers, has_missing=sums.has_missing)
+
+    @classmethod
+    def with_variances(cls, columns: Ints, means: Floats, variances: Floats) -> Self:
+        scales = np.sqrt(np.maximum(variances, 0.0))
         scales[scales < 1 / LARGEST_NUMBER] = 0.0
-        return cls(sums.columns, sums.origin + shift, ratio(np.ones_like(scales), scales, 0.0), sums.has_missing)
+        return cls(columns, means, ratio(np.ones_like(scales), scales, 0.0), np.zeros(len(columns), dtype=bool))
 
     def standardise(self, x: Floats, out: Floats | None = None) -> tuple[Floats, Bools]:
         """Standardised values, with 0 (the mean) for missing ones, and where those were."""
@@ -159,9 +164,11 @@ class Encoder(Stored):
     width: int
 
     @classmethod
-    def fit(cls, sample: Sample, *, scale: bool = True, all_dense: bool = False) -> Self:
+    def fit(
+        cls, sample: Sample, numbers: Numbers | None = None, *, scale: bool = True, all_dense: bool = False
+    ) -> Self:
         """With `all_dense`, only the commonest levels get columns, and the others count as unseen."""
-        numbers, categories = Numbers.fit(sample), Categories.of(sample)
+        numbers, categories = numbers or Numbers.fit(sample), Categories.of(sample)
         if not scale:
             numbers = replace(numbers, inverse_scales=np.ones_like(numbers.means))
         owners, room = categories.owners, min(MOST_DENSE_LEVELS, MOST_DENSE_CELLS // len(sample))

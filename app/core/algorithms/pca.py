@@ -1,6 +1,6 @@
 """Principal components: the orthogonal directions along which the prepared features vary most."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Self
@@ -10,7 +10,7 @@ from numpy.random import Generator
 
 from app.core.arrays import Floats, Ints, blocks, ratio
 from app.core.contract import Learner, Model, Settings, Trainer, setting
-from app.core.preparation import BLOCK_CELLS, Encoder
+from app.core.preparation import BLOCK_CELLS, Encoder, Numbers
 from app.core.sample import Sample
 from app.core.terms import Explanation, Terms
 
@@ -33,20 +33,13 @@ class PcaModel(Model):
     @classmethod
     def fit(cls, sample: Sample, scale: bool) -> Self:
         """With every component."""
-        encoder, shares = Encoder.fit(sample, scale=scale, all_dense=True), sample.weights / sample.weights.sum()
-        mean, products = np.zeros(encoder.width), np.zeros((min(encoder.width, len(sample)),) * 2)
-        if encoder.width > len(sample):
-            points = encoder.encode(sample.x).dense
-            mean = shares @ points
-            _, spreads, axes = np.linalg.svd((points - mean) * np.sqrt(shares)[:, None], full_matrices=False)
+        encoder, mean, covariances = _covariances(sample, scale)
+        if covariances is None:
+            points = (encoder.encode(sample.x).dense - mean) * np.sqrt(sample.weights)[:, None]
+            _, spreads, axes = np.linalg.svd(points, full_matrices=False)
             variances = spreads**2
-        else:  # the numbers are centred already, so their products lose nothing to cancellation
-            for rows in blocks(len(sample), max(BLOCK_CELLS // encoder.width, 1024)):
-                points = encoder.encode(sample.x[rows]).dense
-                mean += shares[rows] @ points
-                points *= np.sqrt(shares[rows, None])
-                products += points.T @ points
-            ascending, columns = np.linalg.eigh(products - np.outer(mean, mean))
+        else:
+            ascending, columns = np.linalg.eigh(covariances)
             variances, axes = ascending[::-1].clip(0), columns.T[::-1]
         largest = np.take_along_axis(axes, np.abs(axes).argmax(axis=1, keepdims=True), axis=1)
         return cls(encoder, mean, axes * np.sign(largest), ratio(variances, variances.sum(), 0.0))
@@ -86,6 +79,33 @@ class PcaModel(Model):
             "explained_variance_ratio": self.shares.tolist(),
             "text": "\n".join(lines),
         }
+
+
+def _covariances(sample: Sample, scale: bool) -> tuple[Encoder, Floats, Floats | None]:
+    """An encoder, and its design's mean and covariances. With more columns than rows, an SVD is cheaper than those."""
+    if not sample.levels.any() and len(sample) >= len(sample.levels):  # one pass does, unless a number is missing
+        shift, covariances = _moments(sample, lambda x: x - sample.x[0])
+        if not np.isnan(shift).any():
+            numbers = Numbers.with_variances(np.arange(len(shift)), sample.x[0] + shift, covariances.diagonal())
+            encoder = Encoder.fit(sample, numbers, scale=scale)
+            return encoder, np.zeros_like(shift), covariances * np.outer(*[encoder.numbers.inverse_scales] * 2)
+    encoder = Encoder.fit(sample, scale=scale, all_dense=True)
+    if encoder.width > len(sample):
+        return encoder, np.average(encoder.encode(sample.x).dense, axis=0, weights=sample.weights), None
+    return encoder, *_moments(sample, lambda x: encoder.encode(x).dense)
+
+
+def _moments(sample: Sample, place: Callable[[Floats], Floats]) -> tuple[Floats, Floats]:
+    """The mean and covariances of the placed rows, which must lie near zero lest their products cancel."""
+    total, is_even, width = sample.weights.sum(), np.all(sample.weights == 1), place(sample.x[:1]).shape[1]
+    mean, products = np.zeros(width), np.zeros((width, width))
+    for rows in blocks(len(sample), max(BLOCK_CELLS // width, 1024)):
+        points = place(sample.x[rows])
+        mean += sample.weights[rows] @ points / total
+        if not is_even:
+            points *= np.sqrt(sample.weights[rows, None])
+        products += points.T @ points
+    return mean, products / total - np.outer(mean, mean)
 
 
 def _trainer(sample: Sample) -> Trainer[PcaSettings]:
