@@ -23,6 +23,7 @@ class Settings(BaseSettings):
     max_columns: PositiveInt = 10_000
     max_request_mb: PositiveInt = 64
     max_batch_rows: PositiveInt = 100_000
+    max_explained_rows: PositiveInt = 10_000
     max_classes: int = Field(200, ge=2, le=30_000)
     max_candidates: PositiveInt = 200
 

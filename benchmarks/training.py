@@ -25,7 +25,8 @@ from app.core.algorithms.catalogue import CATALOGUE
 from app.core.evaluation.classification import ClassPredictions
 from app.core.evaluation.intervals import bootstrap
 from app.core.evaluation.search import Recipe, tune
-from app.core.evaluation.splits import Split, Stratified
+from app.core.evaluation.splits import Stratified
+from app.core.sample import Split
 from benchmarks.tables import header
 from benchmarks.timing import Timed, gap, report, timed
 from tests.samples import fit_one, sample_of
@@ -59,7 +60,7 @@ def folds(x, y):
 def search(x, y, splits, name, **params):
     def run():
         recipe = Recipe(CATALOGUE[name], params, Fixed(splits=splits), calibrate=False)
-        return [trial.development_loss for trial in tune(sample, recipe, np.random.default_rng(0)).trials]
+        return [trial.outcome.losses[0] for trial in tune(sample, recipe, np.random.default_rng(0)).trials]
 
     sample = sample_of(x, y)
     return timed("Oddsmith", run)

@@ -19,7 +19,7 @@ class Service:
         self.registry = Registry(settings)
         self.access = Access(settings)
         self.lease = Lease(self.registry.database)
-        self.models = LoadedModels(self.lease, self.registry.files, settings.max_batch_rows)
+        self.models = LoadedModels(self.lease, self.registry.files, settings)
         self.metrics = Metrics(self.registry.jobs)
         self.is_stopping = False
 

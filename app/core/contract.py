@@ -10,7 +10,7 @@ import numpy as np
 from numpy.random import Generator
 
 from app.core.arrays import Floats, Ints
-from app.core.sample import Sample, Task
+from app.core.sample import Sample, Split, Task
 from app.core.stored import Stored
 from app.core.terms import Explanation, Terms
 
@@ -26,6 +26,14 @@ class Model(Stored, ABC):
     @abstractmethod
     def explain(self, terms: Terms) -> Explanation:
         """The model in readable form, with `text` for a person."""
+
+    def found(self) -> Params:
+        """The values that fitting found for settings that were left open."""
+        return {}
+
+    def neighbours(self, x: Floats) -> tuple[Ints, Floats] | None:
+        """The training rows that decide each row's answer and their distances, if that is how it works."""
+        return None
 
     def rescaled(self, slope: float, shifts: Floats) -> "Model | None":
         """This model with its log-probabilities scaled and shifted, if it can absorb that into its weights."""
@@ -62,8 +70,8 @@ def setting(default: Any, description: str, *, search: Sequence[Any] = (), **bou
 SettingsT = TypeVar("SettingsT", bound=Settings)
 
 
-# Fits a model for each candidate, in their order, on some rows of one sample. None means all of them.
-Trainer = Callable[[Ints | None, Sequence[SettingsT], Generator], Sequence[Model]]
+# Fits a model for each candidate, in their order, on the training rows of a split. None means all rows.
+Trainer = Callable[[Split | None, Sequence[SettingsT], Generator], Sequence[Model]]
 
 
 def afresh(
@@ -71,7 +79,7 @@ def afresh(
 ) -> Callable[[Sample], Trainer[SettingsT]]:
     """The trainer of an algorithm whose fits have no work in common."""
     return lambda sample: (
-        lambda rows, candidates, rng: fit(sample if rows is None else sample.take(rows), candidates, rng)
+        lambda split, candidates, rng: fit(sample.take(split.train) if split else sample, candidates, rng)
     )
 
 
@@ -109,12 +117,14 @@ class Learner(Algorithm[SettingsT]):
     """An algorithm that fits models itself.
 
     One trainer serves a sample's development splits and its final fit, so it can prepare the features once.
-    Only the target and weights of the rows that it is asked to fit may decide what a model learns.
+    Only the target and weights of the rows that it is asked to fit may decide what a model learns,
+    though the others may say when to stop.
     """
 
     trainer: Callable[[Sample], Trainer[SettingsT]]
     # True where fitting minimises log-loss, so that candidates can be compared before calibration.
     fits_probabilities: bool = False
+    stops_early: bool = False  # it watches a split's test rows, and so needs development splits
     # Default searches that depend on the training rows, or on the settings that the user fixed.
     adapt_search: Callable[[Params, Sample], Params] = lambda params, sample: {}
 

@@ -1,7 +1,8 @@
 """Training rows as the core sees them."""
 
+import math
 from dataclasses import dataclass, replace
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,6 +10,11 @@ from numpy.typing import NDArray
 from app.core.arrays import Floats, Ints
 
 Task = Literal["classification", "regression", "clustering", "projection", "rating"]
+
+
+class Split(NamedTuple):
+    train: Ints
+    test: Ints
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +33,7 @@ class Sample:
     positive: int | None = None  # of two classes, the one that `score` and `precision` are about
     keys: Floats | None = None  # each row's group, time or given fold, for validation to split by
     other_task: Task | None = None  # where it is neither classification nor regression
+    seconds: float = math.inf  # how long one fit on these rows may take, for learners that can stop at will
 
     @property
     def task(self) -> Task:

@@ -9,13 +9,14 @@ from app.registry.directory import LEASE_SECONDS, Entry
 from app.registry.files import Files
 from app.scoring.lease import Lease
 from app.scoring.scorer import Scorer
+from app.settings import Settings
 
 MOST_LOADED = 256
 
 
 class LoadedModels:
-    def __init__(self, lease: Lease, files: Files, most_rows: int) -> None:
-        self._lease, self._files, self._most_rows = lease, files, most_rows
+    def __init__(self, lease: Lease, files: Files, settings: Settings) -> None:
+        self._lease, self._files, self._settings = lease, files, settings
         self.by_entry: dict[Entry, Scorer] = {}
         self._loading: defaultdict[Entry, asyncio.Lock] = defaultdict(asyncio.Lock)
 
@@ -40,4 +41,4 @@ class LoadedModels:
             await asyncio.sleep(LEASE_SECONDS / 2)
 
     def _load(self, entry: Entry) -> Scorer:
-        return Scorer(entry, self._files.load(entry.file), self._most_rows)
+        return Scorer(entry, self._files.load(entry.file), self._settings)

@@ -5,7 +5,9 @@ from functools import cached_property
 from math import nan
 from typing import Any
 
-from app.core.arrays import Floats
+import numpy as np
+
+from app.core.arrays import Floats, Ints
 from app.core.contract import Model
 from app.core.evaluation.regression import PredictionInterval
 from app.core.sample import Task
@@ -28,6 +30,13 @@ class Predictor(Stored):
     positive: int | None
     interval: PredictionInterval | None  # for regression
     example: tuple[Value | None, ...]  # a typical row
+    specimens: Floats  # some training rows as cells, to measure importances on
+    file_rows: Ints  # where each training row stands in its file, for a model that names its neighbours
+
+    @cached_property
+    def typical_cells(self) -> Floats:
+        pairs = zip(self.schema.features, self.example, strict=True)
+        return np.array([value if feature.type == "number" else feature.cell(value) for feature, value in pairs], float)
 
     @cached_property
     def class_names(self) -> list[str]:
@@ -36,8 +45,8 @@ class Predictor(Stored):
     def explanation(self) -> Explanation:
         return self.model.explain(Terms(*self.schema.vocabulary(), self.class_names, self.positive, self.target or ""))
 
-    def predict(self, x: Floats) -> list[Prediction]:
-        rows = self.model.predict(x).tolist()
+    def predict(self, cells: Floats) -> list[Prediction]:
+        rows = self.model.predict(self.schema.expand(cells)).tolist()
         match self.task:
             case "classification":
                 return self._classified(rows)

@@ -1,4 +1,4 @@
-"""From the JSON body of a scoring request to the core's matrix."""
+"""From the JSON body of a scoring request to cells."""
 
 import json
 import re
@@ -25,6 +25,12 @@ _BODY_SHAPE = 'Send {"rows": [...]}, where each row is an object, or an array in
 _NOT_IN_STRUCT_NAMES = re.compile(r'["\\\x00-\x1f]')
 
 
+class Rows(msgspec.Struct, gc=False):
+    cells: Cells
+    warnings: Warnings
+    to_explain: list[tuple[Any, ...]] | None  # the rows as they were sent, if reasons were asked for
+
+
 class RowReader:
     def __init__(self, schema: Schema, most_rows: int) -> None:
         self._schema, self._most_rows = schema, most_rows
@@ -39,14 +45,15 @@ class RowReader:
             row |= msgspec.defstruct("Row", fields, rename=rename, gc=False)
         rows = list.__class_getitem__(row)
         self._decoder: msgspec.json.Decoder[Any] = msgspec.json.Decoder(
-            msgspec.defstruct("Body", [("rows", rows)], forbid_unknown_fields=True)
+            msgspec.defstruct("Body", [("rows", rows), ("explain", bool, False)], forbid_unknown_fields=True)
         )
 
-    def read(self, body: bytes) -> tuple[Cells, Warnings]:
+    def read(self, body: bytes) -> Rows:
         try:
-            rows = [row if type(row) is tuple else astuple(row) for row in self._decoder.decode(body).rows]
+            decoded = self._decoder.decode(body)
+            rows, explain = [row if type(row) is tuple else astuple(row) for row in decoded.rows], decoded.explain
         except (msgspec.DecodeError, UnicodeError, RecursionError):
-            rows = self._read_row_by_row(body)
+            rows, explain = self._read_row_by_row(body)
         if not 0 < len(rows) <= self._most_rows:
             self._refuse_count(len(rows))
 
@@ -55,21 +62,21 @@ class RowReader:
         warnings: Warnings = []
         for position, feature in self._others:
             values[position::width] = _cells(feature, values[position::width], warnings)
-        return values, warnings
+        return Rows(values, warnings, rows if explain else None)
 
     def matrix(self, cells: Cells) -> Floats:
         try:
             flat = np.frombuffer(struct.pack(f"{len(cells)}d", *cells))
         except struct.error:  # a null; this is slower, but makes it NaN
             flat = np.array(cells, np.float64)
-        return self._schema.expand(flat.reshape(-1, len(self._names)))
+        return flat.reshape(-1, len(self._names))
 
     def _refuse_count(self, count: int) -> None:
         if not count:
             raise InvalidInputError(f"There are no rows. {_BODY_SHAPE}")
         raise TooLargeError(f"{count:,} rows are over the limit of {self._most_rows:,} (ODDSMITH_MAX_BATCH_ROWS).")
 
-    def _read_row_by_row(self, body: bytes) -> list[tuple[Any, ...]]:
+    def _read_row_by_row(self, body: bytes) -> tuple[list[tuple[Any, ...]], bool]:
         """The slow way, which can say what is wrong. It also reads names that a Struct cannot have."""
         try:
             document = json.loads(body)  # unlike msgspec it reads NaN, so that we can point to it
@@ -77,11 +84,13 @@ class RowReader:
             raise InvalidInputError(f"The body is not valid JSON: {error}. {_BODY_SHAPE}") from None
         if not isinstance(document, dict) or not isinstance(document.get("rows"), list):
             raise InvalidInputError(f"The body has no list of `rows`. {_BODY_SHAPE}")
-        if unknown := document.keys() - {"rows"}:
+        if unknown := document.keys() - {"rows", "explain"}:
             raise InvalidInputError(f"The body has the unknown field {listed(sorted(unknown))}. {_BODY_SHAPE}")
+        if not isinstance(explain := document.get("explain", False), bool):
+            raise InvalidInputError("`explain` must be true or false.")
         if len(document["rows"]) > self._most_rows:
             self._refuse_count(len(document["rows"]))
-        return [self._checked(index, self._in_order(index, row)) for index, row in enumerate(document["rows"])]
+        return [self._checked(index, self._in_order(index, row)) for index, row in enumerate(document["rows"])], explain
 
     def _in_order(self, index: int, row: object) -> Sequence[Any]:
         if isinstance(row, dict):

@@ -8,9 +8,12 @@ from timeit import repeat
 import msgspec
 from anyio import to_thread
 
+from app.core.errors import TooLargeError
 from app.registry.directory import Entry
 from app.scoring.predictor import Prediction, Predictor
-from app.scoring.rows import Cells, RowReader, Warnings
+from app.scoring.reasons import reasons
+from app.scoring.rows import Cells, RowReader, Rows, Warnings
+from app.settings import Settings
 
 # Work beyond these sizes leaves the event loop. For less, a thread would cost more than it spared others.
 INLINE_BYTES = 1 << 20
@@ -24,9 +27,10 @@ class _Batch:
 
 
 class Scorer:
-    def __init__(self, entry: Entry, predictor: Predictor, most_rows: int) -> None:
+    def __init__(self, entry: Entry, predictor: Predictor, settings: Settings) -> None:
         self.entry, self.predictor = entry, predictor
-        self._reader = RowReader(predictor.schema, most_rows)
+        self._reader = RowReader(predictor.schema, settings.max_batch_rows)
+        self._most_explained = settings.max_explained_rows
         self._width = len(predictor.schema.features)
         self._open_batch = _Batch()
         self._inline_cells = self._cells_in(INLINE_SECONDS)
@@ -38,9 +42,12 @@ class Scorer:
         call costs about the same for one row as for twenty. No row's score depends on its batch.
         """
         read = self._reader.read
-        cells, warnings = read(body) if len(body) <= INLINE_BYTES else await to_thread.run_sync(read, body)
-        if len(cells) > self._inline_cells:
-            return await to_thread.run_sync(lambda: self._encode(self._predict(cells), warnings))
+        rows = read(body) if len(body) <= INLINE_BYTES else await to_thread.run_sync(read, body)
+        cells, warnings = rows.cells, rows.warnings
+        if len(cells) * (2 * self._width if rows.to_explain else 1) > self._inline_cells:
+            return await to_thread.run_sync(self._answer_alone, rows)
+        if rows.to_explain:
+            return self._answer_alone(rows)
         batch = self._open_batch
         first = len(batch.cells) // self._width
         batch.cells += cells
@@ -51,9 +58,20 @@ class Scorer:
             batch.predictions = self._predict(batch.cells)
         return self._encode(batch.predictions[first : first + len(cells) // self._width], warnings)
 
+    def _answer_alone(self, rows: Rows) -> tuple[bytes, int]:
+        if rows.to_explain and len(rows.to_explain) > self._most_explained:
+            raise TooLargeError(
+                f"At most {self._most_explained:,} rows can be explained (ODDSMITH_MAX_EXPLAINED_ROWS)."
+            )
+        predictions = self._predict(rows.cells)
+        if rows.to_explain:
+            explained = reasons(self.predictor, self._reader.matrix(rows.cells), rows.to_explain)
+            predictions = [prediction | more for prediction, more in zip(predictions, explained, strict=True)]
+        return self._encode(predictions, rows.warnings)
+
     def _cells_in(self, seconds: float) -> int:
         """How much this model scores in that time. Finding out also warms it."""
-        cells, _ = self._reader.read(msgspec.json.encode({"rows": [self.predictor.example]}))
+        cells: Cells = self.predictor.typical_cells.tolist()
         while (taken := min(repeat(partial(self._predict, cells), repeat=3, number=1))) < seconds / 4:
             cells *= 4
         return int(len(cells) * seconds / taken)

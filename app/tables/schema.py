@@ -134,6 +134,5 @@ class Schema(Stored):
         x[:, self._datetimes] = hours
         return x
 
-    def matrix(self, columns: Sequence[Series]) -> Floats:
-        cells = [feature.cells(series) for feature, series in zip(self.features, columns, strict=True)]
-        return self.expand(np.stack(cells, axis=1))
+    def cells(self, columns: Sequence[Series]) -> Floats:
+        return np.stack([feature.cells(series) for feature, series in zip(self.features, columns, strict=True)], axis=1)

@@ -8,7 +8,7 @@ from numpy.random import Generator
 from app.core.errors import listed, quoted
 from app.core.evaluation.cross_validation import Evaluation
 from app.core.evaluation.regression import ValuePredictions
-from app.core.evaluation.search import Tuned
+from app.core.evaluation.search import Choice
 from app.core.evaluation.suspicions import copies_across_folds, copies_by_chance, lone_predictive_power
 from app.core.evaluation.tasks import UNLABELLED
 from app.core.sample import Sample
@@ -24,6 +24,7 @@ MOST_COPIES = 0.01
 LEAST_CLASS_ROWS = 10
 # Overfit: development loss exceeds training loss by these shares of itself and of the baseline's loss.
 OVERFIT_OF_OWN, OVERFIT_OF_BASELINE = 0.3, 0.2
+FIT_CLOSELY = ("auto", "forest")  # averages of such models are none the worse for it
 
 
 def cautions(
@@ -40,7 +41,7 @@ def cautions(
             *_few_rows(plan, examples, evaluation),
             *_classes(examples, evaluation),
             *_baseline(measured),
-            *_overfit(evaluation.served),
+            *([] if plan.request.algorithm in FIT_CLOSELY else _overfit(evaluation.served.choice)),
             *_gaps_in_validation(plan, examples, evaluation),
         ]
     )
@@ -135,11 +136,11 @@ def _baseline(measured: Measurement) -> Cautions:
         )
 
 
-def _overfit(served: Tuned) -> Cautions:
-    if not served.development:
+def _overfit(choice: Choice) -> Cautions:
+    if not choice.outcome.development:
         return
-    training, development = served.chosen.training_loss, served.chosen.development_loss
-    allowed = max(OVERFIT_OF_OWN * development, OVERFIT_OF_BASELINE * served.development.baseline().loss())
+    development, training = choice.outcome.losses
+    allowed = max(OVERFIT_OF_OWN * development, OVERFIT_OF_BASELINE * choice.outcome.development.baseline().loss())
     if development - training > allowed:
         yield (
             "overfit",
@@ -165,8 +166,13 @@ def _gaps_in_validation(plan: Plan, examples: Examples, evaluation: Evaluation) 
             "fewer_folds",
             (f"The data allows only {len(evaluation.folds)} of {asked} folds. Upload more rows or a longer period."),
         )
-    chosen = [evaluation.served.chosen, *(fold.chosen for fold in evaluation.folds)]
-    if method == "time" and (untuned := sum(trial.is_fallback for trial in chosen)):
+    chosen = [evaluation.served.choice, *(fold.choice for fold in evaluation.folds)]
+    if any(choice.is_cut_short for choice in chosen):
+        yield (
+            "time_budget",
+            "The time budget cut the search short, so runs may differ. A larger `time_budget` may do better.",
+        )
+    if method == "time" and (untuned := sum(choice.is_untuned for choice in chosen)):
         yield (
             "untuned",
             (

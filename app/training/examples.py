@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from app.core.arrays import Floats, Ints
 from app.core.errors import InvalidInputError, listed, quoted
-from app.core.evaluation.splits import number_groups
+from app.core.evaluation.splits import inspected_rows, number_groups
 from app.core.evaluation.suspicions import row_hashes
 from app.core.sample import Sample, Task
 from app.scoring.predictor import Predictor
@@ -20,6 +20,8 @@ from app.tables.values import spelling
 from app.training.games import Games
 from app.training.plan import Plan, find_label
 from app.training.request import MeasuringRequest
+
+SPECIMEN_CELLS = 6000
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,13 @@ class Examples:
 
     def typical_row(self) -> tuple[Value | None, ...]:
         return tuple(_typical(self.columns[feature.name]) for feature in self.schema.features)
+
+    def specimens(self) -> Floats:
+        """A few rows as cells, rare classes well among them. Fewer where each takes long to explain."""
+        count = min(max(SPECIMEN_CELLS // len(self.schema.features), 8), 300)
+        rows = inspected_rows(self.sample, count, np.random.default_rng(0))
+        columns = (self.columns[feature.name] for feature in self.schema.features)
+        return self.schema.cells([series._replace(values=series.values[rows]) for series in columns])
 
     def days_and_entities(self, day: str, entity: str) -> tuple[Floats, Ints]:
         days = self.columns[day]
@@ -151,7 +160,10 @@ def _sample(
             raise InvalidInputError("`base_rate` needs rows of both classes.")
         stands_for = positives * (1 - request.base_rate) / (negatives * request.base_rate)
         weights = np.where(y == positive, weights, weights * stands_for)
-    x, keys = schema.matrix([columns[f.name] for f in schema.features]), None if key is None else columns[key].values
+    x, keys = (
+        schema.expand(schema.cells([columns[f.name] for f in schema.features])),
+        None if key is None else columns[key].values,
+    )
     other_task = None if task in ("classification", "regression") else task
     return Sample(x, schema.levels, y, weights, classes, positive, keys, other_task)
 

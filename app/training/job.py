@@ -50,6 +50,8 @@ def train(claim: Claim, registry: Registry, settings: Settings) -> None:
         sample.positive,
         evaluation.prediction_interval(request.interval),
         examples.typical_row(),
+        examples.specimens(),
+        examples.file_rows[: None if evaluation.served.model.neighbours(sample.x[:1]) else 0],
     )
     held_out = HeldOut.of(evaluation, examples, plan.recipe.validation)
     report = build_report(plan, examples, evaluation, predictor, started)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, fields
 
 from app.core.algorithms.catalogue import CATALOGUE
 from app.core.algorithms.pca import PcaSettings
-from app.core.algorithms.projected import Projected
+from app.core.algorithms.staged import Projected
 from app.core.contract import Params
 from app.core.errors import InvalidInputError, listed, quoted, suggestion
 from app.core.evaluation.search import Recipe
@@ -22,6 +22,7 @@ from app.training.params import checked_params
 from app.training.request import MeasuringRequest, PcaStep, TrainingRequest
 
 MOST_NUMERIC_CLASSES = 20
+TUNING_SHARE = 0.85  # of `time_budget`; the rest is for reading the table and writing the report
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,9 @@ def make_plan(request: TrainingRequest, profile: Profile, settings: Settings) ->
         algorithm = Projected.of(
             algorithm, PcaSettings(**dict(step)) if isinstance(step, PcaStep) else PcaSettings(step)
         )
-    recipe = Recipe(algorithm, params, validation, request.metric, request.calibrate)
+    has_budget = request.algorithm == "auto"
+    seconds = request.time_budget * (0.4 if request.learning_curve else TUNING_SHARE) if has_budget else math.inf
+    recipe = Recipe(algorithm, params, validation, request.metric, request.calibrate, seconds)
     return Plan(request, task, recipe, *_features(request, profile.columns))
 
 

@@ -1,7 +1,6 @@
 """The cross-validation report."""
 
 from dataclasses import asdict
-from itertools import zip_longest
 from time import monotonic
 from typing import Any
 
@@ -11,6 +10,8 @@ from pydantic import BaseModel, Field
 from app.core.evaluation.cross_validation import Evaluation
 from app.core.evaluation.intervals import across_folds
 from app.core.evaluation.learning_curve import learning_curve
+from app.core.evaluation.predictions import Predictions
+from app.core.evaluation.search import Choice
 from app.core.evaluation.tasks import MEASURED_BY, UNLABELLED
 from app.core.sample import Task
 from app.scoring.predictor import Predictor
@@ -39,6 +40,13 @@ class Candidate(BaseModel):
     chosen: bool
 
 
+class Contender(BaseModel):
+    algorithm: str
+    params: dict[str, Any]
+    development_loss: Figure
+    weight: float = Field(description="Its share in the served model.")
+
+
 class IntervalReport(BaseModel):
     level: float = Field(description="The share of true values that the interval is built to cover.")
     below: float = Field(description="A prediction's `low` is its value plus this.")
@@ -57,14 +65,14 @@ class Component(BaseModel):
 
 class Setup(BaseModel):
     algorithm: str
-    chosen_algorithm: str = Field(description="Differs from `algorithm` only for `auto`.")
+    chosen_algorithm: str = Field(description="Differs from `algorithm` only for `auto`, where it may be `blend`.")
     task: Task
     target: str | None
     rows: int
     classes: list[Value]
     positive_label: Value | None
     validation: dict[str, Any]
-    params: dict[str, Any] = Field(description="The served model's settings.")
+    params: dict[str, Any] = Field(description="The served model's settings. A blend's are in `leaderboard`.")
     metric: str = Field(description="What tuning optimised.")
     calibrated: bool = Field(description="Whether a calibration helped, and so is part of the served model.")
     prediction_interval: IntervalReport | None
@@ -74,6 +82,9 @@ class Setup(BaseModel):
 class Report(Measurement, Setup):
     folds: list[FoldReport]
     search: list[Candidate]
+    leaderboard: list[Contender] = Field(
+        description="For `auto`: each learner at its best and their blend, best first."
+    )
     clusters: list[Cluster] = []
     components: list[Component] = []
     seconds: float
@@ -82,10 +93,10 @@ class Report(Measurement, Setup):
 def build_report(
     plan: Plan, examples: Examples, evaluation: Evaluation, predictor: Predictor, started: float
 ) -> Report:
-    request, sample, chosen = plan.request, examples.sample, evaluation.served.chosen
+    request, sample, choice = plan.request, examples.sample, evaluation.served.choice
     rng = np.random.default_rng(request.seed)
     measured, per_fold = Measurement(), [fold.predictions.metrics() for fold in evaluation.folds]
-    groups, own_rows = plan.recipe.validation.groups(sample), evaluation.served.development
+    groups, own_rows = plan.recipe.validation.groups(sample), choice.outcome.development
     if plan.task in UNLABELLED and own_rows:
         measured = measure(own_rows, examples, np.arange(len(sample)), groups)
     elif evaluation.held_out:
@@ -98,7 +109,7 @@ def build_report(
             )
             measured.metrics[name].across_folds = Interval(**spread._asdict())
     if request.learning_curve:
-        measured.curves |= as_lists({"learning": learning_curve(sample, chosen, plan.recipe.validation, rng)})
+        measured.curves |= as_lists({"learning": learning_curve(sample, choice, plan.recipe.validation, rng)})
     validation: dict[str, Any] = (
         {"method": "forward"} if plan.games and evaluation.folds else request.folding.model_dump()
     )
@@ -107,24 +118,24 @@ def build_report(
     return Report(
         **dict(measured),
         algorithm=request.algorithm,
-        chosen_algorithm=chosen.learner.name,
+        chosen_algorithm=_name(choice),
         task=plan.task,
         target=request.target,
         rows=len(sample),
         classes=list(examples.labels),
         positive_label=None if sample.positive is None else examples.labels[sample.positive],
         validation=validation,
-        params=asdict(chosen.settings),
+        params=_params(choice),
         metric=request.metric or MEASURED_BY[plan.task].TUNED_BY,
-        calibrated=chosen.calibration is not None,
+        calibrated=choice.is_calibrated,
         prediction_interval=IntervalReport(**asdict(predictor.interval)) if predictor.interval else None,
         warnings=[*cautions(plan, examples, evaluation, measured, rng), *examples.warnings, *plan.warnings],
         folds=[
             FoldReport(
                 train_rows=len(fold.split.train),
                 test_rows=len(fold.split.test),
-                algorithm=fold.chosen.learner.name,
-                params=asdict(fold.chosen.settings),
+                algorithm=_name(fold.choice),
+                params=_params(fold.choice),
                 metrics=dict(metrics),
             )
             for fold, metrics in zip(evaluation.folds, per_fold, strict=True)
@@ -133,28 +144,47 @@ def build_report(
             Candidate(
                 algorithm=trial.learner.name,
                 params=asdict(trial.settings),
-                training_loss=trial.training_loss,
-                development_loss=trial.development_loss,
-                score=trial.score,
-                metrics=dict(development.metrics()) if development and plan.task in UNLABELLED else {},
-                chosen=trial is chosen,
+                development_loss=trial.outcome.losses[0],
+                training_loss=trial.outcome.losses[1],
+                score=trial.outcome.score(request.metric),
+                metrics=dict(own.metrics()) if (own := trial.outcome.development) and plan.task in UNLABELLED else {},
+                chosen=any(trial is member.trial for member in choice.served),
             )
-            for trial, development in zip_longest(evaluation.served.trials, evaluation.served.developments)
+            for trial in evaluation.served.trials
         ],
-        **_structure(plan, evaluation, predictor),
+        leaderboard=_leaderboard(choice) if request.algorithm == "auto" else [],
+        **_structure(plan, own_rows, predictor),
         seconds=round(monotonic() - started, 3),
     )
 
 
-def _structure(plan: Plan, evaluation: Evaluation, predictor: Predictor) -> dict[str, Any]:
+def _name(choice: Choice) -> str:
+    return "blend" if len(choice.served) > 1 else choice.served[0].trial.learner.name
+
+
+def _params(choice: Choice) -> dict[str, Any]:
+    return {} if len(choice.served) > 1 else dict(choice.served[0].params)
+
+
+def _leaderboard(choice: Choice) -> list[Contender]:
+    entries = [(m.trial.learner.name, dict(m.params), m.trial.outcome.losses[0], m.weight) for m in choice.members]
+    if len(choice.served) > 1:
+        entries.append(("blend", {}, choice.outcome.losses[0], 1.0))
+    return [
+        Contender(algorithm=name, params=params, development_loss=loss, weight=weight)
+        for name, params, loss, weight in sorted(entries, key=lambda entry: entry[2])
+    ]
+
+
+def _structure(plan: Plan, own_rows: Predictions | None, predictor: Predictor) -> dict[str, Any]:
     """With no target, what the model found is the report's main content."""
-    if plan.task not in UNLABELLED or not evaluation.served.development:
+    if plan.task not in UNLABELLED or not own_rows:
         return {}
     found = predictor.explanation()
     if plan.task == "projection":
         pairs = zip(found["explained_variance_ratio"], found["components"], strict=True)
         return {"components": [Component(explained_variance_ratio=share, loadings=axis) for share, axis in pairs]}
-    sizes = np.bincount(evaluation.served.development.columns()["cluster"], minlength=len(found["centers"]))
+    sizes = np.bincount(own_rows.columns()["cluster"], minlength=len(found["centers"]))
     return {
         "clusters": [Cluster(rows=rows, center=center) for rows, center in zip(sizes, found["centers"], strict=True)]
     }

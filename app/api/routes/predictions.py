@@ -19,31 +19,50 @@ class Rows(Strict):
         description="Objects, or arrays in the model's feature order. Null is a missing value; "
         "extra fields are ignored.",
     )
+    explain: bool = Field(False, description="Adds `reasons`, `base` and `raw_score` to each prediction.")
 
 
-class ClassPrediction(BaseModel):
+class Reason(BaseModel):
+    feature: str
+    value: Value | None
+    contribution: float
+
+
+class Neighbour(BaseModel):
+    row: int = Field(description="In the training file, from 0.")
+    distance: float
+
+
+class Explained(BaseModel):
+    raw_score: float | None = Field(None, description="Log-odds, or the value or distance: `base` plus all reasons.")
+    base: float | None = Field(None, description="The raw score of the model's example row.")
+    reasons: list[Reason] | None = Field(None, description="One for each feature, the largest first.")
+    neighbours: list[Neighbour] | None = Field(None, description="For `knn`: the rows that voted.")
+
+
+class ClassPrediction(Explained):
     label: Value = Field(description="The likeliest class, as the data gave it.")
     score: float | None = Field(None, description="With two classes: the positive label's probability.")
     probabilities: dict[str, float]
 
 
-class ValuePrediction(BaseModel):
+class ValuePrediction(Explained):
     value: float
     low: float = Field(description="The prediction interval's lower end. The report gives its level.")
     high: float
 
 
-class ClusterPrediction(BaseModel):
+class ClusterPrediction(Explained):
     cluster: int
     distance: float = Field(description="From the cluster's centre, in prepared features: an anomaly score.")
 
 
-class ComponentsPrediction(BaseModel):
+class ComponentsPrediction(Explained):
     components: list[float]
     reconstruction_error: float = Field(description="The distance that the components leave: an anomaly score.")
 
 
-class GamePrediction(BaseModel):
+class GamePrediction(Explained):
     probability: float = Field(description="That the first side wins.")
 
 

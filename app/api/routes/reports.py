@@ -10,6 +10,7 @@ from app.api.options import ModelRef, example
 from app.api.service import Running
 from app.core.errors import InvalidInputError
 from app.registry.names import Ref
+from app.scoring.reasons import importances
 from app.training.evaluate import Evaluated, evaluate
 from app.training.held_out import HeldOut
 from app.training.measurement import Interval
@@ -45,6 +46,7 @@ class ExplanationOut(Subject):
     model_config = ConfigDict(extra="allow")
 
     text: str
+    importances: dict[str, float] = Field(description="Each feature's share of the contributions, largest first.")
     calibrated: bool = Field(description="If so, logistic weights include the calibration; other models' do not.")
 
 
@@ -104,9 +106,6 @@ def compare_models(
 @router.get("/v1/models/{ref}/explanation", summary="Read the model itself")
 def get_explanation(ref: ModelRef, service: Running) -> ExplanationOut:
     model = service.registry.models.get(ref)
-    return ExplanationOut(
-        model=model.name,
-        version=model.version,
-        calibrated=model.report["calibrated"],
-        **service.registry.files.load(model.file).explanation(),
-    )
+    predictor = service.registry.files.load(model.file)
+    overall = {"calibrated": model.report["calibrated"], "importances": importances(predictor)}
+    return ExplanationOut(model=model.name, version=model.version, **overall, **predictor.explanation())

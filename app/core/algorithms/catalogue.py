@@ -3,10 +3,13 @@
 from typing import Any
 
 from app.core.algorithms import auto, elo, kmeans, knn, linear, logistic, naive_bayes, pca
+from app.core.algorithms.ensembles import boosting, forest
 from app.core.contract import Algorithm
 
 _ALGORITHMS: list[Algorithm[Any]] = [
     auto.ALGORITHM,
+    boosting.ALGORITHM,
+    forest.ALGORITHM,
     logistic.ALGORITHM,
     linear.LEAST_SQUARES,
     linear.RIDGE,

@@ -27,6 +27,7 @@ class KnnSettings(Settings):
 class KnnModel(Model):
     encoder: Encoder
     points: Points
+    rows: Ints  # each point's place in the sample
     y: NDArray[Any]
     row_weights: Floats
     classes: int
@@ -41,6 +42,10 @@ class KnnModel(Model):
         widest = {model.points: model for model in sorted(models, key=lambda model: model.k)}
         found = {points: points.nearest(model.encoder.encode(x), model.k) for points, model in widest.items()}
         return np.stack([model._vote(*found[model.points]) for model in models])
+
+    def neighbours(self, x: Floats) -> tuple[Ints, Floats]:
+        points, distances = self.points.nearest(self.encoder.encode(x), self.k)
+        return self.rows[points], distances
 
     def explain(self, terms: Terms) -> Explanation:
         votes = "weighted by 1 / distance" if self.by_distance else "equally weighted"
@@ -61,8 +66,8 @@ class KnnModel(Model):
 
 def fit(sample: Sample, candidates: Sequence[KnnSettings], rng: Generator) -> list[KnnModel]:
     # Shuffled, since ties go to the earlier point and files are often sorted by label.
-    kept = sample.take(rng.permutation(len(sample)))
-    kept = kept.take(_first_copies(kept.x, max(settings.k for settings in candidates)))
+    rows = rng.permutation(len(sample))
+    kept = sample.take(rows := rows[_first_copies(sample.x[rows], max(settings.k for settings in candidates))])
     spaces = {}
     for scale in {settings.scale for settings in candidates}:
         encoder = Encoder.fit(sample, scale=scale)
@@ -71,6 +76,7 @@ def fit(sample: Sample, candidates: Sequence[KnnSettings], rng: Generator) -> li
     return [
         KnnModel(
             *spaces[settings.scale],
+            rows,
             kept.y,
             kept.weights,
             sample.classes,

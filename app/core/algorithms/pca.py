@@ -8,10 +8,10 @@ from typing import Self
 import numpy as np
 from numpy.random import Generator
 
-from app.core.arrays import Floats, Ints, blocks, ratio
+from app.core.arrays import Floats, blocks, ratio
 from app.core.contract import Learner, Model, Settings, Trainer, setting
 from app.core.preparation import BLOCK_CELLS, Encoder, Numbers
-from app.core.sample import Sample
+from app.core.sample import Sample, Split
 from app.core.terms import Explanation, Terms
 
 
@@ -112,7 +112,7 @@ def _trainer(sample: Sample) -> Trainer[PcaSettings]:
     """There is no target to hold out, so every fit is on all rows."""
     whole = cache(lambda scale: PcaModel.fit(sample, scale))
 
-    def fit(rows: Ints | None, candidates: Sequence[PcaSettings], rng: Generator) -> list[PcaModel]:
+    def fit(split: Split | None, candidates: Sequence[PcaSettings], rng: Generator) -> list[PcaModel]:
         return [whole(settings.scale).keeping(settings.components) for settings in candidates]
 
     return fit

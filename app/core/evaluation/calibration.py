@@ -42,6 +42,9 @@ class CalibratedModel(Model):
     def predict(self, x: Floats) -> Floats:
         return self.calibration.apply(self.model.predict(x))
 
+    def neighbours(self, x: Floats) -> tuple[Ints, Floats] | None:
+        return self.model.neighbours(x)
+
     def explain(self, terms: Terms) -> Explanation:
         explanation = self.model.explain(terms)
         note = "The served probabilities are calibrated, so they differ from this model's own."

@@ -6,24 +6,31 @@ import numpy as np
 from numpy.random import Generator
 
 from app.core.arrays import Floats
-from app.core.evaluation.search import MOST_TRAINING_ROWS_SCORED, Trial
+from app.core.contract import Model
+from app.core.evaluation.search import Choice, Member
 from app.core.evaluation.splits import Validation, stratified_subset
 from app.core.evaluation.tasks import judge
+from app.core.evaluation.trials import MOST_TRAINING_ROWS_SCORED
 from app.core.sample import Sample
 
 SHARES = (1 / 16, 1 / 8, 1 / 4, 1 / 2, 1)
 
 
-def learning_curve(sample: Sample, chosen: Trial, validation: Validation, rng: Generator) -> dict[str, Floats]:
+def learning_curve(sample: Sample, choice: Choice, validation: Validation, rng: Generator) -> dict[str, Floats]:
     """Means over the development splits. Empty if there are none."""
     curves = []
     for train, test in validation.development(sample, rng):
         training, development, points = sample.take(train), sample.take(test), []
         for share in SHARES:
             part = training.take(stratified_subset(training, ceil(share * len(training)), rng))
-            model = chosen.fit(chosen.learner.trainer(part), rng)
+            model = choice.assemble([_refit(member, part, rng) for member in choice.served])
             seen = part.take(stratified_subset(part, MOST_TRAINING_ROWS_SCORED, rng))
             points.append([len(part), *(judge(model.predict(rows.x), rows).loss() for rows in (seen, development))])
         curves.append(points)
     means = np.mean(curves, axis=0).T if curves else np.empty((3, 0))
     return {"rows": means[0].round(), "training_loss": means[1], "development_loss": means[2]}
+
+
+def _refit(member: Member, sample: Sample, rng: Generator) -> Model:
+    learner = member.trial.learner
+    return learner.trainer(sample)(None, [learner.settings(**member.params)], rng)[0]

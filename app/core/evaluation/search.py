@@ -1,21 +1,18 @@
-"""From training rows to one model: choose settings and a calibration on development rows, then refit."""
+"""From training rows to one model: choose settings, a blend and a calibration on development rows, then refit."""
 
-from dataclasses import dataclass, field, replace
+import math
+from dataclasses import asdict, dataclass, field, replace
+from time import monotonic
 from typing import Any
 
-import numpy as np
 from numpy.random import Generator
 
-from app.core.arrays import Floats, Ints
-from app.core.contract import Algorithm, Grid, Learner, Model, Params, Settings, Trainer
-from app.core.evaluation.calibration import Calibration, calibrate
-from app.core.evaluation.classification import ClassPredictions
+from app.core.contract import Algorithm, Grid, Model, Params, Trainer
+from app.core.evaluation.blending import BlendModel, blend_weights, mix
 from app.core.evaluation.predictions import Predictions
-from app.core.evaluation.splits import Split, Stratified, Validation, stratified_subset
-from app.core.evaluation.tasks import judge
+from app.core.evaluation.splits import Stratified, Validation
+from app.core.evaluation.trials import Outcome, Trial, best_of, probe_rows, try_grid
 from app.core.sample import Sample
-
-MOST_TRAINING_ROWS_SCORED = 20_000
 
 
 @dataclass(frozen=True)
@@ -27,107 +24,116 @@ class Recipe:
     validation: Validation = field(default_factory=Stratified)
     metric: str | None = None  # by default the task's own
     calibrate: bool = True
+    seconds: float = math.inf  # for all folds and the served model together
 
 
 @dataclass(frozen=True)
-class Trial:
-    learner: Learner[Any]
-    settings: Settings
-    calibration: Calibration | None = None
-    score: float = np.nan  # the recipe's metric on development rows
-    development_loss: float = np.nan
-    training_loss: float = np.nan
-    is_fallback: bool = False  # there was a choice to make, but no development rows to make it on
+class Member:
+    trial: Trial
+    weight: float
+    params: Params  # its settings, with what fitting found for those left open
 
-    def fit(self, trainer: Trainer[Any], rng: Generator) -> Model:
-        [model] = trainer(None, [self.settings], rng)
-        return self.calibration.wrap(model) if self.calibration else model
+
+@dataclass(frozen=True)
+class Choice:
+    """The best trial of each learner that ran, of which those with a weight make up the model."""
+
+    members: list[Member]
+    outcome: Outcome
+    is_untuned: bool = False  # there was a choice to make, but no development rows to make it on
+    is_cut_short: bool = False
+
+    @property
+    def served(self) -> list[Member]:
+        return [member for member in self.members if member.weight]
+
+    @property
+    def is_calibrated(self) -> bool:
+        return any(outcome.calibration for outcome in (self.outcome, *(member.trial.outcome for member in self.served)))
+
+    def assemble(self, fitted: list[Model]) -> Model:
+        """The model to serve, from a fit of each member that has a weight."""
+        models = tuple(member.trial.outcome.finish(model) for member, model in zip(self.served, fitted, strict=True))
+        names, weights = zip(*((member.trial.learner.name, member.weight) for member in self.served), strict=True)
+        return models[0] if len(models) == 1 else self.outcome.finish(BlendModel(names, weights, models))
 
 
 @dataclass(frozen=True)
 class Tuned:
     model: Model
-    chosen: Trial
+    choice: Choice
     trials: list[Trial]
-    developments: list[Predictions]  # each trial's predictions for the development rows, if there were any
-
-    @property
-    def development(self) -> Predictions | None:
-        return next((p for trial, p in zip(self.trials, self.developments, strict=False) if trial is self.chosen), None)
 
 
-def tune(sample: Sample, recipe: Recipe, rng: Generator, *, diagnose: bool = False) -> Tuned:
+def tune(
+    sample: Sample, recipe: Recipe, rng: Generator, *, deadline: float = math.inf, diagnose: bool = False
+) -> Tuned:
     """`diagnose` also measures what no choice depends on: training losses, and a lone candidate."""
     grids = recipe.algorithm.grids(recipe.params, sample)
-    search_rng, fit_rng = rng.spawn(2)
-    has_choice = sum(len(grid.candidates) for grid in grids) > 1 or (recipe.calibrate and sample.classes)
-    splits = recipe.validation.development(sample, search_rng) if has_choice or diagnose else []
-    trainers = {grid.learner.name: grid.learner.trainer(sample) for grid in grids}
-    if not splits:
-        chosen = Trial(grids[0].learner, grids[0].fallback, is_fallback=bool(has_choice))
-        return Tuned(chosen.fit(trainers[chosen.learner.name], fit_rng), chosen, [chosen], [])
+    split_rng, blend_rng, *grid_rngs = rng.spawn(2 + len(grids))
+    has_choice = sum(len(grid.candidates) + grid.learner.stops_early for grid in grids) > 1
+    has_choice |= recipe.calibrate and sample.classes > 0
+    splits = recipe.validation.development(sample, split_rng) if has_choice or diagnose else []
+    probes = probe_rows(sample, splits, split_rng) if splits and diagnose and not sample.other_task else []
 
-    results = []
-    for grid in grids:
-        predictions = _predict_splits(sample, grid, trainers[grid.learner.name], splits, search_rng, diagnose)
-        results += _judge_grid(grid, *predictions, recipe)
-    chosen, _ = results[_best(results, recipe)]
-    model = chosen.fit(trainers[chosen.learner.name], fit_rng)
-    return Tuned(model, chosen, [trial for trial, _ in results], [predictions for _, predictions in results])
+    # A learner's final fit takes about as long as one more split, so that much time is set aside for it.
+    trials: list[Trial] = []
+    winners: dict[Trial, tuple[Trainer[Any], Generator]] = {}
+    longest, set_aside, is_cut_short = 0.0, 0.0, False
+    for grid, grid_rng in zip(grids, grid_rngs, strict=True):
+        seconds_left = deadline - (started := monotonic()) - set_aside
+        if winners and seconds_left < longest:
+            is_cut_short = True
+            break
+        search_rng, fit_rng = grid_rng.spawn(2)
+        trainer = grid.learner.trainer(replace(sample, seconds=seconds_left / (len(splits) + 1.5)))
+        own = (
+            _judged(try_grid(sample, grid, trainer, splits, probes, search_rng), recipe) if splits else [_untried(grid)]
+        )
+        trials += own
+        winners[best_of(own, recipe.metric)] = trainer, fit_rng
+        longest = max(longest, taken := monotonic() - started)
+        is_cut_short |= taken > seconds_left / (len(splits) + 1.5) * max(len(splits) - 0.5, 1)
+        set_aside += 1.3 * taken / max(len(splits), 1)
 
-
-def _predict_splits(
-    sample: Sample, grid: Grid, trainer: Trainer[Any], splits: list[Split], rng: Generator, diagnose: bool
-) -> tuple[list[Predictions], list[Predictions]]:
-    """Each candidate's predictions for development rows and, to diagnose, for rows that it was fitted on."""
-    held_out: list[tuple[Floats, Ints]] = []
-    seen: list[tuple[Floats, Ints]] = []
-    for (train, test), fold_rng in zip(splits, rng.spawn(len(splits)), strict=True):
-        models = trainer(train, grid.candidates, fold_rng)
-        held_out.append((models[0].assess_together(models, sample.take(test)), test))
-        if diagnose and sample.other_task is None:
-            labels_only = replace(sample, x=sample.x[:, :0]).take(train)
-            rows = train[stratified_subset(labels_only, MOST_TRAINING_ROWS_SCORED // len(splits), fold_rng)]
-            seen.append((models[0].assess_together(models, sample.take(rows)), rows))
-    return _pooled(held_out, sample), _pooled(seen, sample)
-
-
-def _judge_grid(
-    grid: Grid, development: list[Predictions], trained_on: list[Predictions], recipe: Recipe
-) -> list[tuple[Trial, Predictions]]:
-    def result(index: int, calibration: Calibration | None) -> tuple[Trial, Predictions]:
-        def served(raw: Predictions) -> Predictions:
-            return replace(raw, output=calibration.apply(raw.output)) if calibration else raw
-
-        predictions = served(development[index])
-        loss = predictions.loss()
-        metric = recipe.metric or predictions.TUNED_BY
-        score = loss if metric == predictions.LOSS else predictions.metrics()[metric]
-        training_loss = served(trained_on[index]).loss() if trained_on else np.nan
-        return Trial(grid.learner, grid.candidates[index], calibration, score, loss, training_loss), predictions
-
-    results = [result(index, None) for index in range(len(development))]
-    if recipe.calibrate and type(development[0]) is ClassPredictions:
-        is_smooth = grid.learner.fits_probabilities
-        for index in [_best(results, recipe)] if is_smooth else range(len(results)):
-            raw = development[index]
-            if calibration := calibrate(raw.output, raw.y, raw.weights, may_squash=not is_smooth):
-                results[index] = result(index, calibration)
-    return results
+    weights, outcome = _weigh(list(winners), recipe, blend_rng)
+    members, models = [], list[Model]()
+    for (trial, (trainer, fit_rng)), weight in zip(winners.items(), weights, strict=True):
+        fitted = trainer(None, [trial.settings], fit_rng) if weight else []
+        members.append(Member(trial, weight, {**asdict(trial.settings), **(fitted[0].found() if fitted else {})}))
+        models += fitted
+    choice = Choice(members, outcome, has_choice and not splits, is_cut_short)
+    return Tuned(choice.assemble(models), choice, trials)
 
 
-def _pooled(parts: list[tuple[Floats, Ints]], sample: Sample) -> list[Predictions]:
-    """Each candidate's predictions over all splits."""
-    if not parts:
-        return []
-    outputs = np.concatenate([output for output, _ in parts], axis=1)
-    first = judge(outputs[0], sample, np.concatenate([rows for _, rows in parts]))
-    return [replace(first, output=output) for output in outputs]
+def _untried(grid: Grid) -> Trial:
+    return Trial(grid.learner, grid.fallback, Outcome())
 
 
-def _best(results: list[tuple[Trial, Predictions]], recipe: Recipe) -> int:
-    """An undefined score loses. Ties go to the lower loss, then to the earlier trial."""
-    kind = results[0][1]
-    worst, best = kind.RANGES[recipe.metric or kind.TUNED_BY]
-    scores = [trial.score * np.sign(worst - best) for trial, _ in results]
-    return int(np.lexsort(([trial.development_loss for trial, _ in results], scores))[0])
+def _judged(trials: list[Trial], recipe: Recipe) -> list[Trial]:
+    """Candidates are compared as they would be served, so calibrated."""
+    if not recipe.calibrate:
+        return trials
+    is_smooth = trials[0].learner.fits_probabilities
+    wanted = [best_of(trials, recipe.metric)] if is_smooth else trials
+    return [
+        replace(trial, outcome=trial.outcome.calibrated(may_squash=not is_smooth)) if trial in wanted else trial
+        for trial in trials
+    ]
+
+
+def _weigh(winners: list[Trial], recipe: Recipe, rng: Generator) -> tuple[list[float], Outcome]:
+    developments = [trial.outcome.development for trial in winners if trial.outcome.development]
+    if len(winners) == 1 or not developments:  # with nothing to go by, the first is the safest
+        return [1.0] + [0.0] * (len(winners) - 1), winners[0].outcome
+    weights = blend_weights(developments, rng).tolist()
+    if max(weights) == 1:
+        return weights, winners[weights.index(1)].outcome
+
+    def mixed(parts: list[Predictions]) -> Predictions | None:
+        return replace(parts[0], output=mix(weights, [part.output for part in parts])) if parts else None
+
+    outcome = Outcome(
+        mixed(developments), mixed([trial.outcome.training for trial in winners if trial.outcome.training])
+    )
+    return weights, outcome.calibrated(may_squash=False) if recipe.calibrate else outcome

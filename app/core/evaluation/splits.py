@@ -4,25 +4,20 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from itertools import pairwise
 from math import ceil
-from typing import NamedTuple, cast
+from typing import cast
 
 import numpy as np
 from numpy.random import Generator
 
 from app.core.arrays import Floats, Ints, other_rows
 from app.core.errors import InvalidInputError
-from app.core.sample import Sample
+from app.core.sample import Sample, Split
 
 DEVELOPMENT_FOLDS = 5
 # Settings are compared on just as many development folds as it takes to hold out this much.
 ENOUGH_ROWS = 2000
 ENOUGH_OF_RAREST_CLASS = 150
 TIME_BLOCKS = 50
-
-
-class Split(NamedTuple):
-    train: Ints
-    test: Ints
 
 
 class Validation(ABC):
@@ -212,6 +207,15 @@ def stratified_subset(sample: Sample, count: int, rng: Generator) -> Ints:
     if count >= len(sample):
         return np.arange(len(sample))
     return np.sort(stratified_order(sample, rng)[(2 * np.arange(count) + 1) * len(sample) // (2 * count)])
+
+
+def inspected_rows(sample: Sample, count: int, rng: Generator) -> Ints:
+    """Up to about `count` rows in random order. A rare class keeps its rows when a large table is cut down."""
+    rows = rng.permutation(len(sample))
+    if not sample.classes or len(rows) <= count:
+        return rows[:count]
+    counts = np.bincount(sample.y)
+    return rows.compress(rng.random(len(rows)) * counts[sample.y[rows]] < count / np.count_nonzero(counts))
 
 
 def number_groups(keys: Floats) -> Ints:

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.random import Generator
 
 from app.core.arrays import LARGEST_NUMBER, Floats, Ints, blocks
-from app.core.evaluation.splits import Split
-from app.core.sample import Sample
+from app.core.evaluation.splits import inspected_rows
+from app.core.sample import Sample, Split
 
 ROWS_INSPECTED = 20_000
 GOLDEN_RATIO = 0x9E3779B97F4A7C15  # in 64 bits; its powers are odd and far apart
@@ -20,11 +20,7 @@ def lone_predictive_power(sample: Sample, rng: Generator) -> Floats:
     As in Chatterjee's coefficient: sort the rows by the feature, and see how much less neighbours' targets
     differ than those of any two rows. It needs no model, and treats numbers, levels and gaps alike.
     """
-    rows = rng.permutation(len(sample))
-    if sample.classes:  # a rare class keeps its rows when a large table is cut down
-        counts = np.bincount(sample.y)
-        rows = rows[rng.random(len(rows)) * counts[sample.y[rows]] < ROWS_INSPECTED / np.count_nonzero(counts)]
-    rows = rows[: 2 * ROWS_INSPECTED]
+    rows = inspected_rows(sample, ROWS_INSPECTED, rng)
     y = sample.y[rows] if sample.classes else np.searchsorted(np.sort(sample.y[rows]), sample.y[rows])
     ordered = y[np.argsort(np.nan_to_num(sample.x[rows].T, nan=np.finfo(np.float64).max), axis=1)]
     if sample.classes:

@@ -10,7 +10,7 @@ from sklearn.preprocessing import StandardScaler
 
 from app.core.algorithms import logistic
 from app.core.algorithms.pca import ALGORITHM, PcaSettings
-from app.core.algorithms.projected import Projected
+from app.core.algorithms.staged import Projected
 from app.core.evaluation.cross_validation import cross_validate
 from app.core.evaluation.search import Recipe
 from tests.samples import HARD_SHAPES, fit_one, hard_table, sample_of

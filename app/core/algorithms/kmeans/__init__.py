@@ -12,7 +12,7 @@ from app.core.algorithms.kmeans.lloyd import find_centres
 from app.core.arrays import Floats, Ints, blocks, ratio
 from app.core.contract import Learner, Model, Settings, Trainer, setting
 from app.core.preparation import BLOCK_CELLS, Encoder
-from app.core.sample import Sample
+from app.core.sample import Sample, Split
 from app.core.terms import Explanation, Terms
 
 # The silhouette compares every row with every other, so larger tables are sampled.
@@ -83,7 +83,7 @@ def _trainer(sample: Sample) -> Trainer[KMeansSettings]:
         points -= (mean := sample.weights @ points / sample.weights.sum())
         return encoder, mean, points
 
-    def fit(rows: Ints | None, candidates: Sequence[KMeansSettings], rng: Generator) -> list[KMeansModel]:
+    def fit(split: Split | None, candidates: Sequence[KMeansSettings], rng: Generator) -> list[KMeansModel]:
         for settings in candidates:
             if settings not in fitted:
                 encoder, mean, points = space(settings.scale)

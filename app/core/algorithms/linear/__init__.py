@@ -15,10 +15,10 @@ from numpy.random import Generator
 from app.core.algorithms.affine import Affine, spell_formula
 from app.core.algorithms.linear.moments import Moments, moments_of
 from app.core.algorithms.linear.paths import forward_path, lasso_path, ridge_path
-from app.core.arrays import Floats, Ints
+from app.core.arrays import Floats
 from app.core.contract import Learner, Model, Params, Settings, setting
 from app.core.preparation import MOST_DENSE_LEVELS, Encoder
-from app.core.sample import Sample
+from app.core.sample import Sample, Split
 from app.core.terms import Explanation, Terms
 
 EDGE = 1e-3
@@ -89,8 +89,8 @@ class _Trainer:
         self._path, self._has_classes, self._encoder = path, bool(sample.classes), Encoder.fit(sample)
         self._moments = moments_of(self._encoder.encode(sample.x), sample.y, sample.weights)
 
-    def __call__(self, rows: Ints | None, candidates: Sequence[Settings], rng: Generator) -> list[LinearModel]:
-        moments = self._moments if rows is None else self._moments.of_rows(rows)
+    def __call__(self, split: Split | None, candidates: Sequence[Settings], rng: Generator) -> list[LinearModel]:
+        moments = self._moments.of_rows(split.train) if split else self._moments
         return [
             LinearModel(Affine.fold(self._encoder, moments.intercept(weights), weights[None]), self._has_classes)
             for weights in self._path(moments, candidates)

@@ -16,10 +16,10 @@ from app.core.algorithms.logistic.loss import CrossEntropy
 from app.core.algorithms.logistic.newton import Newton, ProximalNewton
 from app.core.algorithms.logistic.quasi_newton import QuasiNewton
 from app.core.algorithms.logistic.solver import Solver
-from app.core.arrays import Bools, Floats, Ints, softmax
+from app.core.arrays import Bools, Floats, softmax
 from app.core.contract import Learner, Model, Params, Settings, setting
 from app.core.preparation import Encoder
-from app.core.sample import Sample
+from app.core.sample import Sample, Split
 from app.core.terms import Explanation, Terms
 
 # Past this size the design is float32: passes over it are bound by memory, and sampling error dwarfs rounding.
@@ -83,11 +83,11 @@ class _Trainer:
         self._design = self._encoder.encode(sample.x, np.float32 if is_large else np.float64)
 
     def __call__(
-        self, rows: Ints | None, candidates: Sequence[LogisticSettings], rng: Generator
+        self, split: Split | None, candidates: Sequence[LogisticSettings], rng: Generator
     ) -> list[LogisticModel]:
         design, y, weights = self._design, self._sample.y, self._sample.weights
-        if rows is not None:
-            design, y, weights = design.take(rows), y[rows], weights[rows]
+        if split:
+            design, y, weights = design.take(split.train), y[split.train], weights[split.train]
             if design.dense.size > MOST_FLOAT64_CELLS / 10:  # a search needs less precision than the final fit
                 design = replace(design, dense=design.dense.astype(np.float32, copy=False))
         is_present = np.bincount(y, minlength=self._sample.classes) > 0
