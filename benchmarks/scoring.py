@@ -10,6 +10,9 @@ from tempfile import TemporaryDirectory
 
 import httpx
 import numpy as np
+from lightgbm import LGBMClassifier
+from onnxmltools import convert_lightgbm
+from onnxmltools.convert.common.data_types import FloatTensorType
 from skl2onnx import to_onnx
 from sklearn.datasets import make_classification
 from sklearn.linear_model import LogisticRegression
@@ -20,10 +23,8 @@ from benchmarks.load import Load
 from benchmarks.tables import header, row, verdict
 from tests.service import Server, eventually, free_port
 
-ROUNDS, SECONDS = 3, 2
+ROUNDS, SECONDS = 3, 1
 STRENGTH = 1e-3
-# Rows in a request, connections, and the target against each of the peer's routes.
-SHAPES = [(1, 16, {"tuned": 2}), (1000, 4, {"ordinary": 2, "tuned": None})]
 
 
 @contextmanager
@@ -43,8 +44,9 @@ def onnx_peer(onnx_model, folder):
             peer.terminate()
 
 
-def compare(title, ours_url, key, peer_url, x, names):
-    for count, connections, targets in SHAPES:
+def compare(title, shapes, ours_url, key, peer_url, x, names):
+    """Each shape is the rows in a request, the connections, and the target against each of the peer's routes."""
+    for count, connections, targets in shapes:
         arrays = x[:count].tolist()
         loads = {route: Load(f"{peer_url}/{route}", arrays) for route in targets}
         loads["array"] = Load(ours_url, arrays, key)
@@ -64,14 +66,31 @@ def main(word):
     x, y = make_classification(20_000, 30, n_informative=15, weights=[0.98], random_state=0)
     x, names = x.round(6), [f"feature_{index}" for index in range(30)]
     pipeline = make_pipeline(StandardScaler(), LogisticRegression(C=1 / (STRENGTH * len(y)), tol=1e-8)).fit(x, y)
-    onnx_model = to_onnx(pipeline, x[:1].astype(np.float32), options={"zipmap": False})
+    linear = to_onnx(pipeline, x[:1].astype(np.float32), options={"zipmap": False})
+    booster = LGBMClassifier(n_estimators=200, max_depth=6, reg_lambda=20, verbose=-1).fit(x, y)
+    trees = convert_lightgbm(booster, initial_types=[("X", FloatTensorType([None, 30]))], zipmap=False)
+    models = {  # our request, the peer's model, and the target for one row
+        "logistic": ({"params": {"strength": STRENGTH}, "calibrate": False}, linear, 2),
+        "200 boosted trees": ({"algorithm": "boosting", "params": {"trees": 200, "depth": 6}}, trees, 2),
+        "auto, beside 200 trees": ({"algorithm": "auto"}, trees, 1),
+    }
 
     header("Model", "Rows in a request", "Oddsmith, rows/s", "ONNX Runtime, rows/s", "Ratio", "Target")
     with TemporaryDirectory() as folder, Server(Path(folder), admin_key="benchmark") as server:
         key = server.cli("keys", "create", "benchmark", "--scope", "score")
-        table = dict(zip(names, x.T, strict=True)) | {"y": y}
-        model = server.train(table, params={"strength": STRENGTH}, calibrate=False)
-        with onnx_peer(onnx_model, Path(folder)) as peer_url:
-            theirs = httpx.post(f"{peer_url}/tuned", json={"rows": x[:500].tolist()}).json()["probabilities"]
-            np.testing.assert_allclose(server.scores(model, x[:500].tolist()), np.array(theirs)[:, 1], atol=1e-3)
-            compare("logistic", f"{server.base_url}/v1/models/{model}/predict", key, peer_url, x, names)
+        dataset = server.upload(dict(zip(names, x.T, strict=True)) | {"y": y})
+        for title, (request, onnx_model, target) in models.items():
+            if not title.startswith(word):
+                continue
+            model = server.train(dataset, **request)
+            with onnx_peer(onnx_model, Path(folder)) as peer_url:
+                if onnx_model is linear:
+                    theirs = httpx.post(f"{peer_url}/tuned", json={"rows": x[:500].tolist()}).json()["probabilities"]
+                    np.testing.assert_allclose(
+                        server.scores(model, x[:500].tolist()), np.array(theirs)[:, 1], atol=1e-3
+                    )
+                shapes = [
+                    (1, 16, {"tuned": target}),
+                    (1000, 4, {"ordinary": 2 if target == 2 else None, "tuned": None}),
+                ]
+                compare(title, shapes, f"{server.base_url}/v1/models/{model}/predict", key, peer_url, x, names)

@@ -105,7 +105,7 @@ def test_a_malformed_body_is_a_422(server, body):
 
 
 def test_json_needs_no_content_type(server, dataset):
-    body = f'{{"name": "{new_name()}", "dataset": "{dataset}", "target": "y"}}'
+    body = f'{{"name": "{new_name()}", "dataset": "{dataset}", "target": "y", "algorithm": "knn"}}'
     headers = {"Content-Type": "application/x-www-form-urlencoded"}
     assert server.post("/v1/models?wait=60", content=body, headers=headers).status_code == 201
 
@@ -179,3 +179,36 @@ def test_running_and_queued_jobs_can_be_cancelled(server, dataset):
         assert server.post(f"/v1/jobs/{job['id']}/cancel").json()["status"] == "cancelled"
     assert server.try_train(dataset, wait=20).status_code == 201  # the worker is free again
     refused(server.get(f"/v1/models/{running['model']}"), 404)
+
+
+def test_auto_shows_its_leaderboard_and_repeats_itself(server, dataset):
+    report, again = (server.report(server.train(dataset, algorithm="auto", validation={"folds": 2})) for _ in range(2))
+    board = report["leaderboard"]
+    assert {entry["algorithm"] for entry in board} - {"blend"} == {"logistic", "boosting", "mlp"}
+    assert [entry["development_loss"] for entry in board] == sorted(entry["development_loss"] for entry in board)
+    assert sum(entry["weight"] for entry in board if entry["algorithm"] != "blend") == pytest.approx(1)
+    assert (report["metrics"], board) == (again["metrics"], again["leaderboard"])
+
+
+def test_a_tiny_budget_still_gives_a_model_and_says_so(server, dataset):
+    report = server.report(server.train(dataset, algorithm="auto", time_budget=0.001))
+    assert [entry["algorithm"] for entry in report["leaderboard"]] == ["logistic"]
+    assert "time_budget" in warnings(report)
+
+
+@pytest.mark.parametrize(("hidden", "tried"), [(8, [[8]]), ([4, 8], [[4], [8]]), ([[8, 4]], [[8, 4]])])
+def test_layers_are_a_list_within_a_search(server, dataset, hidden, tried):
+    report = server.report(
+        server.train(dataset, algorithm="mlp", params={"hidden": hidden, "strength": 0.01, "epochs": 5})
+    )
+    assert [candidate["params"]["hidden"] for candidate in report["search"]] == tried
+    assert "params.hidden" in refused(server.try_train(dataset, algorithm="mlp", params={"hidden": [[]]}))
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "part"), [("c45", "tree"), ("part", "rules"), ("ripper", "rules"), ("kstar", "text")]
+)
+def test_classic_learners_are_served_and_explained(server, dataset, algorithm, part):
+    name = server.train(dataset, algorithm=algorithm)
+    assert [prediction["label"] for prediction in server.predict(name, [[300, 0], [900, 5]])] == [0, 1]
+    assert succeeded(server.get(f"/v1/models/{name}/explanation"))[part]

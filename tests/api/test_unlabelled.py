@@ -48,8 +48,10 @@ def test_pca_flags_a_row_that_breaks_the_pattern(server, dataset):
     assert usual["reconstruction_error"] < 1e-6 < 0.5 < odd["reconstruction_error"]
 
 
-@pytest.mark.parametrize("pca", [1, 0.4, {"components": 1, "scale": False}])
-def test_pca_is_a_step_before_any_model(server, pca):
-    name = server.train(payments(), algorithm="auto", pca=pca, learning_curve=True)
+@pytest.mark.parametrize(
+    ("algorithm", "pca"), [("logistic", 1), ("c45", 0.4), ("knn", {"components": 1, "scale": False})]
+)
+def test_pca_is_a_step_before_any_model(server, algorithm, pca):
+    name = server.train(payments(), algorithm=algorithm, pca=pca, learning_curve=True)
     assert server.report(name)["metrics"]["roc_auc"]["value"] > 0.8
     assert len(succeeded(server.get(f"/v1/models/{name}/explanation"))["components"]) == 1

@@ -1,28 +1,36 @@
-"""The default: several learners compete on development rows, and the best one is served."""
+"""The default: boosted trees, a linear model and a neural net, blended as development rows advise.
+
+They fail in different ways. Trees find thresholds and interactions, the linear model is steadiest on small or noisy
+tables, and the net follows smooth curves. The cheapest and the strongest run first, in case time is short.
+"""
 
 from dataclasses import dataclass
-from typing import Any
 
-from app.core.algorithms import knn, linear, logistic, naive_bayes
-from app.core.contract import Algorithm, Grid, Learner, Params, Settings
+from app.core.algorithms import linear, logistic, mlp
+from app.core.algorithms.ensembles import boosting
+from app.core.algorithms.staged import Squash, staged
+from app.core.contract import Algorithm, Grid, Params, Settings
 from app.core.sample import Sample
 
-# Neighbour search grows with the square of the rows, so it competes on small tables only.
-MOST_ROWS_FOR_KNN = 10_000
+# The net cannot stop at a deadline, and on larger tables the trees leave it little to add.
+MOST_CELLS_FOR_NET = 600_000
 
 
 @dataclass(frozen=True, kw_only=True)
 class Auto(Algorithm[Settings]):
     def grids(self, params: Params, sample: Sample) -> list[Grid]:
-        learners: list[Learner[Any]] = [logistic.ALGORITHM, naive_bayes.ALGORITHM] if sample.classes else [linear.RIDGE]
-        if len(sample) <= MOST_ROWS_FOR_KNN:
-            learners.append(knn.ALGORITHM)
-        return [grid for learner in learners for grid in learner.grids({}, sample)]
+        rate = 0.07 if sample.classes <= 2 else 0.12  # a tree that serves many classes moves each less
+        grids = staged(logistic.ALGORITHM if sample.classes else linear.RIDGE, Squash.fit).grids({}, sample)
+        grids += boosting.ALGORITHM.grids({"depth": 6, "learning_rate": rate}, sample)
+        grids += boosting.ALGORITHM.grids({"depth": 3, "learning_rate": 1.7 * rate}, sample)
+        if sample.x.size <= MOST_CELLS_FOR_NET:
+            grids += staged(mlp.ALGORITHM, Squash.fit).grids({}, sample)
+        return grids
 
 
 ALGORITHM = Auto(
     name="auto",
-    summary="Tunes several algorithms on development rows, and keeps the best.",
+    summary="A tuned blend of boosted trees, a linear model and a neural net, within `time_budget`.",
     settings=Settings,
     tasks=("classification", "regression"),
 )

@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from app.core.algorithms import auto, elo, kmeans, knn, linear, logistic, naive_bayes, pca
+from app.core.algorithms import auto, elo, kmeans, knn, kstar, linear, logistic, mlp, naive_bayes, pca
 from app.core.algorithms.ensembles import boosting, forest
+from app.core.algorithms.trees import c45, part, ripper
 from app.core.contract import Algorithm
 
 _ALGORITHMS: list[Algorithm[Any]] = [
@@ -17,6 +18,11 @@ _ALGORITHMS: list[Algorithm[Any]] = [
     linear.STEPWISE,
     knn.ALGORITHM,
     naive_bayes.ALGORITHM,
+    kstar.ALGORITHM,
+    c45.ALGORITHM,
+    part.ALGORITHM,
+    ripper.ALGORITHM,
+    mlp.ALGORITHM,
     kmeans.ALGORITHM,
     pca.ALGORITHM,
     elo.ALGORITHM,

@@ -47,7 +47,7 @@ class CalibratedModel(Model):
 
     def explain(self, terms: Terms) -> Explanation:
         explanation = self.model.explain(terms)
-        note = "The served probabilities are calibrated, so they differ from this model's own."
+        note = "The served probabilities are calibrated, so they differ from this model's own, and so may a label."
         return explanation | {"text": f"{explanation['text']}\n\n{note}"}
 
 

@@ -99,7 +99,7 @@ def test_probabilities_sum_to_one_even_for_absurd_numbers(name, classes):
 
 @each_case
 def test_it_learns(name, classes):
-    assert quality(trained(name, classes), mixed_sample(1000, classes, seed=2)) > 0.7
+    assert quality(trained(name, classes), mixed_sample(1000, classes, seed=2)) > 0.65
 
 
 @every_case

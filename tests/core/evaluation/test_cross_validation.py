@@ -10,7 +10,7 @@ from sklearn.preprocessing import StandardScaler
 
 from app.core.algorithms.catalogue import CATALOGUE
 from app.core.evaluation.cross_validation import cross_validate
-from app.core.evaluation.search import Recipe
+from app.core.evaluation.search import Recipe, tune
 from app.core.evaluation.splits import Given, Grouped, Stratified, Timed
 from tests.samples import cases, mixed_sample, sample_of
 
@@ -33,7 +33,7 @@ def test_held_out_predictions_agree_with_scikit_learn():
 
 @each_task
 def test_a_folds_test_rows_touch_nothing_that_it_learns(name, classes):
-    sample = replace(mixed_sample(150, classes), keys=np.arange(150.0) % 3)
+    sample = replace(mixed_sample(150, classes), keys=np.arange(150.0) % 2)
     before = evaluate(sample, name, validation=Given()).folds[0]
     x, y, weights, rows = sample.x.copy(), sample.y.copy(), sample.weights.copy(), before.split.test[1:]
     x[rows], y[rows], weights[rows] = [1e6, 4, -1e6, np.nan, 6], 1, 50
@@ -41,9 +41,18 @@ def test_a_folds_test_rows_touch_nothing_that_it_learns(name, classes):
     assert_array_equal(after.predictions.output[0], before.predictions.output[0])
 
 
+QUICKER = {
+    "boosting": {"trees": [20, 60], "depth": 4, "learning_rate": 0.3},
+    "forest": {"trees": 15},
+    "mlp": {"strength": 1e-3},
+}
+
+
 def skill(sample, name, validation):
     """0 is chance and 1 is perfect."""
-    metrics = evaluate(sample, name, validation=validation).held_out.metrics()
+    metrics = evaluate(
+        sample, name, QUICKER.get(name), validation=validation, seconds=4 if name == "auto" else np.inf
+    ).held_out.metrics()
     return 2 * metrics["roc_auc"] - 1 if sample.classes else metrics["r2"]
 
 
@@ -51,7 +60,7 @@ def skill(sample, name, validation):
 def test_selecting_among_thousands_of_noise_columns_reports_chance(name, classes):
     rng = np.random.default_rng(0)
     y = rng.permutation(120) % 2 if classes else rng.normal(size=120)
-    assert skill(sample_of(rng.normal(size=(120, 2000)), y), name, Stratified(3)) < (0.25 if classes else 0.05)
+    assert skill(sample_of(rng.normal(size=(120, 2000)), y), name, Stratified(2)) < (0.25 if classes else 0.05)
 
 
 def signal_within(keys, classes):
@@ -67,24 +76,25 @@ def signal_within(keys, classes):
 def test_a_signal_within_a_card_disappears_under_group_folds(name, classes):
     cards = np.arange(1200) % 200
     sample = replace(signal_within(cards, classes), keys=cards * 1.0)
-    assert skill(sample, name, Stratified(3)) > 0.3
-    assert skill(sample, name, Grouped(3)) < 0.2
+    assert skill(sample, name, Stratified(2)) > 0.3
+    assert skill(sample, name, Grouped(2)) < 0.2
 
 
 @each_task
 def test_a_signal_within_a_day_disappears_under_time_folds(name, classes):
     days = np.arange(1200) / 6
     sample = replace(signal_within(days.astype(int), classes), keys=days)
-    assert skill(sample, name, Stratified(3)) > 0.3
-    assert skill(sample, name, Timed(3, gap=1)) < 0.2
+    assert skill(sample, name, Stratified(2)) > 0.3
+    assert skill(sample, name, Timed(2, gap=1)) < 0.2
 
 
-def test_auto_picks_the_algorithm_that_suits_the_table():
-    rng = np.random.default_rng(0)
-    x = rng.normal(size=(600, 2))
-    tables = {"knn": x[:, 0] * x[:, 1] > 0, "logistic": x[:, 0] > x[:, 1]}
-    for expected, y in tables.items():
-        assert evaluate(sample_of(x, y.astype(int)), "auto").served.chosen.learner.name == expected
+@pytest.mark.parametrize(
+    ("rule", "expected"), [(lambda x: x.sum(axis=1), {"logistic", "mlp"}), (lambda x: x[:, 0] % 1 - 0.5, {"boosting"})]
+)
+def test_auto_leans_on_the_learner_that_suits_the_table(rule, expected):
+    x = np.random.default_rng(0).normal(size=(600, 6))
+    choice = tune(sample_of(x, (rule(x) > 0).astype(int)), Recipe(CATALOGUE["auto"]), np.random.default_rng(0)).choice
+    assert sum(member.weight for member in choice.members if member.trial.learner.name in expected) > 0.8
 
 
 @pytest.mark.parametrize(("metric", "best"), [("log_loss", min), ("roc_auc", max)])

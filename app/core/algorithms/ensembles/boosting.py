@@ -146,8 +146,9 @@ class _Run:
             self.start[1:] - self.start[0] if classes == 2 else self.start * bool(classes),
         )
         scores = np.repeat(first[:, None], rows, axis=1).astype(np.float32)
+        every_pair, longest_step = np.empty(scores.shape, np.complex128), 10 if classes else np.inf
         while True:
-            gradients, hessians, gradient, hessian = self._derivatives(scores)
+            gradient, hessian = self._derivatives(scores, every_pair)
             chances = np.abs(gradient)
             chances += 0.3 * chances.mean() + 1e-20
             chances *= max(sampled_rows, min(rows, 50)) / chances.sum()
@@ -161,36 +162,30 @@ class _Run:
             for level, (column, limit) in enumerate(zip(columns.tolist(), limits.tolist(), strict=True)):
                 bits += (bins.by_column[column] > limit).view(np.uint8) * (1 << level)
             leaf, sums = bits.astype(np.intp), np.zeros((len(scores), 1 << depth), np.complex128)
-            for own_sums, own_gradients, own_hessians in zip(sums, gradients, hessians, strict=True):
-                own_sums.real, own_sums.imag = (
-                    np.bincount(leaf, own_gradients, 1 << depth),
-                    np.bincount(leaf, own_hessians, 1 << depth),
-                )
-            values = (
-                rate * np.clip(sums.real / (sums.imag + l2), -10, 10)
-                if classes
-                else rate * sums.real / (sums.imag + l2)
-            )
+            for own_sums, own_pairs in zip(sums, every_pair, strict=True):
+                np.add.at(own_sums, leaf, own_pairs)
+            values = rate * (sums.real / (sums.imag + l2)).clip(-longest_step, longest_step)
             scores += values.astype(np.float32).take(leaf, axis=1)
             yield _Tree(columns, bins.edges[columns, limits], values)
 
-    def _derivatives(self, scores: NDArray[Any]) -> tuple[Floats, Floats, Floats, Floats]:
-        """Weighted negative gradients and hessians for each output; then the one pair that splits follow."""
+    def _derivatives(self, scores: NDArray[Any], out: NDArray[np.complex128]) -> tuple[Floats, Floats]:
+        """Writes each output's weighted -gradient + hessian * 1j to `out`, and returns the two that splits follow."""
         if not self._sample.classes:
-            gradients = (self._targets - scores) * self._weights
-            return gradients, self._weights[None], gradients[0], self._weights
+            out.real, out.imag = (gradients := (self._targets - scores) * self._weights), self._weights
+            return gradients[0], self._weights
         if len(scores) == 1:
             shares = 1 / (1 + np.exp(np.minimum(-scores, 40)))
         else:
             shares = np.exp(np.maximum(scores - scores.max(axis=0), -40))
             shares /= shares.sum(axis=0)
         gradients, hessians = (self._targets - shares) * self._weights, shares * (1 - shares) * self._weights
+        out.real, out.imag = gradients, hessians
         if len(scores) == 1:
-            return gradients, hessians, gradients[0], hessians[0]
+            return gradients[0], hessians[0]
         direction = gradients @ (self._rng.standard_normal(len(scores), np.float32) @ gradients)  # one power iteration
         direction /= np.linalg.norm(direction) + 1e-20
         spread = np.maximum(direction**2 @ shares - (direction @ shares) ** 2, 0)
-        return gradients, hessians, direction @ gradients, spread * self._weights
+        return direction @ gradients, spread * self._weights
 
 
 def _output(start: Floats, totals: Floats) -> Floats:

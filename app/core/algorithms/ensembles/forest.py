@@ -31,7 +31,7 @@ MOST_IDLE_LEVELS = 3
 class ForestSettings(Settings):
     trees: int = setting(150, "How many.", ge=1, le=5000)
     depth: int = setting(32, "The most questions on the way to a leaf.", ge=1, le=128)
-    min_split: int = setting(2, "Nodes with fewer rows are leaves.", search=[60, 20, 6, 2], ge=2, le=10**9)
+    min_split: int = setting(2, "Nodes with fewer rows are leaves.", search=[200, 60, 20, 6, 2], ge=2, le=10**9)
 
 
 @dataclass(frozen=True, eq=False)

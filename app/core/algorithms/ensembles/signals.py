@@ -22,6 +22,7 @@ from app.core.stored import Stored
 
 FOLDS = 10
 PRIOR_ROWS = 1.0
+LEAST_MISSING = 0.005
 MOST_ONE_HOT = 4
 MOST_CLASS_MEANS = 10
 MOST_AMOUNTS = 16
@@ -33,6 +34,7 @@ MOST_PEER_GROUPS, LEAST_PEER_LEVELS, MOST_PEER_AMOUNTS = 3, 20, 4
 @dataclass(frozen=True, eq=False)
 class Signals(Stored):
     numbers: Ints
+    mirrored: Ints  # numbers with gaps come negated too, so that missing rows can join either side of a split
     categories: Categories
     # Lookups: signal i is `table[offsets[i] + cell]`, for the row's cell of category `owners[i]`.
     owners: Ints
@@ -45,13 +47,13 @@ class Signals(Stored):
     peer_count: int
 
     def of(self, x: Floats) -> Floats:
-        if len(self.numbers) == x.shape[1] and not len(self.above):
+        if len(self.numbers) == x.shape[1] and not (len(self.above) or len(self.mirrored)):
             return x
         looked_up = self.table.take(self.categories.cells(x).take(self.owners, axis=1) + self.offsets)
         return self._assemble(x, looked_up)
 
     def _assemble(self, x: Floats, looked_up: Floats) -> Floats:
-        parts = [x.take(self.numbers, axis=1), looked_up]
+        parts = [x.take(self.numbers, axis=1), -x.take(self.mirrored, axis=1), looked_up]
         if len(self.above):
             logs, plain = _log_ratios(x, self.above, self.below), len(self.above) - self.peer_count
             looked_up[:, looked_up.shape[1] - self.peer_count :] += logs[:, plain:]
@@ -88,8 +90,12 @@ class Signals(Stored):
         tops, bottoms = np.array(ratios + [pair for _, pair in peers], np.intp).reshape(-1, 2).T.copy()
         table = np.concatenate([np.empty(0), *(values for _, values, _ in lookups)])
         offsets = sizes.cumsum() - sizes - categories.starts[owners]
-        signals = cls(np.flatnonzero(sample.levels == 0), categories, owners, offsets, table, tops, bottoms, len(peers))
-        if not (lookups or ratios):
+        is_number = sample.levels == 0
+        mirrored = np.flatnonzero(is_number & (np.isnan(sample.x).mean(axis=0) > LEAST_MISSING))
+        signals = cls(
+            np.flatnonzero(is_number), mirrored, categories, owners, offsets, table, tops, bottoms, len(peers)
+        )
+        if is_number.all() and not (ratios or len(mirrored)):
             return signals, sample.x
         return signals, signals._assemble(sample.x, np.array([own for _, _, own in lookups]).reshape(-1, len(sample)).T)
 

@@ -18,9 +18,9 @@ from app.core.algorithms.mlp.descent import descend, stop_early
 from app.core.algorithms.mlp.network import Network, Rows, Shape
 from app.core.arrays import Floats, blocks, softmax
 from app.core.contract import Learner, Model, Params, Settings, afresh, setting
-from app.core.evaluation.splits import Given, Split, Stratified
+from app.core.evaluation.splits import Given, Stratified
 from app.core.preparation import BLOCK_CELLS, Encoder, Numbers
-from app.core.sample import Sample
+from app.core.sample import Sample, Split
 from app.core.terms import Explanation, Terms
 
 # Early stopping holds out a tenth of a large table and a fifth of a small one. Of a tiny one it would learn nothing.
@@ -33,7 +33,9 @@ ROWS_FOR_MEDIANS = 255
 
 @dataclass(frozen=True)
 class MlpSettings(Settings):
-    hidden: tuple[int, ...] = setting((100,), "The width of each hidden layer.")
+    hidden: tuple[int, ...] = setting(
+        (100,), "The width of the hidden layer, or in a search a list of widths for several: [[64, 32]].", ge=1, le=4096
+    )
     epochs: int = setting(200, "The most passes over the rows; early stopping usually ends sooner.", ge=1, le=10_000)
     strength: float = setting(1e-3, "The L2 penalty's weight beside the mean loss.", search=[1e-2, 1e-3], ge=0, le=1000)
     learning_rate: float = setting(0.01, "The size of Adam's steps.", gt=0, le=1)
