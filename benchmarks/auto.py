@@ -8,6 +8,7 @@ import os
 import time
 import warnings
 from pathlib import Path
+from statistics import geometric_mean
 from tempfile import TemporaryDirectory
 
 import lightgbm
@@ -52,9 +53,7 @@ def fraud_tables(server, data, word):
             )
             ratios.append(loss / peer.log_loss)
     if ratios:
-        print(
-            f"\nLog-loss over AutoGluon's: {np.exp(np.log(ratios).mean()):.3f} (geometric mean), {max(ratios):.3f} (worst)\n"
-        )
+        print(f"\nLog-loss over AutoGluon's: geometric mean {geometric_mean(ratios):.3f}, worst {max(ratios):.3f}\n")
 
 
 def other_tables(reference):

@@ -106,6 +106,7 @@ class Algorithm(ABC, Generic[SettingsT]):
     settings: type[SettingsT]
     tasks: tuple[Task, ...]
     most_classes: int | None = None
+    most_development_splits: int = 5
 
     @abstractmethod
     def grids(self, params: Params, sample: Sample) -> list[Grid]:

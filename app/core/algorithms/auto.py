@@ -32,5 +32,6 @@ ALGORITHM = Auto(
     name="auto",
     summary="A tuned blend of boosted trees, a linear model and a neural net, within `time_budget`.",
     settings=Settings,
+    most_development_splits=3,
     tasks=("classification", "regression"),
 )

@@ -1,7 +1,7 @@
 """Any learner, applied to features that a stage has first transformed. A stage learns from no label."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
 import numpy as np
@@ -107,9 +107,7 @@ class Projected(Algorithm[Any]):
 
     @classmethod
     def of(cls, inner: Algorithm[Any], step: PcaSettings) -> Self:
-        return cls(
-            name=inner.name, summary=inner.summary, settings=inner.settings, tasks=inner.tasks, inner=inner, step=step
-        )
+        return cls(**{item.name: getattr(inner, item.name) for item in fields(Algorithm)}, inner=inner, step=step)
 
     def grids(self, params: Params, sample: Sample) -> list[Grid]:
         def fit_stage(rows: Sample) -> Stage:

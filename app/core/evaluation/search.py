@@ -74,6 +74,7 @@ def tune(
     has_choice = sum(len(grid.candidates) + grid.learner.stops_early for grid in grids) > 1
     has_choice |= recipe.calibrate and sample.classes > 0
     splits = recipe.validation.development(sample, split_rng) if has_choice or diagnose else []
+    splits = splits[-recipe.algorithm.most_development_splits :]
     probes = probe_rows(sample, splits, split_rng) if splits and diagnose and not sample.other_task else []
 
     # A learner's final fit takes about as long as one more split, so that much time is set aside for it.
