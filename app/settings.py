@@ -3,7 +3,7 @@
 from ipaddress import ip_address
 from pathlib import Path
 
-from pydantic import Field, PositiveInt, SecretStr
+from pydantic import Field, PositiveFloat, PositiveInt, SecretStr
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 MEGABYTE = 1 << 20
@@ -18,6 +18,8 @@ class Settings(BaseSettings):
     data_dir: Path = Path("oddsmith-data")
     database_url: SecretStr | None = None
     admin_key: SecretStr | None = None
+
+    event_retention_days: PositiveFloat | None = None
 
     max_upload_mb: PositiveInt = 4096
     max_columns: PositiveInt = 10_000

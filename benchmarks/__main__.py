@@ -6,7 +6,7 @@ import sys
 
 import psutil
 
-BENCHMARKS = ["scoring", "training", "trees", "kstar_mlp", "boosting", "auto", "coverage"]
+BENCHMARKS = ["scoring", "decisions", "training", "trees", "kstar_mlp", "boosting", "auto", "coverage"]
 
 chosen = [argument.partition(":") for argument in sys.argv[1:] or BENCHMARKS]
 if unknown := {name for name, _, _ in chosen} - set(BENCHMARKS):

@@ -2,29 +2,46 @@
 
 import json
 import re
+import secrets
+import socket
 import subprocess
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import median
 from tempfile import TemporaryDirectory
 
+from tests.service import eventually
+
+# Each request's body gets a new random id in place of @ID, if it has that.
 SCRIPT = """
 wrk.method = "POST"
 wrk.headers["Content-Type"] = "application/json"
-function init(args) wrk.body = io.open(args[1], "rb"):read("*a") end
+function init(args)
+  wrk.body = io.open(args[1], "rb"):read("*a")
+  math.randomseed(tonumber(args[2]))
+  local before, after = wrk.body:match("^(.-)@ID(.*)$")
+  local same = wrk.format()
+  request = function()
+    if not before then return same end
+    return wrk.format(nil, nil, nil, before .. string.format("%08x%08x", math.random(2^30), math.random(2^30)) .. after)
+  end
+end
+function request() end
 """
 
 
 @dataclass(frozen=True)
 class Load:
     url: str
-    rows: list
+    body: dict
     key: str = ""
 
     def requests_per_second(self, connections, seconds):
         with TemporaryDirectory() as folder:
             script, body = Path(folder, "post.lua"), Path(folder, "body.json")
             script.write_text(SCRIPT)
-            body.write_text(json.dumps({"rows": self.rows}))
+            body.write_text(json.dumps(self.body))
             flags = [
                 "-t1",
                 f"-c{connections}",
@@ -34,6 +51,33 @@ class Load:
                 "-H",
                 f"Authorization: Bearer {self.key}",
             ]
-            output = subprocess.run(["wrk", *flags, self.url, "--", body], capture_output=True, text=True, check=True)
+            output = subprocess.run(
+                ["wrk", *flags, self.url, "--", body, str(secrets.randbelow(2**30))],
+                capture_output=True,
+                text=True,
+                check=True,
+            )
         assert not re.search("Non-2xx|Socket errors", output.stdout), output.stdout
         return float(re.search(r"Requests/sec:\s+([\d.]+)", output.stdout)[1])
+
+
+def median_rates(loads, connections, rounds=3, seconds=1):
+    """Taking turns spreads the machine's slow spells over every contender."""
+    turns = [[load.requests_per_second(connections, seconds) for load in loads.values()] for _ in range(rounds)]
+    return dict(zip(loads, map(median, zip(*turns, strict=True)), strict=True))
+
+
+@contextmanager
+def listening(command, port, **options):
+    """Runs a peer until the block ends."""
+
+    def is_listening():
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) == 0
+
+    with subprocess.Popen(command, **options) as peer:
+        try:
+            eventually(is_listening, 120)
+            yield f"http://127.0.0.1:{port}"
+        finally:
+            peer.terminate()

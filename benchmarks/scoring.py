@@ -1,10 +1,7 @@
 """Scoring over HTTP, beside FastAPI + ONNX Runtime. One process each; ours checks a key and keeps metrics."""
 
 import shutil
-import socket
-import subprocess
 import sys
-from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -19,41 +16,27 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from benchmarks.load import Load
+from benchmarks.load import Load, listening, median_rates
 from benchmarks.tables import header, row, verdict
-from tests.service import Server, eventually, free_port
+from tests.service import Server, free_port
 
-ROUNDS, SECONDS = 3, 1
 STRENGTH = 1e-3
 
 
-@contextmanager
 def onnx_peer(onnx_model, folder):
     (folder / "peer.onnx").write_bytes(onnx_model.SerializeToString())
     port = free_port()
-
-    def is_listening():
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", port)) == 0
-
-    with subprocess.Popen([sys.executable, "-m", "benchmarks.onnx_server", folder / "peer.onnx", str(port)]) as peer:
-        try:
-            eventually(is_listening)
-            yield f"http://127.0.0.1:{port}"
-        finally:
-            peer.terminate()
+    return listening([sys.executable, "-m", "benchmarks.onnx_server", folder / "peer.onnx", str(port)], port)
 
 
 def compare(title, shapes, ours_url, key, peer_url, x, names):
     """Each shape is the rows in a request, the connections, and the target against each of the peer's routes."""
     for count, connections, targets in shapes:
         arrays = x[:count].tolist()
-        loads = {route: Load(f"{peer_url}/{route}", arrays) for route in targets}
-        loads["array"] = Load(ours_url, arrays, key)
-        loads["named"] = Load(ours_url, [dict(zip(names, values, strict=True)) for values in arrays], key)
-        # Taking turns spreads the machine's slow spells over every contender.
-        rounds = [[load.requests_per_second(connections, SECONDS) for load in loads.values()] for _ in range(ROUNDS)]
-        rates = dict(zip(loads, np.median(rounds, axis=0) * count, strict=True))
+        named = [dict(zip(names, values, strict=True)) for values in arrays]
+        loads = {route: Load(f"{peer_url}/{route}", {"rows": arrays}) for route in targets}
+        loads |= {"array": Load(ours_url, {"rows": arrays}, key), "named": Load(ours_url, {"rows": named}, key)}
+        rates = {name: rate * count for name, rate in median_rates(loads, connections).items()}
         for route, target in targets.items():
             for style in ("array", "named"):
                 figures = f"{rates[style]:,.0f}", f"{route}: {rates[route]:,.0f}"

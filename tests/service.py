@@ -2,11 +2,15 @@
 
 import csv
 import io
+import json
 import os
 import socket
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from http.client import HTTPConnection
 from pathlib import Path
 from uuid import uuid4
 
@@ -73,9 +77,12 @@ class Server(httpx.Client):
         return self
 
     def __exit__(self, *_):
+        self.stop()
+        self.close()
+
+    def stop(self):
         self.process.terminate()
         self.process.wait(30)
-        self.close()
 
     def start(self):
         command = [*self._command, "serve", "--port", str(self.port), "--data-dir", self.data_dir, *self._flags]
@@ -141,6 +148,39 @@ class Server(httpx.Client):
 
     def predict(self, ref, rows):
         return succeeded(self.try_predict(ref, rows))["predictions"]
+
+    def set_policy(self, ref, **policy):
+        return succeeded(self.put(f"/v1/models/{ref}/policy", json=policy))
+
+    def try_decide(self, ref, event_id, row):
+        return self.post(f"/v1/models/{ref}/decide", json={"event_id": event_id, "row": row})
+
+    def decide(self, ref, event_id, row):
+        return succeeded(self.try_decide(ref, event_id, row))
+
+    def decide_all(self, ref, rows, connections=16):
+        """Decides each (event id, row) over several connections, with less overhead than httpx has."""
+
+        def send(part):
+            with closing(HTTPConnection("127.0.0.1", self.port)) as connection:
+                for event_id, row in part:
+                    body = json.dumps({"event_id": event_id, "row": row})
+                    connection.request("POST", f"/v1/models/{ref}/decide", body.encode())
+                    response = connection.getresponse()
+                    answers[event_id] = json.load(response)
+                    assert response.status == 200, answers[event_id]
+
+        rows, answers = list(rows), {}
+        with ThreadPoolExecutor(connections) as pool:
+            list(pool.map(send, (rows[start::connections] for start in range(connections))))
+        return answers
+
+    def label(self, name, labels):
+        body = {"labels": [{"event_id": event_id, "label": label} for event_id, label in labels.items()]}
+        return succeeded(self.post(f"/v1/models/{name}/labels", json=body))
+
+    def monitor(self, name, **window):
+        return succeeded(self.get(f"/v1/models/{name}/monitor", params=window))
 
     def scores(self, ref, rows):
         return [prediction["score"] for prediction in self.predict(ref, rows)]

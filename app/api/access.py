@@ -11,7 +11,7 @@ from app.registry.keys import key_hash
 from app.registry.tables import Scope
 from app.settings import Settings, is_loopback
 
-PREDICT_PATH = re.compile(r"/v1/models/([^/]+)/predict")
+SCORING_PATH = re.compile(r"/v1/models/([^/]+)/(predict|decide)")
 _PUBLIC_PATH = re.compile(r"/(healthz|readyz|docs|openapi\.json|docs/assets/[^/]+)?")
 _FORWARDED = {
     b"forwarded",
@@ -27,7 +27,7 @@ def needed_scope(method: str, path: str) -> Scope | None:
     """Whatever is not named here needs `admin`, so a new route starts out closed."""
     if method in ("GET", "HEAD"):
         return None if _PUBLIC_PATH.fullmatch(path) else "read"
-    return "score" if method == "POST" and PREDICT_PATH.fullmatch(path) else "admin"
+    return "score" if method == "POST" and SCORING_PATH.fullmatch(path) else "admin"
 
 
 class Access:

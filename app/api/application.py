@@ -18,7 +18,7 @@ from app.api.fast_lane import FastLane
 from app.api.gate import Gate
 from app.api.options import refuse_unknown_options
 from app.api.problems import PROBLEM_RESPONSES, handle_errors
-from app.api.routes import algorithms, datasets, health, jobs, models, predictions, reports
+from app.api.routes import algorithms, datasets, events, health, jobs, models, policies, predictions, reports
 from app.api.service import Service
 from app.settings import Settings
 
@@ -55,7 +55,7 @@ def create_app(settings: Settings) -> ASGIApp:
         telemetry={"tracing": False, "metrics": False, "logs": False},
     )
     app.state.service = service
-    for module in (datasets, algorithms, jobs, predictions, reports, models, health):
+    for module in (datasets, algorithms, jobs, predictions, reports, policies, events, models, health):
         app.include_router(module.router)
     handle_errors(app)
     app.add_middleware(Gate, service=service)

@@ -8,13 +8,14 @@ from time import perf_counter
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from app.api.access import PREDICT_PATH
+from app.api.access import SCORING_PATH
+from app.api.problems import problem_for
 from app.api.service import Service
-from app.core.errors import OddsmithError
+from app.core.errors import OddsmithError, UnavailableError
 from app.scoring.scorer import Scorer
 from app.settings import MEGABYTE
 
-ROUTE = "/v1/models/{ref}/predict"
+ROUTES = {action: f"/v1/models/{{ref}}/{action}" for action in ("predict", "decide")}
 JSON = (b"content-type", b"application/json")
 
 
@@ -22,11 +23,12 @@ class FastLane:
     def __init__(self, routes: ASGIApp, service: Service) -> None:
         self._routes, self._service = routes, service
         self._most_bytes = service.settings.max_request_mb * MEGABYTE
-        self._seconds = service.metrics.requests("POST", ROUTE, 200)
+        self._seconds = {action: service.metrics.requests("POST", route, 200) for action, route in ROUTES.items()}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         started = perf_counter()
-        if (scorer := await self._scorer_for(scope)) is None:
+        path = scope.get("method") == "POST" and not scope["query_string"] and SCORING_PATH.fullmatch(scope["path"])
+        if not path or (scorer := await self._scorer_for(scope, path[1])) is None:
             return await self._routes(scope, receive, send)
 
         messages = [message := await receive()]
@@ -39,28 +41,25 @@ class FastLane:
         if len(messages) > 1:
             body = b"".join(message["body"] for message in messages)
         try:
-            answer = await self._service.predict(scorer, body)
+            answer = await (self._service.predict if path[2] == "predict" else self._service.decide)(scorer, body)
+        except UnavailableError as error:  # trying again would only double the wait
+            self._service.metrics.requests("POST", ROUTES[path[2]], 503).observe(perf_counter() - started)
+            return await problem_for(error)(scope, receive, send)
         except Exception:
             return await self._routes(scope, _replaying(messages, receive), send)
 
         headers = [JSON, (b"content-length", b"%d" % len(answer))]
         await send({"type": "http.response.start", "status": 200, "headers": headers})
         await send({"type": "http.response.body", "body": answer})
-        return self._seconds.observe(perf_counter() - started)
+        return self._seconds[path[2]].observe(perf_counter() - started)
 
-    async def _scorer_for(self, scope: Scope) -> Scorer | None:
-        if (
-            scope.get("method") != "POST"
-            or scope["query_string"]
-            or not (path := PREDICT_PATH.fullmatch(scope["path"]))
-        ):
-            return None
+    async def _scorer_for(self, scope: Scope, ref: str) -> Scorer | None:
         try:
             directory = await self._service.lease.directory()
             self._service.access.check(scope["headers"], "score", directory)
         except OddsmithError:
             return None
-        entry = directory.models.get(path[1])
+        entry = directory.models.get(ref)
         return self._service.models.by_entry.get(entry) if entry else None
 
 

@@ -1,5 +1,6 @@
 """What every routed request passes through: the key check, the size limit, errors, the log and metrics."""
 
+import re
 from http import HTTPMethod
 from time import perf_counter
 
@@ -13,7 +14,7 @@ from app.api.service import Service
 from app.logs import log
 from app.settings import MEGABYTE
 
-UPLOAD_PATHS = {"/v1/datasets"}
+UPLOAD_PATH = re.compile(r"/v1/datasets|/v1/models/[^/]+/labels")
 UNLOGGED_ROUTES = {"/healthz", "/readyz", "/metrics"}
 
 
@@ -34,7 +35,7 @@ class Gate:
         try:
             if needed := needed_scope(scope["method"], scope["path"]):
                 self._service.access.check(scope["headers"], needed, await self._service.lease.directory())
-            if scope["path"] not in UPLOAD_PATHS:  # `curl -d` calls every body a form
+            if not UPLOAD_PATH.fullmatch(scope["path"]):  # `curl -d` calls every body a form
                 MutableHeaders(scope=scope)["content-type"] = "application/json"
             await self._app(scope, self._limited(scope, receive), noting_status)
         except Exception as error:
@@ -46,7 +47,7 @@ class Gate:
 
     def _limited(self, scope: Scope, receive: Receive) -> Receive:
         """Starlette's own limit answers in plain text, and cannot say which setting to raise."""
-        setting = "max_upload_mb" if scope["path"] in UPLOAD_PATHS else "max_request_mb"
+        setting = "max_upload_mb" if UPLOAD_PATH.fullmatch(scope["path"]) else "max_request_mb"
         most_mb, size = getattr(self._service.settings, setting), 0
         too_large = HTTPException(413, f"The body is over {most_mb} MB (ODDSMITH_{setting.upper()}).")
         if int(Headers(scope=scope).get("content-length", 0)) > most_mb * MEGABYTE:

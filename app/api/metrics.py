@@ -11,16 +11,24 @@ from prometheus_client.multiprocess import MultiProcessCollector
 from prometheus_client.registry import Collector
 
 from app.registry.directory import Entry
-from app.registry.jobs import Jobs
-from app.registry.tables import JobStatus
+from app.registry.registry import Registry
+from app.registry.tables import Document, JobStatus
 
 BUCKETS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 5.0, 30.0)
+MONITOR_GAUGES = {  # a description, then any labels of its own
+    "events": ["Events in the window."],
+    "labelled": ["Labelled events in the window."],
+    "metric": ["A metric on the labelled events.", "metric"],
+    "psi": ["A feature's population stability index.", "feature"],
+    "drifted": ["1 if the feature has drifted.", "feature"],
+    "score_psi": ["The score's population stability index."],
+}
 
 
 class Metrics:
-    def __init__(self, jobs: Jobs) -> None:
+    def __init__(self, stored: Registry) -> None:
         self._registry = CollectorRegistry()
-        self._registry.register(_JobCounts(jobs))
+        self._registry.register(_StoredFigures(stored))
         own: CollectorRegistry | None = self._registry
         if "PROMETHEUS_MULTIPROC_DIR" in os.environ:  # several API processes add up through files
             MultiProcessCollector(self._registry)
@@ -33,20 +41,40 @@ class Metrics:
             buckets=BUCKETS,
         )
         rows = Counter("oddsmith_predictions", "Rows scored.", ["model", "version"], registry=own)
+        decided = Counter("oddsmith_decisions", "Decisions made.", ["model", "version", "decision"], registry=own)
         # Binding labels costs more than counting, so each set is bound once.
         self.requests: Callable[[str, str, int], Histogram] = cache(seconds.labels)
         self.predictions: Callable[[Entry], Counter] = cache(lambda entry: rows.labels(entry.name, entry.version))
+        self.decisions: Callable[[Entry, str], Counter] = cache(
+            lambda entry, kind: decided.labels(entry.name, entry.version, kind)
+        )
 
     def exposition(self) -> bytes:
         return generate_latest(self._registry)
 
 
-class _JobCounts(Collector):
-    def __init__(self, jobs: Jobs) -> None:
-        self._jobs = jobs
+class _StoredFigures(Collector):
+    def __init__(self, stored: Registry) -> None:
+        self._stored = stored
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
-        gauge = GaugeMetricFamily("oddsmith_jobs", "Training jobs by status.", labels=["status"])
+        jobs = GaugeMetricFamily("oddsmith_jobs", "Training jobs by status.", labels=["status"])
         for status in get_args(JobStatus):
-            gauge.add_metric([status], self._jobs.count(status))
-        yield gauge
+            jobs.add_metric([status], self._stored.jobs.count(status))
+        gauges = {
+            name: GaugeMetricFamily(f"oddsmith_monitor_{name}", about, labels=["model", "window", *labels])
+            for name, (about, *labels) in MONITOR_GAUGES.items()
+        }
+        for stored in self._stored.policies.figures():
+            for window, figures in stored.windows.items():
+                for name, labels, value in _monitor_samples(figures):
+                    if value is not None:
+                        gauges[name].add_metric([stored.model, window, *labels], value)
+        yield from (jobs, *gauges.values())
+
+
+def _monitor_samples(figures: Document) -> Iterator[tuple[str, list[str], float | None]]:
+    yield from ((name, [], figures[name]) for name in ("events", "labelled"))
+    yield from (("metric", [name], metric["value"]) for name, metric in figures["metrics"].items())
+    yield from ((name, [column["feature"]], column[name]) for column in figures["drift"] for name in ("psi", "drifted"))
+    yield "score_psi", [], figures["score_drift"] and figures["score_drift"]["psi"]

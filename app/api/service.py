@@ -6,11 +6,16 @@ from fastapi import Depends, Request
 
 from app.api.access import Access
 from app.api.metrics import Metrics
+from app.registry.database import Database
+from app.registry.events import Events
 from app.registry.registry import Registry
+from app.scoring.decider import Decider
 from app.scoring.lease import Lease
 from app.scoring.loaded import LoadedModels
 from app.scoring.scorer import Scorer
 from app.settings import Settings
+
+DECIDE_PATIENCE_SECONDS = 3  # a payment cannot wait as long for the database as an upload can
 
 
 class Service:
@@ -20,12 +25,20 @@ class Service:
         self.access = Access(settings)
         self.lease = Lease(self.registry.database)
         self.models = LoadedModels(self.lease, self.registry.files, settings)
-        self.metrics = Metrics(self.registry.jobs)
+        self.metrics = Metrics(self.registry)
+        self.decider = Decider(Events(Database(settings, DECIDE_PATIENCE_SECONDS)))
         self.is_stopping = False
 
     async def predict(self, scorer: Scorer, body: bytes) -> bytes:
         answer, rows = await scorer.answer(body)
         self.metrics.predictions(scorer.entry).inc(rows)
+        return answer
+
+    async def decide(self, scorer: Scorer, body: bytes) -> bytes:
+        policy = (await self.lease.directory()).policies.get(scorer.entry)
+        answer, decision = await self.decider.decide(scorer, policy, body)
+        if decision:
+            self.metrics.decisions(scorer.entry, decision).inc()
         return answer
 
 

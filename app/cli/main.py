@@ -37,7 +37,7 @@ def serve(
 @cli.command()
 def worker(data_dir: DataDir = None) -> None:
     """Run a training worker, beside `serve --no-worker` or as one more."""
-    from app.training.worker import run_worker
+    from app.cli.worker import run_worker
 
     with prepared(may_create=False, data_dir=data_dir) as settings:
         run_worker(settings)

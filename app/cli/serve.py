@@ -15,13 +15,13 @@ from threadpoolctl import threadpool_limits
 from uvicorn.supervisors import Multiprocess
 
 from app.api.protocol import OnePacketProtocol
+from app.cli.worker import run_worker
 from app.core.errors import UnavailableError
 from app.logs import configure_logging, log
 from app.processes import end_with_parent, supervised
 from app.registry.registry import Registry
 from app.settings import Settings
 from app.training import demo
-from app.training.worker import run_worker
 
 DRAIN_SECONDS = 10
 

@@ -1,7 +1,7 @@
 """Connections and transactions."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from sqlite3 import Connection as SqliteConnection
 from typing import TypeVar
 
@@ -15,10 +15,13 @@ Row = TypeVar("Row")
 
 
 class Database:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, patience_seconds: float = 30) -> None:
+        """A writer waits this long for its turn."""
         default = URL.create("sqlite", database=str(settings.data_dir / "registry.db"))
         url = settings.database_url.get_secret_value() if settings.database_url else default
-        self.engine = create_engine(url, hide_parameters=True, max_overflow=-1)
+        self.engine = create_engine(
+            url, hide_parameters=True, max_overflow=-1, connect_args={"timeout": patience_seconds}
+        )
         self._writer = self.engine.execution_options(writes=True)
         if self.engine.dialect.name == "sqlite":
             event.listen(self.engine, "connect", _configure_sqlite)
@@ -32,6 +35,11 @@ class Database:
         """One transaction. Writers take turns, so what one reads stays true until it commits."""
         with Session(self._writer, expire_on_commit=False) as session, session.begin():
             yield session
+
+    def forget_deleted(self) -> None:
+        """Deleted rows are overwritten in the database, but linger in its write-ahead log until that is emptied."""
+        with closing(self.engine.raw_connection()) as connection:
+            connection.cursor().execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
     def page(self, query: Select[Row], offset: int, limit: int) -> tuple[list[Row], int]:
         with self.reading() as session:
@@ -48,7 +56,7 @@ def next_number(session: Session, counter: str) -> int:
 
 def _configure_sqlite(connection: SqliteConnection, _: object) -> None:
     connection.isolation_level = None  # transactions begin below, not when the driver sees fit
-    for pragma in ("busy_timeout = 30000", "journal_mode = WAL", "synchronous = FULL", "foreign_keys = ON"):
+    for pragma in ("secure_delete = ON", "journal_mode = WAL", "synchronous = FULL", "foreign_keys = ON"):
         connection.execute(f"PRAGMA {pragma}")
 
 

@@ -7,7 +7,7 @@ the change in every process, and no request needs a query of its own.
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from sqlalchemy import select
@@ -16,7 +16,7 @@ from sqlalchemy.orm import Session
 from app.core.errors import NotFoundError, quoted, suggestion
 from app.registry.database import Database, next_number
 from app.registry.names import LIVE
-from app.registry.tables import Alias, ApiKey, Counter, ModelVersion, Scope
+from app.registry.tables import Alias, ApiKey, Counter, ModelVersion, Policy, Scope
 
 LEASE_SECONDS = 0.25
 REVISION = "directory"
@@ -34,6 +34,7 @@ class Directory:
     models: dict[str, Entry]  # by every reference that is valid
     scopes: dict[str, Scope]  # by the hash of each key that is valid
     has_keys: bool  # revoked ones too: revoking the last key must not open the service
+    policies: dict[Entry, Policy] = field(default_factory=dict)
 
     def resolve(self, ref: str) -> Entry:
         if entry := self.models.get(ref):
@@ -57,8 +58,12 @@ def read_directory(session: Session, known: Directory | None = None) -> Director
         models[f"{alias.model}@{alias.alias}"] = entry = models[f"{alias.model}@{alias.version}"]
         if alias.alias == LIVE:
             models[alias.model] = entry
+    in_order = session.scalars(select(Policy).order_by(Policy.number))
+    policies = {models[ref]: policy for policy in in_order if (ref := f"{policy.model}@{policy.version}") in models}
     keys = session.scalars(select(ApiKey)).all()
-    return Directory(revision, models, {key.sha256: key.scope for key in keys if not key.revoked_at}, bool(keys))
+    return Directory(
+        revision, models, {key.sha256: key.scope for key in keys if not key.revoked_at}, bool(keys), policies
+    )
 
 
 @contextmanager

@@ -3,16 +3,18 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from sqlalchemy import delete, select
+from sqlalchemy import delete, func, select
 from sqlalchemy.orm import Session, undefer
 
 from app.core.errors import ConflictError, NotFoundError, listed, quoted
 from app.registry.database import Database, next_number
 from app.registry.directory import changing_directory, outwait_leases, read_directory
+from app.registry.events import Events, Selection
 from app.registry.files import Files
 from app.registry.jobs import Claim, claimed_job
 from app.registry.names import LIVE
-from app.registry.tables import Alias, AliasChange, Document, ModelVersion
+from app.registry.policies import add_policy
+from app.registry.tables import Alias, AliasChange, Document, Event, Figures, ModelVersion, Policy
 
 
 class Family(NamedTuple):
@@ -30,11 +32,13 @@ class Draft(NamedTuple):
     held_out: Path
     card: Document
     report: Document
+    policy: Policy | None = None  # the live one, derived for this version
+    obstacle: str | None = None  # why that could not be done
 
 
 class Models:
-    def __init__(self, database: Database, files: Files) -> None:
-        self._database, self._files = database, files
+    def __init__(self, database: Database, files: Files, events: Events) -> None:
+        self._database, self._files, self._events = database, files, events
 
     def publish(self, claim: Claim, draft: Draft, *, promote: bool) -> None:
         """The version, its alias and the job's result are one transaction: all appear, or none."""
@@ -58,7 +62,12 @@ class Models:
             )
             session.flush()
             if job.live:
-                _point(session, job.model, LIVE, job.version)
+                try:
+                    _hand_over_policy(session, job.model, job.version, draft.policy)
+                    _point(session, job.model, LIVE, job.version)
+                    job.warning = carried_over(draft.policy) if draft.policy else None
+                except ConflictError as error:
+                    job.live, job.warning = False, f"The version was not promoted. {draft.obstacle or error}"
         # A reference that is new needs no wait: a process reads the directory again before it says "not found".
         if job.live and not is_first:
             outwait_leases()
@@ -82,9 +91,11 @@ class Models:
         changes = select(AliasChange).where(AliasChange.model == name).order_by(AliasChange.id)
         return self._database.page(changes, offset, limit)
 
-    def set_alias(self, name: str, alias: str, version: int) -> Family:
+    def set_alias(self, name: str, alias: str, version: int, policy: Policy | None = None) -> Family:
         with changing_directory(self._database) as session:
             read_directory(session).resolve(f"{name}@{version}")
+            if alias == LIVE:
+                _hand_over_policy(session, name, version, policy)
             _point(session, name, alias, version)
             return _family(session, name)
 
@@ -96,7 +107,9 @@ class Models:
             _point(session, name, alias, None)
 
     def delete(self, ref: str) -> None:
-        """One version, or for a bare name all versions with their aliases and history."""
+        """One version, or for a bare name all versions with their aliases, history, policies and events."""
+        if "@" not in ref:
+            self._events.purge(Selection(ref))  # the bulk of them, without holding up other writers
         with changing_directory(self._database) as session:
             if "@" in ref:
                 name, version, _ = read_directory(session).resolve(ref)
@@ -108,12 +121,14 @@ class Models:
                 doomed = [ModelVersion.name == name, ModelVersion.version == version]
             else:
                 doomed = [ModelVersion.name == _family(session, ref).name]
-                session.execute(delete(Alias).where(Alias.model == ref))
-                session.execute(delete(AliasChange).where(AliasChange.model == ref))
+                for table in (Alias, AliasChange, Policy, Event, Figures):
+                    session.execute(delete(table).where(table.model == ref))
             deleted = delete(ModelVersion).where(*doomed).returning(ModelVersion.file, ModelVersion.held_out_file)
             files = [file for pair in session.execute(deleted) for file in pair]
         for file in files:
             self._files.delete(file)
+        if "@" not in ref:
+            self._events.purge(Selection(ref))  # those decided under an old lease
 
 
 def _versions(session: Session, name: str) -> list[int]:
@@ -130,6 +145,22 @@ def _family(session: Session, name: str) -> Family:
     raise NotFoundError(f"There is no model {quoted(name)}. GET /v1/models lists them.")
 
 
+def carried_over(policy: Policy) -> str:
+    how = "moved its thresholds to keep the same shares" if policy.rule["thresholds"] else "applied its costs afresh"
+    return f"Policy {policy.number} was derived for this version from policy {policy.derived_from}: that {how}."
+
+
+def _hand_over_policy(session: Session, name: str, version: int, derived: Policy | None) -> None:
+    """Makes sure that a version about to go live has a policy if the live one has."""
+    directory = read_directory(session)
+    live = directory.policies.get(directory.models[name]) if name in directory.models else None
+    if derived and live and derived.derived_from == live.number:
+        derived.model, derived.version = name, version
+        add_policy(session, derived)
+    elif derived or (live and directory.models[f"{name}@{version}"] not in directory.policies):
+        raise ConflictError("The live policy changed meanwhile. Promote the version again.")
+
+
 def _point(session: Session, name: str, alias: str, version: int | None) -> None:
     if (previous := _aliases(session, name).get(alias)) == version:
         return
@@ -137,4 +168,6 @@ def _point(session: Session, name: str, alias: str, version: int | None) -> None
     if version is None:
         session.execute(delete(Alias).where(Alias.model == name, Alias.alias == alias))
     else:
-        session.merge(Alias(model=name, alias=alias, version=version))
+        session.merge(
+            Alias(model=name, alias=alias, version=version, cursor=session.scalar(select(func.max(Event.id))) or 0)
+        )

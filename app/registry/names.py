@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, StringConstraints
 
-LIVE = "live"
+LIVE, CHALLENGER = "live", "challenger"
 _NAME = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}"
 LARGEST_VERSION = 2**31 - 1
 

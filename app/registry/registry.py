@@ -2,10 +2,12 @@
 
 from app.registry.database import Database
 from app.registry.datasets import Datasets
+from app.registry.events import Events
 from app.registry.files import Files
 from app.registry.jobs import Jobs
 from app.registry.keys import Keys
 from app.registry.models import Models
+from app.registry.policies import Policies
 from app.settings import Settings
 
 
@@ -17,7 +19,9 @@ class Registry:
         self.files = Files(settings.data_dir)
         self.datasets = Datasets(self.database, self.files)
         self.jobs = Jobs(self.database)
-        self.models = Models(self.database, self.files)
+        self.events = Events(self.database)
+        self.models = Models(self.database, self.files, self.events)
+        self.policies = Policies(self.database)
         self.keys = Keys(self.database)
 
     def close(self) -> None:

@@ -3,11 +3,22 @@
 from datetime import UTC, datetime
 from typing import Any, ClassVar, Literal
 
-from sqlalchemy import JSON, DateTime, Dialect, ForeignKeyConstraint, MetaData, String, TypeDecorator
+from sqlalchemy import (
+    JSON,
+    DateTime,
+    Dialect,
+    ForeignKeyConstraint,
+    Index,
+    MetaData,
+    String,
+    TypeDecorator,
+    UniqueConstraint,
+)
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
 JobStatus = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 Scope = Literal["score", "read", "admin"]
+Decision = Literal["approve", "review", "decline"]
 Document = dict[str, Any]
 
 
@@ -37,7 +48,13 @@ class Base(DeclarativeBase):
             "ix": "ix_%(table_name)s_%(column_0_name)s",
         }
     )
-    type_annotation_map: ClassVar = {datetime: Instant, Document: JSON, JobStatus: String, Scope: String}
+    type_annotation_map: ClassVar = {
+        datetime: Instant,
+        Document: JSON,
+        JobStatus: String,
+        Scope: String,
+        Decision: String,
+    }
 
 
 class Counter(Base):
@@ -76,6 +93,7 @@ class Job(Base):
     version: Mapped[int | None]
     live: Mapped[bool] = mapped_column(default=False)
     error: Mapped[str | None]
+    warning: Mapped[str | None]
     created_at: Mapped[datetime] = mapped_column(default=now)
     finished_at: Mapped[datetime | None]
 
@@ -99,6 +117,7 @@ class Alias(Base):
     model: Mapped[str] = mapped_column(primary_key=True)
     alias: Mapped[str] = mapped_column(primary_key=True)
     version: Mapped[int]
+    cursor: Mapped[int] = mapped_column(server_default="0")  # a challenger is to score the events with a higher id
 
 
 class AliasChange(Base):
@@ -121,3 +140,52 @@ class ApiKey(Base):
     sha256: Mapped[str] = mapped_column(unique=True)
     created_at: Mapped[datetime] = mapped_column(default=now)
     revoked_at: Mapped[datetime | None]
+
+
+class Policy(Base):
+    __tablename__ = "policies"
+
+    model: Mapped[str] = mapped_column(primary_key=True)
+    number: Mapped[int] = mapped_column(primary_key=True)
+    version: Mapped[int]
+    request: Mapped[Document]
+    rule: Mapped[Document]
+    outcome: Mapped[Document | None]
+    derived_from: Mapped[int | None]
+    created_at: Mapped[datetime] = mapped_column(default=now)
+
+
+class Event(Base):
+    """Times are seconds since 1970 and documents are JSON text, which spares `decide` any conversion."""
+
+    __tablename__ = "events"
+    __table_args__ = (
+        UniqueConstraint("model", "event_id"),
+        Index("ix_events_time", "model", "at", "version"),
+        Index("ix_events_decision", "model", "decision", "at"),
+        {"sqlite_autoincrement": True},  # cursors rely on ids never being reused
+    )
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    model: Mapped[str]
+    event_id: Mapped[str]
+    at: Mapped[float]
+    version: Mapped[int]
+    policy: Mapped[int]
+    score: Mapped[float]
+    decision: Mapped[Decision]
+    label: Mapped[str | None]
+    labelled_at: Mapped[float | None]
+    shadow_version: Mapped[int | None]
+    shadow_score: Mapped[float | None]
+    row: Mapped[str]
+    grounds: Mapped[str]  # the reasons and warnings that were answered
+
+
+class Figures(Base):
+    """The monitor's latest figures, which the worker leaves here for /metrics."""
+
+    __tablename__ = "figures"
+
+    model: Mapped[str] = mapped_column(primary_key=True)
+    windows: Mapped[Document]

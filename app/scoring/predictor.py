@@ -9,6 +9,7 @@ import numpy as np
 
 from app.core.arrays import Floats, Ints
 from app.core.contract import Model
+from app.core.drift import Histogram
 from app.core.evaluation.regression import PredictionInterval
 from app.core.sample import Task
 from app.core.stored import Stored
@@ -31,6 +32,8 @@ class Predictor(Stored):
     interval: PredictionInterval | None  # for regression
     example: tuple[Value | None, ...]  # a typical row
     specimens: Floats  # some training rows as cells, to measure importances on
+    histograms: tuple[Histogram, ...]  # of each feature in training, to measure drift from
+    score_histogram: Histogram | None
     file_rows: Ints  # where each training row stands in its file, for a model that names its neighbours
 
     @cached_property
@@ -59,6 +62,10 @@ class Predictor(Stored):
                 return [{"components": row[:-1], "reconstruction_error": row[-1]} for row in rows]
             case "rating":
                 return [{"probability": probability} for _, probability in rows]
+
+    def scores(self, cells: Floats) -> Floats:
+        """With two classes: the positive label's probabilities."""
+        return self.model.predict(self.schema.expand(cells))[:, self.positive]
 
     def _classified(self, rows: list[list[float]]) -> list[Prediction]:
         labels, names = self.labels, self.class_names

@@ -1,6 +1,6 @@
 """Why a row got its score, and which features matter most overall."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,21 +11,17 @@ from app.scoring.predictor import Prediction, Predictor
 
 NEVER = 1e-6  # stands for a probability of exactly 0, which has no log-odds
 
+Reason = dict[str, Any]
+
 
 def reasons(predictor: Predictor, cells: Floats, values: Sequence[Sequence[Any]]) -> list[Prediction]:
     """What `"explain": true` adds to each prediction. `values` are the rows as they were sent."""
     bases, credits = _contributions(predictor, cells)
     names = [feature.name for feature in predictor.schema.features]
+    ranked = _ranked(names, credits, [dict(zip(names, row, strict=True)) for row in values], len(names))
     answers: list[Prediction] = [
-        {
-            "raw_score": base + sum(own),
-            "base": base,
-            "reasons": [
-                {"feature": name, "value": value, "contribution": credit}
-                for name, value, credit in sorted(zip(names, row, own, strict=True), key=lambda item: -abs(item[2]))
-            ],
-        }
-        for base, own, row in zip(bases.tolist(), credits.tolist(), values, strict=True)
+        {"raw_score": base + total, "base": base, "reasons": own}
+        for base, total, own in zip(bases.tolist(), credits.sum(axis=1).tolist(), ranked, strict=True)
     ]
     if found := predictor.model.neighbours(predictor.schema.expand(cells)):
         for answer, rows, distances in zip(
@@ -35,6 +31,14 @@ def reasons(predictor: Predictor, cells: Floats, values: Sequence[Sequence[Any]]
     return answers
 
 
+def top_reasons(
+    predictor: Predictor, cells: Floats, rows: Sequence[Mapping[str, Any]], count: int
+) -> list[list[Reason]]:
+    return _ranked(
+        [feature.name for feature in predictor.schema.features], _contributions(predictor, cells)[1], rows, count
+    )
+
+
 def importances(predictor: Predictor) -> dict[str, float]:
     """Each feature's share of the contributions' sizes, over a sample of the training rows."""
     sizes = np.abs(_contributions(predictor, predictor.specimens)[1]).sum(axis=0)
@@ -42,6 +46,19 @@ def importances(predictor: Predictor) -> dict[str, float]:
         predictor.schema.features[i].name: float(sizes[i] / (sizes.sum() or 1))
         for i in np.argsort(-sizes, kind="stable")
     }
+
+
+def _ranked(names: list[str], credits: Floats, rows: Sequence[Mapping[str, Any]], count: int) -> list[list[Reason]]:
+    order = np.argsort(-np.abs(credits), axis=1, kind="stable")[:, :count]
+    return [
+        [
+            {"feature": names[i], "value": row.get(names[i]), "contribution": size}
+            for i, size in zip(own, sizes, strict=True)
+        ]
+        for row, own, sizes in zip(
+            rows, order.tolist(), np.take_along_axis(credits, order, axis=1).tolist(), strict=True
+        )
+    ]
 
 
 def _contributions(predictor: Predictor, cells: Floats) -> tuple[Floats, Floats]:

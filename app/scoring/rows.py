@@ -71,6 +71,13 @@ class RowReader:
             flat = np.array(cells, np.float64)
         return flat.reshape(-1, len(self._names))
 
+    def stored(self, rows: Sequence[str]) -> Floats:
+        """The cells of rows that were kept as JSON text."""
+        return self.matrix(self.read(f'{{"rows": [{",".join(rows)}]}}'.encode()).cells if rows else [])
+
+    def named(self, row: dict[str, Any] | list[Any]) -> dict[str, Any]:
+        return row if isinstance(row, dict) else dict(zip(self._names, self._in_order(0, row), strict=True))
+
     def _refuse_count(self, count: int) -> None:
         if not count:
             raise InvalidInputError(f"There are no rows. {_BODY_SHAPE}")
@@ -127,7 +134,7 @@ def _cells(feature: Feature, values: list[Any], warnings: Warnings) -> list[floa
         raise _bad_value(len(cells), feature, values[len(cells)], str(expected)) from None
     if feature.type == "category" and feature.unseen in cells:
         unseen = dict.fromkeys(value for value, cell in zip(values, cells, strict=True) if cell == feature.unseen)
-        message = f"Training never saw {listed(unseen)} in {quoted(feature.name)}, so it counted for nothing."
+        message = f"Training never saw {listed(unseen)} in {quoted(feature.name)}, so the model knows nothing about it."
         warnings.append({"code": "unseen_category", "message": message})
     return cells
 

@@ -29,7 +29,7 @@ class _Batch:
 class Scorer:
     def __init__(self, entry: Entry, predictor: Predictor, settings: Settings) -> None:
         self.entry, self.predictor = entry, predictor
-        self._reader = RowReader(predictor.schema, settings.max_batch_rows)
+        self.reader = RowReader(predictor.schema, settings.max_batch_rows)
         self._most_explained = settings.max_explained_rows
         self._width = len(predictor.schema.features)
         self._open_batch = _Batch()
@@ -41,7 +41,7 @@ class Scorer:
         Small requests that arrive in one turn of the event loop are scored as one matrix, because a NumPy
         call costs about the same for one row as for twenty. No row's score depends on its batch.
         """
-        read = self._reader.read
+        read = self.reader.read
         rows = read(body) if len(body) <= INLINE_BYTES else await to_thread.run_sync(read, body)
         cells, warnings = rows.cells, rows.warnings
         if len(cells) * (2 * self._width if rows.to_explain else 1) > self._inline_cells:
@@ -65,7 +65,7 @@ class Scorer:
             )
         predictions = self._predict(rows.cells)
         if rows.to_explain:
-            explained = reasons(self.predictor, self._reader.matrix(rows.cells), rows.to_explain)
+            explained = reasons(self.predictor, self.reader.matrix(rows.cells), rows.to_explain)
             predictions = [prediction | more for prediction, more in zip(predictions, explained, strict=True)]
         return self._encode(predictions, rows.warnings)
 
@@ -82,4 +82,4 @@ class Scorer:
         return msgspec.json.encode(answer), len(predictions)
 
     def _predict(self, cells: Cells) -> list[Prediction]:
-        return self.predictor.predict(self._reader.matrix(cells))
+        return self.predictor.predict(self.reader.matrix(cells))

@@ -33,7 +33,7 @@ def cautions(
     if plan.task in UNLABELLED:
         return []
     found = (
-        list(_baseline(measured))
+        [*_one_sided(examples), *_baseline(measured)]
         if plan.games
         else [
             *_leaks(plan, examples, rng),
@@ -49,6 +49,12 @@ def cautions(
 
 
 Cautions = Iterator[tuple[str, str]]
+
+
+def _one_sided(examples: Examples) -> Cautions:
+    results = examples.sample.y[:, 0]
+    if len(results) >= LEAST_ROWS_FOR_LEAK and (results.min() >= 0.5 or results.max() <= 0.5):
+        yield "one_sided", "One side never loses. If the table lists winners first, set `advantage` to 0."
 
 
 def _leaks(plan: Plan, examples: Examples, rng: Generator) -> Cautions:
@@ -170,7 +176,7 @@ def _gaps_in_validation(plan: Plan, examples: Examples, evaluation: Evaluation) 
     if any(choice.is_cut_short for choice in chosen):
         yield (
             "time_budget",
-            "The time budget cut the search short, so runs may differ. A larger `time_budget` may do better.",
+            "Time ran short, so runs may differ, and a first model may overrun. A larger `time_budget` may do better.",
         )
     if method == "time" and (untuned := sum(choice.is_untuned for choice in chosen)):
         yield (

@@ -15,9 +15,16 @@ from app.settings import Settings
 from app.tables.ingest import ingest
 from app.tables.options import ReadOptions
 from app.training.job import submit
+from app.training.policy import PolicyRequest, policy_for
 from app.training.request import TrainingRequest
 
 DATASET, MODEL, JOB = "payments", "cards", "demo"
+POLICY: dict[str, Any] = {
+    "amount_column": "amount",
+    "false_decline_cost": 15,
+    "review_cost": 3,
+    "max_review_rate": 0.01,
+}
 SUSPICIOUS_PAYMENT = {
     "paid_at": "2026-03-01T03:12:00Z",
     "amount": 940.0,
@@ -102,9 +109,15 @@ def load_demo(registry: Registry, settings: Settings) -> None:
     with suppress(NotFoundError):
         registry.jobs.get(JOB)
         job_id = None
-    job = submit(TrainingRequest(name=MODEL, dataset=DATASET, target="fraud"), registry, settings, job_id)
+    job = submit(
+        TrainingRequest(name=MODEL, dataset=DATASET, target="fraud", algorithm="boosting", params={"depth": 4}),
+        registry,
+        settings,
+        job_id,
+    )
     while not job.finished_at:
         time.sleep(0.05)
         job = registry.jobs.get(job.id)
     if job.status != "succeeded":
         raise UnavailableError(f"The demo's model was not trained. {job.error}")
+    registry.policies.set(policy_for(MODEL, PolicyRequest(**POLICY), registry))

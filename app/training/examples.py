@@ -8,13 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from app.core.arrays import Floats, Ints
+from app.core.drift import Histogram, Kind
 from app.core.errors import InvalidInputError, listed, quoted
 from app.core.evaluation.splits import inspected_rows, number_groups
 from app.core.evaluation.suspicions import row_hashes
 from app.core.sample import Sample, Task
 from app.scoring.predictor import Predictor
 from app.tables.profile import Notice, Value
-from app.tables.schema import Feature, Schema
+from app.tables.schema import Feature, FeatureType, Schema
 from app.tables.table import Series, Table
 from app.tables.values import spelling
 from app.training.games import Games
@@ -22,6 +23,13 @@ from app.training.plan import Plan, find_label
 from app.training.request import MeasuringRequest
 
 SPECIMEN_CELLS = 6000
+HISTOGRAM_ROWS = 100_000
+KINDS: dict[FeatureType, Kind] = {
+    "number": "deciles",
+    "category": "levels",
+    "boolean": "levels",
+    "datetime": "presence",
+}
 
 
 @dataclass(frozen=True)
@@ -39,14 +47,26 @@ class Examples:
         return row_hashes(self.sample)
 
     def typical_row(self) -> tuple[Value | None, ...]:
-        return tuple(_typical(self.columns[feature.name]) for feature in self.schema.features)
+        return tuple(
+            None if feature.optional else _typical(self.columns[feature.name]) for feature in self.schema.features
+        )
 
     def specimens(self) -> Floats:
         """A few rows as cells, rare classes well among them. Fewer where each takes long to explain."""
         count = min(max(SPECIMEN_CELLS // len(self.schema.features), 8), 300)
         rows = inspected_rows(self.sample, count, np.random.default_rng(0))
+        if self.sample.task == "regression":  # so are the extremes, which a rare feature may account for
+            rows = np.union1d(rows, np.argsort(self.sample.y)[[0, 1, -2, -1]])
         columns = (self.columns[feature.name] for feature in self.schema.features)
         return self.schema.cells([series._replace(values=series.values[rows]) for series in columns])
+
+    def histograms(self) -> tuple[Histogram, ...]:
+        """Time always moves on, so of a datetime only the missing share is kept."""
+        rows = slice(None, None, 1 + len(self.sample) // HISTOGRAM_ROWS)
+        return tuple(
+            Histogram.of(values, self.sample.weights[rows], KINDS[feature.type])
+            for feature, values in zip(self.schema.features, self.sample.x[rows].T, strict=False)
+        )
 
     def days_and_entities(self, day: str, entity: str) -> tuple[Floats, Ints]:
         days = self.columns[day]

@@ -7,7 +7,7 @@ import numpy as np
 from app.core.algorithms.elo import EloSettings
 from app.core.arrays import Floats, Ints
 from app.core.contract import Params
-from app.core.errors import InvalidInputError, quoted, suggestion
+from app.core.errors import InvalidInputError, listed, quoted, suggestion
 from app.core.evaluation.splits import Forward
 from app.tables.profile import Column
 from app.tables.schema import Feature, Schema
@@ -71,6 +71,8 @@ class Games:
         results = columns[self._target].values if self._target else (1 + np.sign(margins)) / 2
         if not np.isin(results, [0, 0.5, 1]).all():
             raise InvalidInputError(f"The target {quoted(self._target)} must be 1, 0 or 0.5 for a tie.")
+        if (results == 0.5).all():
+            raise InvalidInputError("Every game is a tie. Check which columns hold the scores.")
         return np.column_stack([results, margins])
 
 
@@ -92,4 +94,8 @@ def _validation(request: TrainingRequest, columns: dict[str, Column]) -> tuple[F
             "`elo` is scored by forecasting forward, so `validation` is `time` with no gap, or `none`."
         )
     dates = [column.name for column in columns.values() if column.type == "datetime"]
-    return Forward(0 if asked else FOLDS), dates[0] if len(dates) == 1 else None
+    if len(dates) > 1:
+        raise InvalidInputError(
+            f'Say which of {listed(dates)} orders the games: "validation": {{"method": "time", "column": ...}}.'
+        )
+    return Forward(0 if asked else FOLDS), dates[0] if dates else None

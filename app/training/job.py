@@ -2,7 +2,10 @@
 
 from time import monotonic
 
-from app.core.evaluation.cross_validation import Progress, cross_validate
+from app.core.drift import Histogram
+from app.core.errors import ConflictError
+from app.core.evaluation.classification import ClassPredictions
+from app.core.evaluation.cross_validation import Evaluation, Progress, cross_validate
 from app.registry.directory import outwait_leases
 from app.registry.jobs import Claim
 from app.registry.model_file import save_model
@@ -15,6 +18,7 @@ from app.training.card import build_card
 from app.training.examples import training_examples
 from app.training.held_out import HeldOut
 from app.training.plan import make_plan
+from app.training.policy import carry_policy
 from app.training.report import build_report
 from app.training.request import TrainingRequest
 
@@ -51,6 +55,8 @@ def train(claim: Claim, registry: Registry, settings: Settings) -> None:
         evaluation.prediction_interval(request.interval),
         examples.typical_row(),
         examples.specimens(),
+        examples.histograms(),
+        _score_histogram(evaluation),
         examples.file_rows[: None if evaluation.served.model.neighbours(sample.x[:1]) else 0],
     )
     held_out = HeldOut.of(evaluation, examples, plan.recipe.validation)
@@ -60,7 +66,19 @@ def train(claim: Claim, registry: Registry, settings: Settings) -> None:
         draft = Draft(folder / "model.npz", folder / "held_out.npz", card.model_dump(), report.model_dump())
         save_model(predictor, draft.model)
         save_model(held_out, draft.held_out)
+        if request.promote and (live := registry.policies.in_force(job.model)):
+            try:
+                draft = draft._replace(policy=carry_policy(live, draft.card, held_out, registry))
+            except ConflictError as error:
+                draft = draft._replace(obstacle=str(error))
         registry.models.publish(claim, draft, promote=request.promote)
+
+
+def _score_histogram(evaluation: Evaluation) -> Histogram | None:
+    held_out = evaluation.held_out or evaluation.served.choice.outcome.development
+    if not isinstance(held_out, ClassPredictions) or held_out.positive is None:
+        return None
+    return Histogram.of(held_out.output[:, held_out.positive], held_out.weights, "deciles")
 
 
 def _progress(claim: Claim, registry: Registry) -> Progress:

@@ -22,6 +22,7 @@ from app.training.params import checked_params
 from app.training.request import MeasuringRequest, PcaStep, TrainingRequest
 
 MOST_NUMERIC_CLASSES = 20
+AUTO_SECONDS = 60
 TUNING_SHARE = 0.85  # of `time_budget`; the rest is for reading the table and writing the report
 
 
@@ -70,8 +71,8 @@ def make_plan(request: TrainingRequest, profile: Profile, settings: Settings) ->
         algorithm = Projected.of(
             algorithm, PcaSettings(**dict(step)) if isinstance(step, PcaStep) else PcaSettings(step)
         )
-    has_budget = request.algorithm == "auto"
-    seconds = request.time_budget * (0.4 if request.learning_curve else TUNING_SHARE) if has_budget else math.inf
+    budget = request.time_budget or (AUTO_SECONDS if request.algorithm == "auto" else math.inf)
+    seconds = budget * (0.4 if request.learning_curve else TUNING_SHARE)
     recipe = Recipe(algorithm, params, validation, request.metric, request.calibrate, seconds)
     return Plan(request, task, recipe, *_features(request, profile.columns))
 

@@ -62,7 +62,9 @@ class TrainingRequest(MeasuringRequest):
     calibrate: bool = Field(True, description="False serves the algorithm's own probabilities.")
     interval: float = Field(0.95, ge=0.5, le=0.999, description="The share that prediction intervals cover.")
     learning_curve: bool = Field(False, description="Adds the curve `learning` to the report.")
-    time_budget: float = Field(60, gt=0, le=10**6, description="Seconds that `auto` may take, report included.")
+    time_budget: float | None = Field(
+        None, gt=0, le=10**6, description="Seconds for `auto` (default 60), `boosting`, `logistic` or `mlp`."
+    )
     seed: int = Field(0, ge=0, lt=2**63)
     promote: bool = Field(False, description="Make the new version live. A model's first always is.")
 

@@ -16,6 +16,11 @@ Folds = Annotated[int, Field(ge=2, le=MOST_FOLDS)]
 Share = Annotated[float, Field(ge=0, lt=1)]
 
 
+def seconds_in(duration: str) -> float | None:
+    parts = re.fullmatch(r"([0-9]{1,12}(?:\.[0-9]+)?) ?([smhdw])", duration)
+    return float(parts[1]) * _SECONDS[parts[2]] if parts else None
+
+
 class Strict(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
 
@@ -65,9 +70,9 @@ class Time(Strict):
             if isinstance(self.gap, str):
                 raise InvalidInputError(f"Column {name} holds numbers, so give `gap` as a number in the same unit.")
             return splits.Timed(self.folds, self.gap)
-        if not (parts := re.fullmatch(r"([0-9]{1,12}(?:\.[0-9]+)?) ?([smhdw])", str(self.gap))):
+        if (gap := seconds_in(str(self.gap))) is None:
             raise InvalidInputError(f'Column {name} holds dates, so give `gap` a unit (s, m, h, d or w), as in "7d".')
-        return splits.Timed(self.folds, float(parts[1]) * _SECONDS[parts[2]])
+        return splits.Timed(self.folds, gap)
 
 
 class Holdout(Strict):

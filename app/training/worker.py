@@ -21,16 +21,14 @@ from app.training.job import train
 
 POLL_SECONDS = 0.03
 HEARTBEAT_SECONDS = 0.25
-NICENESS = 10
 
 
-def run_worker(settings: Settings) -> None:
+def take_jobs(settings: Settings) -> None:
     configure_logging()
     stopping = Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: stopping.set())
     end_with_parent()
-    os.nice(NICENESS)  # scoring comes first
     pool = ProcessPool(1, initializer=_warm_up, initargs=(settings,), context=SPAWN)
     try:
         pool.schedule(os.getpid)  # starts the child before any job needs it

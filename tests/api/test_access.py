@@ -72,7 +72,7 @@ def test_every_route_checks_its_scope(keyed):
                 continue
             refused(anonymous, 401)
             refused(keyed.request(method, path, headers=bearer("wrong")), 401)
-            allowed = "read" if method == "get" else "score" if path.endswith("/predict") else "admin"
+            allowed = "read" if method == "get" else "score" if path.endswith(("/predict", "/decide")) else "admin"
             for scope, key in keys.items():
                 assert (keyed.request(method, path, headers=bearer(key)).status_code == 403) == (scope != allowed)
 

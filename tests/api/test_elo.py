@@ -91,6 +91,7 @@ def test_evaluate_plays_on_from_the_served_ratings(server):
         ({"params": SIDES, "target": "home_goals"}, "0.5 for a tie"),
         ({"params": SIDES | SCORES, "validation": {"method": "kfold"}}, "forward"),
         ({"params": SIDES | SCORES | {"season": "home_goals"}}, "backwards"),
+        ({"params": SIDES | SCORES | {"second_score": "home_goals"}}, "Every game is a tie"),
     ],
 )
 def test_mistakes_are_named(server, request_, named):

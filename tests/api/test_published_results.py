@@ -2,9 +2,11 @@
 
 import csv
 import gzip
+from collections import Counter
 
+import numpy as np
 import pytest
-from sklearn.metrics import average_precision_score, roc_auc_score
+from sklearn.metrics import average_precision_score, log_loss, roc_auc_score
 
 from tests.service import Server
 
@@ -84,3 +86,37 @@ def test_elo_matches_fivethirtyeight_on_nfl_games_since_2000(server, reference):
 
     assert brier() <= 0.220
     assert brier(k=20, advantage=65, reversion=1 / 3) == pytest.approx(0.22002, abs=2e-5)  # their settings, from 1500
+
+
+def test_the_handbooks_test_week_replayed_through_decide(server, handbook):
+    train, test, features = handbook
+    name = server.train(train, target="TX_FRAUD", features=features)
+    server.set_policy(name, amount_column="TX_AMOUNT", false_decline_cost=15, review_cost=3, max_review_rate=0.01)
+    rows = {row["TRANSACTION_ID"]: {column: float(row[column]) for column in features} for row in test}
+    answers = server.decide_all(name, rows.items())
+    assert server.monitor(name)["metrics"] == {}
+    frauds = {row["TRANSACTION_ID"]: int(row["TX_FRAUD"]) for row in test}
+    server.label(name, frauds)
+
+    y, amounts = np.array(list(frauds.values())), np.array([row["TX_AMOUNT"] for row in rows.values()])
+    scores, decisions = (
+        np.array(server.scores(name, list(rows.values()))),
+        np.array([answers[id_]["decision"] for id_ in rows]),
+    )
+    monitor = server.monitor(name)
+    assert (monitor["events"], monitor["labelled"], monitor["decisions"]) == (58_264, 58_264, Counter(decisions))
+    for metric, offline in [
+        ("roc_auc", roc_auc_score),
+        ("average_precision", average_precision_score),
+        ("log_loss", log_loss),
+    ]:
+        assert monitor["metrics"][metric]["value"] == pytest.approx(offline(y, scores))
+
+    def lost(decisions):
+        return (
+            (amounts * y)[decisions == "approve"].sum()
+            + 3 * np.sum(decisions == "review")
+            + 15 * (1 - y)[decisions == "decline"].sum()
+        )
+
+    assert lost(decisions) < lost(np.where(scores >= 0.5, "decline", "approve"))

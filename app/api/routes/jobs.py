@@ -33,6 +33,7 @@ class JobOut(BaseModel):
     version: int | None
     live: bool = Field(description="Whether the job made its version the live one.")
     error: str | None
+    warning: str | None = Field(description="What a promotion did about the policy, or why there was none.")
     created_at: datetime
     finished_at: datetime | None
 

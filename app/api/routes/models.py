@@ -8,8 +8,11 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from app.api.options import ModelName, ModelRef, Page, Paged, example
 from app.api.service import Running
-from app.registry.names import AliasName, Ref
+from app.registry.models import carried_over
+from app.registry.names import LIVE, AliasName, Ref
+from app.tables.profile import Notice
 from app.training.card import Card
+from app.training.policy import carry_policy
 from app.training.validation import Strict
 
 router = APIRouter(tags=["Models"])
@@ -26,6 +29,10 @@ class FamilyOut(BaseModel):
 class ModelOut(Card, FamilyOut):
     version: int
     created_at: datetime
+
+
+class AliasSet(FamilyOut):
+    warnings: list[Notice]
 
 
 class AliasTarget(Strict):
@@ -60,9 +67,18 @@ def set_alias(
     alias: AliasPath,
     target: Annotated[AliasTarget, Body(openapi_examples=example({"version": 1}))],
     service: Running,
-) -> FamilyOut:
+) -> AliasSet:
     """The alias `live` is what the bare name serves. Every request begun after this answer sees the change."""
-    return FamilyOut(**service.registry.models.set_alias(name, alias, target.version)._asdict())
+    registry, policy = service.registry, None
+    model = registry.models.get(ref := f"{name}@{target.version}")
+    live, own = map(registry.policies.in_force, (name, ref))
+    # A version that has had a policy goes back to it, so a rollback restores what was there.
+    if alias == LIVE and live and live.version != model.version and own is None:
+        policy = carry_policy(live, model.card, registry.files.load(model.held_out_file), registry)
+    family = registry.models.set_alias(name, alias, target.version, policy)
+    return AliasSet(
+        **family._asdict(), warnings=[Notice(code="policy_derived", message=carried_over(policy))] if policy else []
+    )
 
 
 @router.delete("/v1/models/{name}/aliases/{alias}", status_code=204, summary="Remove an alias")
@@ -78,5 +94,5 @@ def get_history(name: ModelName, paging: Paged, service: Running) -> Page[AliasC
 
 @router.delete("/v1/models/{ref}", status_code=204, summary="Delete a version or a whole model")
 def delete_model(ref: Annotated[Ref, Path(openapi_examples=example("cards-linear"))], service: Running) -> None:
-    """`NAME@2` deletes one version, unless an alias holds it. `NAME` deletes them all."""
+    """`NAME@2` deletes one version, unless an alias holds it. `NAME` deletes them all, with every event."""
     service.registry.models.delete(ref)

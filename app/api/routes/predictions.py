@@ -3,8 +3,8 @@
 from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel, Field
 
-from app.api.fast_lane import ROUTE
-from app.api.options import ModelRef
+from app.api.fast_lane import ROUTES
+from app.api.options import ModelRef, json_body
 from app.api.service import Running
 from app.tables.profile import Notice, Value
 from app.training.demo import SUSPICIOUS_PAYMENT
@@ -73,13 +73,12 @@ class Predictions(BaseModel):
     predictions: list[ClassPrediction | ValuePrediction | ClusterPrediction | ComponentsPrediction | GamePrediction]
 
 
-_BODY = {
-    "required": True,
-    "content": {"application/json": {"schema": Rows.model_json_schema(), "example": {"rows": [SUSPICIOUS_PAYMENT]}}},
-}
-
-
-@router.post(ROUTE, summary="Score rows", response_model=Predictions, openapi_extra={"requestBody": _BODY})
+@router.post(
+    ROUTES["predict"],
+    summary="Score rows",
+    response_model=Predictions,
+    openapi_extra=json_body(Rows, {"rows": [SUSPICIOUS_PAYMENT]}),
+)
 async def predict(ref: ModelRef, request: Request, service: Running) -> Response:
     scorer = await service.models.scorer(ref)
     return Response(await service.predict(scorer, await request.body()), media_type="application/json")

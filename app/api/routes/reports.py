@@ -1,5 +1,6 @@
 """How good a model is, and how it works."""
 
+from functools import lru_cache
 from typing import Annotated
 
 from fastapi import APIRouter, Body, Query
@@ -9,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from app.api.options import ModelRef, example
 from app.api.service import Running
 from app.core.errors import InvalidInputError
+from app.registry.files import Files
 from app.registry.names import Ref
 from app.scoring.reasons import importances
 from app.training.evaluate import Evaluated, evaluate
@@ -107,5 +109,13 @@ def compare_models(
 def get_explanation(ref: ModelRef, service: Running) -> ExplanationOut:
     model = service.registry.models.get(ref)
     predictor = service.registry.files.load(model.file)
-    overall = {"calibrated": model.report["calibrated"], "importances": importances(predictor)}
+    overall = {
+        "calibrated": model.report["calibrated"],
+        "importances": _importances(service.registry.files, model.file),
+    }
     return ExplanationOut(model=model.name, version=model.version, **overall, **predictor.explanation())
+
+
+@lru_cache(maxsize=64)
+def _importances(files: Files, file: str) -> dict[str, float]:
+    return importances(files.load(file))

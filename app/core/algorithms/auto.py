@@ -12,7 +12,7 @@ from app.core.algorithms.staged import Squash, staged
 from app.core.contract import Algorithm, Grid, Params, Settings
 from app.core.sample import Sample
 
-# The net cannot stop at a deadline, and on larger tables the trees leave it little to add.
+# On larger tables the net is slow, and the trees leave it little to add.
 MOST_CELLS_FOR_NET = 600_000
 
 
@@ -23,6 +23,8 @@ class Auto(Algorithm[Settings]):
         grids = staged(logistic.ALGORITHM if sample.classes else linear.RIDGE, Squash.fit).grids({}, sample)
         grids += boosting.ALGORITHM.grids({"depth": 6, "learning_rate": rate}, sample)
         grids += boosting.ALGORITHM.grids({"depth": 3, "learning_rate": 1.7 * rate}, sample)
+        if not sample.classes:  # a total may follow an amount in a straight line, however skewed both are
+            grids += linear.RIDGE.grids({}, sample)
         if sample.x.size <= MOST_CELLS_FOR_NET:
             grids += staged(mlp.ALGORITHM, Squash.fit).grids({}, sample)
         return grids

@@ -9,16 +9,23 @@ import numpy as np
 from numpy.random import Generator
 
 from app.core.arrays import Floats, blocks, ratio
-from app.core.contract import Learner, Model, Settings, Trainer, setting
+from app.core.contract import Learner, Model, Params, Settings, Trainer, setting
+from app.core.errors import InvalidInputError
 from app.core.preparation import BLOCK_CELLS, Encoder, Numbers
 from app.core.sample import Sample, Split
 from app.core.terms import Explanation, Terms
 
+USUAL_SHARE = 0.95
+
 
 @dataclass(frozen=True)
 class PcaSettings(Settings):
-    components: int | float = setting(
-        0.95, "How many to keep or, below 1, the share of the variance to keep.", gt=0, le=10_000
+    components: int | float | None = setting(
+        None,
+        "How many to keep, or a share of the variance up to 1.0. By default 0.95, but never all of it, "
+        "which would leave no error to flag anomalies with.",
+        gt=0,
+        le=10_000,
     )
     scale: bool = setting(True, "Standardise numbers, so that their units do not decide the directions.")
 
@@ -44,8 +51,15 @@ class PcaModel(Model):
         largest = np.take_along_axis(axes, np.abs(axes).argmax(axis=1, keepdims=True), axis=1)
         return cls(encoder, mean, axes * np.sign(largest), ratio(variances, variances.sum(), 0.0))
 
-    def keeping(self, components: float) -> "PcaModel":
-        count = int(components) if components >= 1 else 1 + int(np.searchsorted(self.shares.cumsum(), components))
+    def keeping(self, components: float | None) -> "PcaModel":
+        if components is not None and components > 1 and components % 1:
+            raise InvalidInputError("`components` is a whole number, or a share of the variance up to 1.0.")
+        if isinstance(components, int) or (components or 0) > 1:
+            count = int(components or 0)
+        else:
+            count = 1 + int(np.searchsorted(self.shares.cumsum(), components or USUAL_SHARE))
+        if components is None:
+            count = max(min(count, int(np.count_nonzero(self.shares > 1e-12)) - 1), 1)
         return PcaModel(self.encoder, self.mean, np.ascontiguousarray(self.axes[:count]), self.shares[:count])
 
     def project(self, x: Floats) -> Floats:
@@ -66,6 +80,9 @@ class PcaModel(Model):
     @classmethod
     def assess_together(cls, models: Sequence[Self], sample: Sample) -> Floats:
         return np.stack([model.assess(sample) for model in models])
+
+    def found(self) -> Params:
+        return {"components": len(self.axes)}
 
     def explain(self, terms: Terms) -> Explanation:
         names = self.encoder.names(terms)

@@ -1,18 +1,22 @@
 """From training rows to one model: choose settings, a blend and a calibration on development rows, then refit."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from time import monotonic
 from typing import Any
 
 from numpy.random import Generator
 
-from app.core.contract import Algorithm, Grid, Model, Params, Trainer
+from app.core.contract import Algorithm, Grid, Model, Params
 from app.core.evaluation.blending import BlendModel, blend_weights, mix
 from app.core.evaluation.predictions import Predictions
 from app.core.evaluation.splits import Stratified, Validation
 from app.core.evaluation.trials import Outcome, Trial, best_of, probe_rows, try_grid
-from app.core.sample import Sample
+from app.core.sample import Sample, Split
+
+# Of the time that is left, a learner may use this share, unless it is the last.
+FIRST_SHARE, LATER_SHARE = 0.3, 0.75
 
 
 @dataclass(frozen=True)
@@ -79,22 +83,21 @@ def tune(
 
     # A learner's final fit takes about as long as one more split, so that much time is set aside for it.
     trials: list[Trial] = []
-    winners: dict[Trial, tuple[Trainer[Any], Generator]] = {}
-    longest, set_aside, is_cut_short = 0.0, 0.0, False
+    winners: dict[Trial, tuple[_Timed, Generator]] = {}
+    quickest, set_aside = math.inf, 0.0
     for grid, grid_rng in zip(grids, grid_rngs, strict=True):
         seconds_left = deadline - (started := monotonic()) - set_aside
-        if winners and seconds_left < longest:
-            is_cut_short = True
+        if winners and seconds_left < quickest:
             break
+        share = 1.0 if grid is grids[-1] else LATER_SHARE if winners else FIRST_SHARE
+        trainer = _Timed(grid, replace(sample, seconds=share * seconds_left / (len(splits) + 1.5)))
         search_rng, fit_rng = grid_rng.spawn(2)
-        trainer = grid.learner.trainer(replace(sample, seconds=seconds_left / (len(splits) + 1.5)))
         own = (
             _judged(try_grid(sample, grid, trainer, splits, probes, search_rng), recipe) if splits else [_untried(grid)]
         )
         trials += own
         winners[best_of(own, recipe.metric)] = trainer, fit_rng
-        longest = max(longest, taken := monotonic() - started)
-        is_cut_short |= taken > seconds_left / (len(splits) + 1.5) * max(len(splits) - 0.5, 1)
+        quickest = min(quickest, taken := monotonic() - started)
         set_aside += 1.3 * taken / max(len(splits), 1)
 
     weights, outcome = _weigh(list(winners), recipe, blend_rng)
@@ -103,8 +106,22 @@ def tune(
         fitted = trainer(None, [trial.settings], fit_rng) if weight else []
         members.append(Member(trial, weight, {**asdict(trial.settings), **(fitted[0].found() if fitted else {})}))
         models += fitted
+    is_cut_short = len(winners) < len(grids) or any(trainer.ran_out for trainer, _ in winners.values())
     choice = Choice(members, outcome, has_choice and not splits, is_cut_short)
     return Tuned(choice.assemble(models), choice, trials)
+
+
+class _Timed:
+    """A trainer that notes whether a fit used all the time that it had."""
+
+    def __init__(self, grid: Grid, sample: Sample) -> None:
+        self._trainer, self._seconds, self.ran_out = grid.learner.trainer(sample), sample.seconds, False
+
+    def __call__(self, split: Split | None, candidates: Sequence[Any], rng: Generator) -> Sequence[Model]:
+        started = monotonic()
+        models = self._trainer(split, candidates, rng)
+        self.ran_out |= monotonic() - started >= self._seconds
+        return models
 
 
 def _untried(grid: Grid) -> Trial:

@@ -37,3 +37,9 @@ def test_as_a_step_it_is_fitted_within_each_fold():
     pipeline = make_pipeline(StandardScaler(), PCA(3), StandardScaler(), LogisticRegression(C=1 / 1.4, tol=1e-10))
     expected = cross_val_predict(pipeline, x, y, cv=[fold.split for fold in evaluation.folds], method="predict_proba")
     assert_allclose(evaluation.held_out.output, expected, atol=1e-5)
+
+
+def test_by_default_some_variance_is_left_to_flag_anomalies_with():
+    x = np.random.default_rng(0).normal(size=(600, 2))
+    assert fit_one(ALGORITHM, sample_of(x, x[:, 0])).found() == {"components": 1}
+    assert fit_one(ALGORITHM, sample_of(x, x[:, 0]), components=1.0).found() == {"components": 2}

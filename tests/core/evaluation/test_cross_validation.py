@@ -107,3 +107,10 @@ def test_a_drifting_base_rate_is_no_credit_to_the_model():
     rng, days = np.random.default_rng(0), np.arange(6000) // 100
     y = rng.random(6000) < 0.02 + 0.6 * (days / 60) ** 2
     assert abs(skill(sample_of(rng.normal(size=(6000, 1)), y.astype(int), keys=days * 1.0), "logistic", Timed())) < 0.06
+
+
+def test_auto_follows_a_straight_line_through_a_skewed_amount():
+    rng = np.random.default_rng(0)
+    x = rng.lognormal(0, 2, (500, 2))
+    model = tune(sample_of(x, 10 * x[:, 0] + rng.normal(size=500)), Recipe(CATALOGUE["auto"]), rng).model
+    assert model.predict(np.array([[3000.0, 1.0]]))[0, 0] == pytest.approx(30_000, rel=0.01)

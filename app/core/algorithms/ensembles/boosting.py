@@ -9,7 +9,6 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import islice
 from time import monotonic
 from typing import Any, NamedTuple, Self
 
@@ -75,15 +74,18 @@ class BoostingTrainer:
         self, split: Split | None, candidates: Sequence[BoostingSettings], rng: Generator
     ) -> list[BoostingModel]:
         deadline, models = monotonic() + self._sample.seconds, {}
+        distinct = {replace(settings, trees=None) for settings in candidates}
         training = self._sample if split is None else self._sample.take(split.train)
         for derive in sorted({settings.derive for settings in candidates}):
             signals, values = Signals.fit(training, rng, derive=derive)
             bins = Bins.of(values, training, rng)
             runs: dict[BoostingSettings, _Run] = {}
             for settings in (settings for settings in candidates if settings.derive == derive):
-                run = runs.setdefault(
-                    key := replace(settings, trees=None), _Run(training, bins, settings, rng, deadline)
-                )
+                if (key := replace(settings, trees=None)) not in runs:
+                    own_deadline = (now := monotonic()) + (deadline - now) / len(distinct)
+                    distinct.remove(key)
+                    runs[key] = _Run(training, bins, settings, rng, own_deadline)
+                run = runs[key]
                 if settings.trees is None and split:
                     count = run.until_no_gain(signals, self._sample.take(split.test))
                     self._wanted[key].append(count * math.sqrt(len(self._sample) / len(training)))
@@ -115,7 +117,9 @@ class _Run:
         self._growing = self._grow()
 
     def trees(self, first: int, end: int) -> ObliviousTrees:
-        self._grown += islice(self._growing, max(end - len(self._grown), 0))
+        """Fewer than were asked for if time runs out, but at least one."""
+        while len(self._grown) < end and (len(self._grown) <= first or monotonic() < self._deadline):
+            self._grown.append(next(self._growing))
         columns, thresholds, values = zip(*self._grown[first:end], strict=True)
         roots = np.arange(len(values)) << self._settings.depth
         return ObliviousTrees(

@@ -10,7 +10,7 @@ from numpy.random import Generator
 
 from app.core.algorithms.kmeans.lloyd import find_centres
 from app.core.arrays import Floats, Ints, blocks, ratio
-from app.core.contract import Learner, Model, Settings, Trainer, setting
+from app.core.contract import Learner, Model, Params, Settings, Trainer, setting
 from app.core.preparation import BLOCK_CELLS, Encoder
 from app.core.sample import Sample, Split
 from app.core.terms import Explanation, Terms
@@ -58,6 +58,9 @@ class KMeansModel(Model):
             own[:, [2, 0]] = model.predict(sample.x)
             own[sampled, 3] = _silhouettes(between, own[sampled, 2].astype(np.intp))
         return output
+
+    def found(self) -> Params:
+        return {"k": len(self.centres)}
 
     def explain(self, terms: Terms) -> Explanation:
         names, own_units = self.encoder.names(terms), self.encoder.in_own_units(self.centres + self.mean)

@@ -6,6 +6,7 @@ Two classes share one weight vector (sigmoid); more have one each (softmax). Int
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from time import monotonic
 from typing import Literal, Self
 
 import numpy as np
@@ -85,6 +86,7 @@ class _Trainer:
     def __call__(
         self, split: Split | None, candidates: Sequence[LogisticSettings], rng: Generator
     ) -> list[LogisticModel]:
+        deadline = monotonic() + self._sample.seconds
         design, y, weights = self._design, self._sample.y, self._sample.weights
         if split:
             design, y, weights = design.take(split.train), y[split.train], weights[split.train]
@@ -94,7 +96,7 @@ class _Trainer:
         if is_present.sum() == 1:
             return [self._model(np.zeros((1, design.width + 1)), is_present)] * len(candidates)
         loss = CrossEntropy(design, (np.cumsum(is_present) - 1)[y], weights)
-        solutions = _solve(loss, candidates, TOLERANCE if len(candidates) == 1 else SEARCH_TOLERANCE)
+        solutions = _solve(loss, candidates, TOLERANCE if len(candidates) == 1 else SEARCH_TOLERANCE, deadline)
         return [self._model(solutions[settings], is_present) for settings in candidates]
 
     def _model(self, solution: Floats, is_present: Bools) -> LogisticModel:
@@ -105,7 +107,7 @@ class _Trainer:
 
 
 def _solve(
-    loss: CrossEntropy, candidates: Sequence[LogisticSettings], tolerance: float
+    loss: CrossEntropy, candidates: Sequence[LogisticSettings], tolerance: float, deadline: float
 ) -> dict[LogisticSettings, Floats]:
     """Each fit starts from the one before, from the strongest penalty to the weakest."""
     solvers: dict[type[Solver], Solver] = {}
@@ -114,7 +116,7 @@ def _solve(
         is_sparse = settings.penalty == "l1" and settings.strength
         kind = ProximalNewton if is_sparse else Newton if Newton.suits(loss) else QuasiNewton
         solvers[kind] = solver = solvers.get(kind) or kind(loss)
-        solutions[settings] = solver.minimise(settings.strength, tolerance)
+        solutions[settings] = solver.minimise(settings.strength, tolerance, deadline)
     return solutions
 
 

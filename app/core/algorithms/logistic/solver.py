@@ -1,6 +1,7 @@
 """The descent that all of the logistic solvers share. They differ only in the step that they propose."""
 
 from abc import ABC, abstractmethod
+from time import monotonic
 
 import numpy as np
 
@@ -26,8 +27,8 @@ class Solver(ABC):
     def move(self, point: Point) -> None:
         self.point = point
 
-    def minimise(self, strength: float, tolerance: float) -> Floats:
-        """Ends once a step promises less than `tolerance` of the loss."""
+    def minimise(self, strength: float, tolerance: float, deadline: float) -> Floats:
+        """Ends once a step promises less than `tolerance` of the loss, or time is up."""
         penalty = np.full(self.point.coefficients.shape, strength)
         penalty[:, 0] = 0.0
         tolerance = max(tolerance, self.loss.resolution / 10)
@@ -38,6 +39,8 @@ class Solver(ABC):
             if (point := self._descend(step, slope, penalty)) is None:
                 break
             self.move(point)
+            if monotonic() > deadline:
+                break
         return self.point.coefficients
 
     def _descend(self, step: Floats, slope: float, penalty: Floats) -> Point | None:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
+from time import monotonic
 from typing import Self
 
 import numpy as np
@@ -95,7 +96,11 @@ def fit(sample: Sample, candidates: Sequence[MlpSettings], rng: Generator) -> li
     def networks(settings: MlpSettings, rows: Rows) -> Iterator[Network]:
         shape = Shape((encoder.dense_width, *settings.hidden, len(targets.T)), encoder.width - encoder.dense_width + 1)
         rng = np.random.default_rng(seed)  # candidates differ by their settings, not by their luck
-        return descend(shape, rows, settings.epochs, settings.strength, settings.learning_rate, rng)
+        deadline = monotonic() + sample.seconds / len(candidates)
+        for network in descend(shape, rows, settings.epochs, settings.strength, settings.learning_rate, rng):
+            yield network
+            if monotonic() > deadline:
+                break
 
     def model(settings: MlpSettings) -> MlpModel:
         network = _train(partial(networks, settings), rows, split)

@@ -1,0 +1,56 @@
+"""Decision policies."""
+
+from datetime import datetime
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Body
+from pydantic import BaseModel, ConfigDict, Field
+
+from app.api.options import ModelName, ModelRef, Page, Paged, example
+from app.api.service import Running
+from app.core.errors import NotFoundError
+from app.registry.tables import Policy
+from app.training.demo import POLICY
+from app.training.policy import Outcome, PolicyRequest, policy_for
+
+router = APIRouter(tags=["Decisions"])
+
+
+class PolicyOut(BaseModel):
+    model_config = ConfigDict(from_attributes=True)
+
+    model: str
+    version: int
+    policy: int | None = Field(validation_alias="number", description="Its number. A preview has none.")
+    request: dict[str, Any]
+    rule: dict[str, Any] = Field(description="What `decide` applies.")
+    derived_from: int | None = Field(description="The policy that a promotion derived this one from.")
+    outcome: Outcome | None
+    created_at: datetime | None
+
+
+@router.put("/v1/models/{ref}/policy", summary="Set or preview a version's policy", response_model=PolicyOut)
+def set_policy(
+    ref: ModelRef,
+    request: Annotated[PolicyRequest, Body(openapi_examples=example(POLICY))],
+    service: Running,
+    preview: bool = False,
+) -> Policy:
+    policy = policy_for(ref, request, service.registry)
+    return policy if preview else service.registry.policies.set(policy)
+
+
+@router.get("/v1/models/{ref}/policy", summary="Read the policy in force", response_model=PolicyOut)
+def get_policy(ref: ModelRef, service: Running) -> Policy:
+    model = service.registry.models.get(ref)
+    if policy := service.registry.policies.in_force(ref):
+        return policy
+    raise NotFoundError(f"Version {model.version} has no policy. Set one with PUT.")
+
+
+@router.get("/v1/models/{name}/policies", summary="List every policy, oldest first")
+def list_policies(name: ModelName, paging: Paged, service: Running) -> Page[PolicyOut]:
+    policies, total = service.registry.policies.page(
+        service.registry.models.family(name).name, paging.offset, paging.limit
+    )
+    return Page(items=list(map(PolicyOut.model_validate, policies)), total=total)

@@ -1,0 +1,18 @@
+"""`oddsmith worker`: training jobs, with the event log's upkeep beside them."""
+
+import os
+
+from threadpoolctl import threadpool_limits
+
+from app.monitoring.upkeep import start_upkeep
+from app.settings import Settings
+from app.training.worker import take_jobs
+
+NICENESS = 10
+
+
+def run_worker(settings: Settings) -> None:
+    os.nice(NICENESS)  # scoring comes first; threads and children that start later inherit this
+    threadpool_limits(1)
+    start_upkeep(settings)
+    take_jobs(settings)

@@ -1,0 +1,66 @@
+"""Has a column's distribution moved since training? The population stability index, over fixed bins:
+
+PSI = sum of (now - then) * log(now / then).
+"""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, Self
+
+import numpy as np
+
+from app.core.arrays import Floats, Ints
+from app.core.stored import Stored
+
+COMMON_LEVELS = 15
+LEAST_SHARE = 1e-3  # for an empty bin, whose logarithm would be infinite
+NOTABLE_PSI = 0.2
+LEAST_ROWS = 200
+
+Kind = Literal["deciles", "levels", "presence"]
+
+
+class Drift(NamedTuple):
+    psi: float
+    drifted: bool
+    missing_rate: float
+    training_missing_rate: float
+
+
+@dataclass(frozen=True, eq=False)
+class Histogram(Stored):
+    """Bins are deciles of a number, or a category's common levels and all others. The last bin is "missing"."""
+
+    marks: Floats
+    is_category: bool
+    shares: Floats
+    rows: int
+
+    @classmethod
+    def of(cls, values: Floats, weights: Floats, kind: Kind) -> Self:
+        known, is_category = values[~np.isnan(values) & (kind != "presence")], kind == "levels"
+        if is_category:
+            levels, counts = np.unique(known, return_counts=True)
+            commonest = np.argsort(-counts, kind="stable")[:COMMON_LEVELS]
+            marks = np.sort(levels[commonest[counts[commonest] >= len(values) / 100]])
+        else:
+            marks = np.unique(np.sort(known)[np.arange(1, 10) * len(known) // 10]) if len(known) else known
+        bins = _bins(values, marks, is_category)
+        return cls(marks, is_category, np.bincount(bins, weights, 2 * len(marks) + 2) / weights.sum(), len(values))
+
+    def drift(self, values: Floats) -> Drift:
+        if not len(values):
+            return Drift(np.nan, False, np.nan, float(self.shares[-1]))
+        now = np.bincount(_bins(values, self.marks, self.is_category), minlength=len(self.shares)) / len(values)
+        floor = max(LEAST_SHARE, 0.5 / min(len(values), self.rows))
+        floored_now, floored_then = np.maximum(now, floor), np.maximum(self.shares, floor)
+        psi = float((floored_now - floored_then) @ np.log(floored_now / floored_then))
+        # Two samples of one population differ by about this much.
+        by_chance = (np.count_nonzero(self.shares) - 1) * (1 / len(values) + 1 / self.rows)
+        drifted = len(values) >= LEAST_ROWS and psi > NOTABLE_PSI + 2 * by_chance
+        return Drift(psi, bool(drifted), float(now[-1]), float(self.shares[-1]))
+
+
+def _bins(values: Floats, marks: Floats, is_category: bool) -> Ints:
+    """Each mark is a bin of its own, so a value that most rows share is told from those on either side of it."""
+    bins = np.searchsorted(marks, values) + np.searchsorted(marks, values, side="right")
+    return np.where(np.isnan(values), 2 * len(marks) + 1, bins * (bins % 2) if is_category else bins)

@@ -1,0 +1,48 @@
+"""The worker's standing duties: shadow scores, retention, and the monitor's figures for Prometheus."""
+
+import time
+from collections.abc import Callable
+from threading import Thread
+
+from app.logs import log_failure
+from app.monitoring.monitor import monitor
+from app.monitoring.shadow import ShadowScorer
+from app.registry.events import Selection
+from app.registry.registry import Registry
+from app.settings import Settings
+
+DAY = 86_400
+# Labels take weeks, but drift should show within a day.
+WINDOW_DAYS = {"1d": 1, "30d": 30}
+
+
+def start_upkeep(settings: Settings) -> None:
+    registry = Registry(settings)
+    shadow = ShadowScorer(registry)
+
+    def score_shadows() -> None:
+        while shadow.catch_up():
+            time.sleep(0.02)
+
+    def review() -> None:
+        for name in registry.policies.models():
+            if settings.event_retention_days:
+                registry.events.purge(Selection(name, until=time.time() - settings.event_retention_days * DAY))
+            windows = {label: Selection(name, since=time.time() - days * DAY) for label, days in WINDOW_DAYS.items()}
+            figures = {label: monitor(window, registry).model_dump(mode="json") for label, window in windows.items()}
+            registry.policies.note_figures(name, figures)
+
+    for duty, pause, idle_ratio in ((score_shadows, 0.2, 0), (review, 5, 20)):
+        Thread(target=_repeat, args=(duty, pause, idle_ratio), daemon=True).start()
+
+
+def _repeat(duty: Callable[[], None], pause: float, idle_ratio: float) -> None:
+    """Resting for a multiple of the time that it took keeps a duty's share of the processor small."""
+    while True:
+        started = time.monotonic()
+        try:
+            duty()
+        except Exception:
+            log_failure("upkeep failed", duty=duty.__name__)
+            time.sleep(5)
+        time.sleep(max(pause, idle_ratio * (time.monotonic() - started)))

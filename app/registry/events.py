@@ -1,0 +1,154 @@
+"""The log of decisions, with their late labels and their shadow scores."""
+
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import ColumnElement, Row, bindparam, delete, func, select, update
+from sqlalchemy.dialects.sqlite import insert
+
+from app.core.arrays import blocks
+from app.core.errors import NotFoundError, quoted
+from app.registry.database import Database
+from app.registry.names import CHALLENGER
+from app.registry.tables import Alias, Decision, Document, Event
+
+# Bulk changes take the write lock for this many events at a time, so that decisions get their turn.
+CHUNK = 1000
+PAUSE_SECONDS = 0.01
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Some of a model's events. Times are seconds since 1970."""
+
+    model: str
+    since: float | None = None
+    until: float | None = None
+    decision: Decision | None = None
+    labelled: bool | None = None
+    version: int | None = None
+
+    def conditions(self) -> list[ColumnElement[bool]]:
+        tests = [Event.model == self.model]
+        if self.since is not None:
+            tests.append(Event.at >= self.since)
+        if self.until is not None:
+            tests.append(Event.at < self.until)
+        if self.decision:
+            tests.append(Event.decision == self.decision)
+        if self.labelled is not None:
+            tests.append(Event.label.is_not(None) if self.labelled else Event.label.is_(None))
+        if self.version:
+            tests.append(Event.version == self.version)
+        return tests
+
+
+class Events:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def record(self, model: str, events: Sequence[Document]) -> dict[str, Event]:
+        """Stores the events whose id is new, in one commit. Unless all were, returns what each id now holds."""
+        with self._database.writing() as session:
+            if session.connection().execute(insert(Event).on_conflict_do_nothing(), events).rowcount == len(events):
+                return {}
+            ids = [event["event_id"] for event in events]
+            stored = session.scalars(select(Event).where(Event.model == model, Event.event_id.in_(ids)))
+            return {event.event_id: event for event in stored}
+
+    def find(self, model: str, event_id: str) -> Event | None:
+        with self._database.reading() as session:
+            return session.scalar(select(Event).where(Event.model == model, Event.event_id == event_id))
+
+    def get(self, model: str, event_id: str) -> Event:
+        if event := self.find(model, event_id):
+            return event
+        raise NotFoundError(f"Model {quoted(model)} has no event {quoted(event_id)}.")
+
+    def page(self, selection: Selection, offset: int, limit: int) -> tuple[list[Event], int]:
+        query = select(Event).where(*selection.conditions()).order_by(Event.at.desc(), Event.id.desc())
+        return self._database.page(query, offset, limit)
+
+    def count(self, selection: Selection) -> int:
+        with self._database.reading() as session:
+            return session.execute(select(func.count()).where(*selection.conditions())).scalar_one()
+
+    def shadow_counts(self, selection: Selection, version: int) -> tuple[int, int]:
+        """How many events that version has tried, and how many it could score."""
+        counting = select(func.count(), func.count(Event.shadow_score)).where(Event.shadow_version == version)
+        with self._database.reading() as session:
+            tried, scored = session.execute(counting.where(*selection.conditions())).one()
+        return tried, scored
+
+    def scan(
+        self, selection: Selection, *columns: Any, every: int = 1, most: int | None = None, oldest_first: bool = False
+    ) -> Iterator[Any]:
+        """Those columns, by default newest first. `every` samples about one event in so many."""
+        query = select(*columns).where(*selection.conditions()).limit(most)
+        query = query.order_by(Event.at if oldest_first else Event.at.desc())
+        if every > 1:  # by a hash of the id, which no rhythm in the traffic can match
+            query = query.where(Event.id * 2654435761 % 4294967291 % every == 0)
+        with self._database.reading() as session:
+            yield from session.connection().execute(query.execution_options(yield_per=5000))
+
+    def label(self, model: str, labels: dict[str, str | None]) -> list[str]:
+        """Returns the ids that name no event."""
+        ids, unknown = list(labels), []
+        change = (
+            update(Event)
+            .where(Event.id == bindparam("key"))
+            .values(label=bindparam("new"), labelled_at=bindparam("now"))
+        )
+        for part in blocks(len(ids), CHUNK):
+            with self._database.writing() as session:
+                found = select(Event.event_id, Event.id).where(Event.model == model, Event.event_id.in_(ids[part]))
+                keys = dict(session.execute(found).all())
+                changes = [
+                    {"key": key, "new": labels[id_], "now": labels[id_] and time.time()} for id_, key in keys.items()
+                ]
+                if changes:
+                    session.connection().execute(change, changes)
+            unknown += [event_id for event_id in ids[part] if event_id not in keys]
+            time.sleep(PAUSE_SECONDS)
+        return unknown
+
+    def erase(self, model: str, event_id: str) -> None:
+        key = self.get(model, event_id).id
+        with self._database.writing() as session:
+            session.execute(delete(Event).where(Event.id == key))
+        self._database.forget_deleted()
+
+    def purge(self, selection: Selection) -> None:
+        doomed = delete(Event).where(Event.id.in_(select(Event.id).where(*selection.conditions()).limit(CHUNK)))
+        while True:
+            with self._database.writing() as session:
+                if session.connection().execute(doomed).rowcount < CHUNK:
+                    return
+            time.sleep(PAUSE_SECONDS)
+
+    def awaiting_shadow(self) -> Iterator[tuple[Alias, Sequence[Row[int, str, str]]]]:
+        """For each challenger, the next events after its cursor: id, model and row. They may be of any model."""
+        with self._database.reading() as session:
+            challengers = session.scalars(select(Alias).where(Alias.alias == CHALLENGER)).all()
+            following = select(Event.id, Event.model, Event.row).order_by(Event.id).limit(CHUNK)
+            batches = [session.execute(following.where(Event.id > alias.cursor)).all() for alias in challengers]
+        return ((alias, batch) for alias, batch in zip(challengers, batches, strict=True) if batch)
+
+    def record_shadow(self, alias: Alias, scores: dict[int, float | None], cursor: int) -> None:
+        change = (
+            update(Event)
+            .where(Event.id == bindparam("key"))
+            .values(shadow_version=alias.version, shadow_score=bindparam("new"))
+        )
+        is_unmoved = (
+            Alias.model == alias.model,
+            Alias.alias == CHALLENGER,
+            Alias.version == alias.version,
+            Alias.cursor == alias.cursor,
+        )
+        with self._database.writing() as session:
+            connection = session.connection()
+            if connection.execute(update(Alias).where(*is_unmoved).values(cursor=cursor)).rowcount and scores:
+                connection.execute(change, [{"key": key, "new": score} for key, score in scores.items()])

@@ -1,0 +1,47 @@
+"""Decision policies. Each belongs to one model version, and a version's newest is in force."""
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from app.registry.database import Database, next_number
+from app.registry.directory import changing_directory, read_directory
+from app.registry.tables import Document, Figures, Policy
+
+
+class Policies:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def set(self, policy: Policy) -> Policy:
+        with changing_directory(self._database) as session:
+            read_directory(session).resolve(f"{policy.model}@{policy.version}")
+            add_policy(session, policy)
+        return policy
+
+    def in_force(self, ref: str) -> Policy | None:
+        with self._database.reading() as session:
+            directory = read_directory(session)
+            entry = directory.models.get(ref)
+            return directory.policies.get(entry) if entry else None
+
+    def models(self) -> list[str]:
+        """The names that have ever had a policy, and so may have events."""
+        with self._database.reading() as session:
+            return list(session.scalars(select(Policy.model).distinct()))
+
+    def note_figures(self, model: str, windows: Document) -> None:
+        with self._database.writing() as session:
+            if session.scalar(select(Policy.number).where(Policy.model == model).limit(1)):  # not deleted since
+                session.merge(Figures(model=model, windows=windows))
+
+    def figures(self) -> list[Figures]:
+        with self._database.reading() as session:
+            return list(session.scalars(select(Figures)))
+
+    def page(self, model: str, offset: int, limit: int) -> tuple[list[Policy], int]:
+        return self._database.page(select(Policy).where(Policy.model == model).order_by(Policy.number), offset, limit)
+
+
+def add_policy(session: Session, policy: Policy) -> None:
+    policy.number = next_number(session, f"policy:{policy.model}")
+    session.add(policy)

@@ -1,0 +1,104 @@
+"""`decide`, durable and with reasons, beside MLServer's plain prediction, and with five million events stored."""
+
+import json
+import os
+import sqlite3
+import subprocess
+import sys
+import time
+from contextlib import closing
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import httpx
+import numpy as np
+from sklearn.datasets import make_classification
+
+from benchmarks.load import Load, listening, median_rates
+from benchmarks.tables import header, row, verdict
+from tests.service import Server, eventually, free_port
+
+STORED, DAYS, CONNECTIONS = 5_000_000, 30, 32
+# MLServer's pins conflict with ours, so it gets an environment of its own.
+PEER_ENVIRONMENT = Path(sys.prefix, "peers", "mlserver")
+PEER_TRAINING = """
+import joblib, numpy, sklearn.linear_model
+joblib.dump(sklearn.linear_model.LogisticRegression().fit(*numpy.load("table.npz").values()), "model.joblib")
+"""
+
+
+def mlserver(folder, x, y):
+    if not (PEER_ENVIRONMENT / "bin/mlserver").exists():
+        subprocess.run([sys.executable, "-m", "venv", PEER_ENVIRONMENT], check=True)
+        packages = ["mlserver==1.7.1", "mlserver-sklearn==1.7.1", "uvloop<0.22", "httptools"]
+        subprocess.run([PEER_ENVIRONMENT / "bin/pip", "install", "--quiet", *packages], check=True)
+    np.savez(folder / "table.npz", x, y)
+    subprocess.run([PEER_ENVIRONMENT / "bin/python", "-c", PEER_TRAINING], cwd=folder, check=True)
+    ports = {name: free_port() for name in ("http_port", "grpc_port", "metrics_port")}
+    (folder / "settings.json").write_text(
+        json.dumps({"host": "127.0.0.1", "parallel_workers": 0, "debug": False, **ports})
+    )
+    model = {"name": "peer", "implementation": "mlserver_sklearn.SKLearnModel", "parameters": {"uri": "model.joblib"}}
+    (folder / "model-settings.json").write_text(json.dumps(model))
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    return listening([PEER_ENVIRONMENT / "bin/mlserver", "start", folder], ports["http_port"], cwd=folder, **quiet)
+
+
+def fill(server, model, rows, labels):
+    """Copies of real events, all labelled, under random ids and spread over the past month."""
+    server.decide_all(model, enumerate(rows))
+    server.label(model, dict(enumerate(labels)))
+    server.stop()
+    with closing(sqlite3.connect(server.data_dir / "registry.db", isolation_level=None)) as database:
+        database.executescript(
+            f"""PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA cache_size = -2000000;
+            CREATE TEMP TABLE seeds AS SELECT * FROM events WHERE label IS NOT NULL;
+            WITH RECURSIVE numbers(n) AS (SELECT 0 UNION ALL SELECT n + 1 FROM numbers WHERE n < {STORED - 1})
+            INSERT INTO events (model, event_id, at, version, policy, score, decision, label, row, grounds)
+            SELECT model, lower(hex(randomblob(8))), {time.time() - DAYS * 86_400} + n * {DAYS * 86_400 / STORED},
+                   version, policy, score, decision, label, row, grounds
+            FROM numbers CROSS JOIN seeds ON seeds.rowid = n % {len(rows)} + 1"""
+        )
+    os.sync()
+    server.start()
+
+
+def main(word):
+    x, y = make_classification(20_000, 30, n_informative=15, weights=[0.98], random_state=0)
+    x, names = x.round(6), [f"feature_{index}" for index in range(30)]
+    rows = [dict(zip(names, values, strict=True)) for values in x[:2000].tolist()]
+    with TemporaryDirectory() as empty, TemporaryDirectory() as full, TemporaryDirectory() as peer:
+        servers = [Server(Path(folder), admin_key="benchmark") for folder in (empty, full)]
+        with servers[0], servers[1], mlserver(Path(peer), x, y) as peer_url:
+            for server in servers:
+                dataset = server.upload(dict(zip(names, x.T, strict=True)) | {"y": y})
+                for name, params in [("logistic", {}), ("boosting", {"trees": 200, "depth": 6})]:
+                    server.set_policy(
+                        server.train(dataset, name=name, algorithm=name, params=params), review_at=0.2, decline_at=0.8
+                    )
+            fill(servers[1], "logistic", rows, y[:2000].tolist())
+            started = time.perf_counter()
+            events = servers[1].monitor("logistic", window="1d")["events"]
+            monitor_seconds = time.perf_counter() - started
+
+            tensor = {
+                "inputs": [{"name": "x", "shape": [1, 30], "datatype": "FP64", "data": x[0].tolist()}],
+                "outputs": [{"name": "predict_proba"}],
+            }
+            eventually(lambda: httpx.post(f"{peer_url}/v2/models/peer/infer", json=tensor).is_success)
+            payment = {"event_id": "@ID", "row": rows[0]}
+            loads = {
+                "peer": Load(f"{peer_url}/v2/models/peer/infer", tensor),
+                "logistic": Load(f"{servers[0].base_url}/v1/models/logistic/decide", payment, "benchmark"),
+                "200 boosted trees": Load(f"{servers[0].base_url}/v1/models/boosting/decide", payment, "benchmark"),
+                "logistic, 5 million events stored": Load(
+                    f"{servers[1].base_url}/v1/models/logistic/decide", payment, "benchmark"
+                ),
+            }
+            rates = median_rates(loads, CONNECTIONS, rounds=5, seconds=2)
+    header("`decide`", "Decisions/s", "MLServer logistic predictions/s", "Ratio", "Target")
+    peer_rate = rates.pop("peer")
+    for title, rate in rates.items():
+        row(title, f"{rate:,.0f}", f"{peer_rate:,.0f}", *verdict(rate / peer_rate, 2))
+    print(f"\nWith the events stored it runs at {rate / rates['logistic']:.0%} of its speed without (target: 80%).")
+    print(f"`monitor` takes {monitor_seconds:.2f} s for one day of {events:,} labelled events (target: 2 s).")
