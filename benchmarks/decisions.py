@@ -29,9 +29,15 @@ joblib.dump(sklearn.linear_model.LogisticRegression().fit(*numpy.load("table.npz
 
 def mlserver(folder, x, y):
     if not (PEER_ENVIRONMENT / "bin/mlserver").exists():
-        subprocess.run([sys.executable, "-m", "venv", PEER_ENVIRONMENT], check=True)
+        subprocess.run(
+            [sys.executable, "-m", "uv", "venv", "--quiet", "--clear", "--python", sys.executable, PEER_ENVIRONMENT],
+            check=True,
+        )
         packages = ["mlserver==1.7.1", "mlserver-sklearn==1.7.1", "uvloop<0.22", "httptools"]
-        subprocess.run([PEER_ENVIRONMENT / "bin/pip", "install", "--quiet", *packages], check=True)
+        subprocess.run(
+            [sys.executable, "-m", "uv", "pip", "install", "--quiet", "--python", PEER_ENVIRONMENT, *packages],
+            check=True,
+        )
     np.savez(folder / "table.npz", x, y)
     subprocess.run([PEER_ENVIRONMENT / "bin/python", "-c", PEER_TRAINING], cwd=folder, check=True)
     ports = {name: free_port() for name in ("http_port", "grpc_port", "metrics_port")}

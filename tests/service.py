@@ -165,7 +165,12 @@ class Server(httpx.Client):
             with closing(HTTPConnection("127.0.0.1", self.port)) as connection:
                 for event_id, row in part:
                     body = json.dumps({"event_id": event_id, "row": row})
-                    connection.request("POST", f"/v1/models/{ref}/decide", body.encode())
+                    connection.request(
+                        "POST",
+                        f"/v1/models/{ref}/decide",
+                        body.encode(),
+                        {"Authorization": self.headers.get("Authorization", "")},
+                    )
                     response = connection.getresponse()
                     answers[event_id] = json.load(response)
                     assert response.status == 200, answers[event_id]

@@ -20,7 +20,7 @@ from app.scoring.rows import RowReader
 from app.tables.profile import Notice
 from app.training.measurement import Figure, Interval
 
-DRIFT_SAMPLE = 50_000
+DRIFT_SAMPLE = 20_000
 MOST_LABELLED = 500_000
 LEAST_LABELLED_SHARE = 0.9
 
