@@ -19,11 +19,15 @@ from benchmarks.tables import header, row, verdict
 from tests.service import Server, eventually, free_port
 
 STORED, DAYS, CONNECTIONS = 5_000_000, 30, 32
+MODELS = {"logistic": {}, "boosting": {"trees": 200, "depth": 6}}
 # MLServer's pins conflict with ours, so it gets an environment of its own.
 PEER_ENVIRONMENT = Path(sys.prefix, "peers", "mlserver")
 PEER_TRAINING = """
-import joblib, numpy, sklearn.linear_model
-joblib.dump(sklearn.linear_model.LogisticRegression().fit(*numpy.load("table.npz").values()), "model.joblib")
+import joblib, numpy, sklearn.ensemble, sklearn.linear_model
+x, y = numpy.load("table.npz").values()
+joblib.dump(sklearn.linear_model.LogisticRegression().fit(x, y), "logistic/model.joblib")
+trees = sklearn.ensemble.HistGradientBoostingClassifier(max_iter=200, max_depth=6, early_stopping=False)
+joblib.dump(trees.fit(x, y), "boosting/model.joblib")
 """
 
 
@@ -38,14 +42,16 @@ def mlserver(folder, x, y):
             [sys.executable, "-m", "uv", "pip", "install", "--quiet", "--python", PEER_ENVIRONMENT, *packages],
             check=True,
         )
+    for name in MODELS:
+        model = {"name": name, "implementation": "mlserver_sklearn.SKLearnModel", "parameters": {"uri": "model.joblib"}}
+        (folder / name).mkdir()
+        (folder / name / "model-settings.json").write_text(json.dumps(model))
     np.savez(folder / "table.npz", x, y)
     subprocess.run([PEER_ENVIRONMENT / "bin/python", "-c", PEER_TRAINING], cwd=folder, check=True)
     ports = {name: free_port() for name in ("http_port", "grpc_port", "metrics_port")}
     (folder / "settings.json").write_text(
         json.dumps({"host": "127.0.0.1", "parallel_workers": 0, "debug": False, **ports})
     )
-    model = {"name": "peer", "implementation": "mlserver_sklearn.SKLearnModel", "parameters": {"uri": "model.joblib"}}
-    (folder / "model-settings.json").write_text(json.dumps(model))
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     return listening([PEER_ENVIRONMENT / "bin/mlserver", "start", folder], ports["http_port"], cwd=folder, **quiet)
 
@@ -78,7 +84,7 @@ def main(word):
         with servers[0], servers[1], mlserver(Path(peer), x, y) as peer_url:
             for server in servers:
                 dataset = server.upload(dict(zip(names, x.T, strict=True)) | {"y": y})
-                for name, params in [("logistic", {}), ("boosting", {"trees": 200, "depth": 6})]:
+                for name, params in MODELS.items():
                     server.set_policy(
                         server.train(dataset, name=name, algorithm=name, params=params), review_at=0.2, decline_at=0.8
                     )
@@ -91,20 +97,20 @@ def main(word):
                 "inputs": [{"name": "x", "shape": [1, 30], "datatype": "FP64", "data": x[0].tolist()}],
                 "outputs": [{"name": "predict_proba"}],
             }
-            eventually(lambda: httpx.post(f"{peer_url}/v2/models/peer/infer", json=tensor).is_success)
-            payment = {"event_id": "@ID", "row": rows[0]}
-            loads = {
-                "peer": Load(f"{peer_url}/v2/models/peer/infer", tensor),
-                "logistic": Load(f"{servers[0].base_url}/v1/models/logistic/decide", payment, "benchmark"),
-                "200 boosted trees": Load(f"{servers[0].base_url}/v1/models/boosting/decide", payment, "benchmark"),
-                "logistic, 5 million events stored": Load(
-                    f"{servers[1].base_url}/v1/models/logistic/decide", payment, "benchmark"
-                ),
-            }
+            payment, loads = {"event_id": "@ID", "row": rows[0]}, {}
+            for name in MODELS:
+                loads["peer", name] = theirs = Load(f"{peer_url}/v2/models/{name}/infer", tensor)
+                eventually(lambda url=theirs.url: httpx.post(url, json=tensor).is_success)
+                loads["ours", name] = Load(f"{servers[0].base_url}/v1/models/{name}/decide", payment, "benchmark")
+            loads["full", "logistic"] = Load(f"{servers[1].base_url}/v1/models/logistic/decide", payment, "benchmark")
             rates = median_rates(loads, CONNECTIONS, rounds=5, seconds=2)
-    header("`decide`", "Decisions/s", "MLServer logistic predictions/s", "Ratio", "Target")
-    peer_rate = rates.pop("peer")
-    for title, rate in rates.items():
-        row(title, f"{rate:,.0f}", f"{peer_rate:,.0f}", *verdict(rate / peer_rate, 2))
-    print(f"\nWith the events stored it runs at {rate / rates['logistic']:.0%} of its speed without (target: 80%).")
+    header("Model", "Decisions/s", "MLServer, predictions/s", "Ratio", "Target")
+    for title, side, name in [
+        ("logistic", "ours", "logistic"),
+        ("200 boosted trees", "ours", "boosting"),
+        ("logistic, 5 million events stored", "full", "logistic"),
+    ]:
+        ours, theirs = rates[side, name], rates["peer", name]
+        row(title, f"{ours:,.0f}", f"{theirs:,.0f}", *verdict(ours / theirs, 2))
+    print(f"\nWith the events stored it runs at {ours / rates['ours', 'logistic']:.0%} of its speed (target: 80%).")
     print(f"`monitor` takes {monitor_seconds:.2f} s for one day of {events:,} labelled events (target: 2 s).")

@@ -12,7 +12,8 @@ import numpy as np
 from app.core.arrays import Floats, Ints, blocks
 from app.core.stored import Stored
 
-BLOCK_CELLS = 1 << 15
+BLOCK_CELLS = 1 << 16
+MANY_ROWS = 48
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,9 +45,17 @@ class ObliviousTrees(Trees):
         return np.broadcast_to(1 << np.arange(len(self.columns))[:, None], self.columns.shape).astype(np.uint8)
 
     def leaves(self, signals: Floats) -> Ints:
-        bits = (signals.take(self.columns, axis=1) > self.thresholds).view(np.uint8)
-        bits *= self._bit_values
-        leaves: Ints = np.bitwise_or.reduce(bits, axis=1) + self.roots
+        # NumPy is fast along the last axis, so that is the rows if there are many, and otherwise the trees.
+        if len(signals) < MANY_ROWS:
+            bits = (signals.take(self.columns, axis=1) > self.thresholds).view(np.uint8)
+            numbers = np.bitwise_or.reduce(bits * self._bit_values, axis=1)
+        else:
+            by_signal, numbers = np.ascontiguousarray(signals.T), np.zeros((len(self.roots), len(signals)), np.uint8)
+            for columns, thresholds in zip(self.columns[::-1], self.thresholds[::-1], strict=True):
+                numbers += numbers
+                numbers += (by_signal.take(columns, axis=0) > thresholds[:, None]).view(np.uint8)
+            numbers = np.ascontiguousarray(numbers.T)
+        leaves: Ints = numbers + self.roots
         return leaves
 
 
