@@ -13,14 +13,7 @@ from app.settings import Settings, is_loopback
 
 SCORING_PATH = re.compile(r"/v1/models/([^/]+)/(predict|decide)")
 _PUBLIC_PATH = re.compile(r"/(healthz|readyz|docs|openapi\.json|docs/assets/[^/]+)?")
-_FORWARDED = {
-    b"forwarded",
-    b"x-forwarded-for",
-    b"x-forwarded-host",
-    b"x-forwarded-proto",
-    b"x-real-ip",
-    b"via",
-}
+_FORWARDED = {b"forwarded", b"x-forwarded-for", b"x-forwarded-host", b"x-forwarded-proto", b"x-real-ip", b"via"}
 
 
 def needed_scope(method: str, path: str) -> Scope | None:

@@ -18,7 +18,19 @@ from app.api.fast_lane import FastLane
 from app.api.gate import Gate
 from app.api.options import refuse_unknown_options
 from app.api.problems import PROBLEM_RESPONSES, handle_errors
-from app.api.routes import algorithms, datasets, events, health, jobs, models, policies, predictions, reports
+from app.api.routes import (
+    algorithms,
+    datasets,
+    decisions,
+    events,
+    health,
+    jobs,
+    models,
+    monitoring,
+    policies,
+    predictions,
+    reports,
+)
 from app.api.service import Service
 from app.settings import Settings
 
@@ -27,6 +39,8 @@ Upload a table, train a named model, read its report and get calibrated probabil
 
 The examples run as they stand, from top to bottom, against `oddsmith serve --demo`.
 """
+# In the order of the documentation, whose examples build on one another.
+ROUTERS = datasets, algorithms, jobs, predictions, reports, policies, decisions, monitoring, events, models, health
 
 
 def create_app(settings: Settings) -> ASGIApp:
@@ -55,7 +69,19 @@ def create_app(settings: Settings) -> ASGIApp:
         telemetry={"tracing": False, "metrics": False, "logs": False},
     )
     app.state.service = service
-    for module in (datasets, algorithms, jobs, predictions, reports, policies, events, models, health):
+    for module in (
+        datasets,
+        algorithms,
+        jobs,
+        predictions,
+        reports,
+        policies,
+        decisions,
+        monitoring,
+        events,
+        models,
+        health,
+    ):
         app.include_router(module.router)
     handle_errors(app)
     app.add_middleware(Gate, service=service)

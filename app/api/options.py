@@ -35,11 +35,7 @@ Wait = Annotated[
 ]
 ModelName = Annotated[Name, Path(openapi_examples=example("cards"))]
 ModelRef = Annotated[
-    Ref,
-    Path(
-        description="`NAME` for the live version, `NAME@3` or `NAME@ALIAS`.",
-        openapi_examples=example("cards"),
-    ),
+    Ref, Path(description="`NAME` for the live version, `NAME@3` or `NAME@ALIAS`.", openapi_examples=example("cards"))
 ]
 
 

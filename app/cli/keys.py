@@ -27,8 +27,7 @@ def _keys(data_dir: DataDir) -> Iterator["Keys"]:
 def create(
     name: Annotated[str, typer.Argument(help="Who or what will use it.")],
     scope: Annotated[
-        Literal["score", "read", "admin"],
-        typer.Option(help="score: predict. read: every GET. admin: everything."),
+        Literal["score", "read", "admin"], typer.Option(help="score: predict. read: every GET. admin: everything.")
     ],
     data_dir: DataDir = None,
 ) -> None:

@@ -15,7 +15,7 @@ from app.tables.options import ReadOptions
 from app.tables.profile import Value
 from app.tables.table import Table
 from app.tables.values import spelling
-from app.training.plan import find_label
+from app.training.targets import find_label
 from app.training.validation import Strict
 
 MOST_UNKNOWN_LISTED = 1000

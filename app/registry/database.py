@@ -1,8 +1,9 @@
 """Connections and transactions."""
 
+import sqlite3
+import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from sqlite3 import Connection as SqliteConnection
 from typing import TypeVar
 
 from sqlalchemy import URL, Connection, Select, create_engine, event, func, select, update
@@ -12,6 +13,14 @@ from app.registry.tables import Counter
 from app.settings import Settings
 
 Row = TypeVar("Row")
+CHECKPOINT_TRIES = 150
+SQLITE_PRAGMAS = (
+    "journal_mode = WAL",
+    "synchronous = FULL",  # a commit is on disk before it returns
+    "wal_autocheckpoint = 8000",  # pages: a busy index page is copied back once, not again and again
+    "foreign_keys = ON",
+    "secure_delete = ON",
+)
 
 
 class Database:
@@ -37,9 +46,16 @@ class Database:
             yield session
 
     def forget_deleted(self) -> None:
-        """Deleted rows are overwritten in the database, but linger in its write-ahead log until that is emptied."""
-        with closing(self.engine.raw_connection()) as connection:
-            connection.cursor().execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        """Deleted rows are overwritten in the database, but linger in its write-ahead log until that is emptied.
+
+        Emptying it holds up writers while it waits for readers, so each try is short.
+        """
+        with closing(sqlite3.connect(str(self.engine.url.database), timeout=0.02)) as connection:
+            for _ in range(CHECKPOINT_TRIES):
+                is_busy, _, _ = connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+                if not is_busy:
+                    return
+                time.sleep(0.2)
 
     def page(self, query: Select[Row], offset: int, limit: int) -> tuple[list[Row], int]:
         with self.reading() as session:
@@ -54,9 +70,9 @@ def next_number(session: Session, counter: str) -> int:
     return value
 
 
-def _configure_sqlite(connection: SqliteConnection, _: object) -> None:
+def _configure_sqlite(connection: sqlite3.Connection, _: object) -> None:
     connection.isolation_level = None  # transactions begin below, not when the driver sees fit
-    for pragma in ("secure_delete = ON", "journal_mode = WAL", "synchronous = FULL", "foreign_keys = ON"):
+    for pragma in SQLITE_PRAGMAS:
         connection.execute(f"PRAGMA {pragma}")
 
 

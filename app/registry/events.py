@@ -49,14 +49,18 @@ class Events:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def record(self, model: str, events: Sequence[Document]) -> dict[str, Event]:
-        """Stores the events whose id is new, in one commit. Unless all were, returns what each id now holds."""
+    def record(self, model: str, events: Sequence[Document]) -> list[Event | None]:
+        """Stores the events in one commit. For each: None if it is new, else the event that has its id already."""
         with self._database.writing() as session:
-            if session.connection().execute(insert(Event).on_conflict_do_nothing(), events).rowcount == len(events):
-                return {}
+            added = session.connection().execute(insert(Event).on_conflict_do_nothing(), events).rowcount
+            if added == len(events):
+                return [None] * len(events)
             ids = [event["event_id"] for event in events]
-            stored = session.scalars(select(Event).where(Event.model == model, Event.event_id.in_(ids)))
-            return {event.event_id: event for event in stored}
+            in_order = select(Event).where(Event.model == model, Event.event_id.in_(ids)).order_by(Event.id)
+            stored = {event.event_id: event for event in session.scalars(in_order)}
+        # The last `added` of them are this batch's, each from the first request that had its id.
+        new = {ids.index(event_id) for event_id in list(stored)[len(stored) - added :]}
+        return [None if position in new else stored[event_id] for position, event_id in enumerate(ids)]
 
     def find(self, model: str, event_id: str) -> Event | None:
         with self._database.reading() as session:

@@ -99,15 +99,8 @@ class Decider:
         """For each request, the event that it made or the one that was there first."""
         now, alike = time.time(), groupby(batch, lambda waiting: (waiting.scorer, waiting.policy))
         events = [event for (scorer, policy), group in alike for event in _decided(scorer, policy, list(group), now)]
-        stored = self._events.record(name, events)
-        results: list[Document | Event] = []
-        counted = set()
-        for event in events:
-            first = stored.get(event["event_id"])
-            is_new = first is None or (first.at == now and first.row == event["row"] and first.id not in counted)
-            counted.add(first and is_new and first.id)
-            results.append(first if first and not is_new else event)
-        return results
+        earlier = self._events.record(name, events)
+        return [first or event for first, event in zip(earlier, events, strict=True)]
 
 
 def _read_request(body: bytes, scorer: Scorer) -> _Request:

@@ -103,10 +103,7 @@ def _is_filler(index: int, column: Column, layout: Layout, rows: int) -> bool:
 def _warnings(cells: Cells, typed: list[Typed]) -> list[Notice]:
     layout = cells.layout
     warnings = [
-        Notice(
-            code="percent",
-            message=f"Column {quoted(name)} holds percentages: 12% is read, and sent, as 0.12.",
-        )
+        Notice(code="percent", message=f"Column {quoted(name)} holds percentages: 12% is read, and sent, as 0.12.")
         for name, column in zip(layout.names, typed, strict=True)
         if column.unit == "%"
     ]

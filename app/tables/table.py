@@ -47,8 +47,7 @@ def write_table(database: DuckDBPyConnection, sources: Sequence[Floats | str], p
         database.register("arrays", arrays)
     joined = "cells POSITIONAL JOIN arrays" if arrays else "cells"
     database.execute(
-        f"COPY (SELECT {', '.join(picks)} FROM {joined}) TO ? (FORMAT parquet, USE_TMP_FILE false)",
-        [str(path)],
+        f"COPY (SELECT {', '.join(picks)} FROM {joined}) TO ? (FORMAT parquet, USE_TMP_FILE false)", [str(path)]
     )
 
 

@@ -22,10 +22,7 @@ def write_plain_text(upload: Path, target: Path, encoding: str | None, most_mb: 
             raise InvalidInputError(f"The file is {kind}. Save the table as CSV and upload that.")
     try:
         if encoding := encoding or _encoding_of(data):
-            with (
-                io.TextIOWrapper(io.BytesIO(data), encoding) as text,
-                target.open("w", encoding="utf-8") as out,
-            ):
+            with io.TextIOWrapper(io.BytesIO(data), encoding) as text, target.open("w", encoding="utf-8") as out:
                 out.write(text.read(MEGABYTE).lstrip("\ufeff"))
                 shutil.copyfileobj(text, out, MEGABYTE)
             return

@@ -59,11 +59,7 @@ def write_payments(path: Path, rows: int = 20_000, seed: int = 0) -> None:
     seconds = np.sort(rng.integers(56, size=rows) * 86_400 + rng.normal(14, 5, rows) % 24 * 3600).astype(int)
     (country, country_risk), (merchant, merchant_risk) = draw(_COUNTRIES), draw(_MERCHANTS)
     amount = rng.lognormal(3.4 + 0.4 * merchant_risk, 0.9).round(2)
-    is_present, age, recent = (
-        rng.random(rows) < 0.6,
-        rng.exponential(700, rows).astype(int),
-        rng.poisson(0.4, rows),
-    )
+    is_present, age, recent = (rng.random(rows) < 0.6, rng.exponential(700, rows).astype(int), rng.poisson(0.4, rows))
     distance = rng.lognormal(2, 1.3, rows).round(1)
     log_odds = (
         -7.3

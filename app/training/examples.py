@@ -8,28 +8,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from app.core.arrays import Floats, Ints
-from app.core.drift import Histogram, Kind
 from app.core.errors import InvalidInputError, listed, quoted
-from app.core.evaluation.splits import inspected_rows, number_groups
+from app.core.evaluation.splits import number_groups
 from app.core.evaluation.suspicions import row_hashes
 from app.core.sample import Sample, Task
 from app.scoring.predictor import Predictor
 from app.tables.profile import Notice, Value
-from app.tables.schema import Feature, FeatureType, Schema
+from app.tables.schema import Feature, Schema
 from app.tables.table import Series, Table
 from app.tables.values import spelling
 from app.training.games import Games
-from app.training.plan import Plan, find_label
+from app.training.plan import Plan
 from app.training.request import MeasuringRequest
-
-SPECIMEN_CELLS = 6000
-HISTOGRAM_ROWS = 100_000
-KINDS: dict[FeatureType, Kind] = {
-    "number": "deciles",
-    "category": "levels",
-    "boolean": "levels",
-    "datetime": "presence",
-}
+from app.training.targets import find_label
 
 
 @dataclass(frozen=True)
@@ -45,28 +36,6 @@ class Examples:
     @cached_property
     def hashes(self) -> Ints:
         return row_hashes(self.sample)
-
-    def typical_row(self) -> tuple[Value | None, ...]:
-        return tuple(
-            None if feature.optional else _typical(self.columns[feature.name]) for feature in self.schema.features
-        )
-
-    def specimens(self) -> Floats:
-        """A few rows as cells, rare classes well among them. Fewer where each takes long to explain."""
-        count = min(max(SPECIMEN_CELLS // len(self.schema.features), 8), 300)
-        rows = inspected_rows(self.sample, count, np.random.default_rng(0))
-        if self.sample.task == "regression":  # so are the extremes, which a rare feature may account for
-            rows = np.union1d(rows, np.argsort(self.sample.y)[[0, 1, -2, -1]])
-        columns = (self.columns[feature.name] for feature in self.schema.features)
-        return self.schema.cells([series._replace(values=series.values[rows]) for series in columns])
-
-    def histograms(self) -> tuple[Histogram, ...]:
-        """Time always moves on, so of a datetime only the missing share is kept."""
-        rows = slice(None, None, 1 + len(self.sample) // HISTOGRAM_ROWS)
-        return tuple(
-            Histogram.of(values, self.sample.weights[rows], KINDS[feature.type])
-            for feature, values in zip(self.schema.features, self.sample.x[rows].T, strict=False)
-        )
 
     def days_and_entities(self, day: str, entity: str) -> tuple[Floats, Ints]:
         days = self.columns[day]
@@ -194,14 +163,3 @@ def _positive(wanted: Value | None, labels: tuple[Value, ...], counts: Ints) -> 
     if wanted is None:
         wanted = next((label for label in labels if spelling(label) in ("1", "true")), None)
     return int(counts[1] <= counts[0]) if wanted is None else find_label(wanted, labels)
-
-
-def _typical(series: Series) -> Value | None:
-    """The commonest level, or a middling value."""
-    known = series.values[~np.isnan(series.values)]
-    if not len(known):
-        return None
-    if series.texts:
-        return series.value(float(np.bincount(known.astype(np.intp)).argmax()))
-    some = np.sort(known[:: 1 + len(known) // 1000])
-    return series.value(some[len(some) // 2])

@@ -2,21 +2,19 @@
 
 from time import monotonic
 
-from app.core.drift import Histogram
 from app.core.errors import ConflictError
-from app.core.evaluation.classification import ClassPredictions
-from app.core.evaluation.cross_validation import Evaluation, Progress, cross_validate
+from app.core.evaluation.cross_validation import Progress, cross_validate
 from app.registry.directory import outwait_leases
 from app.registry.jobs import Claim
 from app.registry.model_file import save_model
 from app.registry.models import Draft
 from app.registry.registry import Registry
 from app.registry.tables import Job
-from app.scoring.predictor import Predictor
 from app.settings import Settings
 from app.training.card import build_card
 from app.training.examples import training_examples
 from app.training.held_out import HeldOut
+from app.training.packing import pack_predictor
 from app.training.plan import make_plan
 from app.training.policy import carry_policy
 from app.training.report import build_report
@@ -43,22 +41,8 @@ def train(claim: Claim, registry: Registry, settings: Settings) -> None:
     plan = make_plan(request, table.profile, settings)
     examples = training_examples(table, plan)
 
-    sample = examples.sample
-    evaluation = cross_validate(sample, plan.recipe, request.seed, _progress(claim, registry))
-    predictor = Predictor(
-        examples.schema,
-        evaluation.served.model,
-        plan.task,
-        request.target,
-        examples.labels,
-        sample.positive,
-        evaluation.prediction_interval(request.interval),
-        examples.typical_row(),
-        examples.specimens(),
-        examples.histograms(),
-        _score_histogram(evaluation),
-        examples.file_rows[: None if evaluation.served.model.neighbours(sample.x[:1]) else 0],
-    )
+    evaluation = cross_validate(examples.sample, plan.recipe, request.seed, _progress(claim, registry))
+    predictor = pack_predictor(plan, examples, evaluation)
     held_out = HeldOut.of(evaluation, examples, plan.recipe.validation)
     report = build_report(plan, examples, evaluation, predictor, started)
     card = build_card(job, dataset, predictor, report)
@@ -72,13 +56,6 @@ def train(claim: Claim, registry: Registry, settings: Settings) -> None:
             except ConflictError as error:
                 draft = draft._replace(obstacle=str(error))
         registry.models.publish(claim, draft, promote=request.promote)
-
-
-def _score_histogram(evaluation: Evaluation) -> Histogram | None:
-    held_out = evaluation.held_out or evaluation.served.choice.outcome.development
-    if not isinstance(held_out, ClassPredictions) or held_out.positive is None:
-        return None
-    return Histogram.of(held_out.output[:, held_out.positive], held_out.weights, "deciles")
 
 
 def _progress(claim: Claim, registry: Registry) -> Progress:

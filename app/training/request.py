@@ -47,8 +47,7 @@ class TrainingRequest(MeasuringRequest):
     target: str | None = Field(None, description="The column to predict. `kmeans` and `pca` have none.")
     algorithm: AlgorithmName = "auto"
     params: dict[str, Any] = Field(
-        {},
-        description="A value fixes a setting and a list searches it. `GET /v1/algorithms` has the settings.",
+        {}, description="A value fixes a setting and a list searches it. `GET /v1/algorithms` has the settings."
     )
     features: list[str] | None = Field(
         None, min_length=1, description="In order. By default: all but ids, row counters and constant columns."

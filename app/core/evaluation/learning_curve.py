@@ -8,10 +8,11 @@ from numpy.random import Generator
 from app.core.arrays import Floats
 from app.core.contract import Model
 from app.core.evaluation.search import Choice, Member
-from app.core.evaluation.splits import Validation, stratified_subset
+from app.core.evaluation.splits import Validation
 from app.core.evaluation.tasks import judge
 from app.core.evaluation.trials import MOST_TRAINING_ROWS_SCORED
 from app.core.sample import Sample
+from app.core.subsets import stratified_subset
 
 SHARES = (1 / 16, 1 / 8, 1 / 4, 1 / 2, 1)
 

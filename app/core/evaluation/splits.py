@@ -12,6 +12,7 @@ from numpy.random import Generator
 from app.core.arrays import Floats, Ints, other_rows
 from app.core.errors import InvalidInputError
 from app.core.sample import Sample, Split
+from app.core.subsets import stratified_order, stratified_subset
 
 DEVELOPMENT_FOLDS = 5
 # Settings are compared on just as many development folds as it takes to hold out this much.
@@ -193,29 +194,6 @@ class Forward(Validation):
 
     def development(self, sample: Sample, rng: Generator) -> list[Split]:
         return self.split(sample, 1, rng)
-
-
-def stratified_order(sample: Sample, rng: Generator) -> Ints:
-    """The rows class by class, and at random within each."""
-    order = rng.permutation(len(sample))
-    if not sample.classes:
-        return order
-    return order[np.argsort(sample.y[order].astype(np.int16), kind="stable")]  # short integers sort by radix
-
-
-def stratified_subset(sample: Sample, count: int, rng: Generator) -> Ints:
-    if count >= len(sample):
-        return np.arange(len(sample))
-    return np.sort(stratified_order(sample, rng)[(2 * np.arange(count) + 1) * len(sample) // (2 * count)])
-
-
-def inspected_rows(sample: Sample, count: int, rng: Generator) -> Ints:
-    """Up to about `count` rows in random order. A rare class keeps its rows when a large table is cut down."""
-    rows = rng.permutation(len(sample))
-    if not sample.classes or len(rows) <= count:
-        return rows[:count]
-    counts = np.bincount(sample.y)
-    return rows.compress(rng.random(len(rows)) * counts[sample.y[rows]] < count / np.count_nonzero(counts))
 
 
 def number_groups(keys: Floats) -> Ints:

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.random import Generator
 
 from app.core.arrays import LARGEST_NUMBER, Floats, Ints, blocks
-from app.core.evaluation.splits import inspected_rows
 from app.core.sample import Sample, Split
+from app.core.subsets import inspected_rows
 
 ROWS_INSPECTED = 20_000
 GOLDEN_RATIO = 0x9E3779B97F4A7C15  # in 64 bits; its powers are odd and far apart

@@ -12,9 +12,9 @@ from app.core.contract import Grid, Learner, Model, Settings, Trainer
 from app.core.evaluation.calibration import Calibration, calibrate
 from app.core.evaluation.classification import ClassPredictions
 from app.core.evaluation.predictions import Predictions
-from app.core.evaluation.splits import stratified_subset
 from app.core.evaluation.tasks import judge
 from app.core.sample import Sample, Split
+from app.core.subsets import stratified_subset
 
 MOST_TRAINING_ROWS_SCORED = 20_000
 

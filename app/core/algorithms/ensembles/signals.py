@@ -15,10 +15,10 @@ import numpy as np
 from numpy.random import Generator
 
 from app.core.arrays import Floats, Ints, cross_sums, ratio
-from app.core.evaluation.splits import inspected_rows
 from app.core.preparation import Categories
 from app.core.sample import Sample
 from app.core.stored import Stored
+from app.core.subsets import inspected_rows
 
 FOLDS = 10
 PRIOR_ROWS = 1.0

@@ -1,0 +1,69 @@
+"""Late labels, and what is learnt from them."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+from fastapi import APIRouter, Body, Query, Request
+from fastapi.concurrency import run_in_threadpool
+from fastapi.exceptions import RequestValidationError
+from pydantic import ValidationError
+
+from app.api.options import ModelName, example, json_body
+from app.api.routes.datasets import DatasetOut
+from app.api.service import Running, Service
+from app.api.uploads import save_upload
+from app.api.window import Window
+from app.core.errors import InvalidInputError, TooLargeError
+from app.monitoring.export import ExportRequest, export_events
+from app.monitoring.labels import Labelled, Labels, apply_labels, labels_in_file
+from app.monitoring.monitor import Monitor, monitor
+from app.settings import MEGABYTE
+from app.tables.profile import Value
+
+router = APIRouter(tags=["Decisions"])
+
+
+@router.post(
+    "/v1/models/{name}/labels",
+    summary="Label events",
+    openapi_extra=json_body(Labels, {"labels": [{"event_id": "t-1", "label": 1}]}, "text/csv"),
+)
+async def post_labels(name: ModelName, request: Request, service: Running) -> Labelled:
+    """JSON, or a file with the columns `event_id` and `label`. A label replaces any earlier one."""
+    with service.registry.files.scratch() as folder:
+        await save_upload(request, upload := folder / "upload")
+        return await run_in_threadpool(lambda: apply_labels(name, _label_pairs(upload, service), service.registry))
+
+
+def _label_pairs(upload: Path, service: Service) -> Sequence[tuple[str, Value | None]]:
+    with upload.open("rb") as file:
+        if not file.peek(1).lstrip().startswith((b"{", b"[")):
+            return labels_in_file(upload, service.settings)
+        if upload.stat().st_size > service.settings.max_request_mb * MEGABYTE:
+            raise TooLargeError("The JSON is over ODDSMITH_MAX_REQUEST_MB. Send the labels as a CSV file.")
+        try:
+            return [(str(entry.event_id), entry.label) for entry in Labels.model_validate(json.load(file)).labels]
+        except ValidationError as error:
+            raise RequestValidationError([item | {"loc": ("body", *item["loc"])} for item in error.errors()]) from None
+        except (ValueError, RecursionError) as error:
+            raise InvalidInputError(f"The body is not valid JSON: {error}.") from None
+
+
+@router.get("/v1/models/{name}/monitor", summary="Volume, live metrics, drift and the challenger")
+def get_monitor(name: ModelName, window: Annotated[Window, Query()], service: Running) -> Monitor:
+    """By default over every event that is kept."""
+    return monitor(window.of(name, service), service.registry)
+
+
+@router.post("/v1/models/{name}/events/export", status_code=201, summary="Make a data set of the labelled events")
+def export(
+    name: ModelName,
+    request: Annotated[ExportRequest, Body(openapi_examples=example({"dataset": "labelled"}))],
+    window: Annotated[Window, Query()],
+    service: Running,
+) -> DatasetOut:
+    return DatasetOut.of(
+        export_events(window.of(name, service, labelled=True), request, service.registry, service.settings)
+    )
