@@ -69,19 +69,7 @@ def create_app(settings: Settings) -> ASGIApp:
         telemetry={"tracing": False, "metrics": False, "logs": False},
     )
     app.state.service = service
-    for module in (
-        datasets,
-        algorithms,
-        jobs,
-        predictions,
-        reports,
-        policies,
-        decisions,
-        monitoring,
-        events,
-        models,
-        health,
-    ):
+    for module in ROUTERS:
         app.include_router(module.router)
     handle_errors(app)
     app.add_middleware(Gate, service=service)

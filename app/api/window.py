@@ -1,29 +1,37 @@
 """The query options that choose a stretch of a model's events."""
 
 import time
-from datetime import UTC, datetime
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, PlainValidator, WithJsonSchema
 
 from app.api.service import Service
 from app.core.errors import InvalidInputError
 from app.registry.events import Selection
+from app.tables.datetimes import read_instant
 from app.training.validation import seconds_in
 
 
+def _seconds(text: object) -> float:
+    if not isinstance(text, str) or (seconds := read_instant(text, "ymd")) is None or not text[:4].isdigit():
+        raise ValueError("give a date, or a time such as 2026-03-01T14:30:00Z (a + in a URL is %2B)")
+    return seconds
+
+
+Moment = Annotated[float, PlainValidator(_seconds), WithJsonSchema({"type": "string", "format": "date-time"})]
+
+
 class Window(BaseModel):
-    since: datetime | None = Field(None, description="When events were decided. No zone means UTC.")
-    until: datetime | None = Field(None, description="Not included.")
+    since: Moment | None = Field(None, description="When events were decided. No zone means UTC.")
+    until: Moment | None = Field(None, description="Not included.")
     window: str | None = Field(None, description="Such as `7d`, in place of `since`.")
 
     def of(self, name: str, service: Service, **filters: Any) -> Selection:
-        since, until = (
-            moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() if moment else None
-            for moment in (self.since, self.until)
-        )
+        since, until = self.since, self.until
         if self.window is not None:
             if since is not None or (length := seconds_in(self.window)) is None:
                 raise InvalidInputError("Give `since`, or a `window` such as 36h or 7d.")
             since = max((until or time.time()) - length, 0)
+        elif since is not None and until is not None and since > until:
+            raise InvalidInputError("`since` is later than `until`.")
         return Selection(service.registry.models.family(name).name, since, until, **filters)

@@ -32,6 +32,7 @@ class Histogram(Stored):
 
     marks: Floats
     is_category: bool
+    # With and without the row weights, which may undo a sampling or only stress some rows. The nearer one counts.
     shares: Floats
     rows: int
 
@@ -45,19 +46,22 @@ class Histogram(Stored):
         else:
             marks = np.unique(np.sort(known)[np.arange(1, 10) * len(known) // 10]) if len(known) else known
         bins = _bins(values, marks, is_category)
-        return cls(marks, is_category, np.bincount(bins, weights, 2 * len(marks) + 2) / weights.sum(), len(values))
+        size = 2 * len(marks) + 2
+        shares = [np.bincount(bins, weights, size) / weights.sum(), np.bincount(bins, minlength=size) / len(values)]
+        return cls(marks, is_category, np.array(shares), len(values))
 
     def drift(self, values: Floats) -> Drift:
         if not len(values):
-            return Drift(np.nan, False, np.nan, float(self.shares[-1]))
-        now = np.bincount(_bins(values, self.marks, self.is_category), minlength=len(self.shares)) / len(values)
+            return Drift(np.nan, False, np.nan, float(self.shares[0, -1]))
+        now = np.bincount(_bins(values, self.marks, self.is_category), minlength=self.shares.shape[1]) / len(values)
         floor = max(LEAST_SHARE, 0.5 / min(len(values), self.rows))
         floored_now, floored_then = np.maximum(now, floor), np.maximum(self.shares, floor)
-        psi = float((floored_now - floored_then) @ np.log(floored_now / floored_then))
+        indices = np.vecdot(floored_now - floored_then, np.log(floored_now / floored_then))
+        psi, then = float(indices.min()), self.shares[indices.argmin()]
         # Two samples of one population differ by about this much.
-        by_chance = (np.count_nonzero(self.shares) - 1) * (1 / len(values) + 1 / self.rows)
+        by_chance = (np.count_nonzero(then) - 1) * (1 / len(values) + 1 / self.rows)
         drifted = len(values) >= LEAST_ROWS and psi > NOTABLE_PSI + 2 * by_chance
-        return Drift(psi, bool(drifted), float(now[-1]), float(self.shares[-1]))
+        return Drift(psi, bool(drifted), float(now[-1]), float(then[-1]))
 
 
 def _bins(values: Floats, marks: Floats, is_category: bool) -> Ints:

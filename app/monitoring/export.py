@@ -48,11 +48,8 @@ def export_events(window: Selection, request: ExportRequest, registry: Registry,
             (writer := csv.writer(file, delimiter="\t", quoting=csv.QUOTE_ALL)).writerow(header)
             columns = Event.event_id, Event.at, Event.row, Event.label
             for event_id, at, text, label in registry.events.scan(window, *columns, oldest_first=True):
-                row = (
-                    {"event_id": event_id, "decided_at": spell_instant(at)}
-                    | msgspec.json.decode(text)
-                    | {predictor.target: label}
-                )
+                own = {"event_id": event_id, "decided_at": spell_instant(at), predictor.target: label}
+                row = msgspec.json.decode(text) | {name: value for name, value in own.items() if name not in features}
                 writer.writerow([_cell(row.get(name), features.get(name)) for name in header])
                 rows += 1
                 seen |= row.keys()

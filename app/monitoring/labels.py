@@ -10,6 +10,7 @@ from pydantic import BaseModel, Field
 from app.core.errors import InvalidInputError, listed, quoted
 from app.registry.registry import Registry
 from app.settings import Settings
+from app.tables.inference import BOOLEANS
 from app.tables.ingest import ingest
 from app.tables.options import ReadOptions
 from app.tables.profile import Value
@@ -36,18 +37,37 @@ class Labelled(BaseModel):
     unknown_count: int
 
 
-def labels_in_file(upload: Path, settings: Settings) -> list[tuple[str, Value]]:
-    """From the columns `event_id` and `label`. A row with a blank says nothing."""
-    parquet, options = upload.with_name("labels.parquet"), ReadOptions(types=["event_id:id", "label:category"])
-    table = Table(parquet, ingest(upload, parquet, options, settings, only=["event_id", "label"]))
-    rows = ((row["event_id"], row["label"]) for row in table.rows(0, table.profile.rows))
-    return [(str(event_id), label) for event_id, label in rows if event_id is not None and label is not None]
+def labels_in_file(upload: Path, target: str, settings: Settings) -> list[tuple[str, Value]]:
+    """From the columns `event_id` and `label`, or the target's name. A row with a blank says nothing."""
+    parquet = upload.with_name("labels.parquet")
+    table = Table(parquet, ingest(upload, parquet, ReadOptions(), settings, as_text=True))
+    names = {column.name.lower().replace(" ", "_"): column.name for column in table.profile.columns}
+    id_name, label_name = names.get("event_id"), names.get("label") or names.get(target.lower().replace(" ", "_"))
+    if id_name is None or label_name is None:
+        raise InvalidInputError(f"The file needs the columns 'event_id' and 'label', but has {listed(names.values())}.")
+    rows = ((row[id_name], row[label_name]) for row in table.rows(0, table.profile.rows))
+    if not (
+        pairs := [(str(event_id), label) for event_id, label in rows if event_id is not None and label is not None]
+    ):
+        raise InvalidInputError("No row of the file has both an event id and a label.")
+    return pairs
 
 
 def apply_labels(name: str, pairs: Iterable[tuple[str, Value | None]], registry: Registry) -> Labelled:
     """All are checked before any is stored. A later label replaces an earlier one."""
-    classes = registry.models.get(name).card["classes"]
-    class_of = cache(lambda text: find_label(text, classes) if classes else None)
+    if len(classes := registry.models.get(name).card["classes"]) != 2:
+        raise InvalidInputError("Labels are for decisions, which need a model of two classes.")
+
+    @cache
+    def class_of(text: str) -> int | None:
+        if isinstance(classes[0], str):
+            return find_label(text, classes)
+        try:  # spreadsheets and pandas write 1 as 1.0 or TRUE
+            number = BOOLEANS[text.lower()] if text.lower() in BOOLEANS else float(text)
+        except ValueError:
+            return None
+        return classes.index(number) if number in classes else None
+
     labels: dict[str, str | None] = {}
     for event_id, label in pairs:
         index = None if label is None else class_of(spelling(label))

@@ -150,10 +150,21 @@ def carried_over(policy: Policy) -> str:
     return f"Policy {policy.number} was derived for this version from policy {policy.derived_from}: that {how}."
 
 
+def check_same_classes(live: Document, other: Document) -> None:
+    """Takes two versions' cards. One event log cannot hold scores and labels of two meanings."""
+    if (live["classes"], live["positive_label"]) != (other["classes"], other["positive_label"]):
+        raise ConflictError(
+            f"The live version decides between {listed(live['classes'])} with {quoted(live['positive_label'])} as "
+            "positive, and this version's classes differ. Train it with the same, or under another name."
+        )
+
+
 def _hand_over_policy(session: Session, name: str, version: int, derived: Policy | None) -> None:
     """Makes sure that a version about to go live has a policy if the live one has."""
     directory = read_directory(session)
     live = directory.policies.get(directory.models[name]) if name in directory.models else None
+    if live:
+        check_same_classes(*(session.get_one(ModelVersion, (name, number)).card for number in (live.version, version)))
     if derived and live and derived.derived_from == live.number:
         derived.model, derived.version = name, version
         add_policy(session, derived)

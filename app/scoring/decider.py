@@ -33,7 +33,8 @@ LARGEST_BATCH = 500
 ANSWER_FIELDS = ("event_id", "model", "version", "policy", "score", "decision")
 
 EventId = (
-    Annotated[str, msgspec.Meta(min_length=1, max_length=200, pattern=r"\A(?![\s.])[^\x00-\x1f]*[^\x00-\x20]\Z")] | int
+    Annotated[str, msgspec.Meta(min_length=1, max_length=200, pattern=r"\A(?![\s.])[^\x00-\x1f]*[^\x00-\x1f\s]\Z")]
+    | int
 )
 
 
@@ -62,9 +63,9 @@ class Decider:
     async def decide(self, scorer: Scorer, policy: Policy | None, body: bytes) -> tuple[bytes, str | None]:
         """The answer, and the decision unless this was a retry."""
         name, request = scorer.entry.name, _read_request(body, scorer)
-        event_id, row = str(request.event_id), scorer.reader.named(request.row)
+        event_id, row = str(request.event_id), request.row
         try:
-            waiting = _waiting(scorer, policy, event_id, row)
+            waiting = _waiting(scorer, policy, event_id, scorer.reader.named(row))
         except (InvalidInputError, ConflictError):  # a retry is owed its first answer, whatever is live by now
             if first := await asyncio.to_thread(self._events.find, name, event_id):
                 return _repeat(first, row), None
@@ -116,6 +117,8 @@ def _read_request(body: bytes, scorer: Scorer) -> _Request:
 
 
 def _waiting(scorer: Scorer, policy: Policy | None, event_id: str, row: Document) -> _Waiting:
+    if scorer.predictor.positive is None:
+        raise ConflictError("`decide` needs a model of two classes. Use `predict` for this one.")
     if policy is None:
         name, version, _ = scorer.entry
         raise ConflictError(f"Version {version} has no policy. Set one with PUT /v1/models/{name}@{version}/policy.")
@@ -155,8 +158,9 @@ def _decided(scorer: Scorer, policy: Policy, group: list[_Waiting], now: float) 
     ]
 
 
-def _repeat(first: Event, row: Document) -> bytes:
-    if msgspec.json.decode(first.row) != row:
+def _repeat(first: Event, row: Document | list[Any]) -> bytes:
+    stored = msgspec.json.decode(first.row)
+    if row not in (stored, list(stored.values())):
         raise ConflictError(
             f"Event {quoted(first.event_id)} was decided with another row. Use a new id for a new payment."
         )

@@ -1,12 +1,11 @@
 """An uploaded file becomes a Parquet file of typed columns, and a profile."""
 
-from collections.abc import Sequence
 from itertools import islice
 from pathlib import Path
 
 import numpy as np
 
-from app.core.errors import InvalidInputError, TooLargeError, listed, quoted, suggestion
+from app.core.errors import InvalidInputError, TooLargeError, quoted, suggestion
 from app.settings import Settings
 from app.tables import duck
 from app.tables.cells import Cells
@@ -21,20 +20,15 @@ from app.tables.values import shown
 LEAST_COUNTER_ROWS = 20
 
 
-def ingest(upload: Path, parquet: Path, options: ReadOptions, settings: Settings, only: Sequence[str] = ()) -> Profile:
-    """`parquet` must lie in a scratch folder, which also takes the working files. `only` are required columns,
-    and spare the others any typing."""
+def ingest(upload: Path, parquet: Path, options: ReadOptions, settings: Settings, *, as_text: bool = False) -> Profile:
+    """`parquet` must lie in a scratch folder, which also takes the working files. `as_text` types no column."""
     text = parquet.with_name("text.csv")
     write_plain_text(upload, text, options.encoding, settings.max_upload_mb)
     layout = find_layout(text, options)
     if len(layout.names) > settings.max_columns:
         raise TooLargeError(f"The file has over {settings.max_columns:,} columns (ODDSMITH_MAX_COLUMNS).")
-    if lacking := [name for name in only if name not in layout.names]:
-        raise InvalidInputError(f"The file has no column {listed(lacking)}. Its columns are {listed(layout.names)}.")
-    if only:
-        options = options.model_copy(
-            update={"types": [*(f"{name}:id" for name in layout.names if name), *options.types]}
-        )
+    if as_text:
+        options = options.model_copy(update={"types": [f"{name}:id" for name in layout.names if name]})
     for name in options.type_of.keys() - set(layout.names):
         raise InvalidInputError(f"`types` names no column {quoted(name)}. {suggestion(name, layout.names)}")
 

@@ -10,6 +10,7 @@ from app.core.arrays import Bools, Floats
 from app.core.decisions import APPROVE, DECISIONS, Costs, Thresholds, exceeded_by
 from app.core.errors import ConflictError, InvalidInputError, NotFoundError, OddsmithError, quoted
 from app.core.evaluation.classification import ClassPredictions
+from app.registry.models import check_same_classes
 from app.registry.registry import Registry
 from app.registry.tables import Document, Policy
 from app.scoring.rule import Rule
@@ -95,16 +96,15 @@ def _derive(request: PolicyRequest, card: Document, held_out: HeldOut, registry:
 
 def carry_policy(source: Policy, card: Document, held_out: HeldOut, registry: Registry) -> Policy:
     """Another version's policy, derived again. Thresholds move so that the same shares are reviewed and declined."""
-    request = PolicyRequest(**source.request)
+    request, before = PolicyRequest(**source.request), registry.models.get(f"{source.model}@{source.version}").card
+    check_same_classes(before, card)
     try:
-        if card["positive_label"] != registry.models.get(f"{source.model}@{source.version}").card["positive_label"]:
-            raise InvalidInputError("Its positive label differs.")
         if not request.has_thresholds:
             policy = _derive(request, card, held_out, registry)
         elif source.outcome and (rows := _trialled(request, card, held_out, registry)):
-            before, shares = source.rule["thresholds"], source.outcome["shares"]
-            decline_at = _matching(before["decline_at"], shares["decline"], rows)
-            review_at = _matching(before["review_at"], shares["decline"] + shares["review"], rows)
+            marks, shares = source.rule["thresholds"], source.outcome["shares"]
+            decline_at = _matching(marks["decline_at"], shares["decline"], rows)
+            review_at = _matching(marks["review_at"], shares["decline"] + shares["review"], rows)
             policy = _policy(request, Rule(Thresholds(review_at, decline_at)), rows)
         else:
             raise InvalidInputError("One of the two versions has no held-out rows.")
@@ -129,6 +129,8 @@ def _trialled(request: PolicyRequest, card: Document, held_out: HeldOut, registr
     if not isinstance(predictions := held_out.predictions, ClassPredictions):
         return None
     amounts = np.full(len(held_out.rows), np.nan)
+    if request.amount_column == card["target"]:
+        raise InvalidInputError("`amount_column` cannot be the target.")
     if request.amount_column is not None:
         ref = "{dataset}@{dataset_version}".format(**card["lineage"])
         try:

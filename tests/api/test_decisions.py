@@ -108,11 +108,27 @@ def test_a_version_that_can_have_no_policy_is_not_promoted(server, dataset, mode
     assert server.decide(model, "still", ROW)["version"] == 1
 
 
+def test_a_version_with_another_positive_label_cannot_take_over(server, dataset, model):
+    server.set_policy(model, decline_at=0.5)
+    server.train(dataset, name=model, positive_label=0)
+    assert "classes differ" in refused(promote(server, model, 2), 409)
+    server.set_policy(f"{model}@2", decline_at=0.5)
+    assert "classes differ" in refused(promote(server, model, 2), 409)
+
+
+def test_numbers_as_labels_may_be_spelt_as_exports_do(server, model):
+    server.set_policy(model, decline_at=0.5)
+    server.decide_all(model, dict.fromkeys("abc", ROW).items())
+    succeeded(server.post(f"/v1/models/{model}/labels", content="Event ID,y\na,1.0\nb,FALSE\nc,\n"))
+    assert [server.get(f"/v1/models/{model}/events/{id_}").json()["label"] for id_ in "abc"] == [1, 0, None]
+
+
 def test_a_retry_gets_the_first_answer_whatever_is_live(server, dataset, model):
     server.set_policy(model, decline_at=0.5)
     first = server.decide(model, 7, [640, 3])
     server.train(dataset, name=model, promote=True)  # it needs `amount` too
     assert server.decide(model, "7", {"a": 3.0, "z": 640}) == first
+    assert server.decide(model, 7, [640, 3]) == first
     assert "another row" in refused(server.try_decide(model, 7, ROW), 409)
     server.delete(f"/v1/models/{model}")
     server.set_policy(server.train(dataset, name=model), decline_at=0.5)

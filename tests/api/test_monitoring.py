@@ -46,6 +46,17 @@ def test_a_fresh_sample_raises_no_alarm(server, model):
     monitor = server.monitor(model, window="1h")
     assert (monitor["events"], drifted(monitor)) == (300, [])
     assert server.monitor(model, until="2020-01-01")["events"] == 0
+    assert server.monitor(model, until="9999-12-31T23:59:59.999999Z")["events"] == 300
+    assert "2026-03-01" in refused(server.get(f"/v1/models/{model}/monitor?since=20270101"))
+
+
+def test_weights_that_only_stress_some_rows_raise_no_alarm(server):
+    columns = table(1000, 0)
+    server.set_policy(
+        name := server.train(columns | {"w": (columns["z"] / 500) ** 6}, weight_column="w"), decline_at=0.5
+    )
+    server.decide_all(name, events(table(300, 1))[0].items())
+    assert drifted(server.monitor(name)) == []
 
 
 def test_shifts_gaps_and_new_levels_raise_one_but_not_on_a_handful(server, model):
@@ -82,7 +93,7 @@ def test_labels_come_late_and_can_be_corrected(server, model):
     server.label(model, {"e40": None})
     bad = {"labels": [{"event_id": "e50", "label": "fraud"}, {"event_id": "e51", "label": "Fraud?"}]}
     assert "'e51'" in refused(server.post(f"/v1/models/{model}/labels", json=bad))
-    assert "'label'" in refused(server.post(f"/v1/models/{model}/labels", content="event_id,y\ne1,fraud\n"))
+    assert "'label'" in refused(server.post(f"/v1/models/{model}/labels", content="event_id,x\ne1,fraud\n"))
 
     monitor = server.monitor(model)
     offline = log_loss([label == "fraud" for label in known.values()], [answers[id_]["score"] for id_ in known])
@@ -110,7 +121,7 @@ def test_the_challenger_is_compared_on_the_same_events_and_breaks_nothing(server
 
 def test_labelled_events_become_a_data_set_that_scores_as_they_did(server, model):
     rows, labels = events(table(120, 1))
-    rows["e3"] |= {"z": None, "shop": 'a "b"\tc', "card": "007"}
+    rows["e3"] |= {"z": None, "shop": 'a "b"\tc', "card": "007", "event_id": "theirs"}
     answers = server.decide_all(model, rows.items())
     path, request = f"/v1/models/{model}/events/export", {"dataset": f"{model}-events"}
     assert "labelled" in refused(server.post(path, json=request))

@@ -57,7 +57,7 @@ def list_events(name: ModelName, query: Annotated[EventQuery, Query()], service:
 
 @router.get("/v1/models/{name}/events/{event_id:path}", summary="Read an event")
 def get_event(name: ModelName, event_id: EventId, service: Running) -> EventOut:
-    return _shown([service.registry.events.get(name, event_id)], name, service)[0]
+    return _shown([service.registry.events.get(service.registry.models.family(name).name, event_id)], name, service)[0]
 
 
 @router.delete("/v1/models/{name}/events/{event_id:path}", status_code=204, summary="Erase an event")

@@ -1,6 +1,7 @@
 """Late labels, and what is learnt from them."""
 
 import json
+from codecs import BOM_UTF8
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
@@ -34,13 +35,15 @@ async def post_labels(name: ModelName, request: Request, service: Running) -> La
     """JSON, or a file with the columns `event_id` and `label`. A label replaces any earlier one."""
     with service.registry.files.scratch() as folder:
         await save_upload(request, upload := folder / "upload")
-        return await run_in_threadpool(lambda: apply_labels(name, _label_pairs(upload, service), service.registry))
+        return await run_in_threadpool(
+            lambda: apply_labels(name, _label_pairs(upload, name, service), service.registry)
+        )
 
 
-def _label_pairs(upload: Path, service: Service) -> Sequence[tuple[str, Value | None]]:
+def _label_pairs(upload: Path, name: str, service: Service) -> Sequence[tuple[str, Value | None]]:
     with upload.open("rb") as file:
-        if not file.peek(1).lstrip().startswith((b"{", b"[")):
-            return labels_in_file(upload, service.settings)
+        if not file.peek(1).removeprefix(BOM_UTF8).lstrip().startswith((b"{", b"[")):
+            return labels_in_file(upload, service.registry.models.get(name).card["target"] or "", service.settings)
         if upload.stat().st_size > service.settings.max_request_mb * MEGABYTE:
             raise TooLargeError("The JSON is over ODDSMITH_MAX_REQUEST_MB. Send the labels as a CSV file.")
         try:

@@ -73,4 +73,4 @@ def output_of(start: Floats, totals: Floats) -> Floats:
 
 
 def _mean_one(weights: Floats) -> Scores:
-    return (weights / weights.mean()).astype(np.float32)
+    return np.asarray(weights / weights.mean(), np.float32)

@@ -93,5 +93,7 @@ class Rounds:
         offered = rng.permutation(width)[: max(min(width // 2 + 1, 4 * math.isqrt(width)), 4)]
         bins = self._bins.by_row.take(picked, axis=0).take(offered, axis=1)
         shift = 3 if rows < ROWS_FOR_FINE_BINS else 2
-        chosen, limits = choose_splits(bins, pairs, self._shape.depth, self._l2, SPLIT_NOISE, shift, rng)
+        chosen, limits = choose_splits(
+            bins, pairs.astype(np.complex64, copy=False), self._shape.depth, self._l2, SPLIT_NOISE, shift, rng
+        )
         return offered[chosen], limits
