@@ -46,10 +46,10 @@ def peer(x, y, threads=1, keep=1.0):
     return lightgbm.train(REGULARISED | objective | {"num_threads": threads, "verbose": -1}, data, TREES)
 
 
-def compare(title, shares, kind, peers):
+def compare(title, shares, kind, peers, our_trees=TREES):
     x, y = table(shares, kind)
     x, y, test_x, test_y = x[:ROWS], y[:ROWS], x[ROWS:], y[ROWS:]
-    settings = {"trees": TREES, "depth": DEPTH, "learning_rate": RATE}
+    settings = {"trees": our_trees, "depth": DEPTH, "learning_rate": RATE}
     ours = timed("Oddsmith", partial(fit_one, CATALOGUE["boosting"], sample_of(x, y), **settings))
     for name, options, target in peers:
         theirs = timed(name, partial(peer, x, y, **options))
@@ -64,7 +64,9 @@ CASES = {
     "1% positive, clusters": ([0.99, 0.01], "clusters", [ONE_THREAD]),
     "Balanced, noisy rules": ([0.5, 0.5], "rules", [("LightGBM", {}, None)]),
     "Balanced, clusters": ([0.5, 0.5], "clusters", [("LightGBM", {}, None)]),
+    "The same, ours with 400 trees": ([0.5, 0.5], "clusters", [("LightGBM", {}, None)], 400),
     "Five classes, clusters": ([0.2] * 5, "clusters", [("LightGBM", {}, None)]),
+    "The same, ours with 450 trees": ([0.2] * 5, "clusters", [("LightGBM", {}, None)], 450),
 }
 
 

@@ -41,6 +41,7 @@ def test_a_folds_test_rows_touch_nothing_that_it_learns(name, classes):
     assert_array_equal(after.predictions.output[0], before.predictions.output[0])
 
 
+CHANCE = 0.3  # three standard errors of `skill` on the 120 or more independent cases that these tests score
 QUICKER = {
     "boosting": {"trees": [20, 60], "depth": 4, "learning_rate": 0.3},
     "forest": {"trees": 15},
@@ -60,7 +61,7 @@ def skill(sample, name, validation):
 def test_selecting_among_thousands_of_noise_columns_reports_chance(name, classes):
     rng = np.random.default_rng(0)
     y = rng.permutation(120) % 2 if classes else rng.normal(size=120)
-    assert skill(sample_of(rng.normal(size=(120, 2000)), y), name, Stratified(2)) < (0.25 if classes else 0.05)
+    assert skill(sample_of(rng.normal(size=(120, 2000)), y), name, Stratified(2)) < (CHANCE if classes else 0.05)
 
 
 def signal_within(keys, classes):
@@ -76,16 +77,16 @@ def signal_within(keys, classes):
 def test_a_signal_within_a_card_disappears_under_group_folds(name, classes):
     cards = np.arange(1200) % 200
     sample = replace(signal_within(cards, classes), keys=cards * 1.0)
-    assert skill(sample, name, Stratified(2)) > 0.3
-    assert skill(sample, name, Grouped(2)) < 0.2
+    assert skill(sample, name, Stratified(2)) > CHANCE
+    assert skill(sample, name, Grouped(2)) < CHANCE
 
 
 @each_task
 def test_a_signal_within_a_day_disappears_under_time_folds(name, classes):
     days = np.arange(1200) / 6
     sample = replace(signal_within(days.astype(int), classes), keys=days)
-    assert skill(sample, name, Stratified(2)) > 0.3
-    assert skill(sample, name, Timed(2, gap=1)) < 0.2
+    assert skill(sample, name, Stratified(2)) > CHANCE
+    assert skill(sample, name, Timed(2, gap=1)) < CHANCE
 
 
 @pytest.mark.parametrize(
