@@ -1,4 +1,5 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -22,6 +23,12 @@ def server(tmp_path_factory):
     """One keyless service that most tests share. Each test makes its own names."""
     with Server(tmp_path_factory.mktemp("shared")) as running:
         yield running
+
+
+@pytest.fixture
+def _curl():
+    if not shutil.which("curl"):
+        pytest.skip("curl is not installed")
 
 
 @pytest.fixture(scope="session")

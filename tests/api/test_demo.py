@@ -14,6 +14,7 @@ def demo(tmp_path_factory):
         yield server
 
 
+@pytest.mark.usefixtures("_curl")
 def test_the_printed_command_scores_a_payment(demo):
     assert "synthetic" in demo.output
     [command] = re.findall(r"^curl .*", demo.output, re.MULTILINE)

@@ -2,9 +2,12 @@ import re
 import subprocess
 from pathlib import Path
 
+import pytest
+
 from tests.service import Server
 
 
+@pytest.mark.usefixtures("_curl")
 def test_the_fraud_scoring_guide_runs_as_it_stands(tmp_path):
     guide = (Path(__file__).parents[2] / "docs/fraud-scoring.md").read_text()
     commands = "".join(re.findall(r"```sh\n(.*?)```", guide, re.DOTALL))

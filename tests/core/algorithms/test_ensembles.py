@@ -1,6 +1,5 @@
 from dataclasses import replace
 
-import lightgbm
 import numpy as np
 import pytest
 from hypothesis import given
@@ -42,6 +41,10 @@ def loss_of(peer, train, test):
 @pytest.mark.filterwarnings("ignore:X does not have valid feature names")
 @pytest.mark.parametrize(("classes", "rare"), [(2, False), (2, True), (4, False), (0, False)])
 def test_boosting_is_as_good_as_lightgbm(classes, rare):
+    try:
+        import lightgbm
+    except OSError:
+        pytest.skip("LightGBM needs the system's OpenMP library")
     train, test = halves(classes, rare)
     kind = lightgbm.LGBMClassifier if classes else lightgbm.LGBMRegressor
     theirs = loss_of(
