@@ -1,6 +1,5 @@
 """Streams an uploaded file to disk."""
 
-import hashlib
 from collections.abc import AsyncIterator
 from pathlib import Path
 
@@ -12,14 +11,11 @@ from app.core.errors import InvalidInputError
 from app.settings import MEGABYTE
 
 
-async def save_upload(request: Request, path: Path) -> str:
-    """Takes the raw body, or the multipart field `file`. Returns the file's SHA-256."""
-    digest = hashlib.sha256()
+async def save_upload(request: Request, path: Path) -> None:
+    """Takes the raw body, or the multipart field `file`."""
     async with await anyio.open_file(path, "wb") as file:
         async for chunk in _chunks(request):
-            digest.update(chunk)
             await file.write(chunk)
-    return digest.hexdigest()
 
 
 async def _chunks(request: Request) -> AsyncIterator[bytes]:

@@ -1,9 +1,7 @@
 """Labelled events as a data set."""
 
 import csv
-import hashlib
 import math
-from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -11,6 +9,7 @@ from pydantic import Field
 
 from app.core.errors import InvalidInputError, listed
 from app.registry.events import Selection
+from app.registry.files import file_sha256
 from app.registry.names import Name
 from app.registry.registry import Registry
 from app.registry.tables import Dataset, Event
@@ -60,7 +59,7 @@ def export_events(window: Selection, request: ExportRequest, registry: Registry,
         overrides = [f"{name}:{kind}" for name, kind in types.items()]
         options = ReadOptions(types=overrides, format="tsv", encoding="utf-8", decimal=".", skip_rows=0)
         return registry.datasets.add(
-            request.dataset, parquet, ingest(upload, parquet, options, settings), _sha256(upload)
+            request.dataset, parquet, ingest(upload, parquet, options, settings), file_sha256(upload)
         )
 
 
@@ -79,8 +78,3 @@ def _cell(value: Any, feature: Feature | None) -> str:
     if feature.type == "category":
         return spelling(value) if cell == feature.unseen else feature.levels[int(cell)]
     return spelling(shown(cell, feature.type))
-
-
-def _sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

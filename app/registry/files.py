@@ -1,5 +1,6 @@
 """Immutable files under server-made names. A file is whole and on disk before any row points to it."""
 
+import hashlib
 import os
 import shutil
 import time
@@ -55,6 +56,11 @@ class Files:
         for folder in self._scratch.iterdir():
             if time.time() - folder.stat().st_mtime > ABANDONED_SECONDS:
                 shutil.rmtree(folder, ignore_errors=True)
+
+
+def file_sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _flush(path: Path) -> None:

@@ -48,8 +48,11 @@ class Predictor(Stored):
     def explanation(self) -> Explanation:
         return self.model.explain(Terms(*self.schema.vocabulary(), self.class_names, self.positive, self.target or ""))
 
+    def output(self, cells: Floats) -> Floats:
+        return self.model.predict(self.schema.expand(cells))
+
     def predict(self, cells: Floats) -> list[Prediction]:
-        rows = self.model.predict(self.schema.expand(cells)).tolist()
+        rows = self.output(cells).tolist()
         match self.task:
             case "classification":
                 return self._classified(rows)
@@ -65,7 +68,7 @@ class Predictor(Stored):
 
     def scores(self, cells: Floats) -> Floats:
         """With two classes: the positive label's probabilities."""
-        return self.model.predict(self.schema.expand(cells))[:, self.positive]
+        return self.output(cells)[:, self.positive]
 
     def _classified(self, rows: list[list[float]]) -> list[Prediction]:
         labels, names = self.labels, self.class_names

@@ -17,7 +17,7 @@ Reason = dict[str, Any]
 def reasons(predictor: Predictor, cells: Floats, values: Sequence[Sequence[Any]]) -> list[Prediction]:
     """What `"explain": true` adds to each prediction. `values` are the rows as they were sent."""
     bases, credits = _contributions(predictor, cells)
-    names = [feature.name for feature in predictor.schema.features]
+    names = predictor.schema.names
     ranked = _ranked(names, credits, [dict(zip(names, row, strict=True)) for row in values], len(names))
     answers: list[Prediction] = [
         {"raw_score": base + total, "base": base, "reasons": own}
@@ -34,9 +34,7 @@ def reasons(predictor: Predictor, cells: Floats, values: Sequence[Sequence[Any]]
 def top_reasons(
     predictor: Predictor, cells: Floats, rows: Sequence[Mapping[str, Any]], count: int
 ) -> list[list[Reason]]:
-    return _ranked(
-        [feature.name for feature in predictor.schema.features], _contributions(predictor, cells)[1], rows, count
-    )
+    return _ranked(predictor.schema.names, _contributions(predictor, cells)[1], rows, count)
 
 
 def importances(predictor: Predictor) -> dict[str, float]:
@@ -62,16 +60,13 @@ def _ranked(names: list[str], credits: Floats, rows: Sequence[Mapping[str, Any]]
 
 
 def _contributions(predictor: Predictor, cells: Floats) -> tuple[Floats, Floats]:
-    def output(rows: Floats) -> Floats:
-        return predictor.model.predict(predictor.schema.expand(rows))
-
     if predictor.task not in ("classification", "rating"):  # a value, a distance or a reconstruction error
-        return contributions(lambda rows, _: output(rows)[:, -1], cells, predictor.typical_cells)
+        return contributions(lambda rows, _: predictor.output(rows)[:, -1], cells, predictor.typical_cells)
     positive = 1 if predictor.task == "rating" else predictor.positive
-    subject = output(cells).argmax(axis=1) if positive is None else np.full(len(cells), positive)
+    subject = predictor.output(cells).argmax(axis=1) if positive is None else np.full(len(cells), positive)
 
     def log_odds(rows: Floats, owners: Ints) -> Floats:
-        probabilities = output(rows)
+        probabilities = predictor.output(rows)
         is_subject = subject[owners, None] == np.arange(probabilities.shape[1])
         sides = np.array([probabilities[is_subject], np.vecdot(probabilities, ~is_subject)])
         own, others = np.log(np.where(sides > 0, sides, NEVER))

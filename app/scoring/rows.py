@@ -34,7 +34,7 @@ class Rows(msgspec.Struct, gc=False):
 class RowReader:
     def __init__(self, schema: Schema, most_rows: int) -> None:
         self._schema, self._most_rows = schema, most_rows
-        self._names = [feature.name for feature in schema.features]
+        self._names = schema.names
         self._others = [(i, feature) for i, feature in enumerate(schema.features) if feature.type != "number"]
         types: list[Any] = [Number if feature.type == "number" else Scalar for feature in schema.features]
         row: Any = tuple.__class_getitem__(tuple(types))

@@ -113,6 +113,10 @@ class Schema(Stored):
         return [index for index, feature in enumerate(self.features) if feature.type == "datetime"]
 
     @property
+    def names(self) -> list[str]:
+        return [feature.name for feature in self.features]
+
+    @property
     def levels(self) -> Ints:
         fixed = {"number": 0, "boolean": 2, "datetime": 24}
         own = [fixed.get(feature.type, feature.unseen + 1) for feature in self.features]

@@ -1,7 +1,6 @@
 """The demo: synthetic card payments, and a model trained on them."""
 
 import csv
-import hashlib
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from app.core.errors import ConflictError, NotFoundError, UnavailableError
+from app.registry.files import file_sha256
 from app.registry.registry import Registry
 from app.settings import Settings
 from app.tables.ingest import ingest
@@ -96,7 +96,7 @@ def load_demo(registry: Registry, settings: Settings) -> None:
     with registry.files.scratch() as folder:
         upload, parquet = folder / "upload", folder / "table.parquet"
         write_payments(upload)
-        sha256 = hashlib.sha256(upload.read_bytes()).hexdigest()
+        sha256 = file_sha256(upload)
         with suppress(NotFoundError):
             if registry.datasets.get(DATASET).sha256 != sha256:
                 raise ConflictError(f"The demo would hide your data set '{DATASET}'. Give it another --data-dir.")

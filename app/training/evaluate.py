@@ -34,7 +34,7 @@ def evaluate(model: ModelVersion, request: MeasuringRequest, registry: Registry)
     dataset = registry.datasets.get(request.dataset)
     table = registry.datasets.table(dataset)
     columns = {column.name: column for column in table.profile.columns}
-    check_columns("dataset", [predictor.target, *(feature.name for feature in predictor.schema.features)], columns)
+    check_columns("dataset", [predictor.target, *predictor.schema.names], columns)
     # How to count is carried over from training where the columns are there. Weights belong to one table.
     trained = TrainingRequest.model_validate(model.card["lineage"]["request"])
     if not request.precision_at_k and (top := trained.precision_at_k) and {top.day, top.entity} <= columns.keys():

@@ -64,7 +64,7 @@ def evaluation_examples(
     table: Table, predictor: Predictor, request: MeasuringRequest, group: str | None, games: Games | None
 ) -> Examples:
     schema, labels = predictor.schema, predictor.labels
-    names = [feature.name for feature in schema.features]
+    names = schema.names
     columns, rows, warnings = _usable(table, request, predictor.target, names, group, games)
 
     def class_of(value: Value) -> float:

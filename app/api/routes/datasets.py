@@ -10,6 +10,7 @@ from pydantic import BaseModel, Field
 from app.api.options import Page, Paged, example
 from app.api.service import Running
 from app.api.uploads import save_upload
+from app.registry.files import file_sha256
 from app.registry.names import Name, Ref
 from app.registry.tables import Dataset
 from app.tables.ingest import ingest
@@ -53,8 +54,9 @@ async def upload_dataset(options: Annotated[UploadOptions, Query()], request: Re
     """CSV with any usual separator, plain or gzipped, as the raw body or as the multipart field `file`."""
     with service.registry.files.scratch() as folder:
         upload, parquet = folder / "upload", folder / "table.parquet"
-        sha256 = await save_upload(request, upload)
+        await save_upload(request, upload)
         profile = await run_in_threadpool(ingest, upload, parquet, options, service.settings)
+        sha256 = await run_in_threadpool(file_sha256, upload)
         dataset = await run_in_threadpool(service.registry.datasets.add, options.name, parquet, profile, sha256)
     return DatasetOut.of(dataset)
 

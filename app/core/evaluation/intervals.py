@@ -18,6 +18,7 @@ from app.core.evaluation.predictions import Measures, Predictions, Tally
 RESAMPLES = 1000
 MOST_BLOCKS = 1000
 MOST_STEPS = 500
+SEED = 0
 _T_QUANTILES = {1: 12.706, 2: 4.303, 3: 3.182, 4: 2.776}  # Student's t at 97.5%, by degrees of freedom
 
 
@@ -36,11 +37,11 @@ class Estimate(NamedTuple):
         return Estimate(self.value, float(np.minimum(low, self.value)), float(np.maximum(high, self.value)))
 
 
-def bootstrap(predictions: Predictions, groups: Ints | None = None, seed: int = 0) -> dict[str, Estimate]:
+def bootstrap(predictions: Predictions, groups: Ints | None = None) -> dict[str, Estimate]:
     units = _units(predictions, groups)
-    resampled, tally, blocks = _resample(predictions, units, seed)
+    resampled, tally, blocks = _resample(predictions, units)
     estimates = {name: percentiles(value, resampled[name], blocks) for name, value in predictions.metrics().items()}
-    for name, (low, high) in predictions.least_intervals(tally, units, np.random.default_rng(seed)).items():
+    for name, (low, high) in predictions.least_intervals(tally, units, np.random.default_rng(SEED)).items():
         if name in estimates:
             estimates[name] = estimates[name].spanning(low, high)
     return {name: estimate.within(predictions.RANGES[name]) for name, estimate in estimates.items()}
@@ -48,9 +49,9 @@ def bootstrap(predictions: Predictions, groups: Ints | None = None, seed: int = 
 
 def paired_differences(first: Predictions, second: Predictions, groups: Ints | None) -> dict[str, Estimate]:
     """`first` minus `second`, which must be about the same rows. Both get the same resamples."""
-    (ours, _, blocks), (theirs, _, _) = (
-        _resample(predictions, _units(first, groups), 0) for predictions in (first, second)
-    )
+    units = _units(first, groups)
+    ours, _, blocks = _resample(first, units)
+    theirs, _, _ = _resample(second, units)
     others = second.metrics()
     return {
         name: percentiles(value - others[name], ours[name] - theirs[name], blocks)
@@ -81,9 +82,9 @@ def _units(predictions: Predictions, groups: Ints | None) -> Ints:
     return np.arange(len(predictions.y)) if groups is None else np.unique(groups, return_inverse=True)[1]
 
 
-def _resample(predictions: Predictions, unit: Ints, seed: int) -> tuple[Measures, Tally, int]:
+def _resample(predictions: Predictions, unit: Ints) -> tuple[Measures, Tally, int]:
     """Each metric in each resample; the tallies, with the real sample's first; the number of blocks."""
-    rng = np.random.default_rng(seed)
+    rng = np.random.default_rng(SEED)
     units = int(unit.max()) + 1
     blocks = min(units, MOST_BLOCKS)
     tally = predictions.tally((rng.permutation(units) % blocks)[unit], blocks, MOST_STEPS)
