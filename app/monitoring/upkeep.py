@@ -12,6 +12,7 @@ from app.registry.registry import Registry
 from app.settings import Settings
 
 DAY = 86_400
+RETRY_SECONDS = 5
 # Labels take weeks, but drift should show within a day.
 WINDOW_DAYS = {"1d": 1, "30d": 30}
 
@@ -39,10 +40,10 @@ def start_upkeep(settings: Settings) -> None:
 def _repeat(duty: Callable[[], None], pause: float, idle_ratio: float) -> None:
     """Resting for a multiple of the time that it took keeps a duty's share of the processor small."""
     while True:
-        started = time.monotonic()
+        started, least_rest = time.monotonic(), pause
         try:
             duty()
         except Exception:
             log_failure("upkeep failed", duty=duty.__name__)
-            time.sleep(5)
-        time.sleep(max(pause, idle_ratio * (time.monotonic() - started)))
+            least_rest = RETRY_SECONDS
+        time.sleep(max(least_rest, idle_ratio * (time.monotonic() - started)))
