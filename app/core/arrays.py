@@ -49,6 +49,11 @@ def quantile(values: Floats, share: float) -> float:
     return float(np.quantile(defined, share)) if len(defined) else np.nan
 
 
+def effective_rows(weights: Floats) -> float:
+    """Uneven weights are worth fewer rows: this many even ones (Kish)."""
+    return float(weights.sum() ** 2 / (weights @ weights))
+
+
 def other_rows(rows: Ints, count: int) -> Ints:
     """Those of `count` rows that are not among `rows`."""
     is_other = np.ones(count, dtype=bool)

@@ -43,3 +43,6 @@ class Profile(BaseModel):
     rows: int
     columns: list[Column]
     warnings: list[Notice]
+
+    def by_name(self) -> dict[str, Column]:
+        return {column.name: column for column in self.columns}

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.random import Generator
 
+from app.core.arrays import effective_rows
 from app.core.errors import listed, quoted
 from app.core.evaluation.cross_validation import Evaluation
 from app.core.evaluation.regression import ValuePredictions
@@ -89,7 +90,7 @@ def are_suspect(copied_share: float, sample: Sample, others: int) -> bool:
 
 def _few_rows(plan: Plan, examples: Examples, evaluation: Evaluation) -> Cautions:
     weights, held_out = examples.sample.weights, evaluation.held_out
-    if plan.request.weight_column and (worth := weights.sum() ** 2 / (weights @ weights)) < min(len(weights) / 10, 100):
+    if plan.request.weight_column and (worth := effective_rows(weights)) < min(len(weights) / 10, 100):
         yield (
             "uneven_weights",
             f"A few rows hold most of the weight: the table is worth {worth:.0f} rows. Cap the weights.",

@@ -33,7 +33,7 @@ def evaluate(model: ModelVersion, request: MeasuringRequest, registry: Registry)
     predictor: Predictor = registry.files.load(model.file)
     dataset = registry.datasets.get(request.dataset)
     table = registry.datasets.table(dataset)
-    columns = {column.name: column for column in table.profile.columns}
+    columns = table.profile.by_name()
     check_columns("dataset", [predictor.target, *predictor.schema.names], columns)
     # How to count is carried over from training where the columns are there. Weights belong to one table.
     trained = TrainingRequest.model_validate(model.card["lineage"]["request"])

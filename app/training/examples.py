@@ -150,7 +150,7 @@ def _sample(
         stands_for = positives * (1 - request.base_rate) / (negatives * request.base_rate)
         weights = np.where(y == positive, weights, weights * stands_for)
     x, keys = (
-        schema.expand(schema.cells([columns[f.name] for f in schema.features])),
+        schema.expand(schema.cells([columns[name] for name in schema.names])),
         None if key is None else columns[key].values,
     )
     other_task = None if task in ("classification", "regression") else task

@@ -36,7 +36,7 @@ class Plan:
 
 
 def make_plan(request: TrainingRequest, profile: Profile, settings: Settings) -> Plan:
-    columns = {column.name: column for column in profile.columns}
+    columns = profile.by_name()
     check_columns("target", [request.target], columns)
     check_columns("features", request.features or [], columns)
     check_columns("exclude", request.exclude, columns)

@@ -137,9 +137,7 @@ def _trialled(request: PolicyRequest, card: Document, held_out: HeldOut, registr
             table = registry.datasets.table(registry.datasets.get(ref))
         except NotFoundError:
             raise InvalidInputError(f"The amounts are read from the data set {ref}, which was deleted.") from None
-        check_columns(
-            "amount_column", [request.amount_column], {column.name: column for column in table.profile.columns}
-        )
+        check_columns("amount_column", [request.amount_column], table.profile.by_name())
         [series] = table.series([request.amount_column])
         if series.column.type != "number" or np.isnan(amounts := series.values[held_out.rows]).all():
             raise InvalidInputError(f"`amount_column` {quoted(request.amount_column)} must hold numbers.")

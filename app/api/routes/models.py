@@ -8,11 +8,10 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from app.api.options import ModelName, ModelRef, Page, Paged, example
 from app.api.service import Running
-from app.registry.models import carried_over, check_same_classes
-from app.registry.names import CHALLENGER, LIVE, AliasName, Ref
+from app.registry.names import AliasName, Ref
 from app.tables.profile import Notice
 from app.training.card import Card
-from app.training.policy import carry_policy
+from app.training.promotion import point_alias
 from app.training.validation import Strict
 
 router = APIRouter(tags=["Models"])
@@ -69,21 +68,7 @@ def set_alias(
     service: Running,
 ) -> AliasSet:
     """The alias `live` is what the bare name serves. Every request begun after this answer sees the change."""
-    registry, derived, warnings = service.registry, None, []
-    model = registry.models.get(ref := f"{name}@{target.version}")
-    live, own = map(registry.policies.in_force, (name, ref))
-    if live and alias == CHALLENGER:
-        check_same_classes(registry.models.get(name).card, model.card)
-    if live and alias == LIVE and own is None:
-        derived = carry_policy(live, model.card, registry.files.load(model.held_out_file), registry)
-    family = registry.models.set_alias(name, alias, target.version, derived)
-    if derived:
-        warnings.append(Notice(code="policy_derived", message=carried_over(derived)))
-    elif live and own and alias == LIVE and own.number < live.number and own.request != live.request:
-        message = (
-            f"This version's own policy {own.number} is back in force, in place of the newer policy {live.number}."
-        )
-        warnings.append(Notice(code="older_policy", message=message))
+    family, warnings = point_alias(name, alias, target.version, service.registry)
     return AliasSet(**family._asdict(), warnings=warnings)
 
 

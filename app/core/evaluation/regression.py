@@ -6,7 +6,7 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from app.core.arrays import Floats, Ints, ratio
+from app.core.arrays import Floats, Ints, effective_rows, ratio
 from app.core.evaluation.predictions import Measures, Predictions, Tally
 from app.core.stored import Stored
 
@@ -60,7 +60,7 @@ class ValuePredictions(Predictions):
 
     def interval(self, level: float) -> PredictionInterval:
         """A new residual is as likely to fall in any gap between these n, so each gap holds 1 / (n + 1)."""
-        gaps = round(self.weights.sum() ** 2 / (self.weights @ self.weights)) + 1  # uneven weights are worth fewer rows
+        gaps = round(effective_rows(self.weights)) + 1
         outside = max(math.floor(gaps * (1 - level) / 2 + 1e-9), 1)
         tail = (outside - 0.5) / (gaps - 1)
         below, above = np.quantile(self.residuals, [tail, 1 - tail], weights=self.weights, method="inverted_cdf")
