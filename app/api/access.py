@@ -11,8 +11,10 @@ from app.registry.keys import key_hash
 from app.registry.tables import Scope
 from app.settings import Settings, is_loopback
 
-SCORING_PATH = re.compile(r"/v1/models/([^/]+)/(predict|decide)")
-_PUBLIC_PATH = re.compile(r"/(healthz|readyz|docs|openapi\.json|docs/assets/[^/]+)?")
+_SCORING_PATH = re.compile(
+    r"/v1/models/[^/]+/(predict|predict-file|decide|invocations)|/v2/models/[^/]+(/versions/[^/]+)?/infer"
+)
+_PUBLIC_PATH = re.compile(r"/(healthz|readyz|v2/health/(live|ready)|docs|openapi\.json|docs/assets/[^/]+)?")
 _FORWARDED = {b"forwarded", b"x-forwarded-for", b"x-forwarded-host", b"x-forwarded-proto", b"x-real-ip", b"via"}
 
 
@@ -20,7 +22,7 @@ def needed_scope(method: str, path: str) -> Scope | None:
     """Whatever is not named here needs `admin`, so a new route starts out closed."""
     if method in ("GET", "HEAD"):
         return None if _PUBLIC_PATH.fullmatch(path) else "read"
-    return "score" if method == "POST" and SCORING_PATH.fullmatch(path) else "admin"
+    return "score" if method == "POST" and _SCORING_PATH.fullmatch(path) else "admin"
 
 
 class Access:

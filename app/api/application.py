@@ -23,7 +23,10 @@ from app.api.routes import (
     datasets,
     decisions,
     events,
+    file_predictions,
     health,
+    inference,
+    invocations,
     jobs,
     models,
     monitoring,
@@ -40,7 +43,22 @@ Upload a table, train a named model, read its report and get calibrated probabil
 The examples run as they stand, from top to bottom, against `oddsmith serve --demo`.
 """
 # In the order of the documentation, whose examples build on one another.
-ROUTERS = datasets, algorithms, jobs, predictions, reports, policies, decisions, monitoring, events, models, health
+ROUTERS = (
+    datasets,
+    algorithms,
+    jobs,
+    predictions,
+    file_predictions,
+    invocations,
+    inference,
+    reports,
+    policies,
+    decisions,
+    monitoring,
+    events,
+    models,
+    health,
+)
 
 
 def create_app(settings: Settings) -> ASGIApp:

@@ -3,12 +3,12 @@
 Everything else, errors included, goes on to the route that documents it.
 """
 
+import re
 from collections import deque
 from time import perf_counter
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from app.api.access import SCORING_PATH
 from app.api.problems import problem_for
 from app.api.service import Service
 from app.core.errors import OddsmithError, UnavailableError
@@ -16,6 +16,7 @@ from app.scoring.scorer import Scorer
 from app.settings import MEGABYTE
 
 ROUTES = {action: f"/v1/models/{{ref}}/{action}" for action in ("predict", "decide")}
+SCORING_PATH = re.compile(r"/v1/models/([^/]+)/(predict|decide)")
 JSON = (b"content-type", b"application/json")
 
 

@@ -14,7 +14,7 @@ from app.api.service import Service
 from app.logs import log
 from app.settings import MEGABYTE
 
-UPLOAD_PATH = re.compile(r"/v1/datasets|/v1/models/[^/]+/labels")
+UPLOAD_PATH = re.compile(r"/v1/datasets|/v1/models/[^/]+/(labels|predict-file)")
 UNLOGGED_ROUTES = {"/healthz", "/readyz", "/metrics"}
 
 

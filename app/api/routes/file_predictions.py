@@ -1,0 +1,5 @@
+"""Scoring a whole file."""
+
+from fastapi import APIRouter
+
+router = APIRouter(tags=["Prediction"])

@@ -1,0 +1,5 @@
+"""MLflow's scoring payloads."""
+
+from fastapi import APIRouter
+
+router = APIRouter(tags=["Peers' protocols"])
