@@ -18,11 +18,13 @@ _PUBLIC_PATH = re.compile(r"/(healthz|readyz|v2/health/(live|ready)|docs|openapi
 _FORWARDED = {b"forwarded", b"x-forwarded-for", b"x-forwarded-host", b"x-forwarded-proto", b"x-real-ip", b"via"}
 
 
-def needed_scope(method: str, path: str) -> Scope | None:
-    """Whatever is not named here needs `admin`, so a new route starts out closed."""
+def needed_scopes(method: str, path: str) -> tuple[Scope, ...]:
+    """Any one of them will do. Whatever is not named here needs `admin`, so a new route starts out closed."""
     if method in ("GET", "HEAD"):
-        return None if _PUBLIC_PATH.fullmatch(path) else "read"
-    return "score" if method == "POST" and _SCORING_PATH.fullmatch(path) else "admin"
+        if _PUBLIC_PATH.fullmatch(path):
+            return ()
+        return ("read", "score") if path.split("/")[1:2] == ["v2"] else ("read",)
+    return ("score",) if method == "POST" and _SCORING_PATH.fullmatch(path) else ("admin",)
 
 
 class Access:
@@ -30,7 +32,9 @@ class Access:
         self._admin_hash = settings.admin_key and key_hash(settings.admin_key.get_secret_value().encode())
         self._may_be_keyless = settings.is_local and not settings.admin_key
 
-    def check(self, header_list: Iterable[tuple[bytes, bytes]], needed: Scope, directory: Directory) -> None:
+    def check(
+        self, header_list: Iterable[tuple[bytes, bytes]], needed: tuple[Scope, ...], directory: Directory
+    ) -> None:
         headers = dict(header_list)
         if self._may_be_keyless and not directory.has_keys:
             if not _is_local_call(headers):
@@ -46,8 +50,8 @@ class Access:
         scope = "admin" if hashed == self._admin_hash else directory.scopes.get(hashed)
         if scope is None:
             raise UnauthorizedError("The API key is unknown, or has been revoked.")
-        if scope not in (needed, "admin"):
-            raise ForbiddenError(f"This call needs a key with the scope `{needed}`, and this key has `{scope}`.")
+        if scope != "admin" and scope not in needed:
+            raise ForbiddenError(f"This call needs a key with the scope `{needed[0]}`, and this key has `{scope}`.")
 
 
 def _is_local_call(headers: dict[bytes, bytes]) -> bool:

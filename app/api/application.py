@@ -13,11 +13,11 @@ from fastapi import Depends, FastAPI
 from fastapi_offline import FastAPIOffline
 from starlette.types import ASGIApp
 
-from app.api.access import needed_scope
+from app.api.access import needed_scopes
 from app.api.fast_lane import FastLane
 from app.api.gate import Gate
 from app.api.options import refuse_unknown_options
-from app.api.problems import PROBLEM_RESPONSES, handle_errors
+from app.api.problems import PROBLEM_RESPONSES, leave_errors_to_the_gate
 from app.api.routes import (
     algorithms,
     datasets,
@@ -89,7 +89,7 @@ def create_app(settings: Settings) -> ASGIApp:
     app.state.service = service
     for module in ROUTERS:
         app.include_router(module.router)
-    handle_errors(app)
+    leave_errors_to_the_gate(app)
     app.add_middleware(Gate, service=service)
     _document_keys(app)
     return FastLane(app, service)
@@ -117,8 +117,8 @@ def _document_keys(app: FastAPI) -> None:
         document["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
         for path, operations in document["paths"].items():
             for method, operation in operations.items():
-                if scope := needed_scope(method.upper(), path):
-                    operation["security"] = [{"key": [scope]}]
+                if scopes := needed_scopes(method.upper(), path):
+                    operation["security"] = [{"key": [scope]} for scope in scopes]
         return document
 
     app.openapi = openapi  # type: ignore[method-assign]

@@ -45,7 +45,7 @@ class FastLane:
             answer = await (self._service.predict if path[2] == "predict" else self._service.decide)(scorer, body)
         except UnavailableError as error:  # trying again would only double the wait
             self._service.metrics.requests("POST", ROUTES[path[2]], 503).observe(perf_counter() - started)
-            return await problem_for(error)(scope, receive, send)
+            return await problem_for(error, scope)(scope, receive, send)
         except Exception:
             return await self._routes(scope, _replaying(messages, receive), send)
 
@@ -57,7 +57,7 @@ class FastLane:
     async def _scorer_for(self, scope: Scope, ref: str) -> Scorer | None:
         try:
             directory = await self._service.lease.directory()
-            self._service.access.check(scope["headers"], "score", directory)
+            self._service.access.check(scope["headers"], ("score",), directory)
         except OddsmithError:
             return None
         entry = directory.models.get(ref)

@@ -8,7 +8,7 @@ from starlette.datastructures import Headers, MutableHeaders
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from app.api.access import needed_scope
+from app.api.access import needed_scopes
 from app.api.problems import problem_for
 from app.api.service import Service
 from app.logs import log
@@ -33,7 +33,7 @@ class Gate:
             await send(message)
 
         try:
-            if needed := needed_scope(scope["method"], scope["path"]):
+            if needed := needed_scopes(scope["method"], scope["path"]):
                 self._service.access.check(scope["headers"], needed, await self._service.lease.directory())
             if not UPLOAD_PATH.fullmatch(scope["path"]):  # `curl -d` calls every body a form
                 MutableHeaders(scope=scope)["content-type"] = "application/json"
@@ -41,7 +41,7 @@ class Gate:
         except Exception as error:
             if status:
                 raise
-            await problem_for(error)(scope, receive, noting_status)
+            await problem_for(error, scope)(scope, receive, noting_status)
         finally:
             self._record(scope, status, perf_counter() - started)
 

@@ -12,6 +12,7 @@ from pydantic import BaseModel, Field
 from sqlalchemy.exc import OperationalError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
+from starlette.types import Scope
 
 from app.core import errors
 from app.logs import log_failure
@@ -52,32 +53,42 @@ def problem(status: int, detail: str, headers: Mapping[str, str] | None = None, 
     return Response(json.dumps(document), status, headers or _HEADERS.get(status), MEDIA_TYPE)
 
 
-def problem_for(error: Exception) -> Response:
+def problem_for(error: Exception, scope: Scope) -> Response:
+    """The Open Inference Protocol has an error format of its own."""
+    status, detail = status_and_detail(error)
+    headers = error.headers if isinstance(error, HTTPException) else None
+    if scope["path"].split("/")[1:2] == ["v2"]:
+        return Response(json.dumps({"error": detail}), status, headers or _HEADERS.get(status), "application/json")
+    return problem(status, detail, headers)
+
+
+def status_and_detail(error: Exception) -> tuple[int, str]:
     match error:
         case errors.OddsmithError():
-            return problem(STATUS[type(error)], str(error))
+            return STATUS[type(error)], str(error)
         case RequestValidationError():
-            return problem(422, " ".join(map(_complaint, error.errors()[:5])))
+            return 422, " ".join(map(_complaint, error.errors()[:5]))
         case HTTPException():
             status = 422 if error.status_code == 400 else error.status_code
-            return problem(status, _FRAMEWORK_DETAILS.get(error.status_code, error.detail), error.headers)
+            return status, _FRAMEWORK_DETAILS.get(error.status_code, error.detail)
         case ClientDisconnect():
-            return problem(400, "The connection closed before the whole body had arrived.")
+            return 400, "The connection closed before the whole body had arrived."
     log_failure("request failed")
     match error:
         case OperationalError():
-            return problem(503, "The registry's database cannot be used just now. Try again shortly.")
+            return 503, "The registry's database cannot be used just now. Try again shortly."
         case OSError(errno=errno.ENOSPC):
-            return problem(503, "The disk is full. Nothing was stored.")
-    return problem(500, "An unexpected error occurred. The service's log says where.")
+            return 503, "The disk is full. Nothing was stored."
+    return 500, "An unexpected error occurred. The service's log says where."
 
 
-def handle_errors(app: FastAPI) -> None:
-    async def handle(request: Request, error: Exception) -> Response:
-        return problem_for(error)
-
+def leave_errors_to_the_gate(app: FastAPI) -> None:
     for kind in (RequestValidationError, HTTPException):
-        app.add_exception_handler(kind, handle)
+        app.add_exception_handler(kind, _raise)
+
+
+async def _raise(request: Request, error: Exception) -> Response:
+    raise error
 
 
 def _complaint(error: Mapping[str, Any]) -> str:

@@ -51,7 +51,7 @@ def test_without_keys_only_direct_local_calls_are_answered(server, headers):
 def test_beyond_loopback_a_key_is_always_needed_and_made_once(tmp_path, capsys):
     settings = Settings(host="0.0.0.0", data_dir=tmp_path)
     with pytest.raises(UnauthorizedError):
-        Access(settings).check([(b"host", b"localhost")], "read", Directory(None, {}, {}, has_keys=False))
+        Access(settings).check([(b"host", b"localhost")], ("read",), Directory(None, {}, {}, has_keys=False))
     migrate(settings)
     registry = Registry(settings)
     for _ in range(2):

@@ -18,6 +18,7 @@ from app.training.held_out import HeldOut
 from app.training.measurement import Interval
 from app.training.report import Report
 from app.training.request import MeasuringRequest
+from app.training.verdict import verdict
 
 router = APIRouter(tags=["Reports"])
 
@@ -28,7 +29,9 @@ class Subject(BaseModel):
 
 
 class ReportOut(Report, Subject):
-    pass
+    verdict: list[str] = Field(
+        description="In plain sentences: how good the model is, how sure that is, and beside what."
+    )
 
 
 class EvaluationOut(Evaluated, Subject):
@@ -59,7 +62,7 @@ class CsvResponse(StreamingResponse):
 @router.get("/v1/models/{ref}/report", summary="Read the cross-validation report")
 def get_report(ref: ModelRef, service: Running) -> ReportOut:
     model = service.registry.models.get(ref)
-    return ReportOut(model=model.name, version=model.version, **model.report)
+    return ReportOut(model=model.name, version=model.version, verdict=verdict(Report(**model.report)), **model.report)
 
 
 @router.get(
