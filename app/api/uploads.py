@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator
 from pathlib import Path
+from typing import Any
 
 import anyio
 from fastapi import Request
@@ -9,6 +10,17 @@ from starlette.datastructures import UploadFile
 
 from app.core.errors import InvalidInputError
 from app.settings import MEGABYTE
+
+
+def file_body(example: str) -> dict[str, Any]:
+    """Documents the body of a route that takes a file."""
+    file = {"type": "string", "format": "binary"}
+    content = {
+        "text/csv": {"schema": {"type": "string"}, "example": example},
+        "application/octet-stream": {"schema": file},
+        "multipart/form-data": {"schema": {"type": "object", "properties": {"file": file}, "required": ["file"]}},
+    }
+    return {"requestBody": {"required": True, "content": content}}
 
 
 async def save_upload(request: Request, path: Path) -> None:

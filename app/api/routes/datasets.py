@@ -1,5 +1,6 @@
 """Data sets."""
 
+import pathlib
 from datetime import datetime
 from typing import Annotated, Self
 
@@ -8,8 +9,8 @@ from fastapi.concurrency import run_in_threadpool
 from pydantic import BaseModel, Field
 
 from app.api.options import Page, Paged, example
-from app.api.service import Running
-from app.api.uploads import save_upload
+from app.api.service import Running, Service
+from app.api.uploads import file_body, save_upload
 from app.registry.files import file_sha256
 from app.registry.names import Name, Ref
 from app.registry.tables import Dataset
@@ -22,14 +23,7 @@ router = APIRouter(tags=["Data sets"])
 DatasetRef = Annotated[
     Ref, Path(description="`NAME` for the newest version, or `NAME@2`.", openapi_examples=example("payments"))
 ]
-_FILE = {"type": "string", "format": "binary"}
-_UPLOAD_BODY = {
-    "required": True,
-    "content": {
-        "text/csv": {"schema": {"type": "string"}, "example": "amount,country,fraud\n12.5,DE,0\n870,US,1\n"},
-        "multipart/form-data": {"schema": {"type": "object", "properties": {"file": _FILE}, "required": ["file"]}},
-    },
-}
+_EXAMPLE = "amount,country,fraud\n12.5,DE,0\n870,US,1\n"
 
 
 class UploadOptions(ReadOptions):
@@ -49,16 +43,20 @@ class DatasetOut(Profile, DatasetVersion):
         return cls(**dict(DatasetVersion.model_validate(dataset, from_attributes=True)), **dataset.profile)
 
 
-@router.post("/v1/datasets", status_code=201, summary="Upload a table", openapi_extra={"requestBody": _UPLOAD_BODY})
+async def store_dataset(upload: pathlib.Path, options: UploadOptions, service: Service) -> Dataset:
+    """`upload` must lie in a scratch folder, which also takes the working files."""
+    parquet = upload.with_name("table.parquet")
+    profile = await run_in_threadpool(ingest, upload, parquet, options, service.settings)
+    sha256 = await run_in_threadpool(file_sha256, upload)
+    return await run_in_threadpool(service.registry.datasets.add, options.name, parquet, profile, sha256)
+
+
+@router.post("/v1/datasets", status_code=201, summary="Upload a table", openapi_extra=file_body(_EXAMPLE))
 async def upload_dataset(options: Annotated[UploadOptions, Query()], request: Request, service: Running) -> DatasetOut:
-    """CSV with any usual separator, plain or gzipped, as the raw body or as the multipart field `file`."""
+    """CSV, TSV, JSON records, JSON Lines, Parquet or xlsx, plain or gzipped: the raw body, or the form field `file`."""
     with service.registry.files.scratch() as folder:
-        upload, parquet = folder / "upload", folder / "table.parquet"
-        await save_upload(request, upload)
-        profile = await run_in_threadpool(ingest, upload, parquet, options, service.settings)
-        sha256 = await run_in_threadpool(file_sha256, upload)
-        dataset = await run_in_threadpool(service.registry.datasets.add, options.name, parquet, profile, sha256)
-    return DatasetOut.of(dataset)
+        await save_upload(request, upload := folder / "upload")
+        return DatasetOut.of(await store_dataset(upload, options, service))
 
 
 @router.get("/v1/datasets", summary="List every version of every data set")
