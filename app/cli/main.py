@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from app.cli import keys
+from app.cli.client import commands
 from app.cli.common import DataDir, prepared
 
 cli = typer.Typer(
@@ -13,6 +14,7 @@ cli = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+cli.add_typer(commands.cli)
 cli.add_typer(keys.cli, name="keys")
 
 

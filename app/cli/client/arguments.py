@@ -1,0 +1,74 @@
+"""Turns what was typed into the parts of a request."""
+
+import csv
+import json
+import re
+import unicodedata
+from pathlib import PurePath
+from typing import Any
+
+import typer
+
+LONGEST_NAME = 64
+
+
+def given(**fields: Any) -> dict[str, Any]:
+    """What was left out takes the service's default."""
+    return {name: value for name, value in fields.items() if value not in (None, [], {})}
+
+
+def name_from(file_name: str) -> str:
+    """`Café sales (2026).csv.gz` gives `Cafe-sales-2026`."""
+    stem = PurePath(re.sub(r"(?i)\.gz$", "", file_name)).stem
+    unaccented = "".join(char for char in unicodedata.normalize("NFKD", stem) if not unicodedata.combining(char))
+    return re.sub(r"[^A-Za-z0-9_.]+", "-", unaccented).strip("_.-")[:LONGEST_NAME] or "table"
+
+
+def column_names(lists: list[str] | None) -> list[str]:
+    """Each list reads as a line of CSV, so a name with a comma goes in double quotes."""
+    return [name for names in csv.reader(lists or [], skipinitialspace=True) for name in names]
+
+
+def value_of(text: str) -> Any:
+    """JSON if it is that, else a list if it has commas, else the text itself."""
+    try:
+        return json.loads(text)
+    except ValueError:
+        return [value_of(part.strip()) for part in text.split(",")] if "," in text else text
+
+
+def params_of(assignments: list[str] | None) -> dict[str, Any]:
+    params = {}
+    for assignment in assignments or []:
+        name, _, value = assignment.partition("=")
+        if not (name and value):
+            raise typer.BadParameter("write NAME=VALUE, such as k=5 or k=3,5,9.", param_hint="--param")
+        params[name] = value_of(value)
+    return params
+
+
+def validation_of(
+    *,
+    folds: int | None,
+    group: str | None,
+    time: str | None,
+    gap: str | None,
+    fold_column: str | None,
+    holdout: float | None,
+    validate: bool,
+) -> dict[str, Any]:
+    methods: dict[str, dict[str, Any] | None] = {
+        "--group": {"method": "group", "column": group} if group else None,
+        "--time": {"method": "time", "column": time} if time else None,
+        "--fold-column": {"method": "column", "column": fold_column} if fold_column else None,
+        "--holdout": None if holdout is None else {"method": "holdout", "test": holdout},
+        "--no-validation": None if validate else {"method": "none"},
+    }
+    chosen = {flag: method for flag, method in methods.items() if method}
+    if len(chosen) > 1:
+        raise typer.BadParameter("choose one way to validate.", param_hint=list(chosen))
+    if gap and not time:
+        raise typer.BadParameter("it needs --time COLUMN.", param_hint="--gap")
+    if folds is not None and chosen and not (group or time):
+        raise typer.BadParameter(f"it does not go with {next(iter(chosen))}.", param_hint="--folds")
+    return next(iter(chosen.values()), {}) | given(folds=folds, gap=gap and value_of(gap))

@@ -1,0 +1,143 @@
+"""A model's report, as a person wants to read it on a terminal."""
+
+from collections.abc import Iterator
+
+from rich.console import RenderableType
+from rich.table import Table
+
+from app.cli.client.terminal import Document, out, table
+
+MOST_ROWS = 20
+MOST_CONFUSED_CLASSES = 10
+MOST_TERMS = 3
+
+
+def print_report(report: Document) -> None:
+    out.print(f"{report['model']}@{report['version']}: {_purpose(report)}", style="bold", soft_wrap=True)
+    for section in _sections(report):
+        out.print()
+        out.print(section)
+    for warning in report["warnings"]:
+        out.print()
+        out.print(f"Warning ({warning['code']}): {warning['message']}", style="yellow", soft_wrap=True)
+    out.print()
+    out.print(f"Full report: {report['url']}", soft_wrap=True)
+
+
+def _purpose(report: Document) -> str:
+    return f"{report['task']} of {report['target']}" if report["target"] else str(report["task"])
+
+
+def _sections(report: Document) -> Iterator[RenderableType]:
+    if verdict := report.get("verdict"):
+        yield " ".join(verdict)
+    yield _facts(report)
+    if report["metrics"]:
+        yield _metrics(report["metrics"])
+    if len(report["per_class"]) > 2:
+        yield from _first_rows(
+            ["Class", "Rows", "Precision", "Recall", "F1"],
+            [
+                [_text(entry["label"]), *(_figure(entry[name]) for name in ("rows", "precision", "recall", "f1"))]
+                for entry in report["per_class"]
+            ],
+        )
+    if 0 < len(report["confusion"]) <= MOST_CONFUSED_CLASSES and report["task"] == "classification":
+        labels = list(map(_text, report["classes"]))
+        rows = [[label, *map(_figure, row)] for label, row in zip(labels, report["confusion"], strict=True)]
+        yield table(["Actual \\ predicted", *labels], rows)
+    yield from _first_rows(
+        ["Cluster", "Rows"], [[str(index), _figure(entry["rows"])] for index, entry in enumerate(report["clusters"])]
+    )
+    yield from _first_rows(
+        ["Component", "Variance", "Largest loadings"],
+        [
+            [str(number), f"{entry['explained_variance_ratio']:.1%}", _largest(entry["loadings"])]
+            for number, entry in enumerate(report["components"], 1)
+        ],
+        left=(0, 2),
+    )
+
+
+def _facts(report: Document) -> Table:
+    facts = {
+        "Algorithm": _algorithm(report),
+        "Settings": ", ".join(f"{name}={_text(value)}" for name, value in report["params"].items() if value != ""),
+        "Rows": _figure(report["rows"]),
+        "Positive label": _text(report["positive_label"]),
+        "Validation": _validation(report["validation"]),
+        "Interval": _prediction_interval(report["prediction_interval"]),
+        "Trained in": f"{report['seconds']:,.1f} s",
+    }
+    grid = Table.grid(padding=(0, 3))
+    grid.add_column(style="dim", no_wrap=True)
+    grid.add_column(overflow="fold")
+    for name, fact in facts.items():
+        if fact:
+            grid.add_row(name, fact)
+    return grid
+
+
+def _algorithm(report: Document) -> str:
+    name: str = report["algorithm"]
+    if members := [entry for entry in report["leaderboard"] if entry["weight"] and entry["algorithm"] != "blend"]:
+        name += f" ({', '.join('{weight:.0%} {algorithm}'.format_map(member) for member in members)})"
+    return f"{name}, calibrated" if report["calibrated"] else name
+
+
+def _validation(validation: Document) -> str:
+    wordings = {
+        "kfold": "{folds} random folds",
+        "group": "{folds} folds that keep each {column} together",
+        "time": "{folds} folds forward in {column}" + (", with a gap of {gap}" if validation.get("gap") else ""),
+        "forward": "each game is forecast before it is learnt from",
+        "column": "{folds} folds given in {column}",
+        "holdout": "{test:.0%} of the rows held out",
+    }
+    return wordings.get(validation["method"], "{method}").format_map(validation)
+
+
+def _prediction_interval(interval: Document | None) -> str:
+    if not interval:
+        return ""
+    below, above = _figure(interval["below"]), _figure(interval["above"])
+    return f"{interval['level']:.0%} of true values lie {below} to {above} from the prediction"
+
+
+def _metrics(metrics: dict[str, Document]) -> Table:
+    rows = []
+    for name, metric in metrics.items():
+        interval = "-" if metric["low"] is None else f"{_figure(metric['low'])} to {_figure(metric['high'])}"
+        rows.append([name, _figure(metric["value"]), interval, _figure(metric["baseline"])])
+    return table(["Metric", "Value", "95% interval", "Baseline"], rows)
+
+
+def _first_rows(headers: list[str], rows: list[list[str]], left: tuple[int, ...] = (0,)) -> Iterator[Table]:
+    if rows:
+        rest = [[f"and {len(rows) - MOST_ROWS:,} more"]] if len(rows) > MOST_ROWS else []
+        yield table(headers, rows[:MOST_ROWS] + rest, left=left)
+
+
+def _largest(loadings: dict[str, float]) -> str:
+    names = sorted(loadings, key=lambda name: -abs(loadings[name]))[:MOST_TERMS]
+    return ", ".join(f"{name} {loadings[name]:+.2f}" for name in names)
+
+
+def _figure(number: float | None) -> str:
+    if number is None:
+        return "-"
+    if isinstance(number, int) or abs(number) >= 1000:
+        return f"{number:,.0f}"
+    return f"{number:.2g}" if 1e-12 < abs(number) < 0.001 else f"{number:z.3f}"
+
+
+def _text(value: object) -> str:
+    """A label or a setting, with booleans spelt as the API spells them."""
+    match value:
+        case None:
+            return ""
+        case bool():
+            return str(value).lower()
+        case float():
+            return f"{value:g}"
+    return str(value)

@@ -1,0 +1,79 @@
+"""`oddsmith train`: the upload, the job and its report."""
+
+from contextlib import suppress
+from typing import BinaryIO
+
+import httpx
+
+from app.cli.client.connection import Connection
+from app.cli.client.failure import CommandError, ExitCode
+from app.cli.client.report_text import print_report
+from app.cli.client.reports import fetch_report
+from app.cli.client.terminal import Document, inert, print_json, progress_bar, say, warn
+from app.core.errors import listed
+
+POLL_SECONDS = 0.25
+MOST_COLUMNS_LISTED = 60
+
+
+def train_on_file(service: Connection, file: BinaryIO, upload: Document, request: Document, as_json: bool) -> None:
+    response = service.upload("/v1/datasets", file, upload)
+    response.read()
+    dataset = response.json()
+    say(f"Uploaded {_ref(dataset)}: {dataset['rows']:,} rows, {len(dataset['columns']):,} columns.")
+    warn(dataset["warnings"])
+    job = _finished(service, _submit(service, dataset, request))
+    ref = f"{job['model']}@{job['version']}"
+    report = fetch_report(service, ref)
+    if as_json:
+        print_json(report | {"job": job, "dataset": dataset})
+    else:
+        print_report(report)
+    if job["warning"]:
+        warn([{"message": job["warning"]}])
+    if job["live"]:
+        say(f"{ref} is live. Score a file with: oddsmith predict {job['model']} FILE")
+    else:
+        hint = "" if request["promote"] else " Train with --promote to replace the live version."
+        say(f"{ref} is not live, so call it by that full name.{hint}")
+
+
+def _ref(dataset: Document) -> str:
+    return f"{dataset['name']}@{dataset['version']}"
+
+
+def _submit(service: Connection, dataset: Document, request: Document) -> Document:
+    try:
+        return service.call("POST", "/v1/models", request | {"dataset": _ref(dataset)})
+    except CommandError as error:
+        columns = [column["name"] for column in dataset["columns"]]
+        if "`target`" in str(error) and request.get("target") not in columns:
+            error.add_note(f"The file's columns are {listed(columns, MOST_COLUMNS_LISTED)}.")
+        if error.code == ExitCode.REFUSED:
+            with suppress(CommandError):  # or each corrected attempt would leave one more copy behind
+                service.call("DELETE", f"/v1/datasets/{_ref(dataset)}")
+                error.add_note(f"Nothing was trained, and {_ref(dataset)} was removed again.")
+        raise
+
+
+def _finished(service: Connection, job: Document) -> Document:
+    path = f"/v1/jobs/{job['id']}"
+    try:
+        say(f"Training {job['model']} as job {job['id']}. Ctrl-C cancels it.")
+        with progress_bar() as bar:
+            task = bar.add_task("", total=1)
+            while not job["finished_at"]:
+                stage = "waiting for a worker" if job["status"] == "queued" else inert(job["stage"])
+                bar.update(task, completed=job["progress"], description=stage)
+                job = service.call("GET", path, wait=POLL_SECONDS)
+    except KeyboardInterrupt:
+        version = service.call("POST", f"{path}/cancel")["version"]
+        say(f"Too late to cancel: {job['model']}@{version} is trained." if version else "The job was cancelled.")
+        raise
+    except httpx.RequestError as error:
+        failure = service.explain(error)
+        failure.add_note(f"The job survives a restart of the service. Follow it at {service.address}{path}")
+        raise failure from None
+    if job["status"] != "succeeded":
+        raise CommandError(job["error"] or "The job was cancelled.", ExitCode.JOB_FAILED)
+    return job
