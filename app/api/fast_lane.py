@@ -10,14 +10,17 @@ from time import perf_counter
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from app.api.problems import problem_for
-from app.api.service import Service
+from app.api.service import JSON, Service
 from app.core.errors import OddsmithError, UnavailableError
 from app.scoring.scorer import Scorer
 from app.settings import MEGABYTE
 
-ROUTES = {action: f"/v1/models/{{ref}}/{action}" for action in ("predict", "decide")}
+ROUTES = {action: f"/v1/models/{{ref}}/{action}" for action in ("predict", "decide")} | {
+    "infer": "/v2/models/{ref}/infer",
+    "infer_version": "/v2/models/{name}/versions/{version}/infer",
+}
 SCORING_PATH = re.compile(r"/v1/models/([^/]+)/(predict|decide)")
-JSON = (b"content-type", b"application/json")
+INFERENCE_PATH = re.compile(r"/v2/models/([^/]+)(?:/versions/([^/]+))?/infer")
 
 
 class FastLane:
@@ -28,8 +31,8 @@ class FastLane:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         started = perf_counter()
-        path = scope.get("method") == "POST" and not scope["query_string"] and SCORING_PATH.fullmatch(scope["path"])
-        if not path or (scorer := await self._scorer_for(scope, path[1])) is None:
+        call = scope.get("method") == "POST" and not scope["query_string"] and _ref_and_action(scope["path"])
+        if not call or (scorer := await self._scorer_for(scope, call[0])) is None:
             return await self._routes(scope, receive, send)
 
         messages = [message := await receive()]
@@ -41,18 +44,24 @@ class FastLane:
             return await self._routes(scope, _replaying(messages, receive), send)
         if len(messages) > 1:
             body = b"".join(message["body"] for message in messages)
+        action, headers = call[1], [JSON]
         try:
-            answer = await (self._service.predict if path[2] == "predict" else self._service.decide)(scorer, body)
+            if action == "predict":
+                answer = await self._service.predict(scorer, body)
+            elif action == "decide":
+                answer = await self._service.decide(scorer, body)
+            else:
+                answer, headers = await self._service.infer(scorer, body, scope["headers"])
         except UnavailableError as error:  # trying again would only double the wait
-            self._service.metrics.requests("POST", ROUTES[path[2]], 503).observe(perf_counter() - started)
+            self._service.metrics.requests("POST", ROUTES[action], 503).observe(perf_counter() - started)
             return await problem_for(error, scope)(scope, receive, send)
         except Exception:
             return await self._routes(scope, _replaying(messages, receive), send)
 
-        headers = [JSON, (b"content-length", b"%d" % len(answer))]
+        headers.append((b"content-length", b"%d" % len(answer)))
         await send({"type": "http.response.start", "status": 200, "headers": headers})
         await send({"type": "http.response.body", "body": answer})
-        return self._seconds[path[2]].observe(perf_counter() - started)
+        return self._seconds[action].observe(perf_counter() - started)
 
     async def _scorer_for(self, scope: Scope, ref: str) -> Scorer | None:
         try:
@@ -62,6 +71,14 @@ class FastLane:
             return None
         entry = directory.models.get(ref)
         return self._service.models.by_entry.get(entry) if entry else None
+
+
+def _ref_and_action(path: str) -> tuple[str, ...] | None:
+    if parts := SCORING_PATH.fullmatch(path):
+        return parts.groups()
+    if parts := INFERENCE_PATH.fullmatch(path):
+        return (f"{parts[1]}@{parts[2]}", "infer_version") if parts[2] else (parts[1], "infer")
+    return None
 
 
 def _replaying(received: list[Message], receive: Receive) -> Receive:

@@ -1,10 +1,12 @@
 """The parts of a running API process, which routes receive as a dependency."""
 
+from collections.abc import Iterable
 from typing import Annotated
 
 from fastapi import Depends, Request
 
 from app.api.access import Access
+from app.api.compression import decompressed
 from app.api.metrics import Metrics
 from app.registry.database import Database
 from app.registry.events import Events
@@ -12,10 +14,17 @@ from app.registry.registry import Registry
 from app.scoring.decider import Decider
 from app.scoring.lease import Lease
 from app.scoring.loaded import LoadedModels
+from app.scoring.peers.inference import infer
+from app.scoring.peers.invocations import invoke
 from app.scoring.scorer import Scorer
 from app.settings import Settings
 
 DECIDE_PATIENCE_SECONDS = 3  # a payment cannot wait as long for the database as an upload can
+JSON = (b"content-type", b"application/json")
+BINARY = (b"content-type", b"application/octet-stream")
+JSON_LENGTH = b"inference-header-content-length"
+
+Header = tuple[bytes, bytes]
 
 
 class Service:
@@ -31,6 +40,19 @@ class Service:
 
     async def predict(self, scorer: Scorer, body: bytes) -> bytes:
         answer, rows = await scorer.answer(body)
+        self.metrics.predictions(scorer.entry).inc(rows)
+        return answer
+
+    async def infer(self, scorer: Scorer, body: bytes, header_list: Iterable[Header]) -> tuple[bytes, list[Header]]:
+        """The answer, and the headers that say how to read it."""
+        headers = dict(header_list)
+        body = await decompressed(body, headers, self.settings.max_request_mb)
+        answer, json_length, rows = await infer(scorer, body, headers.get(JSON_LENGTH))
+        self.metrics.predictions(scorer.entry).inc(rows)
+        return answer, [BINARY, (JSON_LENGTH, b"%d" % json_length)] if json_length else [JSON]
+
+    async def invoke(self, scorer: Scorer, body: bytes, header_list: Iterable[Header]) -> bytes:
+        answer, rows = await invoke(scorer, await decompressed(body, dict(header_list), self.settings.max_request_mb))
         self.metrics.predictions(scorer.entry).inc(rows)
         return answer
 

@@ -45,8 +45,17 @@ class Predictor(Stored):
     def class_names(self) -> list[str]:
         return [spelling(label) for label in self.labels]
 
+    @property
+    def terms(self) -> Terms:
+        return Terms(*self.schema.vocabulary(), self.class_names, self.positive, self.target or "")
+
+    @cached_property
+    def margins(self) -> tuple[float, float]:
+        """What a regression's value needs added to give its interval's ends."""
+        return (self.interval.below, self.interval.above) if self.interval else (nan, nan)
+
     def explanation(self) -> Explanation:
-        return self.model.explain(Terms(*self.schema.vocabulary(), self.class_names, self.positive, self.target or ""))
+        return self.model.explain(self.terms)
 
     def output(self, cells: Floats) -> Floats:
         return self.model.predict(self.schema.expand(cells))
@@ -57,7 +66,7 @@ class Predictor(Stored):
             case "classification":
                 return self._classified(rows)
             case "regression":
-                below, above = (self.interval.below, self.interval.above) if self.interval else (nan, nan)
+                below, above = self.margins
                 return [{"value": value, "low": value + below, "high": value + above} for [value] in rows]
             case "clustering":
                 return [{"cluster": int(cluster), "distance": distance} for cluster, distance in rows]

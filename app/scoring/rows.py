@@ -21,6 +21,7 @@ Scalar = str | int | float | bool | None
 Cells = list[float | None]  # row after row
 Warnings = list[dict[str, str]]
 
+FINITE_NUMBER = f"a finite number below {LARGEST_NUMBER:g}"
 _BODY_SHAPE = 'Send {"rows": [...]}, where each row is an object, or an array in the model\'s feature order.'
 _NOT_IN_STRUCT_NAMES = re.compile(r'["\\\x00-\x1f]')
 
@@ -55,13 +56,13 @@ class RowReader:
         except (msgspec.DecodeError, UnicodeError, RecursionError):
             rows, explain = self._read_row_by_row(body)
         if not 0 < len(rows) <= self._most_rows:
-            self._refuse_count(len(rows))
+            self.check_count(len(rows))
 
         values: Cells = reduce(iadd, rows, [])
         width = len(self._names)
         warnings: Warnings = []
         for position, feature in self._others:
-            values[position::width] = _cells(feature, values[position::width], warnings)
+            values[position::width] = read_values(feature, values[position::width], warnings)
         return Rows(values, warnings, rows if explain else None)
 
     def matrix(self, cells: Cells) -> Floats:
@@ -78,10 +79,11 @@ class RowReader:
     def named(self, row: dict[str, Any] | list[Any]) -> dict[str, Any]:
         return row if isinstance(row, dict) else dict(zip(self._names, self._in_order(0, row), strict=True))
 
-    def _refuse_count(self, count: int) -> None:
+    def check_count(self, count: int, remedy_for_none: str = _BODY_SHAPE) -> None:
         if not count:
-            raise InvalidInputError(f"There are no rows. {_BODY_SHAPE}")
-        raise TooLargeError(f"{count:,} rows are over the limit of {self._most_rows:,} (ODDSMITH_MAX_BATCH_ROWS).")
+            raise InvalidInputError(f"There are no rows. {remedy_for_none}")
+        if count > self._most_rows:
+            raise TooLargeError(f"{count:,} rows are over the limit of {self._most_rows:,} (ODDSMITH_MAX_BATCH_ROWS).")
 
     def _read_row_by_row(self, body: bytes) -> tuple[list[tuple[Any, ...]], bool]:
         """The slow way, which can say what is wrong. It also reads names that a Struct cannot have."""
@@ -95,8 +97,7 @@ class RowReader:
             raise InvalidInputError(f"The body has the unknown field {listed(sorted(unknown))}. {_BODY_SHAPE}")
         if not isinstance(explain := document.get("explain", False), bool):
             raise InvalidInputError("`explain` must be true or false.")
-        if len(document["rows"]) > self._most_rows:
-            self._refuse_count(len(document["rows"]))
+        self.check_count(len(document["rows"]))
         return [self._checked(index, self._in_order(index, row)) for index, row in enumerate(document["rows"])], explain
 
     def _in_order(self, index: int, row: object) -> Sequence[Any]:
@@ -121,17 +122,19 @@ class RowReader:
             try:
                 msgspec.convert(value, Number if feature.type == "number" else Scalar)
             except msgspec.ValidationError:
-                expected = f"a finite number below {LARGEST_NUMBER:g}" if feature.type == "number" else "one value"
-                raise _bad_value(index, feature, value, expected) from None
+                expected = FINITE_NUMBER if feature.type == "number" else "one value"
+                raise bad_value(index, feature, value, expected) from None
         return tuple(values)
 
 
-def _cells(feature: Feature, values: list[Any], warnings: Warnings) -> list[float]:
+def read_values(feature: Feature, values: list[Any], warnings: Warnings, rows: Sequence[int] = ()) -> list[float]:
+    """The cells of a feature that is no number. `rows` says where each value stood, if not at its index."""
     cells: list[float] = []
     try:
         cells.extend(map(feature.cell, values))  # on an error, what was read so far gives the row
     except ValueError as expected:
-        raise _bad_value(len(cells), feature, values[len(cells)], str(expected)) from None
+        index = len(cells)
+        raise bad_value(rows[index] if rows else index, feature, values[index], str(expected)) from None
     if feature.type == "category" and feature.unseen in cells:
         unseen = dict.fromkeys(value for value, cell in zip(values, cells, strict=True) if cell == feature.unseen)
         message = f"Training never saw {listed(unseen)} in {quoted(feature.name)}, so the model knows nothing about it."
@@ -139,7 +142,7 @@ def _cells(feature: Feature, values: list[Any], warnings: Warnings) -> list[floa
     return cells
 
 
-def _bad_value(index: int, feature: Feature, value: object, expected: str) -> InvalidInputError:
+def bad_value(index: int, feature: Feature, value: object, expected: str) -> InvalidInputError:
     return InvalidInputError(
         f"Row {index}, field {quoted(feature.name)}: got {_as_json(value)}, expected {expected} or null."
     )

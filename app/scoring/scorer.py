@@ -1,9 +1,11 @@
 """A loaded model version that answers scoring requests."""
 
 import asyncio
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from timeit import repeat
+from typing import TypeVar, TypeVarTuple
 
 import msgspec
 from anyio import to_thread
@@ -19,6 +21,14 @@ from app.settings import Settings
 INLINE_BYTES = 1 << 20
 INLINE_SECONDS = 1e-3
 
+Result = TypeVar("Result")
+Arguments = TypeVarTuple("Arguments")
+
+
+async def run(inline: bool, work: Callable[[*Arguments], Result], *arguments: *Arguments) -> Result:
+    """On the event loop, or else in a thread."""
+    return work(*arguments) if inline else await to_thread.run_sync(work, *arguments)
+
 
 @dataclass(slots=True)
 class _Batch:
@@ -33,7 +43,7 @@ class Scorer:
         self._most_explained = settings.max_explained_rows
         self._width = len(predictor.schema.features)
         self._open_batch = _Batch()
-        self._inline_cells = self._cells_in(INLINE_SECONDS)
+        self.inline_cells = self._cells_in(INLINE_SECONDS)
 
     async def answer(self, body: bytes) -> tuple[bytes, int]:
         """The JSON answer to a request's body, and how many rows it had.
@@ -44,7 +54,7 @@ class Scorer:
         read = self.reader.read
         rows = read(body) if len(body) <= INLINE_BYTES else await to_thread.run_sync(read, body)
         cells, warnings = rows.cells, rows.warnings
-        if len(cells) * (2 * self._width if rows.to_explain else 1) > self._inline_cells:
+        if len(cells) * (2 * self._width if rows.to_explain else 1) > self.inline_cells:
             return await to_thread.run_sync(self._answer_alone, rows)
         if rows.to_explain:
             return self._answer_alone(rows)
