@@ -1,6 +1,7 @@
 """Turns what was typed into the parts of a request."""
 
 import csv
+import io
 import json
 import re
 import unicodedata
@@ -26,7 +27,8 @@ def name_from(file_name: str) -> str:
 
 def column_names(lists: list[str] | None) -> list[str]:
     """Each list reads as a line of CSV, so a name with a comma goes in double quotes."""
-    return [name for names in csv.reader(lists or [], skipinitialspace=True) for name in names]
+    lines = io.StringIO("\n".join(lists or []), newline="")
+    return [name for names in csv.reader(lines, skipinitialspace=True) for name in names]
 
 
 def value_of(text: str) -> Any:

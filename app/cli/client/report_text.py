@@ -29,8 +29,7 @@ def _purpose(report: Document) -> str:
 
 
 def _sections(report: Document) -> Iterator[RenderableType]:
-    if verdict := report.get("verdict"):
-        yield " ".join(verdict)
+    yield " ".join(report["verdict"])
     yield _facts(report)
     if report["metrics"]:
         yield _metrics(report["metrics"])
@@ -60,12 +59,13 @@ def _sections(report: Document) -> Iterator[RenderableType]:
 
 
 def _facts(report: Document) -> Table:
+    is_in_sample = report["clusters"] or report["components"]  # their metrics are of all rows, not of the folds
     facts = {
         "Algorithm": _algorithm(report),
         "Settings": ", ".join(f"{name}={_text(value)}" for name, value in report["params"].items() if value != ""),
         "Rows": _figure(report["rows"]),
         "Positive label": _text(report["positive_label"]),
-        "Validation": _validation(report["validation"]),
+        "Validation": "" if is_in_sample else _validation(report["validation"]),
         "Interval": _prediction_interval(report["prediction_interval"]),
         "Trained in": f"{report['seconds']:,.1f} s",
     }

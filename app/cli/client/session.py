@@ -23,6 +23,8 @@ def connected(context: typer.Context, url: str, key: str | None) -> Iterator[Con
                 yield service
             except httpx.RequestError as error:
                 raise service.explain(error) from None
+            except UnicodeEncodeError as error:
+                raise CommandError(f"The argument {error.object!r} is not valid text.") from None
         sys.stdout.flush()
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes once more as it ends
