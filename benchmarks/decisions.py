@@ -1,59 +1,21 @@
 """`decide`, durable and with reasons, beside MLServer's plain prediction, and with five million events stored."""
 
-import json
 import os
 import sqlite3
-import subprocess
-import sys
 import time
 from contextlib import closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import httpx
-import numpy as np
 from sklearn.datasets import make_classification
 
-from benchmarks.load import Load, listening, median_rates
+from benchmarks.load import Load, median_rates
+from benchmarks.mlserver_peer import json_request, mlserver
 from benchmarks.tables import header, row, verdict
-from tests.service import Server, eventually, free_port
+from tests.service import Server
 
 STORED, DAYS, CONNECTIONS = 5_000_000, 30, 32
 MODELS = {"logistic": {}, "boosting": {"trees": 200, "depth": 6}}
-# MLServer's pins conflict with ours, so it gets an environment of its own.
-PEER_ENVIRONMENT = Path(sys.prefix, "peers", "mlserver")
-PEER_TRAINING = """
-import joblib, numpy, sklearn.ensemble, sklearn.linear_model
-x, y = numpy.load("table.npz").values()
-joblib.dump(sklearn.linear_model.LogisticRegression().fit(x, y), "logistic/model.joblib")
-trees = sklearn.ensemble.HistGradientBoostingClassifier(max_iter=200, max_depth=6, early_stopping=False)
-joblib.dump(trees.fit(x, y), "boosting/model.joblib")
-"""
-
-
-def mlserver(folder, x, y):
-    if not (PEER_ENVIRONMENT / "bin/mlserver").exists():
-        subprocess.run(
-            [sys.executable, "-m", "uv", "venv", "--quiet", "--clear", "--python", sys.executable, PEER_ENVIRONMENT],
-            check=True,
-        )
-        packages = ["mlserver==1.7.1", "mlserver-sklearn==1.7.1", "uvloop<0.22", "httptools"]
-        subprocess.run(
-            [sys.executable, "-m", "uv", "pip", "install", "--quiet", "--python", PEER_ENVIRONMENT, *packages],
-            check=True,
-        )
-    for name in MODELS:
-        model = {"name": name, "implementation": "mlserver_sklearn.SKLearnModel", "parameters": {"uri": "model.joblib"}}
-        (folder / name).mkdir()
-        (folder / name / "model-settings.json").write_text(json.dumps(model))
-    np.savez(folder / "table.npz", x, y)
-    subprocess.run([PEER_ENVIRONMENT / "bin/python", "-c", PEER_TRAINING], cwd=folder, check=True)
-    ports = {name: free_port() for name in ("http_port", "grpc_port", "metrics_port")}
-    (folder / "settings.json").write_text(
-        json.dumps({"host": "127.0.0.1", "parallel_workers": 0, "debug": False, **ports})
-    )
-    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    return listening([PEER_ENVIRONMENT / "bin/mlserver", "start", folder], ports["http_port"], cwd=folder, **quiet)
 
 
 def fill(server, model, rows, labels):
@@ -93,14 +55,9 @@ def main(word):
             events = servers[1].monitor("logistic", window="1d")["events"]
             monitor_seconds = time.perf_counter() - started
 
-            tensor = {
-                "inputs": [{"name": "x", "shape": [1, 30], "datatype": "FP64", "data": x[0].tolist()}],
-                "outputs": [{"name": "predict_proba"}],
-            }
             payment, loads = {"event_id": "@ID", "row": rows[0]}, {}
             for name in MODELS:
-                loads["peer", name] = theirs = Load(f"{peer_url}/v2/models/{name}/infer", tensor)
-                eventually(lambda url=theirs.url: httpx.post(url, json=tensor).is_success)
+                loads["peer", name] = Load(f"{peer_url}/v2/models/{name}/infer", json_request(x[:1]))
                 loads["ours", name] = Load(f"{servers[0].base_url}/v1/models/{name}/decide", payment, "benchmark")
             loads["full", "logistic"] = Load(f"{servers[1].base_url}/v1/models/logistic/decide", payment, "benchmark")
             rates = median_rates(loads, CONNECTIONS, rounds=5, seconds=2)

@@ -6,7 +6,7 @@ import secrets
 import socket
 import subprocess
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
@@ -34,23 +34,18 @@ function request() end
 @dataclass(frozen=True)
 class Load:
     url: str
-    body: dict
+    body: dict | bytes
     key: str = ""
+    headers: dict = field(default_factory=dict)
 
     def requests_per_second(self, connections, seconds):
         with TemporaryDirectory() as folder:
-            script, body = Path(folder, "post.lua"), Path(folder, "body.json")
+            script, body = Path(folder, "post.lua"), Path(folder, "body")
             script.write_text(SCRIPT)
-            body.write_text(json.dumps(self.body))
-            flags = [
-                "-t1",
-                f"-c{connections}",
-                f"-d{seconds}s",
-                "-s",
-                script,
-                "-H",
-                f"Authorization: Bearer {self.key}",
-            ]
+            body.write_bytes(self.body if isinstance(self.body, bytes) else json.dumps(self.body).encode())
+            flags = ["-t1", f"-c{connections}", f"-d{seconds}s", "-s", script]
+            for name, value in ({"Authorization": f"Bearer {self.key}"} | self.headers).items():
+                flags += ["-H", f"{name}: {value}"]
             output = subprocess.run(
                 ["wrk", *flags, self.url, "--", body, str(secrets.randbelow(2**30))],
                 capture_output=True,

@@ -1,4 +1,4 @@
-"""The peer: an ONNX model behind FastAPI, written the ordinary way and tuned. Neither checks a key."""
+"""The peer: an ONNX model behind FastAPI, written the ordinary way, tuned, and on raw floats. None checks a key."""
 
 import sys
 
@@ -19,10 +19,11 @@ def create_app(model_path):
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = options.inter_op_num_threads = 1
     session = onnxruntime.InferenceSession(model_path, options, providers=["CPUExecutionProvider"])
+    width = session.get_inputs()[0].shape[1]
     app = FastAPI(telemetry={"tracing": False, "metrics": False, "logs": False})
 
     def probabilities(rows):
-        return session.run(["probabilities"], {"X": np.array(rows, np.float32)})[0]
+        return session.run(["probabilities"], {"X": np.asarray(rows, np.float32)})[0]
 
     @app.post("/ordinary")
     async def ordinary(body: Rows):
@@ -32,6 +33,11 @@ def create_app(model_path):
     async def tuned(request: Request):
         answer = {"probabilities": probabilities(orjson.loads(await request.body())["rows"])}
         return Response(orjson.dumps(answer, option=orjson.OPT_SERIALIZE_NUMPY), media_type="application/json")
+
+    @app.post("/raw")
+    async def raw(request: Request):
+        rows = np.frombuffer(await request.body(), np.float32).reshape(-1, width)
+        return Response(probabilities(rows).tobytes(), media_type="application/octet-stream")
 
     return app
 

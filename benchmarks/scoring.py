@@ -1,5 +1,6 @@
-"""Scoring over HTTP, beside FastAPI + ONNX Runtime. One process each; ours checks a key and keeps metrics."""
+"""Scoring over HTTP, beside FastAPI + ONNX Runtime and MLServer. One process each; only ours checks a key."""
 
+import json
 import shutil
 import sys
 from pathlib import Path
@@ -17,6 +18,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from benchmarks.load import Load, listening, median_rates
+from benchmarks.mlserver_peer import json_request, mlserver
 from benchmarks.tables import header, row, verdict
 from tests.service import Server, free_port
 
@@ -43,6 +45,23 @@ def compare(title, shapes, ours_url, key, peer_url, x, names):
                 row(title, f"{count:,} {style}", *figures, *verdict(rates[style] / rates[route], target))
 
 
+def compare_tensors(title, ours_url, key, onnx_url, mlserver_url, rows, target):
+    """One binary tensor, as tritonclient sends it, beside each peer's ways of taking the same rows."""
+    floats = rows.astype(np.float32).tobytes()
+    tensor = {"name": "x", "shape": rows.shape, "datatype": "FP32", "parameters": {"binary_data_size": len(floats)}}
+    text = json.dumps({"inputs": [tensor], "parameters": {"binary_data_output": True}}).encode()
+    peers = {
+        "tuned": Load(f"{onnx_url}/tuned", {"rows": rows.tolist()}),
+        "raw floats": Load(f"{onnx_url}/raw", floats),
+        "MLServer": Load(mlserver_url, json_request(rows)),
+    }
+    ours = Load(ours_url, text + floats, key, {"Inference-Header-Content-Length": len(text)})
+    rates = {name: rate * len(rows) for name, rate in median_rates(peers | {"ours": ours}, 4).items()}
+    for peer in peers:
+        figures = f"{rates['ours']:,.0f}", f"{peer}: {rates[peer]:,.0f}"
+        row(title, f"{len(rows):,} binary", *figures, *verdict(rates["ours"] / rates[peer], target))
+
+
 def main(word):
     if not shutil.which("wrk"):
         sys.exit("This benchmark needs wrk: `apt-get install wrk` or `brew install wrk`.")
@@ -58,8 +77,13 @@ def main(word):
         "auto, beside 200 trees": ({"algorithm": "auto"}, trees, 1),
     }
 
-    header("Model", "Rows in a request", "Oddsmith, rows/s", "ONNX Runtime, rows/s", "Ratio", "Target")
-    with TemporaryDirectory() as folder, Server(Path(folder), admin_key="benchmark") as server:
+    header("Model", "Rows in a request", "Oddsmith, rows/s", "Peer, rows/s", "Ratio", "Target")
+    with (
+        TemporaryDirectory() as folder,
+        TemporaryDirectory() as mlserver_folder,
+        Server(Path(folder), admin_key="benchmark") as server,
+        mlserver(Path(mlserver_folder), x, y) as mlserver_url,
+    ):
         key = server.cli("keys", "create", "benchmark", "--scope", "score")
         dataset = server.upload(dict(zip(names, x.T, strict=True)) | {"y": y})
         for title, (request, onnx_model, target) in models.items():
@@ -72,8 +96,9 @@ def main(word):
                     np.testing.assert_allclose(
                         server.scores(model, x[:500].tolist()), np.array(theirs)[:, 1], atol=1e-3
                     )
-                shapes = [
-                    (1, 16, {"tuned": target}),
-                    (1000, 4, {"ordinary": 2 if target == 2 else None, "tuned": None}),
-                ]
+                batch_target = 2 if target == 2 else None
+                shapes = [(1, 16, {"tuned": target}), (1000, 4, {"ordinary": batch_target, "tuned": None})]
                 compare(title, shapes, f"{server.base_url}/v1/models/{model}/predict", key, peer_url, x, names)
+                ours_url = f"{server.base_url}/v2/models/{model}/infer"
+                theirs_url = f"{mlserver_url}/v2/models/{'logistic' if onnx_model is linear else 'boosting'}/infer"
+                compare_tensors(title, ours_url, key, peer_url, theirs_url, x[:1000], batch_target)
