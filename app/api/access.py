@@ -1,7 +1,7 @@
 """Who may call what. The fast lane and the routes share this one check."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from urllib.parse import urlsplit
 
@@ -11,15 +11,20 @@ from app.registry.keys import key_hash
 from app.registry.tables import Scope
 from app.settings import Settings, is_loopback
 
+SIGN_IN_COOKIE = "oddsmith_sign_in"
+CONSOLE_PATH = re.compile(r"/(console(/.*)?)?", re.DOTALL)
 _SCORING_PATH = re.compile(
     r"/v1/models/[^/]+/(predict|predict-file|decide|invocations)|/v2/models/[^/]+(/versions/[^/]+)?/infer"
+    r"|/console/models/[^/]+/try"
 )
-_PUBLIC_PATH = re.compile(r"/(healthz|readyz|v2/health/(live|ready)|docs|openapi\.json|docs/assets/[^/]+)?")
+_PUBLIC_PATH = re.compile(r"/(healthz|readyz|v2/health/(live|ready)|docs|openapi\.json|(docs|console)/assets/[^/]+)")
 _FORWARDED = {b"forwarded", b"x-forwarded-for", b"x-forwarded-host", b"x-forwarded-proto", b"x-real-ip", b"via"}
 
 
 def needed_scopes(method: str, path: str) -> tuple[Scope, ...]:
     """Any one of them will do. Whatever is not named here needs `admin`, so a new route starts out closed."""
+    if path in ("/console/sign-in", "/console/sign-out"):
+        return ()
     if method in ("GET", "HEAD"):
         if _PUBLIC_PATH.fullmatch(path):
             return ()
@@ -32,9 +37,18 @@ class Access:
         self._admin_hash = settings.admin_key and key_hash(settings.admin_key.get_secret_value().encode())
         self._may_be_keyless = settings.is_local and not settings.admin_key
 
+    def scopes(self, directory: Directory) -> dict[str, Scope]:
+        """By the hash of each key that is valid."""
+        return {**directory.scopes, self._admin_hash: "admin"} if self._admin_hash else directory.scopes
+
     def check(
-        self, header_list: Iterable[tuple[bytes, bytes]], needed: tuple[Scope, ...], directory: Directory
-    ) -> None:
+        self,
+        header_list: Iterable[tuple[bytes, bytes]],
+        needed: tuple[Scope, ...],
+        directory: Directory,
+        hashed: str | None = None,
+    ) -> Scope:
+        """The caller's scope. `hashed` is the key that a browser has signed in with."""
         headers = dict(header_list)
         if self._may_be_keyless and not directory.has_keys:
             if not _is_local_call(headers):
@@ -42,16 +56,28 @@ class Access:
                     "With no API key set, the service answers only direct calls to localhost, not proxies, "
                     "other host names or other sites' pages. Make a key with `oddsmith keys create --data-dir DIR`."
                 )
-            return
+            return "admin"
         scheme, _, key = headers.get(b"authorization", b"").partition(b" ")
-        if scheme.lower() != b"bearer":
+        if scheme.lower() == b"bearer":
+            hashed = key_hash(key.strip())
+        elif hashed is None:
             raise UnauthorizedError("Send an API key in the header `Authorization: Bearer KEY`.")
-        hashed = key_hash(key.strip())
-        scope = "admin" if hashed == self._admin_hash else directory.scopes.get(hashed)
+        scope: Scope | None = "admin" if hashed == self._admin_hash else directory.scopes.get(hashed)
         if scope is None:
             raise UnauthorizedError("The API key is unknown, or has been revoked.")
         if scope != "admin" and scope not in needed:
             raise ForbiddenError(f"This call needs a key with the scope `{needed[0]}`, and this key has `{scope}`.")
+        return scope
+
+
+def refuse_other_sites(headers: Mapping[str, str]) -> None:
+    """Another site's page can post a form with the user's cookie, but the browser says where it came from."""
+    if site := headers.get("sec-fetch-site"):  # unlike Origin, this survives a proxy that rewrites Host
+        is_own = site == "same-origin"
+    else:
+        is_own = "origin" not in headers or headers["origin"].partition("://")[2] == headers.get("host")
+    if not is_own:
+        raise ForbiddenError("The form came from another site. Behind a proxy, pass the Host header on.")
 
 
 def _is_local_call(headers: dict[bytes, bytes]) -> bool:

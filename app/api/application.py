@@ -14,6 +14,7 @@ from fastapi_offline import FastAPIOffline
 from starlette.types import ASGIApp
 
 from app.api.access import needed_scopes
+from app.api.console.site import add_console
 from app.api.fast_lane import FastLane
 from app.api.gate import Gate
 from app.api.options import refuse_unknown_options
@@ -89,6 +90,7 @@ def create_app(settings: Settings) -> ASGIApp:
     app.state.service = service
     for module in ROUTERS:
         app.include_router(module.router)
+    add_console(app)
     leave_errors_to_the_gate(app)
     app.add_middleware(Gate, service=service)
     _document_keys(app)

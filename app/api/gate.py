@@ -4,17 +4,20 @@ import re
 from http import HTTPMethod
 from time import perf_counter
 
+from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.exceptions import HTTPException
+from starlette.requests import Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from app.api.access import needed_scopes
+from app.api.access import CONSOLE_PATH, SIGN_IN_COOKIE, needed_scopes, refuse_other_sites
+from app.api.console.pages import error_page
 from app.api.problems import problem_for
 from app.api.service import Service
 from app.logs import log
 from app.settings import MEGABYTE
 
-UPLOAD_PATH = re.compile(r"/v1/datasets|/v1/models/[^/]+/(labels|predict-file)")
+UPLOAD_PATH = re.compile(r"/(v1|console)/datasets|/v1/models/[^/]+/(labels|predict-file)")
 UNLOGGED_ROUTES = {"/healthz", "/readyz", "/metrics"}
 
 
@@ -25,7 +28,7 @@ class Gate:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        started, status = perf_counter(), 0
+        started, status, is_page = perf_counter(), 0, bool(CONSOLE_PATH.fullmatch(scope["path"]))
 
         async def noting_status(message: Message) -> None:
             nonlocal status
@@ -33,17 +36,30 @@ class Gate:
             await send(message)
 
         try:
-            if needed := needed_scopes(scope["method"], scope["path"]):
-                self._service.access.check(scope["headers"], needed, await self._service.lease.directory())
-            if not UPLOAD_PATH.fullmatch(scope["path"]):  # `curl -d` calls every body a form
+            await self._admit(Request(scope), is_page)
+            if not (is_page or UPLOAD_PATH.fullmatch(scope["path"])):  # `curl -d` calls every body a form
                 MutableHeaders(scope=scope)["content-type"] = "application/json"
             await self._app(scope, self._limited(scope, receive), noting_status)
         except Exception as error:
             if status:
                 raise
-            await problem_for(error, scope)(scope, receive, noting_status)
+            refusal = error_page(Request(scope), error) if is_page else problem_for(error, scope)
+            await refusal(scope, receive, noting_status)
         finally:
             self._record(scope, status, perf_counter() - started)
+
+    async def _admit(self, request: Request, is_page: bool) -> None:
+        service, scope = self._service, request.scope
+        if is_page and request.method == "POST":
+            refuse_other_sites(request.headers)
+        if not (needed := needed_scopes(request.method, scope["path"])):
+            return
+        directory, key = await service.lease.directory(), None
+        # The console links to the API's downloads, but a cookie never changes anything through the API.
+        if (token := request.cookies.get(SIGN_IN_COOKIE)) and (is_page or request.method == "GET"):
+            key = await run_in_threadpool(service.registry.sign_ins.key_of, token, service.access.scopes(directory))
+        scope["is_signed_in"] = key is not None
+        scope["key_scope"] = service.access.check(scope["headers"], needed, directory, key)
 
     def _limited(self, scope: Scope, receive: Receive) -> Receive:
         """Starlette's own limit answers in plain text, and cannot say which setting to raise."""

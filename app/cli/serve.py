@@ -89,7 +89,7 @@ def greet(settings: Settings, registry: Registry, with_demo: bool) -> None:
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(settings.host, settings.host)
     url = f"http://{f'[{host}]' if ':' in host else host}:{settings.port}"
     log("serving", url=url, pid=os.getpid())
-    lines = [f"Oddsmith is at {url}, and its API reference at {url}/docs"]
+    lines = [f"Oddsmith's console is at {url}, and its API reference at {url}/docs"]
     needs_key = bool(settings.admin_key or registry.keys.all())
     key = "$ODDSMITH_ADMIN_KEY" if settings.admin_key else "$KEY"
     if not settings.is_local and not needs_key:

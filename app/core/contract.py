@@ -126,6 +126,7 @@ class Learner(Algorithm[SettingsT]):
     # True where fitting minimises log-loss, so that candidates can be compared before calibration.
     fits_probabilities: bool = False
     stops_early: bool = False  # it watches a split's test rows, and so needs development splits
+    has_path: bool = False  # the report shows its coefficients under every candidate
     # Default searches that depend on the training rows, or on the settings that the user fixed.
     adapt_search: Callable[[Params, Sample], Params] = lambda params, sample: {}
 

@@ -77,6 +77,12 @@ class Models:
             entry = read_directory(session).resolve(ref)
             return session.get_one(ModelVersion, (entry.name, entry.version), options=[undefer(ModelVersion.report)])
 
+    def versions(self, keys: list[tuple[str, int]]) -> list[ModelVersion]:
+        """Those of the (name, version) pairs that exist."""
+        with self._database.reading() as session:
+            found = (session.get(ModelVersion, key, options=[undefer(ModelVersion.report)]) for key in keys)
+            return [model for model in found if model]
+
     def family(self, name: str) -> Family:
         with self._database.reading() as session:
             return _family(session, name)

@@ -8,6 +8,7 @@ from app.registry.jobs import Jobs
 from app.registry.keys import Keys
 from app.registry.models import Models
 from app.registry.policies import Policies
+from app.registry.sign_ins import SignIns
 from app.settings import Settings
 
 
@@ -23,6 +24,7 @@ class Registry:
         self.models = Models(self.database, self.files, self.events)
         self.policies = Policies(self.database)
         self.keys = Keys(self.database)
+        self.sign_ins = SignIns(self.database)
 
     def close(self) -> None:
         self.database.engine.dispose()

@@ -142,6 +142,13 @@ class ApiKey(Base):
     revoked_at: Mapped[datetime | None]
 
 
+class SignIn(Base):
+    __tablename__ = "sign_ins"
+
+    proof: Mapped[str] = mapped_column(primary_key=True)
+    expires_at: Mapped[datetime]
+
+
 class Policy(Base):
     __tablename__ = "policies"
 

@@ -65,7 +65,7 @@ def _leaks(plan: Plan, examples: Examples, rng: Generator) -> Cautions:
         yield (
             "likely_leak",
             (
-                f"{listed(names[index] for index in suspects)} predicts the target almost alone: a likely leak. "
+                f"A likely leak: a column alone all but gives the target away ({listed(names[i] for i in suspects)}). "
                 "If it is known only after the outcome, put it in `exclude` and train again."
             ),
         )

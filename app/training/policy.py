@@ -80,7 +80,7 @@ def policy_for(ref: str, request: PolicyRequest, registry: Registry) -> Policy:
 
 
 def _derive(request: PolicyRequest, card: Document, held_out: HeldOut, registry: Registry) -> Policy:
-    rows = _trialled(request, card, held_out, registry)
+    rows = trialled(request, card, held_out, registry)
     if request.has_thresholds:
         marks = (NEVER if mark is None else mark for mark in (request.review_at, request.decline_at))
         return _policy(request, Rule(Thresholds(*marks)), rows)
@@ -101,7 +101,7 @@ def carry_policy(source: Policy, card: Document, held_out: HeldOut, registry: Re
     try:
         if not request.has_thresholds:
             policy = _derive(request, card, held_out, registry)
-        elif source.outcome and (rows := _trialled(request, card, held_out, registry)):
+        elif source.outcome and (rows := trialled(request, card, held_out, registry)):
             marks, shares = source.rule["thresholds"], source.outcome["shares"]
             decline_at = _matching(marks["decline_at"], shares["decline"], rows)
             review_at = _matching(marks["review_at"], shares["decline"] + shares["review"], rows)
@@ -123,7 +123,7 @@ def _matching(threshold: float, share: float, rows: Trialled) -> float:
     return just_above if share else max(just_above, threshold)
 
 
-def _trialled(request: PolicyRequest, card: Document, held_out: HeldOut, registry: Registry) -> Trialled | None:
+def trialled(request: PolicyRequest, card: Document, held_out: HeldOut, registry: Registry) -> Trialled | None:
     if card["positive_label"] is None:
         raise InvalidInputError("A policy needs a model of two classes.")
     if not isinstance(predictions := held_out.predictions, ClassPredictions):

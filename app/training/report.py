@@ -10,6 +10,7 @@ from pydantic import BaseModel, Field
 from app.core.evaluation.cross_validation import Evaluation
 from app.core.evaluation.intervals import across_folds
 from app.core.evaluation.learning_curve import learning_curve
+from app.core.evaluation.penalty_path import penalty_path
 from app.core.evaluation.predictions import Predictions
 from app.core.evaluation.search import Choice
 from app.core.evaluation.tasks import MEASURED_BY, UNLABELLED
@@ -87,6 +88,9 @@ class Report(Measurement, Setup):
     )
     clusters: list[Cluster] = []
     components: list[Component] = []
+    path: dict[str, list[float]] = Field(
+        {}, description="For `lasso`: the main terms' weights per standard deviation, under each entry of `search`."
+    )
     seconds: float
 
 
@@ -94,7 +98,7 @@ def build_report(
     plan: Plan, examples: Examples, evaluation: Evaluation, predictor: Predictor, started: float
 ) -> Report:
     request, sample, choice = plan.request, examples.sample, evaluation.served.choice
-    rng = np.random.default_rng(request.seed)
+    rng, trials = np.random.default_rng(request.seed), evaluation.served.trials
     measured, per_fold = Measurement(), [fold.predictions.metrics() for fold in evaluation.folds]
     groups, own_rows = plan.recipe.validation.groups(sample), choice.outcome.development
     if plan.task in UNLABELLED and own_rows:
@@ -150,10 +154,13 @@ def build_report(
                 metrics=dict(own.metrics()) if (own := trial.outcome.development) and plan.task in UNLABELLED else {},
                 chosen=any(trial is member.trial for member in choice.served),
             )
-            for trial in evaluation.served.trials
+            for trial in trials
         ],
         leaderboard=_leaderboard(choice) if request.algorithm == "auto" else [],
         **_structure(plan, own_rows, predictor),
+        path=penalty_path(sample, trials, predictor.terms, rng)
+        if len(trials) > 1 and trials[0].learner.has_path
+        else {},
         seconds=round(monotonic() - started, 3),
     )
 

@@ -62,13 +62,15 @@ def percent(share: float) -> str:
 
 def _classes(report: Report) -> Iterator[str]:
     metrics, positive = report.metrics, f"{report.target} = {report.positive_label}"
-    if report.positive_label is None:
-        subject = "the winner of" if report.task == "rating" else f"the right {report.target} for"
+    if report.task == "rating":
         yield from _saying(
-            f"It names {_literal(subject)} {{}} of {'games' if report.task == 'rating' else 'rows'}, "
-            "against {} for always giving the commonest answer.",
-            metrics["accuracy"],
+            "It names the winner of {} of games, against {} for always picking one side.", metrics["accuracy"]
         )
+    elif report.positive_label is None:
+        sentence = (
+            f"It names the right {_literal(str(report.target))} for {{}} of rows, against {{}} for the commonest one."
+        )
+        yield from _saying(sentence, metrics["accuracy"])
     else:
         yield from _saying(
             f"It scores a row with {_literal(positive)} above a row without in {{}} of pairs, against {{}} by chance.",
@@ -94,9 +96,7 @@ def _values(report: Report) -> Iterator[str]:
 def _structure(report: Report) -> Iterator[str]:
     found = f"{len(report.clusters)} clusters" if report.clusters else f"{len(report.components)} components"
     yield f"This model sums up {report.rows:,} rows in {found}."
-    yield from _saying(
-        "They keep {} of the variance, of which the mean row keeps none.", report.metrics["explained_variance"]
-    )
+    yield from _saying("They keep {} of the variance.", report.metrics["explained_variance"])
     if silhouette := report.metrics.get("silhouette"):
         yield from _saying(
             "Their silhouette is {}: near 1 they stand apart, and near 0 they overlap.", silhouette, amount

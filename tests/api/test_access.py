@@ -4,6 +4,7 @@ import re
 import pytest
 
 from app.api.access import Access
+from app.api.console.site import PAGES
 from app.cli.serve import greet
 from app.core.errors import UnauthorizedError
 from app.registry.directory import Directory
@@ -13,6 +14,8 @@ from app.settings import Settings
 from tests.samples import payments
 from tests.service import Server, refused
 
+PUBLIC = {"/healthz", "/readyz", "/v2/health/live", "/v2/health/ready", "/console/sign-in", "/console/sign-out"}
+SCORING = {"predict", "predict-file", "decide", "invocations", "infer", "try"}
 ROWS = [[500, 1]]
 
 
@@ -63,18 +66,23 @@ def test_beyond_loopback_a_key_is_always_needed_and_made_once(tmp_path, capsys):
 
 def test_every_route_checks_its_scope(keyed):
     keys = {scope: keyed.cli("keys", "create", scope, "--scope", scope) for scope in ("score", "read")}
-    for template, operations in keyed.get("/openapi.json").json()["paths"].items():
-        for method in operations:
-            path = re.sub(r"\{\w+\}", "m", template)
-            anonymous = keyed.request(method, path, headers={"Authorization": ""})
-            if template in ("/healthz", "/readyz"):
-                assert anonymous.is_success
-                continue
-            refused(anonymous, 401)
-            refused(keyed.request(method, path, headers=bearer("wrong")), 401)
-            allowed = "read" if method == "get" else "score" if path.endswith(("/predict", "/decide")) else "admin"
-            for scope, key in keys.items():
-                assert (keyed.request(method, path, headers=bearer(key)).status_code == 403) == (scope != allowed)
+    routes = [(method, path) for path, own in keyed.get("/openapi.json").json()["paths"].items() for method in own]
+    routes += [(min(route.methods).lower(), route.path) for page in PAGES for route in page.router.routes]
+    for method, template in routes:
+        path = re.sub(r"\{\w+\}", "1", template)
+        status = {
+            who: keyed.request(method, path, headers=bearer(key) if key else {"Authorization": ""}).status_code
+            for who, key in {"nobody": None, "stranger": "wrong", **keys}.items()
+        }
+        if template in PUBLIC:
+            assert len(set(status.values())) == 1
+            continue
+        if method == "get":
+            allowed = {"read", "score"} if path.startswith("/v2") else {"read"}
+        else:
+            allowed = {"score"} if path.rpartition("/")[2] in SCORING else set()
+        assert status["nobody"] == status["stranger"] == 401, template
+        assert {scope for scope in keys if status[scope] not in (401, 403)} == allowed, template
 
 
 def test_the_first_key_closes_the_service_and_revoking_it_does_not_reopen_it(tmp_path):

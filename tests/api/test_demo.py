@@ -46,7 +46,7 @@ def test_the_documented_examples_run_as_they_stand(demo):
 
 
 def test_the_documentation_page_needs_no_other_host(demo):
-    page = demo.get("/", follow_redirects=True).text
+    page = demo.get("/docs").text
     assert "//" not in page
     assert [demo.get(asset).status_code for asset in re.findall(r'(?:src|href)="(.*?)"', page)] == [200] * 3
 

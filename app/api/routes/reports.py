@@ -1,26 +1,29 @@
 """How good a model is, and how it works."""
 
-from functools import lru_cache
 from typing import Annotated
 
 from fastapi import APIRouter, Body, Query
-from fastapi.responses import StreamingResponse
+from fastapi.responses import HTMLResponse, Response, StreamingResponse
 from pydantic import BaseModel, ConfigDict, Field
 
 from app.api.options import ModelRef, example
 from app.api.service import Running
 from app.core.errors import InvalidInputError
-from app.registry.files import Files
 from app.registry.names import Ref
-from app.scoring.reasons import importances
+from app.training.boundary import Boundary, boundary
 from app.training.evaluate import Evaluated, evaluate
+from app.training.explanation import explanation_of
 from app.training.held_out import HeldOut
 from app.training.measurement import Interval
 from app.training.report import Report
 from app.training.request import MeasuringRequest
 from app.training.verdict import verdict
+from app.web.report_page import boundary_picture, report_context
+from app.web.templating import PAGE_HEADERS, render
 
 router = APIRouter(tags=["Reports"])
+
+Feature = Annotated[str | None, Query(description="A feature. By default the most important one that is left.")]
 
 
 class Subject(BaseModel):
@@ -55,6 +58,14 @@ class ExplanationOut(Subject):
     calibrated: bool = Field(description="If so, logistic weights include the calibration; other models' do not.")
 
 
+class BoundaryOut(Boundary, Subject):
+    pass
+
+
+class SvgResponse(Response):
+    media_type = "image/svg+xml"
+
+
 class CsvResponse(StreamingResponse):
     media_type = "text/csv"
 
@@ -63,6 +74,13 @@ class CsvResponse(StreamingResponse):
 def get_report(ref: ModelRef, service: Running) -> ReportOut:
     model = service.registry.models.get(ref)
     return ReportOut(model=model.name, version=model.version, verdict=verdict(Report(**model.report)), **model.report)
+
+
+@router.get("/v1/models/{ref}/report.html", summary="The report as a page", response_class=HTMLResponse)
+def get_report_page(ref: ModelRef, service: Running) -> HTMLResponse:
+    """One file that needs nothing else, so it can be mailed. It plots no row of the data set's features."""
+    page = render("report_file.html", **report_context(service.registry.models.get(ref), service.registry))
+    return HTMLResponse(page, headers=PAGE_HEADERS)
 
 
 @router.get(
@@ -111,14 +129,18 @@ def compare_models(
 @router.get("/v1/models/{ref}/explanation", summary="Read the model itself")
 def get_explanation(ref: ModelRef, service: Running) -> ExplanationOut:
     model = service.registry.models.get(ref)
-    predictor = service.registry.files.load(model.file)
-    overall = {
-        "calibrated": model.report["calibrated"],
-        "importances": _importances(service.registry.files, model.file),
-    }
-    return ExplanationOut(model=model.name, version=model.version, **overall, **predictor.explanation())
+    explanation = explanation_of(model.file, service.registry.files)
+    return ExplanationOut(model=model.name, version=model.version, calibrated=model.report["calibrated"], **explanation)
 
 
-@lru_cache(maxsize=64)
-def _importances(files: Files, file: str) -> dict[str, float]:
-    return importances(files.load(file))
+@router.get("/v1/models/{ref}/boundary", summary="A classifier's answers over two features")
+def get_boundary(ref: ModelRef, service: Running, x: Feature = None, y: Feature = None) -> BoundaryOut:
+    """The other features are held at the model's example row."""
+    model = service.registry.models.get(ref)
+    return BoundaryOut(model=model.name, version=model.version, **dict(boundary(model, x, y, service.registry)))
+
+
+@router.get("/v1/models/{ref}/boundary.svg", summary="The same as a picture", response_class=SvgResponse)
+def get_boundary_svg(ref: ModelRef, service: Running, x: Feature = None, y: Feature = None) -> SvgResponse:
+    picture, _ = boundary_picture(service.registry.models.get(ref), x, y, service.registry)
+    return SvgResponse(picture, headers=PAGE_HEADERS)

@@ -128,6 +128,7 @@ LASSO = Learner(
         _Trainer, lambda moments, candidates: lasso_path(moments, [settings.strength for settings in candidates])
     ),
     adapt_search=_lasso_search,
+    has_path=True,
 )
 STEPWISE = Learner(
     name="stepwise",

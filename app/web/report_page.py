@@ -1,0 +1,56 @@
+"""Gathers what a version's report page shows. Charts are drawn once, since a version never changes."""
+
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
+
+from markupsafe import Markup
+
+from app.core.terms import Explanation
+from app.registry.registry import Registry
+from app.registry.tables import ModelVersion
+from app.training.boundary import boundary
+from app.training.cost_curve import cost_curves
+from app.training.explanation import explanation_of
+from app.training.report import Report
+from app.training.verdict import standing, verdict
+
+if TYPE_CHECKING:
+    from app.web.report_charts import Chart
+
+MOST_NODES = 60
+
+
+def report_context(model: ModelVersion, registry: Registry) -> dict[str, Any]:
+    report, ref = Report(**model.report), f"{model.name}@{model.version}"
+    policy, explanation = registry.policies.in_force(ref), explanation_of(model.file, registry.files)
+    return {
+        "model": model,
+        "report": report,
+        "verdict": verdict(report),
+        "standing": standing(report),
+        "policy": policy,
+        "charts": _charts(ref, policy and policy.number, registry),
+        "explanation": explanation,
+        "shown_nodes": _top_of_tree(explanation.get("tree", [])),
+    }
+
+
+def boundary_picture(model: ModelVersion, x: str | None, y: str | None, registry: Registry) -> tuple[Markup, list[str]]:
+    """The SVG, and its two features."""
+    from app.web.boundary_chart import boundary_svg
+
+    grid = boundary(model, x, y, registry)
+    return boundary_svg(grid), [grid.x.feature, grid.y.feature]
+
+
+@lru_cache(maxsize=16)
+def _charts(ref: str, policy_number: int | None, registry: Registry) -> list["Chart"]:
+    from app.web.report_charts import report_charts
+
+    model = registry.models.get(ref)
+    return report_charts(Report(**model.report), cost_curves(model, registry.policies.in_force(ref), registry))
+
+
+def _top_of_tree(nodes: list[Explanation]) -> set[int]:
+    """No node has more rows than its parent, so the fullest ones form a tree."""
+    return {node["id"] for node in sorted(nodes, key=lambda node: -node["rows"])[:MOST_NODES]}
