@@ -22,6 +22,8 @@ class Settings(BaseSettings):
     event_retention_days: PositiveFloat | None = None
 
     max_upload_mb: PositiveInt = 4096
+    max_workbook_mb: PositiveInt = 1024  # unpacked; unlike other files, a sheet is held in memory
+    max_rows: PositiveInt = 100_000_000
     max_columns: PositiveInt = 10_000
     max_request_mb: PositiveInt = 64
     max_batch_rows: PositiveInt = 100_000

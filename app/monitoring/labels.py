@@ -10,12 +10,11 @@ from pydantic import BaseModel, Field
 from app.core.errors import InvalidInputError, listed, quoted
 from app.registry.registry import Registry
 from app.settings import Settings
-from app.tables.inference import BOOLEANS
-from app.tables.ingest import ingest
+from app.tables.cells import Cells
+from app.tables.formats import open_table
 from app.tables.options import ReadOptions
 from app.tables.profile import Value
-from app.tables.table import Table
-from app.tables.values import spelling
+from app.tables.values import BOOLEANS, spelling
 from app.training.targets import find_label
 from app.training.validation import Strict
 
@@ -37,18 +36,20 @@ class Labelled(BaseModel):
     unknown_count: int
 
 
-def labels_in_file(upload: Path, target: str, settings: Settings) -> list[tuple[str, Value]]:
+def labels_in_file(upload: Path, target: str, options: ReadOptions, settings: Settings) -> list[tuple[str, Value]]:
     """From the columns `event_id` and `label`, or the target's name. A row with a blank says nothing."""
-    parquet = upload.with_name("labels.parquet")
-    table = Table(parquet, ingest(upload, parquet, ReadOptions(), settings, as_text=True))
-    names = {column.name.lower().replace(" ", "_"): column.name for column in table.profile.columns}
-    id_name, label_name = names.get("event_id"), names.get("label") or names.get(target.lower().replace(" ", "_"))
-    if id_name is None or label_name is None:
-        raise InvalidInputError(f"The file needs the columns 'event_id' and 'label', but has {listed(names.values())}.")
-    rows = ((row[id_name], row[label_name]) for row in table.rows(0, table.profile.rows))
-    if not (
-        pairs := [(str(event_id), label) for event_id, label in rows if event_id is not None and label is not None]
-    ):
+    with open_table(upload, options, settings, expected=["event_id", "label", target]) as source:
+        names = {name.lower().replace(" ", "_"): name for name in source.names}
+        id_name, label_name = names.get("event_id"), names.get("label") or names.get(target.lower().replace(" ", "_"))
+        if id_name is None or label_name is None:
+            raise InvalidInputError(
+                f"The file needs the columns 'event_id' and 'label', but has {listed(source.names)}."
+            )
+        ids, labels = source.positions([id_name, label_name], "")
+        cells = Cells.load(source, upload.with_name("cells"), options, settings, [ids, labels])
+        cells.drop_total_row()
+        pairs = cells.query(f"SELECT c{ids}, c{labels} FROM {cells.table} WHERE c{ids} || c{labels} IS NOT NULL")
+    if not pairs:
         raise InvalidInputError("No row of the file has both an event id and a label.")
     return pairs
 

@@ -1,109 +1,171 @@
-"""A delimited file's cells as text, in a DuckDB table whose columns are named c0, c1 and so on."""
+"""A source's cells, copied once into a scratch Parquet file that is quick to query and takes no memory.
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from itertools import islice
+Most columns hold plainly written numbers, and are converted on the way. The others stay text.
+"""
 
-import numpy as np
-from duckdb import DuckDBPyConnection, InvalidInputException
+import re
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal, Self
 
-from app.core.arrays import Floats
-from app.core.errors import InvalidInputError
-from app.tables.layout import Layout
+from app.core.arrays import LARGEST_NUMBER
+from app.core.errors import InvalidInputError, quoted
+from app.settings import Settings
+from app.tables import duck
+from app.tables.datetimes import teach_instants
+from app.tables.numbers import PLAIN, WHOLE
+from app.tables.options import ReadOptions
+from app.tables.profile import Notice
+from app.tables.source import Source, check_shape
+from app.tables.values import MISSING, is_known_sql, spelling_sql
 
-LONGEST_ROW_BYTES = 2_000_000
-# What DuckDB's cast reads as we would: no zero-padded code, no 1_000, nothing too long for a float64.
-_IS_PLAIN = "abs(try_cast({0} AS DOUBLE)) < 1e15 AND NOT ({0} >= '00' AND {0} < '0:' OR contains({0}, '_'))"
+Plain = Literal["whole", "point"]
+
+ROW = "file_row_number"  # from 0
+ROWS_GLANCED_AT = 200
+_TOTALS = ("total", "totals", "grand total", "sum")
+_SURE_DECIMAL_POINT = re.compile(r"\.([0-9]{0,2}|[0-9]{4,})([^0-9]|$)|(^|-)0?\.|[0-9]{4}\.")  # not a thousands mark
+
+
+@dataclass
+class Cells:
+    """`table` has c0, c1… for the columns that were asked for, and v0, v1… for those wanted as they stood."""
+
+    source: Source
+    path: Path
+    plain: dict[int, Plain]  # the columns that are numbers already
+    rows: int = 0
+    blank_rows: int = 0
+    warnings: list[Notice] = field(default_factory=list)
+
+    @classmethod
+    def load(
+        cls,
+        source: Source,
+        path: Path,
+        options: ReadOptions,
+        settings: Settings,
+        columns: Iterable[int],
+        *,
+        may_be_numbers: Collection[int] = (),
+        verbatim: Iterable[int] = (),
+    ) -> Self:
+        cells = cls(source, path, _plain_at_a_glance(source, may_be_numbers, options), warnings=list(source.warnings))
+        columns, as_they_stand = sorted({0, *columns}), [f"c{index} AS v{index}" for index in set(verbatim)]
+        while True:
+            picks = [f"{_staged(f'c{i}', cells.plain.get(i))} AS c{i}" for i in columns] + as_they_stand
+            query = f"SELECT {', '.join(picks)} FROM source"
+            [(cells.rows,)] = source.scan(duck.write_parquet(query, cells.path, len(picks)))
+            check_shape(settings, rows=cells.rows)
+            if not cells.rows:
+                raise InvalidInputError("The file has a header but no rows. (With curl, put @ before the file's name.)")
+            if not cells._forget_misjudged():
+                break
+            cells._discard()
+        cells.blank_rows = source.blank_rows()
+        teach_instants(source.database)
+        return cells
+
+    @property
+    def table(self) -> str:
+        return duck.read_parquet(self.path)
+
+    def query(self, sql: str) -> list[Any]:
+        return self.source.database.execute(sql).fetchall()
+
+    def drop_total_row(self, levels: Collection[str] = ()) -> None:
+        """A spreadsheet's closing sum: the last row, and the only one that starts with such a word, if no level."""
+        if self.source.separator is None or 0 in self.plain or self.rows == 1:
+            return
+        found = self.query(f"SELECT {ROW}, c0 FROM {self.table} WHERE rtrim(lower(c0), ':') IN {_TOTALS} LIMIT 1")
+        if not found or found[0][0] < self.rows - 1 or found[0][1] in levels:
+            return
+        self.rows, shorter = self.rows - 1, self._next_path
+        self.query(duck.write_parquet(f"FROM {self.table} WHERE {ROW} < {self.rows}", shorter, len(self.source.header)))
+        self._discard()
+        self.warnings.append(Notice(code="total_row", message="The last row is a total, and was left out."))
+
+    @property
+    def _next_path(self) -> Path:
+        """DuckDB remembers a file's layout by its name."""
+        return self.path.with_name(f"{self.path.name}_again")
+
+    def _discard(self) -> None:
+        self.path.unlink()
+        self.path = self._next_path
+
+    def _forget_misjudged(self) -> bool:
+        """Columns that only began with plain numbers must be copied again, as text."""
+        if not self.plain:
+            return False
+        tests = ", ".join(f"greatest(max(c{index}), -min(c{index})) > {LARGEST_NUMBER}" for index in self.plain)
+        [verdicts] = self.query(f"SELECT {tests} FROM {self.table}")
+        self.plain = {index: kind for (index, kind), bad in zip(self.plain.items(), verdicts, strict=True) if not bad}
+        return any(verdicts)
 
 
 @dataclass(frozen=True)
-class Cells:
-    database: DuckDBPyConnection
-    layout: Layout
-    rows: int
-    had_total: bool
+class TextColumn:
+    """Conditions are SQL over `text`, and are tried on the cells that are not blank or a word for "missing"."""
 
-    @classmethod
-    def load(cls, database: DuckDBPyConnection, layout: Layout) -> "Cells":
-        columns = [f"c{index}" for index in range(len(layout.names))]
-        trimmed = ", ".join(f"nullif(nfc_normalize(trim({column}, $blank)), '') AS {column}" for column in columns)
-        try:
-            database.execute(
-                f"""CREATE TABLE cells AS FROM (SELECT {trimmed} FROM read_csv($path, columns = $columns,
-                    delim = $separator, skip = $skip, auto_detect = false, header = false, quote = '"',
-                    escape = '"', comment = '', new_line = '\\n', compression = 'none', store_rejects = true,
-                    hive_partitioning = false, max_line_size = {LONGEST_ROW_BYTES}))
-                WHERE coalesce({", ".join(columns)}) IS NOT NULL""",
-                {
-                    "path": str(layout.path),
-                    "columns": dict.fromkeys(columns, "VARCHAR"),
-                    "separator": layout.separator,
-                    "skip": layout.header_row + 1,
-                    "blank": " \t\n\xa0",
-                },
-            )
-        except InvalidInputException:
-            raise InvalidInputError(
-                f"The file is not valid CSV: a quote is never closed, or a row is over {LONGEST_ROW_BYTES:,} bytes."
-            ) from None
-        _refuse_rejected_rows(database, layout)
-        had_total = _drop_total_row(database)
-        [(rows,)] = database.execute("SELECT count(*) FROM cells").fetchall()
-        if not rows:
-            raise InvalidInputError("The file has a header but no rows. (With curl, put @ before the file's name.)")
-        return cls(database, layout, rows, had_total)
+    cells: Cells
+    index: int
 
-    def plain_numbers(self) -> dict[int, Floats]:
-        """The columns in which every cell is blank or a plainly written number. Most are, and this is fast."""
-        everything = range(len(self.layout.names))
-        tests = ", ".join(f"count(c{i}) = count_if({_IS_PLAIN.format(f'c{i}')})" for i in everything)
-        [verdicts] = self.database.execute(f"SELECT {tests} FROM cells").fetchall()
-        if not (plain := [index for index in everything if verdicts[index]]):
-            return {}
-        casts = ", ".join(f"coalesce(c{index}::DOUBLE, 'nan')" for index in plain)
-        arrays = self.database.execute(f"SELECT {casts} FROM cells").fetchnumpy()
-        return dict(zip(plain, map(np.asarray, arrays.values()), strict=True))
+    @property
+    def name(self) -> str:
+        return self.cells.source.names[self.index]
 
-    def counts(self, column: int) -> dict[str, int]:
-        """How many rows hold each text, commonest first."""
-        query = f"SELECT c{column}, count(*) FROM cells WHERE c{column} IS NOT NULL GROUP BY 1 ORDER BY 2 DESC, 1"
-        return dict(self.database.execute(query).fetchall())
+    @property
+    def text(self) -> str:
+        return f"c{self.index}"
 
-    def any_matches(self, column: int, pattern: str) -> bool:
-        query = f"SELECT 1 FROM cells WHERE regexp_matches(c{column}, ?) LIMIT 1"
-        return bool(self.database.execute(query, [pattern]).fetchall())
+    @property
+    def known(self) -> str:
+        return f"(SELECT {ROW}, {self.text} FROM {self.cells.table} WHERE {is_known_sql(self.text)})"
 
-    def mapped(self, column: int, values: dict[str, float]) -> Floats:
-        [texts] = self.database.execute(f"SELECT coalesce(c{column}, '') FROM cells").fetchnumpy().values()
-        return np.fromiter((values.get(text, np.nan) for text in texts), np.float64, self.rows)
+    def count(self, *conditions: str) -> tuple[int, ...]:
+        counts = ", ".join(f"count(*) FILTER ({condition})" for condition in conditions)
+        return tuple(self.cells.query(f"SELECT {counts} FROM {self.known}")[0])
 
-    def first(self, column: int, is_wanted: Callable[[str], bool]) -> tuple[int, str]:
-        """The line and text of the column's first such cell, for an error message."""
-        records = islice(self.layout.records(), self.layout.header_row + 1, None)
-        found = ((line, cells[column]) for line, cells in records if len(cells) > column)
-        return next(((line, text) for line, text in found if is_wanted(text)), (0, ""))
+    def some(self, condition: str, most: int) -> list[str]:
+        rows = self.cells.query(f"SELECT {self.text} FROM {self.known} WHERE {condition} LIMIT {most}")
+        return [text for (text,) in rows]
+
+    def distinct(self, expression: str, condition: str) -> list[str]:
+        rows = self.cells.query(f"SELECT DISTINCT {expression} FROM {self.known} WHERE {condition} ORDER BY 1")
+        return [text for (text,) in rows]
+
+    def first(self, condition: str) -> str | None:
+        """The first such cell, as an error message names it."""
+        for row, text in self.cells.query(f"FROM {self.known} WHERE {condition} LIMIT 1"):
+            return f"{quoted(text)} {self.cells.source.place(row)}"
+        return None
 
 
-def _drop_total_row(database: DuckDBPyConnection) -> bool:
-    """A spreadsheet's closing sum: the last row, and the only one that starts with such a word."""
-    totals = "SELECT rowid FROM cells WHERE rtrim(lower(c0), ':') IN ('total', 'totals', 'grand total', 'sum')"
-    is_closing = f"rowid = (SELECT max(rowid) FROM cells) AND rowid = (SELECT min(rowid) FROM ({totals}))"
-    return database.execute(f"DELETE FROM cells WHERE {is_closing}").fetchall() == [(1,)]
+def _plain_at_a_glance(source: Source, columns: Collection[int], options: ReadOptions) -> dict[int, Plain]:
+    def kind(index: int, head: Sequence[str | None]) -> Plain | None:
+        texts = {text for text in head if text and text.lower() not in MISSING}
+        if not (texts and all(re.fullmatch(PLAIN, text) for text in texts)):
+            return None
+        if all(re.fullmatch(WHOLE, text) for text in texts):
+            return "whole"
+        is_sure = options.decimal != "," and any(map(_SURE_DECIMAL_POINT.search, texts))
+        return "point" if is_sure or index in source.numeric else None
+
+    if not columns:
+        return {}
+    rows = source.scan(f"SELECT {', '.join(f'c{index}' for index in columns)} FROM source LIMIT {ROWS_GLANCED_AT}")
+    heads = zip(columns, zip(*rows, strict=True), strict=False)  # there may be no rows
+    return {index: found for index, head in heads if (found := kind(index, head))}
 
 
-def _refuse_rejected_rows(database: DuckDBPyConnection, layout: Layout) -> None:
-    rejected = database.execute(
-        "SELECT line, error_type FROM reject_errors WHERE trim(csv_line, ?) != '' ORDER BY line LIMIT 1",
-        [f" \t\n{layout.separator}"],
-    ).fetchall()
-    for record, kind in rejected:
-        line, cells = next(islice(layout.records(), record - 1, None), (record, []))
-        if kind in ("MISSING COLUMNS", "TOO MANY COLUMNS") and len(cells) != len(layout.names):
-            raise InvalidInputError(
-                f"The header names {len(layout.names)} columns, but line {line} has {len(cells)}. "
-                f"Mend that line; a value that holds {layout.separator!r} needs double quotes around it."
-            )
-        raise InvalidInputError(
-            f"The row on line {line} is not valid CSV: a quote is misplaced or never closed, "
-            f"or the row is over {LONGEST_ROW_BYTES:,} bytes."
-        )
+def _staged(text: str, plain: Plain | None) -> str:
+    """SQL. Infinity marks a cell that is not as plain as the first ones were."""
+    if plain is None:
+        return spelling_sql(text)
+    is_plain = duck.matches(text, WHOLE)
+    if plain == "point":  # DuckDB's cast also takes inf, +-1 and 1_000
+        is_plain = f"{text} BETWEEN '-' AND ':' AND NOT contains({text}, '_')"
+    return f"""coalesce(if({is_plain}, try_cast({text} AS DOUBLE), NULL),
+        if({is_known_sql(text)}, 'inf'::DOUBLE, NULL))"""

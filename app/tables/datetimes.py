@@ -2,9 +2,15 @@
 
 import re
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 from typing import get_args
 
+from duckdb import DuckDBPyConnection
+from duckdb.func import FunctionNullHandling
+from duckdb.sqltypes import DOUBLE, VARCHAR
+
 from app.core.arrays import Floats
+from app.tables.duck import matches
 from app.tables.profile import DateOrder
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -21,6 +27,15 @@ _SPELT = re.compile(
 _EARLIEST, _LATEST = ((datetime(*day, tzinfo=UTC) - _EPOCH).total_seconds() for day in [(1, 1, 1), (9999, 12, 31)])
 ORDERS: tuple[DateOrder, ...] = get_args(DateOrder)
 
+LIKE_A_DATE = f"(?i){_ISO.pattern}.*|{_SPELT.pattern}".replace(r"\s", r"[\s\pZ]")  # as wide as Python's \s
+# The commonest spellings, which DuckDB reads exactly as `read_instant` does, fifty times as fast.
+PLAIN_ISO = r"[12]\d{3}-\d\d-\d\d([T ]([01]\d|2[0-3]):[0-5]\d(:[0-5]\d(\.\d{1,9})?)?(Z|[-+][01]\d(:?[0-5]\d)?)?)?"
+_YEAR_LAST = (
+    r"(\d\d?/\d\d?/|\d\d?\.\d\d?\.)[12]\d{3}"
+    r"( ([01]?\d|2[0-3])(:[0-5]\d){1,2}| (0?[1-9]|1[0-2])(:[0-5]\d){1,2} [AP]M)?"
+)
+_CLOCKS = (" %H:%M:%S", " %H:%M", "", " %I:%M:%S %p", " %I:%M %p")
+
 
 def read_instant(text: str, order: DateOrder) -> float | None:
     """`order` matters only where the text leaves it open."""
@@ -35,6 +50,26 @@ def read_instant(text: str, order: DateOrder) -> float | None:
         return _seconds(_spelt_moment(parts, order)) if parts else None
     except (ValueError, KeyError, OverflowError):
         return None
+
+
+def instant_sql(text: str, order: DateOrder) -> str:
+    """`read_instant` for a column, in a database that has been through `teach_instants`."""
+    ways = {PLAIN_ISO: f"epoch_us(try_cast({text} AS TIMESTAMPTZ)) / 1e6"}
+    if day := {"dmy": "%d/%m/%Y", "mdy": "%m/%d/%Y"}.get(order):
+        ways[_YEAR_LAST] = f"epoch(try_strptime(replace({text}, '.', '/'), {[day + clock for clock in _CLOCKS]}))"
+    ways[LIKE_A_DATE] = f"read_instant({text}, '{order}')"
+    return f"CASE {' '.join(f'WHEN {matches(text, pattern)} THEN {way}' for pattern, way in ways.items())} END"
+
+
+def teach_instants(database: DuckDBPyConnection) -> None:
+    remembered = lru_cache(20_000)(read_instant)
+    database.create_function(
+        "read_instant",
+        lambda text, order: remembered(text, order),
+        [VARCHAR, VARCHAR],
+        DOUBLE,
+        null_handling=FunctionNullHandling.SPECIAL,
+    )
 
 
 def spell_instant(seconds: float) -> str:

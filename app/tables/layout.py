@@ -3,17 +3,27 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice, pairwise
 from pathlib import Path
+from typing import NamedTuple
 
 from app.core.errors import InvalidInputError, listed
 from app.tables.options import ReadOptions
+from app.tables.text import LONGEST_ROW_BYTES
+from app.tables.values import spelling
 
 SEPARATORS = "\t;|,"  # ties go to the earlier: commas also turn up inside values
 ROWS_INSPECTED = 200
 NUMERAL = re.compile(r"-?\d+(\.\d+)?")
+
+
+class Record(NamedTuple):
+    row: int  # counted from 0, blank ones too
+    line: int  # where it starts, counted from 1
+    cells: list[str]
 
 
 @dataclass(frozen=True)
@@ -24,44 +34,51 @@ class Layout:
     names: list[str]  # empty where the header's cell is
     titles: int  # how many rows above the header hold text
 
-    def records(self) -> Iterator[tuple[int, list[str]]]:
-        return _records(self.path, self.separator)
+    def rows(self) -> Iterator[Record]:
+        """Those below the header that are not blank."""
+        return _records(self.path, self.separator, skip=self.header_row + 1)
 
 
-def find_layout(path: Path, options: ReadOptions) -> Layout:
+def find_layout(path: Path, options: ReadOptions, expected: Collection[str]) -> Layout:
+    """The header is the row with most of the `expected` names; failing those, the first that is no title."""
+
     def head(separator: str) -> dict[int, list[str]]:
-        rows = islice(enumerate(cells for _, cells in _records(path, separator)), options.skip_rows, None)
-        return dict(islice(((index, cells) for index, cells in rows if any(cells)), ROWS_INSPECTED))
+        records = islice(_records(path, separator, options.skip_rows or 0), ROWS_INSPECTED)
+        return {record.row: list(map(spelling, record.cells)) for record in records}
 
+    def known(cells: list[str]) -> int:
+        return len(wanted.intersection(cells))
+
+    def fitness(separator: str) -> tuple[int, tuple[float, int]]:
+        rows = list(heads[separator].values())
+        named = max(rows, key=known, default=[])
+        return known(named) and 2 * known(named) + (len(named) == _usual_width(rows)), _regularity(rows)
+
+    wanted = set(expected)
     heads = {separator: head(separator) for separator in ("\t" if options.format == "tsv" else SEPARATORS)}
-    separator = max(heads, key=lambda separator: _regularity(list(heads[separator].values())))
+    separator = max(heads, key=fitness)
     rows = heads[separator]
     if not rows:
-        raise InvalidInputError("The file is empty. Send a CSV file with a header row as the request's body.")
-    first = next(iter(rows))
-    if re.match(r'\[\s*(\{|$)|\{\s*("|$)', rows[first][0]):
-        raise InvalidInputError("The file is JSON. Save the table as CSV and upload that.")
+        raise InvalidInputError("The file is empty. Send a table with a header row as the request's body.")
 
-    header_row = first
-    if options.skip_rows is None:
+    header_row = first = next(iter(rows))
+    if options.skip_rows is None and not known(rows[header_row := max(rows, key=lambda row: known(rows[row]))]):
         width = _usual_width(list(rows.values()))
         header_row = next((index for index, cells in rows.items() if not _is_title(cells, width)), first)
         _refuse_data_as_header(rows[header_row], is_below_title=header_row != first)
     names = rows[header_row]
     while not names[-1]:
         names.pop()
-    if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
-        raise InvalidInputError(f"The header repeats the column {listed(repeated)}. Give each its own name.")
     return Layout(path, separator, header_row, names, titles=list(rows).index(header_row))
 
 
-def _records(path: Path, separator: str) -> Iterator[tuple[int, list[str]]]:
-    """Each record's first line, counted from 1, and its cells."""
-    csv.field_size_limit(1 << 30)  # under a wrong separator, a stray quote can swallow the rest of the file
-    with path.open(encoding="utf-8", newline="") as file:
+def _records(path: Path, separator: str, skip: int) -> Iterator[Record]:
+    csv.field_size_limit(LONGEST_ROW_BYTES)
+    with path.open(encoding="utf-8", newline="") as file, suppress(csv.Error):  # a stray quote swallowed the rest
         reader, line = csv.reader(file, delimiter=separator, skipinitialspace=True), 1
-        for cells in reader:
-            yield line, [cell.strip() for cell in cells]
+        for row, cells in enumerate(reader):
+            if row >= skip and any(map(str.strip, cells)):
+                yield Record(row, line, cells)
             line = reader.line_num + 1
 
 

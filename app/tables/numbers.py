@@ -1,50 +1,49 @@
-"""Numbers as people write them: 1,234.50, 1.234,50, $12.00, 12%, (3.20)."""
+"""Numbers as people write them: 1,234.50, 1.234,50, $12.00, 12%, (3.20). The functions give SQL over a text."""
 
-import re
-from typing import NamedTuple
-
+from app.tables.duck import literal, matches
 from app.tables.profile import DecimalMark
 
-_CURRENCY = r"(?:[A-Z]{0,2}[$€£¥₹₩₽₺₪]|USD|EUR|GBP|CHF|JPY|CAD|AUD|INR)"
-_DRESSED = re.compile(
-    rf"(?P<sign>[-+−(])?\s*(?P<before>{_CURRENCY})?\s*(?P<inner>[-−(])?"  # noqa: RUF001 (a real minus sign)
-    r"(?P<digits>[.,]?[0-9](?:[0-9.,'’\s]*[0-9])?\.?)(?P<exponent>[eE][-+]?[0-9]+)?"  # noqa: RUF001
-    rf"\s*(?P<after>%|{_CURRENCY})?(?P<close>[-)])?"
-)
-
-
-def _digits_pattern(decimal: str, group: str) -> re.Pattern[str]:
-    group = rf"[{group}'’\s]"  # noqa: RUF001 (the Swiss group mark)
-    grouped = rf"[1-9]\d{{0,2}}(?:{group}\d{{3}})+|[1-9]\d?(?:{group}\d\d)+{group}\d{{3}}"
-    return re.compile(rf"({grouped}|\d*)(?:[{decimal}](\d*))?")
-
-
-_DIGITS: dict[DecimalMark, re.Pattern[str]] = {".": _digits_pattern(".", ","), ",": _digits_pattern(",", ".")}
+_EXPONENT = "(?:[eE][-+]?[0-9]{1,3})?"
+PLAIN = rf"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+){_EXPONENT}"
+WHOLE = "-?(?:0|[1-9][0-9]{0,14})"
 # Whole numbers that are really codes: zero-padded, or too long for a float64 to keep every digit.
-CODE = re.compile(r"\+?0[0-9]+|[0-9]{16,}")
-# A point that cannot be a thousands mark.
-SURE_DECIMAL_POINT = r"\.([0-9]{0,2}|[0-9]{4,})([^0-9]|$)|(^|-)0?\.|[0-9]{4}\."
+CODE = r"\+?0[0-9]+|[0-9]{16,}"
+
+_CURRENCY = "(?:[A-Z]{0,2}[$€£¥₹₩₽₺₪]|USD|EUR|GBP|CHF|JPY|CAD|AUD|INR)"
+_MINUS = "-\N{MINUS SIGN}"
+_SPACES = " \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}"
+_GROUP_MARKS = f"{_SPACES}'\N{RIGHT SINGLE QUOTATION MARK}"
 
 
-class Numeral(NamedTuple):
-    """What a text means under each decimal mark that it is valid with."""
+def _numeral(decimal: str, group: str) -> str:
+    group, gap = f"[{group}{_GROUP_MARKS}]", f"[{_SPACES}]*"
+    whole = f"[0-9]+|[1-9][0-9]{{0,2}}(?:{group}[0-9]{{3}})+|[1-9][0-9]?(?:{group}[0-9]{{2}})+{group}[0-9]{{3}}"
+    fraction = r"\.[0-9]*" if decimal == "." else ",[0-9]+"
+    body = f"{gap}(?:(?:{whole})(?:{fraction})?|[{decimal}][0-9]+){_EXPONENT}{gap}(?:%|{_CURRENCY})?"
+    signed = f"[{_MINUS}+]?{gap}{_CURRENCY}?|{_CURRENCY}{gap}[{_MINUS}]"
+    return rf"(?:{signed}){body}|{_CURRENCY}?{body}-|(?:\({gap}{_CURRENCY}?|{_CURRENCY}{gap}\(){body}\)"
 
-    meanings: dict[DecimalMark, float]
-    unit: str
+
+_NUMERALS: dict[DecimalMark, str] = {".": _numeral(".", ","), ",": _numeral(",", ".")}
 
 
-def read_numeral(text: str) -> Numeral | None:
-    if not (parts := _DRESSED.fullmatch(text)):
-        return None
-    signs = "".join(sign for sign in parts.group("sign", "inner", "close") if sign)
-    if signs not in ("", "+", "-", "−", "()"):  # noqa: RUF001
-        return None
-    unit = parts["before"] or parts["after"] or ""
-    meanings: dict[DecimalMark, float] = {}
-    for mark, pattern in _DIGITS.items():
-        if digits := pattern.fullmatch(parts["digits"]):
-            whole = digits[1] if digits[1].isdigit() else re.sub(r"\D", "", digits[1])
-            # Moving the point in the text keeps 12.3% the very float that 0.123 is.
-            exponent = int((parts["exponent"] or "e0")[1:10]) - 2 * (unit == "%")
-            meanings[mark] = float(f"{'' if signs in '+' else '-'}0{whole}.{digits[2] or ''}e{exponent}")
-    return Numeral(meanings, unit) if meanings else None
+def is_numeral(text: str, mark: DecimalMark | None = None) -> str:
+    """With that decimal mark, or with either."""
+    return matches(text, _NUMERALS[mark] if mark else "|".join(_NUMERALS.values()))
+
+
+def unit_of(text: str) -> str:
+    has_none = matches(text, "[-0-9.,]*")
+    return f"if({has_none}, '', regexp_extract({text}, {literal(f'%|{_CURRENCY}')}))"
+
+
+def number_sql(text: str, mark: DecimalMark) -> str:
+    """NULL where the text is no numeral with that mark."""
+    sign = f"if(regexp_matches({text}, '^[^0-9]*[{_MINUS}(]|-$'), '-', '')"
+    digits = f"replace(regexp_replace({text}, '[eE][-+]?[0-9]+|[^0-9{mark}]', '', 'g'), ',', '.')"
+    # Moving the point in the text keeps 12.3% the very float that 0.123 is.
+    exponent = (
+        f"coalesce(try_cast(regexp_extract({text}, '[eE][-+]?[0-9]+')[2:] AS INT), 0) - 2 * contains({text}, '%')::INT"
+    )
+    return f"""try_cast(CASE WHEN {matches(text, f"-?[0-9]+([{mark}][0-9]+)?")} THEN replace({text}, ',', '.')
+        WHEN {is_numeral(text, mark)} THEN concat({sign}, {digits}, 'e', {exponent}) END AS DOUBLE)"""

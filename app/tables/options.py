@@ -28,13 +28,16 @@ class ReadOptions(BaseModel):
     types: list[Annotated[str, AfterValidator(_check_type)]] = Field(
         [], description="`COLUMN:TYPE`, such as `zip:category`. Repeat it for several columns."
     )
-    format: Literal["csv", "tsv"] | None = Field(None, description="`tsv` forces tabs as the separator.")
+    format: Literal["csv", "tsv", "json", "jsonl", "parquet", "xlsx"] | None = Field(
+        None, description="Told from the content by default. `tsv` forces tabs as the separator."
+    )
     encoding: Annotated[str, AfterValidator(_check_encoding)] | None = Field(
         None, description="Needed unless the file is UTF-8, UTF-16 or Windows-1252."
     )
     decimal: DecimalMark | None = Field(None, description="The decimal mark.")
     date_order: DateOrder | None = Field(None, description="The order in dates such as 03/04/26.")
     skip_rows: int | None = Field(None, ge=0, le=10_000, description="How many rows stand above the header.")
+    sheet: str | None = Field(None, description="A workbook's sheet, by name. By default the first with a table.")
 
     @property
     def type_of(self) -> dict[str, ColumnType]:

@@ -4,6 +4,7 @@ A value first becomes a cell, one float for each feature; `Schema.expand` turns 
 """
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,11 +16,10 @@ from app.core.arrays import Floats, Ints
 from app.core.errors import InvalidInputError, quoted
 from app.core.stored import Stored
 from app.tables.datetimes import hour_and_weekday, read_instant
-from app.tables.inference import BOOLEANS, MISSING
-from app.tables.numbers import CODE, read_numeral
+from app.tables.numbers import CODE, PLAIN
 from app.tables.profile import DateOrder, DecimalMark, Value
 from app.tables.table import Series
-from app.tables.values import spelling
+from app.tables.values import BOOLEANS, MISSING, spelling
 
 FeatureType = Literal["number", "category", "boolean", "datetime"]
 WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
@@ -52,13 +52,13 @@ class Feature(Stored):
     def cell(self, value: Value | None) -> float:
         """Reads a category, a boolean or a datetime. Raises `ValueError` with what was expected."""
         if self.type == "category":
-            if type(value) is str and (code := self._codes.get(value)) is not None:
+            if type(value) is str and (code := self.codes.get(value)) is not None:
                 return code
             if isinstance(value, float) and not math.isfinite(value):
                 raise ValueError("a category")
             if value is None or not (text := spelling(value)):
                 return math.nan
-            return self._codes.get(text, self.unseen)
+            return self.codes.get(text, self.unseen)
         if value is None or not (text := spelling(value)) or (type(value) is str and text.lower() in MISSING):
             return math.nan
         if self.type == "datetime":
@@ -83,15 +83,14 @@ class Feature(Stored):
             raise InvalidInputError(f"The model needs {expected} in every row of {quoted(self.name)}.") from None
 
     @cached_property
-    def _codes(self) -> dict[str, int]:
-        """Each level by its text, and by the spelling of the JSON number or boolean that it reads as."""
-        codes = {}
+    def codes(self) -> dict[str, int]:
+        """Each level by its text, and as JSON, pandas or a spreadsheet spells the number or boolean that it is."""
+        codes: dict[str, int] = {}
         for code, level in enumerate(self.levels):
-            numeral = None if CODE.fullmatch(level) else read_numeral(level)
-            if numeral and not numeral.unit and "." in numeral.meanings:
-                codes[spelling(numeral.meanings["."])] = code
+            if re.fullmatch(PLAIN, level) and not re.fullmatch(CODE, level):
+                codes |= dict.fromkeys([spelling(float(level)), str(float(level))], code)
             elif level.lower() in BOOLEANS:
-                codes[level.lower()] = code
+                codes |= dict.fromkeys([level.lower(), level.title(), level.upper()], code)
         return codes | {level: code for code, level in enumerate(self.levels)}
 
     def _instant(self, text: str) -> float:

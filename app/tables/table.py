@@ -10,14 +10,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from duckdb import DuckDBPyConnection
 
 from app.core.arrays import Floats
 from app.tables import duck
 from app.tables.profile import Column, Profile, Value
 from app.tables.values import shown
-
-_FROM_FILE = "FROM read_parquet($path, hive_partitioning = false)"
 
 
 class Series(NamedTuple):
@@ -39,18 +36,6 @@ class Series(NamedTuple):
         return np.array([np.nan if np.isnan(stored) else convert(self.value(stored)) for stored in distinct])[position]
 
 
-def write_table(database: DuckDBPyConnection, sources: Sequence[Floats | str], path: Path) -> None:
-    """Each source is an array, or names a text column of the table `cells`."""
-    arrays = {f"v{index}": source for index, source in enumerate(sources) if not isinstance(source, str)}
-    picks = [f"{source if isinstance(source, str) else f'v{i}'} AS c{i}" for i, source in enumerate(sources)]
-    if arrays:
-        database.register("arrays", arrays)
-    joined = "cells POSITIONAL JOIN arrays" if arrays else "cells"
-    database.execute(
-        f"COPY (SELECT {', '.join(picks)} FROM {joined}) TO ? (FORMAT parquet, USE_TMP_FILE false)", [str(path)]
-    )
-
-
 @dataclass(frozen=True)
 class Table:
     path: Path
@@ -62,8 +47,8 @@ class Table:
 
     def rows(self, offset: int, limit: int) -> list[dict[str, Value | None]]:
         with duck.connect(self.path) as database:
-            arguments = {"path": str(self.path), "limit": limit, "offset": offset}
-            rows = database.execute(f"{_FROM_FILE} LIMIT $limit OFFSET $offset", arguments).fetchall()
+            query = f"FROM {duck.read_parquet(self.path)} LIMIT ? OFFSET ?"
+            rows = database.execute(query, [limit, offset]).fetchall()
         return [
             {
                 column.name: None if value is None else shown(value, column.type)
@@ -75,18 +60,17 @@ class Table:
     def series(self, names: Sequence[str]) -> list[Series]:
         positions = [self._positions[name] for name in names]
         texts: dict[int, tuple[str, ...]] = {}
+        stored = duck.read_parquet(self.path)
         with duck.connect(self.path) as database:
-            database.read_parquet(str(self.path), hive_partitioning=False).create_view("stored")
             for i in set(positions):
                 if self.profile.columns[i].type in ("category", "id") and self.profile.columns[i].distinct:
-                    levels = f"SELECT DISTINCT c{i} FROM stored WHERE c{i} IS NOT NULL ORDER BY 1"
+                    levels = f"SELECT DISTINCT c{i} FROM {stored} WHERE c{i} IS NOT NULL ORDER BY 1"
                     database.execute(f"CREATE TYPE levels{i} AS ENUM ({levels})")
                     [(listing,)] = database.execute(f"SELECT enum_range(NULL::levels{i})").fetchall()
                     texts[i] = tuple(listing)
-            stored = [f"enum_code(c{i}::levels{i})" if i in texts else f"c{i}" for i in positions]
-            picks = ", ".join(f"coalesce({column}::DOUBLE, 'nan') AS v{i}" for i, column in enumerate(stored))
-            arrays = database.execute(f"SELECT {picks} FROM stored").fetchnumpy()
-        return [
-            Series(self.profile.columns[position], np.asarray(values), texts.get(position, ()))
-            for position, values in zip(positions, arrays.values(), strict=True)
-        ]
+            picks = [f"enum_code(c{i}::levels{i})" if i in texts else f"c{i}" for i in positions]
+            arrays = duck.each_column(database, picks, stored, self.profile.rows)
+            return [
+                Series(self.profile.columns[position], values, texts.get(position, ()))
+                for position, values in zip(positions, arrays, strict=True)
+            ]

@@ -1,54 +1,48 @@
-"""From uploaded bytes, perhaps gzipped, to a UTF-8 file with plain line ends."""
+"""From uploaded bytes to a UTF-8 file with plain line ends."""
 
-import gzip
-import io
 import shutil
-import zlib
+from collections.abc import Iterator
 from pathlib import Path
 
 from charset_normalizer import from_bytes
 
-from app.core.errors import InvalidInputError, TooLargeError
+from app.core.errors import InvalidInputError
 from app.settings import MEGABYTE
 
 USUAL_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
-OTHER_FORMATS = {b"PK\x03\x04": "a zip archive or a workbook", b"PAR1": "Parquet"}
+LONGEST_ROW_BYTES = 2_000_000
 
 
-def write_plain_text(upload: Path, target: Path, encoding: str | None, most_mb: int) -> None:
-    data = _unzipped(upload, most_mb)
-    for magic, kind in OTHER_FORMATS.items():
-        if data.startswith(magic):
-            raise InvalidInputError(f"The file is {kind}. Save the table as CSV and upload that.")
+def plain_text(upload: Path, encoding: str | None) -> Path:
+    if not encoding and all(block.isascii() and b"\r" not in block for block in _blocks(upload)):
+        return upload  # it is that already
+    target = upload.with_name("text")
     try:
-        if encoding := encoding or _encoding_of(data):
-            with io.TextIOWrapper(io.BytesIO(data), encoding) as text, target.open("w", encoding="utf-8") as out:
+        if encoding := encoding or _encoding_of(upload):
+            with upload.open(encoding=encoding) as text, target.open("w", encoding="utf-8") as out:
                 out.write(text.read(MEGABYTE).lstrip("\ufeff"))
                 shutil.copyfileobj(text, out, MEGABYTE)
-            return
+            return target
     except UnicodeError:
         pass
     raise InvalidInputError(
-        f"The file is not text in {encoding or 'UTF-8, UTF-16 or Windows-1252'}. "
-        "Upload a CSV file, and name its encoding with the `encoding` option."
+        f"The file is not text in {encoding or 'UTF-8, UTF-16 or Windows-1252'}. Upload CSV, JSON, Parquet or xlsx, "
+        "and name the encoding of text with the `encoding` option."
     )
 
 
-def _encoding_of(data: bytes) -> str | None:
-    match = from_bytes(data, cp_isolation=USUAL_ENCODINGS, threshold=1.0).best()
+def _encoding_of(upload: Path) -> str | None:
+    """A file may not fit in memory, so the sample is its first block in which the encoding matters."""
+    sample = next((block for block in _blocks(upload) if not block.isascii()), b"")
+    match = from_bytes(sample, cp_isolation=USUAL_ENCODINGS, threshold=1.0).best()
     return match.encoding if match is not None else None
 
 
-def _unzipped(upload: Path, most_mb: int) -> bytes:
-    with upload.open("rb") as file:
-        if file.peek(2)[:2] != b"\x1f\x8b":
-            return file.read()
-        data = io.BytesIO()
-        try:
-            with gzip.open(file) as unzipping:
-                while data.write(unzipping.read(MEGABYTE)):
-                    if data.tell() > most_mb * MEGABYTE:
-                        raise TooLargeError(f"Unzipped, the file is over {most_mb} MB (ODDSMITH_MAX_UPLOAD_MB).")
-        except (gzip.BadGzipFile, EOFError, zlib.error):
-            raise InvalidInputError("The gzip file is damaged or cut short. Upload it again.") from None
-        return data.getvalue()
+def _blocks(path: Path) -> Iterator[bytes]:
+    """Each ends between two characters."""
+    with path.open("rb") as file:
+        while block := file.read(MEGABYTE // 4):
+            rest = bytearray()
+            while not (rest or block)[-2:].isascii() and len(rest) < MEGABYTE and (pair := file.read(2)):
+                rest += pair
+            yield block + rest

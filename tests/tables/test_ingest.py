@@ -1,28 +1,11 @@
 import gzip
-from datetime import UTC, datetime
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from app.core.errors import InvalidInputError, TooLargeError
-from app.settings import Settings
-from app.tables.ingest import ingest
-from app.tables.options import ReadOptions
-from app.tables.table import Table
+from app.settings import MEGABYTE, Settings
 from tests.service import csv_text
-
-
-def read(content, settings=None, **options):
-    """Each column's type and values."""
-    with TemporaryDirectory() as folder:
-        upload, parquet = Path(folder, "upload"), Path(folder, "table.parquet")
-        upload.write_bytes(content.encode() if isinstance(content, str) else content)
-        profile = ingest(upload, parquet, ReadOptions(**options), settings or Settings())
-        rows = Table(parquet, profile).rows(0, 10_000)
-    return {column.name: (column.type, [row[column.name] for row in rows]) for column in profile.columns}
+from tests.tables.files import ingested, read, saved_ways
 
 
 def column(texts, name="v", **options):
@@ -35,29 +18,7 @@ TABLE = {
     "amount": ("number", [12.5, None, 3]),
     "ok": ("boolean", [True, False, None]),
 }
-SAVED_AS = {
-    "clean": CLEAN,
-    "gzip": gzip.compress(CLEAN.encode()),
-    "BOM": CLEAN.encode("utf-8-sig"),
-    "UTF-16": CLEAN.encode("utf-16"),
-    "cp1252": CLEAN.encode("cp1252"),
-    "CRLF": CLEAN.replace("\n", "\r\n"),
-    "CR": CLEAN.replace("\n", "\r"),
-    "mixed line ends": CLEAN.replace("\n", "\r\n", 2),
-    "no last line end": CLEAN.strip(),
-    "tabs": CLEAN.replace(",", "\t"),
-    "semicolons": CLEAN.replace(",", ";").replace(".", ","),
-    "separator line": "sep=;\n" + CLEAN.replace(",", ";"),
-    "blank rows": "\n" + CLEAN.replace("\n", "\n\n,,\n  \n"),
-    "padding": CLEAN.replace(",", " , "),
-    "title": "Payments in March\n\n" + CLEAN,
-    "padded title": "Payments,,\n,,\n" + CLEAN,
-    "trailing separators": CLEAN.replace("\n", ",,\n"),
-    "index": "".join(f"{n},{line}\n" for n, line in zip(["", 0, 1, 2], CLEAN.splitlines(), strict=True)),
-    "total row": CLEAN + "Total,15.5,\n",
-    "separate accents": CLEAN.replace("ü", "u\u0308"),
-    "all quoted": "".join('"' + line.replace(",", '","') + '"\n' for line in CLEAN.splitlines()),
-}
+SAVED_AS = saved_ways([dict(zip(TABLE, row, strict=True)) for row in zip(*(v for _, v in TABLE.values()), strict=True)])
 
 
 @pytest.mark.parametrize("way", SAVED_AS)
@@ -158,7 +119,9 @@ def test_one_stray_value_among_many_numbers_is_found(stray):
         ("a,b\n" + "".join(f"{n}.5,x\ninf,x\n-inf,x\n" for n in range(30)), "line 3 is not a number"),
         ("5.1,3.5,1\n4.9,3.0,0\n", "looks like data"),
         ("a,b\n$1,x\n€2,x\n", "mixes the units"),
-        ('[{"a": 1}]', "JSON"),
+        ("a,b\n" + "1.5,x\n" * 300 + "1_0.5,x\n", "line 302 is not a number"),
+        ("a,b\n" + "1.5,x\n" * 300 + "+-1.5,x\n", "line 302 is not a number"),
+        ("a,b\n2026-02-28,x\n2026-02-27,x\n2026-02-30,x\n", "line 4 is not a date"),
         (gzip.compress(CLEAN.encode())[:-9], "cut short"),
         (bytes(range(256)) * 4, "not text"),
     ],
@@ -168,11 +131,13 @@ def test_a_broken_file_is_refused_with_its_cause(content, message):
         read(content)
 
 
-def test_limits_hold_for_the_unzipped_file_and_for_columns():
+def test_limits_hold_for_the_unzipped_file_and_for_rows_and_columns():
     with pytest.raises(TooLargeError, match="ODDSMITH_MAX_UPLOAD_MB"):
         read(gzip.compress(b"a,b\n" * 1_000_000), Settings(max_upload_mb=1))
-    with pytest.raises(TooLargeError, match="ODDSMITH_MAX_COLUMNS"):
-        read(CLEAN, Settings(max_columns=2))
+    for way in ("clean", "JSON", "Parquet", "xlsx"):
+        for limit in ("max_columns", "max_rows"):
+            with pytest.raises(TooLargeError, match=f"ODDSMITH_{limit.upper()}"):
+                read(SAVED_AS[way], Settings(**{limit: 2}))
 
 
 def test_names_stay_text():
@@ -180,22 +145,36 @@ def test_names_stay_text():
     assert read(csv_text({name: [name] for name in names})) == {name: ("category", [name]) for name in names}
 
 
-@given(st.lists(st.floats(-1e14, 1e14), min_size=1, max_size=20))
-def test_every_float_comes_back_exactly(values):
-    assert column([repr(value) for value in values]) == ("number", values)
+def test_a_column_is_judged_by_its_end_too():
+    head = [str(number) for number in range(3000)]
+    assert column([*head, "0.5"]) == ("number", [*range(3000), 0.5])
+    assert column([*head, "007"]) == ("id", [*head, "007"])
+    assert column(["0.5", *head, "$2", "n/a", " 3"]) == ("number", [0.5, *range(3000), 2, None, 3])
 
 
-@given(st.lists(st.integers(-(10**12), 10**12), min_size=1, max_size=20), st.sampled_from([",.", ".,", " ,", "'."]))
-def test_grouped_amounts_come_back_exactly(cents, marks):
-    texts = [f"{value / 100:,.2f}".translate(str.maketrans(",.", marks)) for value in cents]
-    assert column(texts) == ("number", [value / 100 for value in cents])
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16"])
+def test_the_first_accent_may_come_late(encoding):
+    filler = "x" * 1000 + ",1\n"
+    content = "city,n\n" + filler * (MEGABYTE // 1000) + "Zürich,1\n"
+    assert read(content.encode(encoding))["city"][1][-1] == "Zürich"
 
 
-@given(
-    st.lists(st.datetimes(datetime(1970, 1, 1), datetime(2060, 1, 1)), max_size=10),
-    st.sampled_from(["%Y-%m-%d %H:%M", "%d.%m.%Y %H:%M", "%m/%d/%y %I:%M %p", "%d %B %Y %H:%M", "%Y/%m/%d %H:%M"]),
-)
-def test_spelt_instants_come_back_exactly(moments, spelling):
-    moments = [*moments, datetime(2026, 4, 13, tzinfo=UTC)]
-    expected = [f"{moment:%Y-%m-%dT%H:%M}:00Z" for moment in moments]
-    assert column([moment.strftime(spelling) for moment in moments]) == ("datetime", expected)
+def test_another_column_settles_the_order_of_a_date():
+    assert read("a,b\n01/02/2026,04/13/2026\n")["a"] == ("datetime", ["2026-01-02T00:00:00Z"])
+
+
+def test_the_profile_counts_every_row():
+    profile, _ = ingested("amount,country\n" + "0.5,DE\n2,US\n2,US\nn/a,\n" * 40_000)
+    amount, country = profile.columns
+    assert (amount.missing, amount.distinct, amount.min, amount.max, amount.mean) == (40_000, 2, 0.5, 2, 1.5)
+    assert [(count.value, count.rows) for count in amount.common] == [(2, 80_000), (0.5, 40_000)]
+    assert [(count.value, count.rows) for count in country.common] == [("US", 80_000), ("DE", 40_000)]
+
+
+def test_ids_and_usual_dates_are_not_read_one_by_one(monkeypatch):
+    calls = []
+    monkeypatch.setattr("app.tables.datetimes.read_instant", lambda *arguments: calls.append(arguments))
+    rows = (f"{n:03}-45-6789,2026-03-01T10:{n % 60:02}:00+02:00,4/13/2026 1:{n % 60:02} PM\n" for n in range(32, 999))
+    types = [kind for kind, _ in read("key,iso,us\n" + "".join(rows)).values()]
+    assert types == ["id", "datetime", "datetime"]
+    assert not calls

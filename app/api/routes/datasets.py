@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field
 
 from app.api.options import Page, Paged, example
 from app.api.service import Running, Service
-from app.api.uploads import file_body, save_upload
+from app.api.uploads import file_body, received
 from app.registry.files import file_sha256
 from app.registry.names import Name, Ref
 from app.registry.tables import Dataset
@@ -54,8 +54,7 @@ async def store_dataset(upload: pathlib.Path, options: UploadOptions, service: S
 @router.post("/v1/datasets", status_code=201, summary="Upload a table", openapi_extra=file_body(_EXAMPLE))
 async def upload_dataset(options: Annotated[UploadOptions, Query()], request: Request, service: Running) -> DatasetOut:
     """CSV, TSV, JSON records, JSON Lines, Parquet or xlsx, plain or gzipped: the raw body, or the form field `file`."""
-    with service.registry.files.scratch() as folder:
-        await save_upload(request, upload := folder / "upload")
+    async with received(request, service) as upload:
         return DatasetOut.of(await store_dataset(upload, options, service))
 
 

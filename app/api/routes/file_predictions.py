@@ -1,28 +1,31 @@
 """Scoring a whole file."""
 
 import json
-from collections.abc import Iterator
-from typing import Annotated, BinaryIO
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack
+from functools import partial
+from typing import Annotated
 
-from fastapi import APIRouter, Query, Request
+import anyio
+from fastapi import APIRouter, Depends, Query, Request
 from fastapi.concurrency import run_in_threadpool
 from pydantic import Field
+from starlette.requests import ClientDisconnect
 
 from app.api.options import ModelRef
 from app.api.routes.reports import CsvResponse
 from app.api.service import Running
-from app.api.uploads import file_body, save_upload
+from app.api.uploads import file_body, received
 from app.scoring.file_scoring import score_file
 from app.settings import MEGABYTE
 from app.tables.options import ReadOptions
 from app.tables.profile import Notice
-from app.tables.values import spelling
 from app.training.demo import SUSPICIOUS_PAYMENT
 
 router = APIRouter(tags=["Prediction"])
 
 MOST_WARNING_BYTES = 3000  # nginx by default takes 4 kB of headers in all
-_EXAMPLE = f"payment_id,{','.join(SUSPICIOUS_PAYMENT)}\n007,{','.join(map(spelling, SUSPICIOUS_PAYMENT.values()))}\n"
+_EXAMPLE = f"payment_id,{','.join(SUSPICIOUS_PAYMENT)}\n007,{','.join(map(str, SUSPICIOUS_PAYMENT.values()))}\n"
 _HEADERS = {
     "Oddsmith-Model": {"description": "`NAME@VERSION` of the model that scored.", "schema": {"type": "string"}},
     "Oddsmith-Warnings": {"description": 'A JSON list of `{"code", "message"}`.', "schema": {"type": "string"}},
@@ -31,6 +34,12 @@ _HEADERS = {
 
 class FileOptions(ReadOptions):
     keep: list[str] = Field([], description="A column to copy into the answer. Repeat it for several.")
+
+
+async def _until_sent() -> AsyncIterator[AsyncExitStack]:
+    """FastAPI unwinds this once the answer has been sent, or the client has gone."""
+    async with AsyncExitStack() as stack:
+        yield stack
 
 
 @router.post(
@@ -42,29 +51,33 @@ class FileOptions(ReadOptions):
     openapi_extra=file_body(_EXAMPLE),
 )
 async def predict_file(
-    ref: ModelRef, options: Annotated[FileOptions, Query()], request: Request, service: Running
+    ref: ModelRef,
+    options: Annotated[FileOptions, Query()],
+    request: Request,
+    service: Running,
+    until_sent: Annotated[AsyncExitStack, Depends(_until_sent)],
 ) -> CsvResponse:
-    """Takes any file that a data set can be. Answers `row` (from 0), the kept columns, then the predictions."""
+    """Takes any file that a data set can be. Answers `row` (from 0), the kept columns, then the predictions.
+
+    The whole file is scored before the answer begins, so a 200 is always complete."""
+
+    def stop_if_abandoned() -> None:
+        if anyio.from_thread.run(request.is_disconnected):
+            raise ClientDisconnect
+
     scorer = await service.models.scorer(ref)
-    with service.registry.files.scratch() as folder:
-        upload, answer = folder / "upload", folder / "answer.csv"
-        await save_upload(request, upload)
-        rows, warnings = await run_in_threadpool(
-            score_file, upload, answer, scorer.predictor, options.keep, options, service.settings
+    async with received(request, service) as upload:
+        scored = await run_in_threadpool(
+            score_file, upload, scorer.predictor, options.keep, options, service.settings, stop_if_abandoned
         )
         headers = {
-            "Content-Length": str(answer.stat().st_size),
+            "Content-Length": str(scored.path.stat().st_size),
             "Oddsmith-Model": f"{scorer.entry.name}@{scorer.entry.version}",
-            "Oddsmith-Warnings": _header_of(warnings),
+            "Oddsmith-Warnings": _header_of(scored.warnings),
         }
-        file = answer.open("rb")
-    service.metrics.predictions(scorer.entry).inc(rows)
-    return CsvResponse(_chunks(file), headers=headers)
-
-
-def _chunks(file: BinaryIO) -> Iterator[bytes]:
-    with file:
-        yield from iter(lambda: file.read(MEGABYTE), b"")
+        answer = await until_sent.enter_async_context(await anyio.open_file(scored.path, "rb"))  # outlives its folder
+    service.metrics.predictions(scorer.entry).inc(scored.rows)
+    return CsvResponse(iter(partial(answer.wrapped.read, MEGABYTE), b""), headers=headers)
 
 
 def _header_of(warnings: list[Notice]) -> str:

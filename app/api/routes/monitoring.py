@@ -1,6 +1,7 @@
 """Late labels, and what is learnt from them."""
 
 import json
+import re
 from codecs import BOM_UTF8
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,36 +15,45 @@ from pydantic import ValidationError
 from app.api.options import ModelName, example, json_body
 from app.api.routes.datasets import DatasetOut
 from app.api.service import Running, Service
-from app.api.uploads import save_upload
+from app.api.uploads import received
 from app.api.window import Window
 from app.core.errors import InvalidInputError, TooLargeError
 from app.monitoring.export import ExportRequest, export_events
 from app.monitoring.labels import Labelled, Labels, apply_labels, labels_in_file
 from app.monitoring.monitor import Monitor, monitor
 from app.settings import MEGABYTE
+from app.tables.options import ReadOptions
 from app.tables.profile import Value
 
 router = APIRouter(tags=["Decisions"])
+
+_REQUEST_START = re.compile(rb'\s*\{\s*("labels"|\})')  # other JSON is a file of records
 
 
 @router.post(
     "/v1/models/{name}/labels",
     summary="Label events",
-    openapi_extra=json_body(Labels, {"labels": [{"event_id": "t-1", "label": 1}]}, "text/csv"),
+    openapi_extra=json_body(
+        Labels, {"labels": [{"event_id": "t-1", "label": 1}]}, "text/csv", "application/octet-stream"
+    ),
 )
-async def post_labels(name: ModelName, request: Request, service: Running) -> Labelled:
-    """JSON, or a file with the columns `event_id` and `label`. A label replaces any earlier one."""
-    with service.registry.files.scratch() as folder:
-        await save_upload(request, upload := folder / "upload")
+async def post_labels(
+    name: ModelName, options: Annotated[ReadOptions, Query()], request: Request, service: Running
+) -> Labelled:
+    """JSON, or a file in any format of a data set with the columns `event_id` and `label`.
+
+    A label replaces any earlier one."""
+    async with received(request, service) as upload:
         return await run_in_threadpool(
-            lambda: apply_labels(name, _label_pairs(upload, name, service), service.registry)
+            lambda: apply_labels(name, _label_pairs(upload, name, options, service), service.registry)
         )
 
 
-def _label_pairs(upload: Path, name: str, service: Service) -> Sequence[tuple[str, Value | None]]:
+def _label_pairs(upload: Path, name: str, options: ReadOptions, service: Service) -> Sequence[tuple[str, Value | None]]:
     with upload.open("rb") as file:
-        if not file.peek(1).removeprefix(BOM_UTF8).lstrip().startswith((b"{", b"[")):
-            return labels_in_file(upload, service.registry.models.get(name).card["target"] or "", service.settings)
+        if options.format or not _REQUEST_START.match(file.peek(1).removeprefix(BOM_UTF8)):
+            target = service.registry.models.get(name).card["target"] or ""
+            return labels_in_file(upload, target, options, service.settings)
         if upload.stat().st_size > service.settings.max_request_mb * MEGABYTE:
             raise TooLargeError("The JSON is over ODDSMITH_MAX_REQUEST_MB. Send the labels as a CSV file.")
         try:

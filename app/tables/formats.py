@@ -1,0 +1,71 @@
+"""Tells an upload's format by its content, and opens it."""
+
+import gzip
+import re
+import zlib
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from duckdb import DuckDBPyConnection
+
+from app.core.errors import InvalidInputError
+from app.settings import MEGABYTE, Settings
+from app.tables import duck
+from app.tables.delimited import open_delimited
+from app.tables.options import ReadOptions
+from app.tables.parquet import open_parquet
+from app.tables.records import open_records
+from app.tables.source import Source, check_shape, check_unpacked_size
+from app.tables.text import plain_text
+from app.tables.workbook import open_workbook
+
+_SIGNATURES = {b"PAR1": "parquet", b"PK\x03\x04": "xlsx", b"\xd0\xcf\x11\xe0": "xlsx"}  # the last, to say what is amiss
+_JSON_START = re.compile(rb'\s*(\[\s*([][{"]|$)|\{\s*(["}]|$))')  # not a header such as [id],[amount]
+
+
+@contextmanager
+def open_table(
+    upload: Path, options: ReadOptions, settings: Settings, expected: Collection[str] = ()
+) -> Iterator[Source]:
+    """`upload` must lie in a scratch folder, which also takes the working files. `expected` names mark the header."""
+    with duck.connect(upload.parent) as database:
+        source = _open(database, _unzipped(upload, settings), options, settings, expected)
+        check_shape(settings, columns=len(source.header))
+        source.positions(options.type_of, "`types` names")
+        yield source
+
+
+def _open(
+    database: DuckDBPyConnection, path: Path, options: ReadOptions, settings: Settings, expected: Collection[str]
+) -> Source:
+    kind = options.format or _SIGNATURES.get(_start(path, 4))
+    if kind == "xlsx":
+        return open_workbook(database, path, options, settings, expected)
+    if options.sheet is not None:
+        raise InvalidInputError("`sheet` is for xlsx workbooks, and this file is not one.")
+    if kind == "parquet":
+        return open_parquet(database, path, settings)
+    text = plain_text(path, options.encoding)
+    start = _start(text, 4096)
+    if kind in ("json", "jsonl") or (kind is None and _JSON_START.match(start)):
+        return open_records(database, text, settings, is_array=start.lstrip().startswith(b"["))
+    return open_delimited(database, text, options, expected)
+
+
+def _start(path: Path, size: int) -> bytes:
+    with path.open("rb") as file:
+        return file.read(size)
+
+
+def _unzipped(upload: Path, settings: Settings) -> Path:
+    if _start(upload, 2) != b"\x1f\x8b":
+        return upload
+    target = upload.with_name("unzipped")
+    try:
+        with gzip.open(upload) as unzipping, target.open("wb") as out:
+            while out.write(unzipping.read(MEGABYTE)):
+                check_unpacked_size(out.tell(), settings)
+    except (gzip.BadGzipFile, EOFError, zlib.error):
+        raise InvalidInputError("The gzip file is damaged or cut short. Upload it again.") from None
+    return target

@@ -1,0 +1,94 @@
+"""An uploaded table of any format, as rows of text that DuckDB can scan."""
+
+from collections import Counter
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import duckdb
+from duckdb import DuckDBPyConnection
+
+from app.core.errors import InvalidInputError, TooLargeError, listed, quoted, suggestion
+from app.settings import MEGABYTE, Settings
+from app.tables.duck import is_disk_full
+from app.tables.profile import Notice
+
+
+@dataclass(kw_only=True)
+class Source:
+    database: DuckDBPyConnection
+    header: list[str]  # empty where a column has no name
+    query: str  # gives the text columns c0, c1 and so on
+    damage: str  # what to say if it fails
+    separator: str | None = None
+    numeric: Collection[int] = ()  # columns with numbers that were stored as such, so no decimal mark is in doubt
+    warnings: list[Notice] = field(default_factory=list)
+
+    @cached_property
+    def names(self) -> list[str]:
+        return [name or self._spare_name(index) for index, name in enumerate(self.header)]
+
+    def positions(self, names: Collection[str], asker: str) -> list[int]:
+        """`asker` leads the message about a name that is not there."""
+        counts, positions = Counter(self.names), {name: index for index, name in enumerate(self.names)}
+        if missing := [name for name in names if name not in counts]:
+            others = [name for name in counts if name not in names] or self.names
+            raise InvalidInputError(
+                f"{asker} the column {listed(missing)}, which the file lacks. {suggestion(missing[0], others)}"
+            )
+        for name in (name for name in names if counts[name] > 1):
+            raise InvalidInputError(f"The header repeats the column {quoted(name)}. Give each its own name.")
+        return [positions[name] for name in names]
+
+    def scan(self, statement: str) -> list[Any]:
+        """Runs a statement that reads the view `source`."""
+        with refusing(self.damage):
+            return self._scan(statement, self.query)
+
+    def place(self, row: int) -> str:
+        """Where a row, counted from 0, stands in the file."""
+        return f"in record {row + 1}"
+
+    def blank_rows(self) -> int:
+        """How many the last scan left out."""
+        return 0
+
+    def _scan(self, statement: str, query: str) -> list[Any]:
+        self.database.execute(f"CREATE OR REPLACE VIEW source AS {query}")
+        return self.database.execute(statement).fetchall()
+
+    def _spare_name(self, index: int) -> str:
+        name = f"column_{index + 1}"
+        while name in self.header:
+            name += "_"
+        return name
+
+
+@contextmanager
+def refusing(message: str) -> Iterator[None]:
+    """What DuckDB cannot read is the file's fault, unless the machine has run out of room."""
+    try:
+        yield
+    except (duckdb.Error, UnicodeError) as error:
+        if isinstance(error, duckdb.OutOfMemoryException) or (isinstance(error, duckdb.Error) and is_disk_full(error)):
+            raise
+        raise InvalidInputError(message) from None
+
+
+def without_point_zero(number: str) -> str:
+    """SQL. A stored 3.0 is spelt as `spelling` has it, short of the length at which digits become a code."""
+    return f"if(ends_with({number}, '.0') AND strlen({number}) < 18, {number}[:-3], {number})"
+
+
+def check_unpacked_size(size: int, settings: Settings) -> None:
+    if size > settings.max_upload_mb * MEGABYTE:
+        raise TooLargeError(f"Unpacked, the file is over {settings.max_upload_mb} MB (ODDSMITH_MAX_UPLOAD_MB).")
+
+
+def check_shape(settings: Settings, *, rows: int = 0, columns: int = 0) -> None:
+    if rows > settings.max_rows:
+        raise TooLargeError(f"The file has over {settings.max_rows:,} rows (ODDSMITH_MAX_ROWS).")
+    if columns > settings.max_columns:
+        raise TooLargeError(f"The file has over {settings.max_columns:,} columns (ODDSMITH_MAX_COLUMNS).")
