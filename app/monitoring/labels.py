@@ -39,13 +39,8 @@ class Labelled(BaseModel):
 def labels_in_file(upload: Path, target: str, options: ReadOptions, settings: Settings) -> list[tuple[str, Value]]:
     """From the columns `event_id` and `label`, or the target's name. A row with a blank says nothing."""
     with open_table(upload, options, settings, expected=["event_id", "label", target]) as source:
-        names = {name.lower().replace(" ", "_"): name for name in source.names}
-        id_name, label_name = names.get("event_id"), names.get("label") or names.get(target.lower().replace(" ", "_"))
-        if id_name is None or label_name is None:
-            raise InvalidInputError(
-                f"The file needs the columns 'event_id' and 'label', but has {listed(source.names)}."
-            )
-        ids, labels = source.positions([id_name, label_name], "")
+        label = "label" if source.find(["label"]) or not source.find([target]) else target
+        ids, labels = source.positions(["event_id", label], "Labels need")
         cells = Cells.load(source, upload.with_name("cells"), options, settings, [ids, labels])
         cells.drop_total_row()
         pairs = cells.query(f"SELECT c{ids}, c{labels} FROM {cells.table} WHERE c{ids} || c{labels} IS NOT NULL")

@@ -18,7 +18,7 @@ from app.tables.feature_file import FeatureFile
 from app.tables.formats import open_table
 from app.tables.options import ReadOptions
 from app.tables.profile import Notice
-from app.tables.values import spelling, spreadsheet_safe, spreadsheet_safe_sql
+from app.tables.values import spreadsheet_safe, spreadsheet_safe_sql
 
 ROWS_PER_CALL = 2048  # some NumPy routines hold the GIL, and other requests wait for that long
 
@@ -39,9 +39,9 @@ def score_file(
 ) -> Scored:
     """`upload` must lie in a scratch folder, which also takes the answer. `between_blocks` may raise to stop."""
     answer, part = upload.with_name("answer.csv"), upload.with_name("part.csv")
-    keep = list(dict.fromkeys(map(spelling, keep)))
+    keep = list(dict.fromkeys(keep))
     answers = list(_answers(predictor, predictor.typical_cells[None]))
-    with open_table(upload, options, settings, expected=[*map(spelling, predictor.schema.names), *keep]) as source:
+    with open_table(upload, options, settings, expected=[*predictor.schema.names, *keep]) as source:
         kept = source.positions(keep, "`keep` names")
         file = FeatureFile(source, upload.with_name("cells"), predictor.schema, options, settings, verbatim=kept)
         header = ["row", *_apart_from({"row", *answers}, keep, file.cells.warnings), *answers]

@@ -34,17 +34,22 @@ class FeatureFile:
         settings: Settings,
         verbatim: Sequence[int],
     ) -> None:
-        named = {spelling(feature.name): feature for feature in schema.features}
-        for name, kind in options.type_of.items():
-            if name in named and named[name].type != kind.replace("id", "category"):
-                raise InvalidInputError(
-                    f"`types` cannot change {quoted(name)}: the model has it as {named[name].type}."
-                )
-        present = {name: feature for name, feature in named.items() if not feature.optional or name in source.names}
+        found = source.find(schema.names)
+        present = {
+            feature.name: feature for feature in schema.features if not feature.optional or feature.name in found
+        }
         features = dict(zip(source.positions(present, "The model needs"), present.values(), strict=True))
+        for index, kind in source.declared_types(options).items():
+            if (feature := features.get(index)) and feature.type != kind.replace("id", "category"):
+                raise InvalidInputError(
+                    f"`types` cannot change {quoted(feature.name)}: the model has a {feature.type}."
+                )
         numbers = [index for index, feature in features.items() if feature.type == "number"]
         self.cells = Cells.load(source, path, options, settings, features, may_be_numbers=numbers, verbatim=verbatim)
         self.cells.drop_total_row(features[0].levels if 0 in features else ())
+        if respelt := {source.names[i]: f.name for i, f in features.items() if source.names[i] != spelling(f.name)}:
+            message = f"The columns {listed(respelt)} were taken for the features {listed(respelt.values())}."
+            self.cells.warnings.append(Notice(code="column_names", message=message))
         if self.cells.blank_rows:
             message = f"{self.cells.blank_rows:,} blank rows were left out, and `row` does not count them."
             self.cells.warnings.append(Notice(code="blank_rows", message=message))

@@ -21,7 +21,7 @@ from app.tables.text import plain_text
 from app.tables.workbook import open_workbook
 
 _SIGNATURES = {b"PAR1": "parquet", b"PK\x03\x04": "xlsx", b"\xd0\xcf\x11\xe0": "xlsx"}  # the last, to say what is amiss
-_JSON_START = re.compile(rb'\s*(\[\s*([][{"]|$)|\{\s*(["}]|$))')  # not a header such as [id],[amount]
+_JSON_START = re.compile(rb'\s*(\[\s*([][{"]|$)|\{\s*(["}]|$)|```json)')  # not a header such as [id],[amount]
 
 
 @contextmanager
@@ -32,7 +32,6 @@ def open_table(
     with duck.connect(upload.parent) as database:
         source = _open(database, _unzipped(upload, settings), options, settings, expected)
         check_shape(settings, columns=len(source.header))
-        source.positions(options.type_of, "`types` names")
         yield source
 
 

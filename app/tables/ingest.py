@@ -19,12 +19,13 @@ _REMEDY = "Mend it, or pass `types={name}:category` to keep the whole column as 
 def ingest(upload: Path, parquet: Path, options: ReadOptions, settings: Settings) -> Profile:
     """`upload` and `parquet` must lie in one scratch folder, which also takes the working files."""
     with open_table(upload, options, settings) as source:
-        everything, declared = source.positions(source.names, ""), list(map(options.type_of.get, source.names))
-        numbers = [index for index in everything if _may_be_plain(source.names[index], declared[index])]
+        everything = list(source.find(source.names).values())  # refuses a repeated name
+        declared = source.declared_types(options)
+        numbers = [index for index in everything if _may_be_plain(source.names[index], declared.get(index))]
         cells = Cells.load(source, upload.with_name("cells"), options, settings, everything, may_be_numbers=numbers)
         cells.drop_total_row()
         types: list[ColumnType] = [
-            declared[index] or ("number" if index in cells.plain else infer_type(TextColumn(cells, index)))
+            declared.get(index) or ("number" if index in cells.plain else infer_type(TextColumn(cells, index)))
             for index in everything
         ]
         readings = read_columns(cells, dict(enumerate(map(Wanted, types))), options, _REMEDY)
@@ -35,7 +36,7 @@ def ingest(upload: Path, parquet: Path, options: ReadOptions, settings: Settings
         valued = [index for index in everything if types[index] not in ("category", "id")]
         arrays = duck.each_column(source.database, [f"c{i}" for i in valued], duck.read_parquet(typed), cells.rows)
         columns = [
-            profile_text(TextColumn(cells, index), declared[index])
+            profile_text(TextColumn(cells, index), declared.get(index))
             if types[index] in ("category", "id")
             else profile_values(source.names[index], types[index], readings[index], next(arrays))
             for index in everything

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from app.core.errors import InvalidInputError, listed
 from app.tables.options import ReadOptions
 from app.tables.text import LONGEST_ROW_BYTES
-from app.tables.values import spelling
+from app.tables.values import folded, spelling
 
 SEPARATORS = "\t;|,"  # ties go to the earlier: commas also turn up inside values
 ROWS_INSPECTED = 200
@@ -47,14 +47,14 @@ def find_layout(path: Path, options: ReadOptions, expected: Collection[str]) -> 
         return {record.row: list(map(spelling, record.cells)) for record in records}
 
     def known(cells: list[str]) -> int:
-        return len(wanted.intersection(cells))
+        return len(wanted.intersection(map(folded, cells))) if wanted else 0
 
     def fitness(separator: str) -> tuple[int, tuple[float, int]]:
         rows = list(heads[separator].values())
         named = max(rows, key=known, default=[])
         return known(named) and 2 * known(named) + (len(named) == _usual_width(rows)), _regularity(rows)
 
-    wanted = set(expected)
+    wanted = set(map(folded, expected))
     heads = {separator: head(separator) for separator in ("\t" if options.format == "tsv" else SEPARATORS)}
     separator = max(heads, key=fitness)
     rows = heads[separator]

@@ -56,9 +56,9 @@ class _Reader:
         self._orders = {
             text.index: _likely_orders(text, column.date_order) for text, column in texts if column.type == "datetime"
         }
-        marks = {index: set(numerals.proofs) for index, numerals in self._numerals.items()}
-        marks |= {index: {"."} for index, kind in cells.plain.items() if kind == "point"}
-        self._file_marks = {mark for index in marks.keys() - cells.source.numeric for mark in marks[index]}
+        self._file_marks = {mark for numerals in self._numerals.values() for mark in numerals.proofs}
+        if any(kind == "point" and index not in cells.source.numeric for index, kind in cells.plain.items()):
+            self._file_marks.add(".")
         self._file_orders = {orders[0] for orders in self._orders.values() if len(orders) == 1}
 
     def read(self, column: TextColumn, wanted: Wanted) -> Reading:
@@ -152,12 +152,14 @@ def _is_unsure(text: str) -> str:
 
 def _numerals(column: TextColumn) -> _Numerals:
     text = column.text
+    # The point of a number that was stored as such says nothing about how the file's text is written.
+    is_marked = matches(text, ".*,.*" if column.index in column.cells.source.numeric else ".*[.,].*")
     [(points, commas, unsure, unsure_commas, units)] = column.cells.query(
         f"""SELECT count(*) FILTER (point AND NOT comma), count(*) FILTER (comma AND NOT point),
             count(*) FILTER (point AND comma), count(*) FILTER (point AND comma AND contains({text}, ',')),
             histogram(nullif({unit_of(text)}, ''))
-        FROM (SELECT {text}, {is_numeral(text, ".")} AND {matches(text, ".*[.,].*")} AS point,
-            {is_numeral(text, ",")} AND {matches(text, ".*[.,].*")} AS comma FROM {column.known})"""
+        FROM (SELECT {text}, {is_numeral(text, ".")} AND {is_marked} AS point,
+            {is_numeral(text, ",")} AND {is_marked} AS comma FROM {column.known})"""
     )
     proofs: dict[DecimalMark, int] = {",": commas, ".": points}
     commonest_first = sorted(units or {}, key=lambda unit: -units[unit])

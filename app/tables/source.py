@@ -1,6 +1,6 @@
 """An uploaded table of any format, as rows of text that DuckDB can scan."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -13,7 +13,9 @@ from duckdb import DuckDBPyConnection
 from app.core.errors import InvalidInputError, TooLargeError, listed, quoted, suggestion
 from app.settings import MEGABYTE, Settings
 from app.tables.duck import is_disk_full
-from app.tables.profile import Notice
+from app.tables.options import ReadOptions
+from app.tables.profile import ColumnType, Notice
+from app.tables.values import folded, spelling
 
 
 @dataclass(kw_only=True)
@@ -30,17 +32,34 @@ class Source:
     def names(self) -> list[str]:
         return [name or self._spare_name(index) for index, name in enumerate(self.header)]
 
+    def find(self, names: Collection[str]) -> dict[str, int]:
+        """The positions of those that the file has, if need be in another case or with spaces for underscores."""
+        positions: defaultdict[str, list[int]] = defaultdict(list)
+        alike: defaultdict[str, list[int]] = defaultdict(list)
+        wanted = set(map(spelling, names))
+        for index, name in enumerate(self.names):
+            (positions[name] if name in wanted else alike[folded(name)]).append(index)
+        found = {}
+        for name in names:
+            if len(places := positions[spelling(name)] or alike.pop(folded(name), [])) > 1:
+                repeated = quoted(self.names[places[0]])
+                raise InvalidInputError(f"The header repeats the column {repeated}. Give each its own name.")
+            if places:
+                found[name] = places[0]
+        return found
+
     def positions(self, names: Collection[str], asker: str) -> list[int]:
         """`asker` leads the message about a name that is not there."""
-        counts, positions = Counter(self.names), {name: index for index, name in enumerate(self.names)}
-        if missing := [name for name in names if name not in counts]:
-            others = [name for name in counts if name not in names] or self.names
+        found = self.find(names)
+        if missing := [name for name in names if name not in found]:
+            others = [name for name in self.names if name not in found] or self.names
             raise InvalidInputError(
                 f"{asker} the column {listed(missing)}, which the file lacks. {suggestion(missing[0], others)}"
             )
-        for name in (name for name in names if counts[name] > 1):
-            raise InvalidInputError(f"The header repeats the column {quoted(name)}. Give each its own name.")
-        return [positions[name] for name in names]
+        return [found[name] for name in names]
+
+    def declared_types(self, options: ReadOptions) -> dict[int, ColumnType]:
+        return dict(zip(self.positions(options.type_of, "`types` names"), options.type_of.values(), strict=True))
 
     def scan(self, statement: str) -> list[Any]:
         """Runs a statement that reads the view `source`."""

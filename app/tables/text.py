@@ -1,5 +1,6 @@
 """From uploaded bytes to a UTF-8 file with plain line ends."""
 
+import math
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,7 +10,7 @@ from charset_normalizer import from_bytes
 from app.core.errors import InvalidInputError
 from app.settings import MEGABYTE
 
-USUAL_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+USUAL_ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # the likeliest first: almost any bytes pass for the last
 LONGEST_ROW_BYTES = 2_000_000
 
 
@@ -34,8 +35,8 @@ def plain_text(upload: Path, encoding: str | None) -> Path:
 def _encoding_of(upload: Path) -> str | None:
     """A file may not fit in memory, so the sample is its first block in which the encoding matters."""
     sample = next((block for block in _blocks(upload) if not block.isascii()), b"")
-    match = from_bytes(sample, cp_isolation=USUAL_ENCODINGS, threshold=1.0).best()
-    return match.encoding if match is not None else None
+    fitting = from_bytes(sample, cp_isolation=USUAL_ENCODINGS, threshold=math.inf, preemptive_behaviour=False)
+    return min((match.encoding for match in fitting), key=USUAL_ENCODINGS.index, default=None)
 
 
 def _blocks(path: Path) -> Iterator[bytes]:

@@ -34,6 +34,11 @@ def spelling(value: Value) -> str:
     return str(value).lower()
 
 
+def folded(name: str) -> str:
+    """`Event ID` and `event_id` are folded alike."""
+    return re.sub(r"[\s_]+", "_", spelling(name).casefold())
+
+
 def spelling_sql(text: str) -> str:
     """NULL for a blank. Most text needs no change, and seeing that is ten times as fast as making none."""
     tidied = f"nullif(nfc_normalize(trim({text}, {literal(_BLANKS)})), '')"

@@ -121,6 +121,18 @@ def test_other_columns_are_ignored_whatever_they_hold(server, model):
     assert scores(post(server, model, content)) == server.scores(model, [ONE, ONE])
 
 
+def test_a_name_in_another_case_binds_only_where_the_exact_one_is_lacking(server, model):
+    shouted = post(server, model, {name.upper(): values for name, values in columns(ONE).items()})
+    both = post(server, model, columns({"Amount": 7} | ONE))
+    assert scores(shouted) == server.scores(model, [ONE]) == scores(both)
+    assert (list(warnings(shouted)), warnings(both)) == (["column_names"], {})
+
+
+def test_a_last_row_that_starts_with_a_level_is_no_total(server):
+    name = server.train({"operation": ["sum", "mean"] * 100} | payments())
+    assert len(answers(post(server, name, "operation,z,a\nmean,500,1\nsum,600,2\n"))) == 2
+
+
 def test_one_column_of_decimal_commas_is_one_column(server, model):
     single = server.train(payments(), features=["z"])
     assert scores(post(server, single, "z\n700,5\n512,25\n")) == server.scores(single, [[700.5], [512.25]])
@@ -137,7 +149,7 @@ def test_a_bad_cell_at_the_end_is_refused_before_any_output(server, model, name,
 def test_a_file_that_does_not_fit_the_model_is_refused(server, model):
     good = csv_text(columns(ONE, ONE))
     for content, options, named in [
-        (good.replace("amount", "Amount"), {}, "'amount', which the file lacks. Did you mean 'Amount'?"),
+        (good.replace("amount", "amounts"), {}, "'amount', which the file lacks. Did you mean 'amounts'?"),
         (good, {"keep": "ref"}, "`keep` names the column 'ref'"),
         (good, {"kep": "zip"}, "'keep'"),
         (good, {"types": "n:category"}, "`types` cannot change 'n'"),

@@ -62,6 +62,10 @@ def test_a_stored_number_has_no_thousands_mark(content):
     assert read(content) == read(content, decimal=",") == {"a": ("number", [1.234]), "b": ("number", [2.5])}
 
 
+def test_text_among_stored_numbers_can_settle_a_thousands_mark():
+    assert read(workbook(s=[["a", "b"], [0.5, 7], ["1,390.35", "1,719"]]))["b"] == ("number", [7, 1719])
+
+
 def test_the_sheet_can_be_named_and_a_choice_is_told():
     content = workbook(first=SHEET, second=[["c"], [3]])
     [warning] = ingested(content)[0].warnings
@@ -79,6 +83,7 @@ BROKEN = {
     "line 3 is not an object, or repeats a field": '{"a": 1}\n\n{"a": 1, "a": 2}\n',
     "not valid on line 2, column 7": '{"a": 1}\n{"a": oops}\n{"a": 3}\n',
     "not valid on line 1": '[{"a": 1}, {"a": 2}',
+    "not valid on line 1, column 1:": '```json\n[{"a": 1}]\n```\n',
     "table inside 'rows'": '{"rows": [{"a": 1}]}',
     "'A17' on line 4 is not a number": '{"a": 1}\n{"a": 2}\n\n{"a": "A17"}\n',
     "'true' in record 3 is not a number": '[{"a": 2}, {"a": 3}, {"a": true}]',

@@ -159,6 +159,11 @@ def test_the_first_accent_may_come_late(encoding):
     assert read(content.encode(encoding))["city"][1][-1] == "Zürich"
 
 
+@pytest.mark.parametrize("text", ["粒钉彻炊粒钉彻炊", "Гезу", "✅ ✅", "charset=windows-1252 é"])
+def test_valid_utf_8_is_never_taken_for_another_encoding(text):
+    assert column([text, "Zürich"] * 15) == ("category", [text, "Zürich"] * 15)
+
+
 def test_another_column_settles_the_order_of_a_date():
     assert read("a,b\n01/02/2026,04/13/2026\n")["a"] == ("datetime", ["2026-01-02T00:00:00Z"])
 

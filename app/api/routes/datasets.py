@@ -1,5 +1,6 @@
 """Data sets."""
 
+import asyncio
 import pathlib
 from datetime import datetime
 from typing import Annotated, Self
@@ -46,8 +47,9 @@ class DatasetOut(Profile, DatasetVersion):
 async def store_dataset(upload: pathlib.Path, options: UploadOptions, service: Service) -> Dataset:
     """`upload` must lie in a scratch folder, which also takes the working files."""
     parquet = upload.with_name("table.parquet")
-    profile = await run_in_threadpool(ingest, upload, parquet, options, service.settings)
-    sha256 = await run_in_threadpool(file_sha256, upload)
+    profile, sha256 = await asyncio.gather(
+        run_in_threadpool(ingest, upload, parquet, options, service.settings), run_in_threadpool(file_sha256, upload)
+    )
     return await run_in_threadpool(service.registry.datasets.add, options.name, parquet, profile, sha256)
 
 
