@@ -90,13 +90,20 @@ def watched(server, work, meanwhile=lambda: time.sleep(0.01)):
 
 
 def upload_speed(folder):
-    header("Upload, 300,000 rows", "Oddsmith, s", "pandas.read_csv, s", "Ratio", "Target")
+    """pandas reads on every core by default, and only parses: it does not receive, hash, profile or store."""
+    header("Upload, 300,000 rows", "Oddsmith, s", "pandas.read_csv, s", "Ratio", "Target", "pandas on one thread, s")
+
+    def fastest(run):
+        return min(timed("", run).seconds for _ in range(3))
+
     with fresh_server() as server:
         for title, mixed, target in [("31 numbers", False, 0.5), ("and an id, an instant and a category", True, None)]:
             path = table(folder, 300_000, mixed=mixed)
-            ours = min(timed("", partial(send, server, "/v1/datasets?name=timed", path)).seconds for _ in range(3))
-            peer = min(timed("", partial(pd.read_csv, path)).seconds for _ in range(3))
-            row(title, f"{ours:.2f}", f"{peer:.2f}", *verdict(peer / ours, target))
+            ours = fastest(partial(send, server, "/v1/datasets?name=timed", path))
+            peer = fastest(partial(pd.read_csv, path))
+            with pd.option_context("mode.max_threads", 1):
+                alone = fastest(partial(pd.read_csv, path))
+            row(title, f"{ours:.2f}", f"{peer:.2f}", *verdict(peer / ours, target), f"{alone:.2f}")
 
 
 def upload_memory(folder):

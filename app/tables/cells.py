@@ -58,12 +58,12 @@ class Cells:
             query = f"SELECT {', '.join(picks)} FROM source"
             [(cells.rows,)] = source.scan(duck.write_parquet(query, cells.path, len(picks)))
             check_shape(settings, rows=cells.rows)
+            cells.blank_rows = source.left_out(cells.rows)
             if not cells.rows:
                 raise InvalidInputError("The file has a header but no rows. (With curl, put @ before the file's name.)")
             if not cells._forget_misjudged():
                 break
             cells._discard()
-        cells.blank_rows = source.blank_rows()
         teach_instants(source.database)
         return cells
 

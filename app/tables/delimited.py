@@ -2,22 +2,21 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from duckdb import DuckDBPyConnection, InvalidInputException
+from duckdb import DuckDBPyConnection, InvalidInputException, NotImplementedException
 
 from app.core.errors import InvalidInputError
 from app.tables.duck import literal
-from app.tables.layout import Layout, Record, find_layout
+from app.tables.layout import MALFORMED, Layout, Record, find_layout
 from app.tables.options import ReadOptions
 from app.tables.profile import Notice
 from app.tables.source import Source, refusing
-from app.tables.text import LONGEST_ROW_BYTES
+from app.tables.text import LONGEST_ROW_BYTES, blocks_of
 from app.tables.values import spelling_sql
-
-_FAULT = f"not valid CSV: a quote is misplaced or never closed, or a row is over {LONGEST_ROW_BYTES:,} bytes."
 
 
 @dataclass(kw_only=True)
@@ -28,16 +27,10 @@ class Delimited(Source):
     def scan(self, statement: str) -> list[Any]:
         with refusing(self.damage):
             try:
-                return self._scan(statement, self.query)
-            except InvalidInputException:
-                self._refuse_ragged_rows()
-            # What is left may be harmless: a line of spaces, or of too few separators.
-            result = self._scan(statement, _query(self.layout, is_lenient=True))
-        rejected = "SELECT line FROM reject_errors WHERE regexp_matches(csv_line, ?) ORDER BY line LIMIT 1"
-        for (row,) in self.database.execute(rejected, [rf'[^\s\pZ"{self.layout.separator}]']).fetchall():
-            record = next((record for record in self.layout.rows() if record.row >= row - 1), None)
-            raise InvalidInputError(f"The row on line {record.line if record else row} is {_FAULT}")
-        return result
+                return self._scan(statement)
+            except (InvalidInputException, NotImplementedException):
+                self._turn_careful()
+                return self._scan(statement)
 
     def place(self, row: int) -> str:
         record = next(islice(self.layout.rows(), row, None), None)
@@ -45,19 +38,26 @@ class Delimited(Source):
             return super().place(row)
         return f"{'in' if self.is_sheet else 'on'} {self._line(record)}"
 
-    def blank_rows(self) -> int:
-        [(count,)] = self.database.execute("SELECT nextval('blank_rows') - 1").fetchall()
-        return int(count)
+    def left_out(self, scanned: int) -> int:
+        """After a quote that is never closed, DuckDB may stop without a word. So its count is checked."""
+        [(blank_rows,)] = self.database.execute("SELECT nextval('blank_rows') - 1").fetchall()
+        if not _is_accounted_for(self.layout.path, lines=self.layout.header_row + 1 + scanned + blank_rows):
+            rows, last_line = self._counted
+            if rows != scanned:
+                raise InvalidInputError(f"The row on line {last_line} is {MALFORMED}")
+        return int(blank_rows)
 
-    def _scan(self, statement: str, query: str) -> list[Any]:
+    def _scan(self, statement: str) -> list[Any]:
         self.database.execute("DROP VIEW IF EXISTS source; CREATE OR REPLACE SEQUENCE blank_rows")
-        return super()._scan(statement, query)
+        return super()._scan(statement)
 
     def _line(self, record: Record) -> str:
         return f"row {record.row + 1}" if self.is_sheet else f"line {record.line}"
 
-    def _refuse_ragged_rows(self) -> None:
-        width = len(self.header)
+    @cached_property
+    def _counted(self) -> tuple[int, int]:
+        """How many rows there are, and the last one's line. This is slow, but it can name a ragged row."""
+        width, rows, line = len(self.header), 0, 0
         for record in self.layout.rows():
             if len(record.cells) < width or any(record.cells[width:]):
                 advice = f"; a value that holds {self.separator!r} needs double quotes around it, and a quote its pair"
@@ -65,6 +65,18 @@ class Delimited(Source):
                     f"The header names {width} columns, but {self._line(record)} has {len(record.cells)}. "
                     f"Mend it{'' if self.is_sheet else advice}."
                 )
+            rows, line = rows + 1, record.line
+        return rows, line
+
+    def _turn_careful(self) -> None:
+        """Names the fault, unless it is harmless: a line of spaces, or line ends in quotes that misled a thread."""
+        _, last_line = self._counted
+        self.query = _query(self.layout, is_careful=True)
+        self._scan("SELECT count(*) FROM source")
+        rejected = "SELECT line FROM reject_errors WHERE regexp_matches(csv_line, ?) ORDER BY line LIMIT 1"
+        for (row,) in self.database.execute(rejected, [rf'[^\s\pZ"{self.layout.separator}]']).fetchall():
+            line = next((record.line for record in self.layout.rows() if record.row >= row - 1), last_line)
+            raise InvalidInputError(f"The row on line {line} is {MALFORMED}")
 
 
 def open_delimited(
@@ -74,8 +86,8 @@ def open_delimited(
     source = Delimited(
         database=database,
         header=layout.names,
-        query=_query(layout, is_lenient=False),
-        damage=f"The file is {_FAULT}",
+        query=_query(layout, is_careful=False),
+        damage=f"The file is {MALFORMED}",
         separator=layout.separator,
         layout=layout,
     )
@@ -88,12 +100,23 @@ def open_delimited(
     return source
 
 
-def _query(layout: Layout, *, is_lenient: bool) -> str:
+def _is_accounted_for(path: Path, lines: int) -> bool:
+    """True if the file has no quote, or has just so many lines."""
+    if not any(b'"' in block for block in blocks_of(path)):
+        return True
+    ends, block = 0, b""
+    for block in blocks_of(path):
+        ends += block.count(b"\n")
+    return ends + (not block.endswith(b"\n")) == lines
+
+
+def _query(layout: Layout, *, is_careful: bool) -> str:
     """Blank rows are counted as they are left out."""
     columns = [f"c{index}" for index in range(len(layout.names))]
     return f"""FROM read_csv({literal(layout.path)}, columns = {dict.fromkeys(columns, "VARCHAR")},
         delim = '{layout.separator}', skip = {layout.header_row + 1}, auto_detect = false, header = false,
         quote = '"', escape = '"', comment = '', new_line = '\\n', compression = 'none', hive_partitioning = false,
-        store_rejects = {is_lenient}, max_line_size = {LONGEST_ROW_BYTES}, buffer_size = {4 * LONGEST_ROW_BYTES})
+        store_rejects = {is_careful}, parallel = {not is_careful},
+        max_line_size = {LONGEST_ROW_BYTES}, buffer_size = {4 * LONGEST_ROW_BYTES})
     WHERE CASE WHEN {spelling_sql("c0")} IS NOT NULL THEN true
         WHEN {spelling_sql(f"concat({', '.join(columns)})")} IS NOT NULL THEN true ELSE nextval('blank_rows') < 0 END"""

@@ -17,6 +17,7 @@ from app.tables.values import folded, spelling
 
 SEPARATORS = "\t;|,"  # ties go to the earlier: commas also turn up inside values
 ROWS_INSPECTED = 200
+MALFORMED = f"not valid CSV: a quote is misplaced or never closed, or a row is over {LONGEST_ROW_BYTES:,} bytes."
 NUMERAL = re.compile(r"-?\d+(\.\d+)?")
 
 
@@ -43,8 +44,11 @@ def find_layout(path: Path, options: ReadOptions, expected: Collection[str]) -> 
     """The header is the row with most of the `expected` names; failing those, the first that is no title."""
 
     def head(separator: str) -> dict[int, list[str]]:
-        records = islice(_records(path, separator, options.skip_rows or 0), ROWS_INSPECTED)
-        return {record.row: list(map(spelling, record.cells)) for record in records}
+        rows = {}
+        with suppress(InvalidInputError):  # under a wrong separator, a stray quote can swallow the rest of the file
+            for record in islice(_records(path, separator, options.skip_rows or 0), ROWS_INSPECTED):
+                rows[record.row] = list(map(spelling, record.cells))
+        return rows
 
     def known(cells: list[str]) -> int:
         return len(wanted.intersection(map(folded, cells))) if wanted else 0
@@ -74,12 +78,15 @@ def find_layout(path: Path, options: ReadOptions, expected: Collection[str]) -> 
 
 def _records(path: Path, separator: str, skip: int) -> Iterator[Record]:
     csv.field_size_limit(LONGEST_ROW_BYTES)
-    with path.open(encoding="utf-8", newline="") as file, suppress(csv.Error):  # a stray quote swallowed the rest
+    with path.open(encoding="utf-8", newline="") as file:
         reader, line = csv.reader(file, delimiter=separator, skipinitialspace=True), 1
-        for row, cells in enumerate(reader):
-            if row >= skip and any(map(str.strip, cells)):
-                yield Record(row, line, cells)
-            line = reader.line_num + 1
+        try:
+            for row, cells in enumerate(reader):
+                if row >= skip and any(map(str.strip, cells)):
+                    yield Record(row, line, cells)
+                line = reader.line_num + 1
+        except csv.Error:
+            raise InvalidInputError(f"The row on line {line} is {MALFORMED}") from None
 
 
 def _usual_width(rows: list[list[str]]) -> int:

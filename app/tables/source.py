@@ -63,19 +63,22 @@ class Source:
 
     def scan(self, statement: str) -> list[Any]:
         """Runs a statement that reads the view `source`."""
+        self.database.execute("SET threads = 1")  # to keep the order, several would hold ever more rows in memory
         with refusing(self.damage):
-            return self._scan(statement, self.query)
+            result = self._scan(statement)
+        self.database.execute("RESET threads")
+        return result
 
     def place(self, row: int) -> str:
         """Where a row, counted from 0, stands in the file."""
         return f"in record {row + 1}"
 
-    def blank_rows(self) -> int:
-        """How many the last scan left out."""
+    def left_out(self, scanned: int) -> int:
+        """How many blank rows the last scan left out, given how many others it found."""
         return 0
 
-    def _scan(self, statement: str, query: str) -> list[Any]:
-        self.database.execute(f"CREATE OR REPLACE VIEW source AS {query}")
+    def _scan(self, statement: str) -> list[Any]:
+        self.database.execute(f"CREATE OR REPLACE VIEW source AS {self.query}")
         return self.database.execute(statement).fetchall()
 
     def _spare_name(self, index: int) -> str:

@@ -15,7 +15,7 @@ LONGEST_ROW_BYTES = 2_000_000
 
 
 def plain_text(upload: Path, encoding: str | None) -> Path:
-    if not encoding and all(block.isascii() and b"\r" not in block for block in _blocks(upload)):
+    if not encoding and all(block.isascii() and b"\r" not in block for block in blocks_of(upload)):
         return upload  # it is that already
     target = upload.with_name("text")
     try:
@@ -34,12 +34,12 @@ def plain_text(upload: Path, encoding: str | None) -> Path:
 
 def _encoding_of(upload: Path) -> str | None:
     """A file may not fit in memory, so the sample is its first block in which the encoding matters."""
-    sample = next((block for block in _blocks(upload) if not block.isascii()), b"")
+    sample = next((block for block in blocks_of(upload) if not block.isascii()), b"")
     fitting = from_bytes(sample, cp_isolation=USUAL_ENCODINGS, threshold=math.inf, preemptive_behaviour=False)
     return min((match.encoding for match in fitting), key=USUAL_ENCODINGS.index, default=None)
 
 
-def _blocks(path: Path) -> Iterator[bytes]:
+def blocks_of(path: Path) -> Iterator[bytes]:
     """Each ends between two characters."""
     with path.open("rb") as file:
         while block := file.read(MEGABYTE // 4):

@@ -3,14 +3,17 @@
 import csv
 import zlib
 from collections.abc import Collection
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 from zipfile import BadZipFile, ZipFile
 
 from duckdb import DuckDBPyConnection
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, CellError, SheetTypeEnum, SheetVisibleEnum
 
 from app.core.errors import InvalidInputError, TooLargeError, listed, quoted, suggestion
+from app.processes import SPAWN, end_with_parent
 from app.settings import MEGABYTE, Settings
 from app.tables.delimited import open_delimited
 from app.tables.options import ReadOptions
@@ -18,46 +21,68 @@ from app.tables.profile import Notice
 from app.tables.source import Source, check_shape, check_unpacked_size
 from app.tables.values import spelling
 
+_DAMAGE = (
+    "The file is not a readable xlsx workbook: it is damaged, has a password, or is an xls file or a zip archive. "
+    "Save the table as xlsx or CSV and upload that."
+)
+LARGE_BYTES = 4 * MEGABYTE  # unpacked
+
+
+class _Copied(NamedTuple):
+    name: str
+    others: list[str]  # sheets that the caller may have meant
+    numeric: set[int]
+
 
 def open_workbook(
     database: DuckDBPyConnection, path: Path, options: ReadOptions, settings: Settings, expected: Collection[str]
 ) -> Source:
     text = path.with_name("sheet")
-    try:
-        _check_size(path, settings)
-        with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as workbook:
-            sheet, others = _chosen_sheet(workbook, options.sheet)
-            numeric = _write_sheet(sheet, text, settings)
-    except (BadZipFile, CalamineError, NotImplementedError, UnicodeError, zlib.error) as error:
-        if "limit exceeded" in str(error):
-            raise TooLargeError("The sheet spans too many cells. Clear any stray cell far from the table.") from None
-        raise InvalidInputError(
-            "The file is not a readable xlsx workbook: it is damaged, has a password, or is an xls file or "
-            "a zip archive. Save the table as xlsx or CSV and upload that."
-        ) from None
+    copy = partial(_copy_sheet, path, options.sheet, text, settings)
+    if _unpacked_size(path, settings) < LARGE_BYTES:
+        sheet = copy()
+    else:  # calamine holds the GIL while it loads a sheet, which would stop every other request
+        with ProcessPoolExecutor(1, SPAWN, end_with_parent) as child:
+            try:
+                sheet = child.submit(copy).result()
+            except BrokenExecutor:
+                raise TooLargeError("The sheet does not fit in memory. Save it as CSV and upload that.") from None
     source = open_delimited(database, text, options.model_copy(update={"format": "tsv"}), expected)
-    source.is_sheet, source.numeric = True, numeric
-    if others:
+    source.is_sheet, source.numeric = True, sheet.numeric
+    if others := sheet.others:
         message = f"The sheet {quoted(sheet.name)} was read, not {listed(others)}. If that is wrong, pass `sheet`."
         source.warnings.append(Notice(code="other_sheets", message=message))
     return source
 
 
-def _check_size(path: Path, settings: Settings) -> None:
+def _unpacked_size(path: Path, settings: Settings) -> int:
     """Counts by unpacking, since an archive may understate its sizes."""
     size = 0
-    with ZipFile(path) as archive:
-        for member in archive.infolist():
-            if member.flag_bits & 1:
-                raise BadZipFile("encrypted")
-            with archive.open(member) as part:
-                while block := part.read(MEGABYTE):
-                    check_unpacked_size(size := size + len(block), settings)
-                    if size > settings.max_workbook_mb * MEGABYTE:
-                        raise TooLargeError(
-                            f"Unpacked, the workbook is over {settings.max_workbook_mb} MB "
-                            "(ODDSMITH_MAX_WORKBOOK_MB). Save the sheet as CSV and upload that."
-                        )
+    try:
+        with ZipFile(path) as archive:
+            for member in archive.infolist():
+                with archive.open(member) as part:
+                    while block := part.read(MEGABYTE):
+                        check_unpacked_size(size := size + len(block), settings)
+                        if size > settings.max_workbook_mb * MEGABYTE:
+                            raise TooLargeError(
+                                f"Unpacked, the workbook is over {settings.max_workbook_mb} MB "
+                                "(ODDSMITH_MAX_WORKBOOK_MB). Save the sheet as CSV and upload that."
+                            )
+    except (BadZipFile, EOFError, OSError, RuntimeError, ValueError, zlib.error):  # zipfile raises all of these
+        raise InvalidInputError(_DAMAGE) from None
+    return size
+
+
+def _copy_sheet(path: Path, name: str | None, target: Path, settings: Settings) -> _Copied:
+    try:
+        with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as workbook:
+            sheet, others = _chosen_sheet(workbook, name)
+            return _Copied(sheet.name, others, _write_sheet(sheet, target, settings))
+    except CalamineError as error:
+        if "limit exceeded" in str(error):
+            raise TooLargeError("The sheet spans too many cells. Clear any stray cell far from the table.") from None
+        raise InvalidInputError(_DAMAGE) from None
 
 
 def _chosen_sheet(workbook: CalamineWorkbook, name: str | None) -> tuple[CalamineSheet, list[str]]:

@@ -11,7 +11,7 @@ import pytest
 
 from tests.samples import payments
 from tests.service import Server, csv_text, eventually, refused, succeeded
-from tests.tables.files import parquet, saved_ways
+from tests.tables.files import parquet, saved_ways, workbook
 
 ROWS = [
     {"city": "Zürich", "amount": 1234.5, "n": 3, "ok": True, "at": "2026-04-13T23:30:00Z", "zip": "02134"},
@@ -217,9 +217,15 @@ def test_labels_come_in_every_format(server):
     assert "'c'" in refused(server.post(f"/v1/models/{name}/labels", params={"sheet": "c"}, content=content))
 
 
+def test_a_large_workbook_is_scored_too(server, model):
+    rows = [[*ONE, "note"], *([*ONE.values(), f"{n}" + "x" * 30_000] for n in range(200))]
+    assert scores(post(server, model, workbook(data=rows))) == server.scores(model, [ONE]) * 200
+    assert "'data'" in refused(post(server, model, workbook(data=rows), sheet="date"))
+
+
 def large_file(rows):
-    header = "ref,z,a," + ",".join(f"x{number}" for number in range(10))
-    return "".join([f"{header}\n", *(f"r{n},{n % 900}.5,3{',0.25' * 10}\n" for n in range(rows))]).encode()
+    header = "note,ref,z,a," + ",".join(f"x{number}" for number in range(10))
+    return "".join([f"{header}\n", *(f"{'x' * 60},r{n},{n % 900}.5,3{',0.25' * 10}\n" for n in range(rows))]).encode()
 
 
 def test_a_large_file_takes_no_more_memory_while_other_scoring_goes_on(tmp_path):

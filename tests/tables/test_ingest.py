@@ -168,6 +168,18 @@ def test_another_column_settles_the_order_of_a_date():
     assert read("a,b\n01/02/2026,04/13/2026\n")["a"] == ("datetime", ["2026-01-02T00:00:00Z"])
 
 
+def test_line_ends_within_quotes_survive_a_large_file():
+    notes = [f'{n},"y"\n\n' + "7,z\n" * 500 + "end" for n in range(5000)]
+    assert read(csv_text({"n": range(5000), "note": notes})) == {"n": ("number", [*range(5000)]), "note": ("id", notes)}
+
+
+@pytest.mark.parametrize("rows_below", [0, 500, 30_000])
+def test_a_quote_that_is_never_closed_loses_no_row_in_silence(rows_below):
+    row = "1," + "x" * 100 + "\n"
+    with pytest.raises(InvalidInputError, match=r"line 502 .*quote"):
+        read("a,b\n" + row * 500 + '3,"open\n' + row * rows_below)
+
+
 def test_the_profile_counts_every_row():
     profile, _ = ingested("amount,country\n" + "0.5,DE\n2,US\n2,US\nn/a,\n" * 40_000)
     amount, country = profile.columns

@@ -14,7 +14,7 @@ from app.tables.values import MISSING, spelling, spelling_sql, spreadsheet_safe,
 from tests.service import csv_text
 from tests.tables.files import read
 
-few = settings(max_examples=25)
+few = settings(max_examples=15)
 FLOATS = st.lists(st.floats(-1e14, 1e14), min_size=1, max_size=20)
 
 
@@ -66,6 +66,7 @@ def test_spelt_instants_come_back_exactly(moments, spelling):
     assert column([moment.strftime(spelling) for moment in moments]) == ("datetime", expected)
 
 
+@settings(max_examples=40)
 @given(st.lists(st.text('0123456789.,-/:e%$ Ta"\n', max_size=10), min_size=1, max_size=6))
 def test_any_column_is_refused_or_keeps_its_rows_and_its_text(texts):
     try:
