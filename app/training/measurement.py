@@ -57,6 +57,8 @@ class Measurement(BaseModel):
 def measure(predictions: Predictions, examples: Examples, rows: Ints, groups: Ints | None) -> Measurement:
     """`predictions` are about those `rows` of the examples; `groups` are of all the examples."""
     baseline = predictions.baseline().metrics()
+    # These are zero by definition, whatever rounding has left.
+    baseline |= dict.fromkeys(baseline.keys() & {"r2", "kappa", "calibration_error", "explained_variance"}, 0.0)
     estimates = bootstrap(predictions, None if groups is None else groups[rows])
     metrics = {name: Metric(**estimate._asdict(), baseline=baseline[name]) for name, estimate in estimates.items()}
     if isinstance(predictions, ValuePredictions):

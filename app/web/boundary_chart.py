@@ -15,7 +15,7 @@ from app.web.drawing import COLOURS, canvas, legend, short, svg
 
 MARKERS = "o^sDvP"
 TINTS = ["#b4c9ee", "#ffffff", "#f3b79f"]
-MOST_IN_LEGEND = 12
+MOST_IN_LEGEND = 20
 
 
 def boundary_svg(boundary: Boundary) -> Markup:
@@ -26,7 +26,7 @@ def boundary_svg(boundary: Boundary) -> Markup:
     axes.grid(False)
     classes = sorted(boundary.classes, key=lambda label: label == boundary.positive_label)  # it is drawn last, in red
     probabilities = np.array(boundary.probabilities)[..., [boundary.classes.index(label) for label in classes]]
-    _shade(axes, boundary, probabilities)
+    _shade(axes, boundary, probabilities, classes[-1])
 
     rng, entries = np.random.default_rng(0), []
     for index, label in enumerate(classes):
@@ -38,14 +38,18 @@ def boundary_svg(boundary: Boundary) -> Markup:
         marker, colour = MARKERS[index % len(MARKERS)], COLOURS[index % len(COLOURS)]
         [dots] = axes.plot(xs, ys, marker, color=colour, mec="white", mew=0.4, scalex=False, scaley=False)
         entries.append((dots, label))
-    if boundary.points:
-        legend(axes, entries[:MOST_IN_LEGEND], loc="upper right")
+    if len(classes) > 2:  # there is no colour bar, so the legend has that room
+        axes.set_position(axes.get_position().shrunk(0.8, 1))
+        title = f"{MOST_IN_LEGEND} of {len(classes)}" if len(classes) > MOST_IN_LEGEND else None
+        legend(axes, entries[:MOST_IN_LEGEND], 12, loc="upper left", bbox_to_anchor=(1, 1), title=title)
+    elif boundary.points:
+        legend(axes, entries, loc="upper right")
     _name_levels(axes.xaxis, boundary.x, 56 // len(boundary.x.values))
     _name_levels(axes.yaxis, boundary.y, 13)
     return svg(axes)
 
 
-def _shade(axes: Axes, boundary: Boundary, probabilities: Floats) -> None:
+def _shade(axes: Axes, boundary: Boundary, probabilities: Floats, positive: Value) -> None:
     """The likeliest class's colour, the deeper the surer, and a line where it changes."""
     count, winners = probabilities.shape[2], probabilities.argmax(axis=2)
     xs, ys = (_places(axis, axis.values) for axis in (boundary.x, boundary.y))
@@ -54,7 +58,7 @@ def _shade(axes: Axes, boundary: Boundary, probabilities: Floats) -> None:
         scores = probabilities[..., 1]
         tints, top = (TINTS, 1.0) if winners.any() or not scores.any() else (TINTS[1:], scores.max())
         image = paint(scores, LinearSegmentedColormap.from_list("", tints), vmin=0, vmax=top)
-        label = f"Probability of {short(str(boundary.positive_label), 30)}"
+        label = f"Probability of {short(positive, 30)}"
         axes.figure.colorbar(image, ax=axes, label=label, format="%.2g", pad=0.02).outline.set_visible(False)
     else:
         colours = to_rgba_array([COLOURS[index % len(COLOURS)] for index in range(count)])[winners]

@@ -13,11 +13,11 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
-from matplotlib.ticker import FuncFormatter, NullLocator
+from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
 from app.tables.profile import Value
 from app.tables.values import spelling
-from app.web.words import figure
+from app.wording import figure
 
 COLOURS = (
     *("#2563c9", "#d9480f", "#0b8a5f", "#8b3fc4", "#b88600"),
@@ -67,6 +67,7 @@ def canvas(x_label: str, y_label: str, size: tuple[float, float] = (4.1, 3.0), l
 
 def logarithmic(axes: Axes) -> None:
     axes.set_xscale("log")
+    axes.xaxis.set_major_locator(LogLocator(numticks=5))
     axes.xaxis.set_minor_locator(NullLocator())
     _plain_ticks(axes.xaxis)
 
@@ -89,4 +90,9 @@ def svg(axes: Axes) -> Markup:
 
 
 def _plain_ticks(axis: Axis) -> None:
-    axis.set_major_formatter(FuncFormatter(lambda value, _: figure(value, 4)))
+    def label(value: float, _: int) -> str:
+        ticks = axis.get_majorticklocs()
+        digits = next((n for n in range(4, 17) if len({figure(tick, n) for tick in ticks}) == len(ticks)), 4)
+        return figure(value, digits)
+
+    axis.set_major_formatter(FuncFormatter(label))

@@ -76,7 +76,8 @@ def _costs(curves: CostCurves | None) -> Drawn:
         caption = "Fraud let through plus good payments declined, at the policy's own costs."
     logarithmic(axes)
     axes.set(ylim=(0, max(1.5, 1.1 * (curves.of_policy or 0))))
-    legend(axes, entries, loc="upper center", ncols=3, columnspacing=1)
+    legend(axes, entries, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, columnspacing=1, borderaxespad=0)
+    axes.set_position(axes.get_position().shrunk(1, 0.92))
     yield "Cost curve", caption, axes
 
 
@@ -131,11 +132,13 @@ def _folds(report: Report) -> Drawn:
         values = np.array([fold.metrics[name] for fold in report.folds], np.float64)
         if metric.low is not None and metric.high is not None:
             axes.axhspan(metric.low, metric.high, color=COLOURS[0], alpha=0.1, linewidth=0)
+        caption = "Each fold's own figure. Shaded: the overall interval."
         if metric.baseline is not None:
+            caption += " Dashed: the baseline."
             axes.axhline(metric.baseline, **BASELINE)
         axes.plot(np.arange(1, len(values) + 1), values, "o", markersize=6)
         axes.locator_params("x", integer=True)
-        yield "Spread over folds", "Each fold's own figure. Shaded: the overall interval. Dashed: the baseline.", axes
+        yield "Spread over folds", caption, axes
 
 
 def _tuning(report: Report) -> Drawn:

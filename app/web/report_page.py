@@ -1,4 +1,7 @@
-"""Gathers what a version's report page shows. Charts are drawn once, since a version never changes."""
+"""Gathers what a version's report page shows. Charts are drawn once, since a version never changes.
+
+The modules that draw are imported late, so that a process which only scores never loads matplotlib.
+"""
 
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
@@ -8,7 +11,7 @@ from markupsafe import Markup
 from app.core.terms import Explanation
 from app.registry.registry import Registry
 from app.registry.tables import ModelVersion
-from app.training.boundary import boundary
+from app.training.boundary import Boundary
 from app.training.cost_curve import cost_curves
 from app.training.explanation import explanation_of
 from app.training.report import Report
@@ -35,12 +38,10 @@ def report_context(model: ModelVersion, registry: Registry) -> dict[str, Any]:
     }
 
 
-def boundary_picture(model: ModelVersion, x: str | None, y: str | None, registry: Registry) -> tuple[Markup, list[str]]:
-    """The SVG, and its two features."""
+def boundary_picture(grid: Boundary) -> Markup:
     from app.web.boundary_chart import boundary_svg
 
-    grid = boundary(model, x, y, registry)
-    return boundary_svg(grid), [grid.x.feature, grid.y.feature]
+    return boundary_svg(grid)
 
 
 @lru_cache(maxsize=16)

@@ -5,8 +5,8 @@ from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from app import wording
 from app.core.algorithms.trees.conditions import condition_text
-from app.training.verdict import percent
 from app.web import words
 
 if TYPE_CHECKING:
@@ -40,8 +40,9 @@ def _environment() -> "Environment":
         auto_reload=False,
     )
     environment.filters |= {
-        "figure": words.figure,
-        "percent": lambda share: words.NOTHING if share is None else percent(share),
+        "figure": wording.figure,
+        "percent": wording.percent,
+        "validation": wording.validation_text,
         "thousands": "{:,}".format,
         "value": words.value_text,
         "settings": words.settings_text,

@@ -10,8 +10,8 @@ from markupsafe import Markup, escape
 from app.core.sample import Task
 from app.tables.profile import Value
 from app.tables.values import spelling
+from app.wording import NOTHING, figure
 
-NOTHING = "\N{EN DASH}"
 HEADLINE_METRICS: dict[Task, tuple[str, ...]] = {
     "classification": ("roc_auc", "average_precision", "log_loss", "calibration_error"),
     "regression": ("r2", "rmse", "mae"),
@@ -34,12 +34,6 @@ _METRIC_NAMES = {
 
 def metric_name(name: str) -> str:
     return _METRIC_NAMES.get(name) or name.replace("_", " ").capitalize()
-
-
-def figure(value: float | None, digits: int = 3) -> str:
-    if value is None:
-        return NOTHING
-    return f"{value:,.0f}" if 10 ** (digits - 1) <= abs(value) < 1e12 else f"{value + 0.0:.{digits}g}"
 
 
 def value_text(value: Value | None) -> str:

@@ -85,7 +85,7 @@ def test_train_names_the_model_after_the_file_and_prints_its_report(server, tmp_
     out, err = run(server.base_url, "train", path, *QUICK)
     report, words = server.report(f"{name}-e"), " ".join(out.split())
     assert " ".join(report["verdict"]) in words
-    assert "roc_auc {value:.3f} {low:.3f} to {high:.3f} 0.500".format_map(report["metrics"]["roc_auc"]) in words
+    assert "roc_auc {value:.3g} {low:.3g} to {high:.3g} 0.5".format_map(report["metrics"]["roc_auc"]) in words
     assert report["warnings"][0]["message"] in words
     assert "<html" in server.get(out.split()[-1]).text
     assert f"{name}-e@1 is live" in err
@@ -123,7 +123,7 @@ def test_a_terminal_gets_a_progress_bar_and_users_text_stays_text(server, table)
 @pytest.mark.parametrize(
     ("options", "expected"),
     [
-        ({"algorithm": "ridge", "target": "z", "validation": {"method": "holdout"}}, "20% of the rows held out"),
+        ({"algorithm": "ridge", "target": "z", "validation": {"method": "holdout"}}, "holds out 20%"),
         ({"algorithm": "naive_bayes", "target": "a", "validation": {"method": "group", "column": "z"}}, "Recall"),
         ({"algorithm": "kmeans", "target": None, "params": {"k": 2}}, "Cluster"),
         ({"algorithm": "pca", "target": None}, "Largest loadings"),

@@ -98,6 +98,10 @@ def test_from_upload_to_report_to_prediction_to_promotion(visit, service, reques
         press(page, button)
         expect(page.get_by_role("status")).to_have_text(f"Version {live} is now live.")
         assert succeeded(api.try_predict(name, [[1, 1]]))["version"] == live
+    api.put(f"/v1/models/{name}/aliases/live", json={"version": 2})
+    page.reload()
+    assert succeeded(api.try_predict(name, [[1, 1]]))["version"] == 2
+    expect(page.get_by_role("status")).to_have_count(0)
 
 
 def test_a_refused_form_says_why_and_keeps_what_was_typed(visit, server):
@@ -171,7 +175,7 @@ def test_a_cookie_serves_only_the_consoles_own_forms(keyed):
     with httpx.Client(base_url=keyed.base_url, trust_env=False) as user:
         signed_in = user.post("/console/sign-in", data={"key": "the-admin-key", "then": "//shop.example"})
         assert signed_in.headers["location"] == "/"
-        assert user.post(address, data=form, headers={"Origin": str(keyed.base_url)}).status_code == 200
+        assert user.post(address, data=form, headers={"Origin": str(keyed.base_url)}).status_code == 303
         for foreign in ({"Origin": "http://127.0.0.1:1"}, {"Origin": "null"}, {"Sec-Fetch-Site": "same-site"}):
             assert user.post(address, data=form, headers=foreign).status_code == 403
         assert user.delete(address.replace("console", "v1")).status_code == 401

@@ -1,16 +1,15 @@
 """Models: their versions, promotion and rollback, reports and monitoring."""
 
-from collections.abc import Sequence
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Form, Request, Response
 
-from app.api.console.pages import PAGE_SIZE, Offset, Refusal, noting_refusal, page
+from app.api.console.pages import PAGE_SIZE, Offset, Refusal, noting_refusal, page, see
 from app.api.service import Running, Service
 from app.api.window import Window
 from app.monitoring.monitor import monitor
 from app.registry.names import LARGEST_VERSION, Name, Ref
-from app.tables.profile import Notice
+from app.training.boundary import boundary
 from app.training.promotion import point_alias
 from app.web.report_page import boundary_picture, report_context
 
@@ -24,6 +23,11 @@ def models_page(request: Request, service: Running, offset: Offset = 0) -> Respo
     families, total = service.registry.models.page(offset, PAGE_SIZE)
     live = service.registry.models.versions([(family.name, family.aliases["live"]) for family in families])
     return page(request, "models.html", live=live, total=total, offset=offset)
+
+
+@router.get("/console")
+def home() -> Response:
+    return see("/")
 
 
 @router.get("/console/models/{name}")
@@ -42,7 +46,7 @@ def alias_form(
     with noting_refusal() as refusal:
         _, warnings = point_alias(name, alias, version, service.registry)
         done = f"Version {version} is now {'live' if alias == 'live' else 'the challenger'}."
-        return _versions(name, request, service, done=done, warnings=warnings)
+        return see(f"/console/models/{name}", " ".join([done, *(warning.message for warning in warnings)]))
     return _versions(name, request, service, refusal=refusal)
 
 
@@ -54,10 +58,12 @@ def report_page(ref: Ref, request: Request, service: Running) -> Response:
 
 @router.get("/console/models/{ref}/boundary")
 def boundary_page(ref: Ref, request: Request, service: Running, x: str | None = None, y: str | None = None) -> Response:
-    model, picture = service.registry.models.get(ref), None
+    model, grid = service.registry.models.get(ref), None
     with noting_refusal() as refusal:
-        picture, (x, y) = boundary_picture(model, x, y, service.registry)
-    return page(request, "boundary.html", refusal, model=model, picture=picture, x=x, y=y)
+        grid = boundary(model, x, y, service.registry)
+        x, y = grid.x.feature, grid.y.feature
+    picture = grid and boundary_picture(grid)
+    return page(request, "boundary.html", refusal, model=model, grid=grid, picture=picture, x=x, y=y)
 
 
 @router.get("/console/models/{name}/monitor")
@@ -67,13 +73,7 @@ def monitor_page(name: Name, request: Request, service: Running, window: str = "
 
 
 def _versions(
-    name: str,
-    request: Request,
-    service: Service,
-    offset: int = 0,
-    refusal: Refusal | None = None,
-    done: str | None = None,
-    warnings: Sequence[Notice] = (),
+    name: str, request: Request, service: Service, offset: int = 0, refusal: Refusal | None = None
 ) -> Response:
     models = service.registry.models
     family, (_, changes) = models.family(name), models.history(name, 0, 0)
@@ -87,6 +87,4 @@ def _versions(
         offset=offset,
         history=models.history(name, max(changes - CHANGES_SHOWN, 0), CHANGES_SHOWN)[0],
         policy=service.registry.policies.in_force(name),
-        done=done,
-        warnings=warnings,
     )

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from http import HTTPStatus
 from typing import Annotated
+from urllib.parse import quote, unquote
 
 from fastapi import Query, Request
 from fastapi.exceptions import RequestValidationError
@@ -16,6 +17,7 @@ from app.core.errors import OddsmithError
 from app.web.templating import PAGE_HEADERS, render
 
 PAGE_SIZE = 50
+NEWS_COOKIE = "oddsmith_news"
 Offset = Annotated[int, Query(ge=0, le=2**31)]
 
 
@@ -48,21 +50,28 @@ def page(request: Request, template: str, refusal: Refusal | None = None, **cont
         scope=request.scope.get("key_scope"),
         is_signed_in=request.scope.get("is_signed_in", False),
         refusal=refusal.detail,
+        news=unquote(request.cookies.get(NEWS_COOKIE, "")),
         PAGE_SIZE=PAGE_SIZE,
         **context,
     )
     challenge = {"WWW-Authenticate": "Bearer"} if refusal.status == 401 else {}
-    return HTMLResponse(text, refusal.status, PAGE_HEADERS | challenge)
+    response = HTMLResponse(text, refusal.status, PAGE_HEADERS | challenge)
+    if NEWS_COOKIE in request.cookies:
+        response.delete_cookie(NEWS_COOKIE)
+    return response
 
 
 def error_page(request: Request, error: Exception) -> HTMLResponse:
     status, detail = status_and_detail(error)
     if status == 401:
-        return page(
-            request, "sign_in.html", Refusal(401), then=request.scope["path"] if request.method == "GET" else "/"
-        )
+        wanted = f"{request.scope['path']}?{request.scope['query_string'].decode('latin-1')}".removesuffix("?")
+        return page(request, "sign_in.html", Refusal(401), then=wanted if request.method == "GET" else "/")
     return page(request, "error.html", Refusal(status, detail), title=HTTPStatus(status).phrase)
 
 
-def see(path: str) -> RedirectResponse:
-    return RedirectResponse(path, 303)
+def see(path: str, news: str = "") -> RedirectResponse:
+    """Every form that changes something ends here, so that reloading the page cannot do it again."""
+    response = RedirectResponse(path, 303)
+    if news:
+        response.set_cookie(NEWS_COOKIE, quote(news), max_age=60, httponly=True)
+    return response

@@ -1,6 +1,5 @@
 """Signing in with a key, and out again."""
 
-import re
 from typing import Annotated
 
 from fastapi import APIRouter, Form, Request, Response
@@ -30,7 +29,7 @@ async def sign_in(
             raise UnauthorizedError("That key is unknown, or has been revoked.")
         if scope == "score":
             raise ForbiddenError("That key can only score. The console needs one with the scope `read` or `admin`.")
-        response = see(then if re.fullmatch(r"/console/[\w/@.-]+", then, re.ASCII) else "/")
+        response = see(then if then.startswith("/console/") else "/")
         token = await run_in_threadpool(service.registry.sign_ins.begin, hashed)
         is_behind_tls = request.headers.get("origin", "").startswith("https:")
         response.set_cookie(SIGN_IN_COOKIE, token, httponly=True, samesite="lax", secure=is_behind_tls)

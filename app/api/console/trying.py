@@ -53,5 +53,5 @@ def _page(
     refusal: Refusal | None = None,
 ) -> Response:
     model = service.registry.models.get(f"{scorer.entry.name}@{scorer.entry.version}")
-    fields = zip(scorer.predictor.schema.features, texts, strict=True)
+    fields = list(zip(scorer.predictor.schema.features, texts, strict=True))
     return page(request, "try.html", refusal, model=model, fields=fields, answer=answer)

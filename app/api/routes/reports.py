@@ -78,7 +78,7 @@ def get_report(ref: ModelRef, service: Running) -> ReportOut:
 
 @router.get("/v1/models/{ref}/report.html", summary="The report as a page", response_class=HTMLResponse)
 def get_report_page(ref: ModelRef, service: Running) -> HTMLResponse:
-    """One file that needs nothing else, so it can be mailed. It plots no row of the data set's features."""
+    """One file that needs nothing else, so it can be mailed."""
     page = render("report_file.html", **report_context(service.registry.models.get(ref), service.registry))
     return HTMLResponse(page, headers=PAGE_HEADERS)
 
@@ -142,5 +142,5 @@ def get_boundary(ref: ModelRef, service: Running, x: Feature = None, y: Feature 
 
 @router.get("/v1/models/{ref}/boundary.svg", summary="The same as a picture", response_class=SvgResponse)
 def get_boundary_svg(ref: ModelRef, service: Running, x: Feature = None, y: Feature = None) -> SvgResponse:
-    picture, _ = boundary_picture(service.registry.models.get(ref), x, y, service.registry)
-    return SvgResponse(picture, headers=PAGE_HEADERS)
+    grid = boundary(service.registry.models.get(ref), x, y, service.registry)
+    return SvgResponse(boundary_picture(grid), headers=PAGE_HEADERS)

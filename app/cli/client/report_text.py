@@ -6,6 +6,7 @@ from rich.console import RenderableType
 from rich.table import Table
 
 from app.cli.client.terminal import Document, out, table
+from app.wording import NOTHING, figure, validation_text
 
 MOST_ROWS = 20
 MOST_CONFUSED_CLASSES = 10
@@ -37,16 +38,16 @@ def _sections(report: Document) -> Iterator[RenderableType]:
         yield from _first_rows(
             ["Class", "Rows", "Precision", "Recall", "F1"],
             [
-                [_text(entry["label"]), *(_figure(entry[name]) for name in ("rows", "precision", "recall", "f1"))]
+                [_text(entry["label"]), *(figure(entry[name]) for name in ("rows", "precision", "recall", "f1"))]
                 for entry in report["per_class"]
             ],
         )
     if 0 < len(report["confusion"]) <= MOST_CONFUSED_CLASSES and report["task"] == "classification":
         labels = list(map(_text, report["classes"]))
-        rows = [[label, *map(_figure, row)] for label, row in zip(labels, report["confusion"], strict=True)]
+        rows = [[label, *map(figure, row)] for label, row in zip(labels, report["confusion"], strict=True)]
         yield table(["Actual \\ predicted", *labels], rows)
     yield from _first_rows(
-        ["Cluster", "Rows"], [[str(index), _figure(entry["rows"])] for index, entry in enumerate(report["clusters"])]
+        ["Cluster", "Rows"], [[str(index), figure(entry["rows"])] for index, entry in enumerate(report["clusters"])]
     )
     yield from _first_rows(
         ["Component", "Variance", "Largest loadings"],
@@ -63,9 +64,9 @@ def _facts(report: Document) -> Table:
     facts = {
         "Algorithm": _algorithm(report),
         "Settings": ", ".join(f"{name}={_text(value)}" for name, value in report["params"].items() if value != ""),
-        "Rows": _figure(report["rows"]),
+        "Rows": figure(report["rows"]),
         "Positive label": _text(report["positive_label"]),
-        "Validation": "" if is_in_sample else _validation(report["validation"]),
+        "Validation": "" if is_in_sample else validation_text(report["validation"]),
         "Interval": _prediction_interval(report["prediction_interval"]),
         "Trained in": f"{report['seconds']:,.1f} s",
     }
@@ -85,30 +86,18 @@ def _algorithm(report: Document) -> str:
     return f"{name}, calibrated" if report["calibrated"] else name
 
 
-def _validation(validation: Document) -> str:
-    wordings = {
-        "kfold": "{folds} random folds",
-        "group": "{folds} folds that keep each {column} together",
-        "time": "{folds} folds forward in {column}" + (", with a gap of {gap}" if validation.get("gap") else ""),
-        "forward": "each game is forecast before it is learnt from",
-        "column": "{folds} folds given in {column}",
-        "holdout": "{test:.0%} of the rows held out",
-    }
-    return wordings.get(validation["method"], "{method}").format_map(validation)
-
-
 def _prediction_interval(interval: Document | None) -> str:
     if not interval:
         return ""
-    below, above = _figure(interval["below"]), _figure(interval["above"])
+    below, above = figure(interval["below"]), figure(interval["above"])
     return f"{interval['level']:.0%} of true values lie {below} to {above} from the prediction"
 
 
 def _metrics(metrics: dict[str, Document]) -> Table:
     rows = []
     for name, metric in metrics.items():
-        interval = "-" if metric["low"] is None else f"{_figure(metric['low'])} to {_figure(metric['high'])}"
-        rows.append([name, _figure(metric["value"]), interval, _figure(metric["baseline"])])
+        interval = NOTHING if metric["low"] is None else f"{figure(metric['low'])} to {figure(metric['high'])}"
+        rows.append([name, figure(metric["value"]), interval, figure(metric["baseline"])])
     return table(["Metric", "Value", "95% interval", "Baseline"], rows)
 
 
@@ -123,14 +112,6 @@ def _largest(loadings: dict[str, float]) -> str:
     return ", ".join(f"{name} {loadings[name]:+.2f}" for name in names)
 
 
-def _figure(number: float | None) -> str:
-    if number is None:
-        return "-"
-    if isinstance(number, int) or abs(number) >= 1000:
-        return f"{number:,.0f}"
-    return f"{number:.2g}" if 1e-12 < abs(number) < 0.001 else f"{number:z.3f}"
-
-
 def _text(value: object) -> str:
     """A label or a setting, with booleans spelt as the API spells them."""
     match value:
@@ -138,6 +119,4 @@ def _text(value: object) -> str:
             return ""
         case bool():
             return str(value).lower()
-        case float():
-            return f"{value:g}"
     return str(value)

@@ -10,7 +10,7 @@ from app.cli.client.terminal import Document, print_json, say
 
 def fetch_report(service: Connection, ref: str) -> Document:
     report = service.call("GET", f"{model_path(ref)}/report")
-    return report | {"url": service.address + _page_path(report)}
+    return report | {"url": f"{service.address}/console/models/{report['model']}@{report['version']}/report"}
 
 
 def show_report(service: Connection, ref: str, html: Path | None, as_json: bool) -> None:

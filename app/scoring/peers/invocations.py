@@ -28,7 +28,7 @@ class _Params(msgspec.Struct, forbid_unknown_fields=True):
     predict_method: str = "predict"
 
 
-class _Payload(msgspec.Struct):
+class _Payload(msgspec.Struct, forbid_unknown_fields=True):
     dataframe_split: _Split | None = None
     dataframe_records: list[_Row] | None = None
     instances: list[_Row | Scalar] | _Columns | None = None
