@@ -1,11 +1,15 @@
-"""Child processes that neither stay dead nor outlive their parent."""
+"""Child processes that neither stay dead nor outlive their parent, and the memory that they may use."""
 
+import ctypes
 import multiprocessing
 import os
 import signal
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
 
 from app.logs import log
 
@@ -24,6 +28,29 @@ def end_with_parent(how: signal.Signals = signal.SIGTERM) -> None:
         os.kill(os.getpid(), how)
 
     threading.Thread(target=watch, daemon=True).start()
+
+
+def usable_memory() -> int:
+    """In bytes: the machine's, or less in a container that has a limit."""
+    total = psutil.virtual_memory().total
+    with suppress(OSError, ValueError):  # without a limit, it says "max"
+        return min(total, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return total
+
+
+def children_exceed(size: float) -> bool:
+    """Forks share pages, which only the slower count allows for."""
+    with suppress(psutil.NoSuchProcess):
+        children = psutil.Process().children(recursive=True)
+        if sum(child.memory_info().rss for child in children) > size:
+            return sum(child.memory_full_info().pss for child in children) > size
+    return False
+
+
+def release_memory() -> None:
+    """glibc keeps freed memory for later, unless it is asked not to."""
+    with suppress(AttributeError):
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 @contextmanager

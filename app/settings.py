@@ -1,9 +1,10 @@
 """The service's settings. Each is also an environment variable: `ODDSMITH_` and its name in capitals."""
 
+import re
 from ipaddress import ip_address
 from pathlib import Path
 
-from pydantic import Field, PositiveFloat, PositiveInt, SecretStr
+from pydantic import Field, PositiveFloat, PositiveInt, SecretStr, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 MEGABYTE = 1 << 20
@@ -17,8 +18,10 @@ class Settings(BaseSettings):
     workers: PositiveInt = 1
     data_dir: Path = Path("oddsmith-data")
     database_url: SecretStr | None = None
+    storage_url: str | None = Field(None, pattern="^s3://[^/]")
     admin_key: SecretStr | None = None
 
+    job_cores: PositiveInt | None = None
     event_retention_days: PositiveFloat | None = None
 
     max_upload_mb: PositiveInt = 4096
@@ -30,6 +33,19 @@ class Settings(BaseSettings):
     max_explained_rows: PositiveInt = 10_000
     max_classes: int = Field(200, ge=2, le=30_000)
     max_candidates: PositiveInt = 200
+    max_json_depth: int = Field(32, ge=8, le=200)
+    max_queued_jobs: PositiveInt = 1000
+    max_job_seconds: PositiveFloat = 3600
+    max_job_memory_mb: PositiveInt | None = None
+    max_open_requests: PositiveInt = 4096
+    max_open_uploads: PositiveInt = 32
+
+    @field_validator("database_url")
+    @classmethod
+    def _check_database(cls, url: SecretStr | None) -> SecretStr | None:
+        if url and not re.match(r"sqlite(\+\w+)?:///(?!:memory:).|postgres(ql)?(\+\w+)?://", url.get_secret_value()):
+            raise ValueError("give postgresql://USER:PASSWORD@HOST/DATABASE, or sqlite:///PATH")
+        return url
 
     @property
     def is_local(self) -> bool:

@@ -1,15 +1,42 @@
 import os
 import shutil
+from functools import cache
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 from threadpoolctl import threadpool_limits
 
+from tests.backends import running_postgres, running_s3
 from tests.service import Server
 
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("quick")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--postgres", action="store_true", help="Give every service and registry a PostgreSQL database.")
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with running_postgres() as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def s3():
+    with running_s3() as variables:
+        yield variables
+
+
+@pytest.fixture(scope="session", autouse=True)
+def database_url(request):
+    """Gives a data directory its database: None for SQLite."""
+    if request.config.getoption("--postgres"):
+        postgres = request.getfixturevalue("postgres")
+        Server.database_of = staticmethod(cache(lambda _: postgres.new_database()))
+    return Server.database_of
 
 
 @pytest.fixture(scope="session", autouse=True)

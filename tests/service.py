@@ -9,7 +9,7 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, contextmanager
 from http.client import HTTPConnection
 from pathlib import Path
 from uuid import uuid4
@@ -58,7 +58,11 @@ def refused(response, status=422):
 
 
 class Server(httpx.Client):
-    def __init__(self, folder, *flags, command=(ODDSMITH,), **settings):
+    database_of = staticmethod(lambda folder: None)
+
+    def __init__(self, folder, *flags, command=(ODDSMITH,), variables=None, **settings):
+        folder.mkdir(exist_ok=True)
+        settings = {"database_url": self.database_of(folder) or ""} | settings
         self.port = free_port()
         key = settings.get("admin_key")
         super().__init__(
@@ -68,8 +72,12 @@ class Server(httpx.Client):
             trust_env=False,
         )
         self.folder, self.data_dir = folder, folder / "data"
+        self.database_url = settings["database_url"] or None
         self._command, self._flags = command, flags
-        self._environment = {name: value for name, value in os.environ.items() if not name.startswith("ODDSMITH_")}
+        self._environment = {
+            name: value for name, value in os.environ.items() if not name.startswith(("ODDSMITH_", "AWS_"))
+        }
+        self._environment |= variables or {}
         self._environment |= {f"ODDSMITH_{name.upper()}": str(value) for name, value in settings.items()}
 
     def __enter__(self):
@@ -116,8 +124,30 @@ class Server(httpx.Client):
         return (self.folder / "stderr").read_text()
 
     def cli(self, *arguments):
+        result = self.try_cli(*arguments)
+        assert result.returncode == 0, result.stderr
+        return result.stdout.strip()
+
+    def try_cli(self, *arguments):
         command = [*self._command, *arguments, "--data-dir", self.data_dir]
-        return subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()
+        return subprocess.run(command, capture_output=True, text=True, env=self._environment)
+
+    def worker(self):
+        """The newest one that the service has started."""
+        started = eventually(lambda: [line for line in self.log.splitlines() if "worker started" in line])
+        return psutil.Process(json.loads(started[-1])["pid"])
+
+    @contextmanager
+    def separate_worker(self, folder):
+        """With this service's settings, but a data directory of its own. Its log is the folder's `log`."""
+        folder.mkdir()
+        command = [*self._command, "worker", "--data-dir", folder]
+        with (folder / "log").open("w") as log, subprocess.Popen(command, stderr=log, env=self._environment) as worker:
+            try:
+                eventually(lambda: "worker started" in (folder / "log").read_text())
+                yield worker
+            finally:
+                worker.terminate()
 
     def try_upload(self, table, **options):
         content = csv_text(table) if isinstance(table, dict) else table

@@ -19,6 +19,7 @@ ROUTES = {action: f"/v1/models/{{ref}}/{action}" for action in ("predict", "deci
     "infer": "/v2/models/{ref}/infer",
     "infer_version": "/v2/models/{name}/versions/{version}/infer",
 }
+MOST_BYTES = MEGABYTE  # for more, a route's overhead is lost in the work, and the gate keeps count of the memory
 SCORING_PATH = re.compile(r"/v1/models/([^/]+)/(predict|decide)")
 INFERENCE_PATH = re.compile(r"/v2/models/([^/]+)(?:/versions/([^/]+))?/infer")
 
@@ -26,21 +27,34 @@ INFERENCE_PATH = re.compile(r"/v2/models/([^/]+)(?:/versions/([^/]+))?/infer")
 class FastLane:
     def __init__(self, routes: ASGIApp, service: Service) -> None:
         self._routes, self._service = routes, service
-        self._most_bytes = service.settings.max_request_mb * MEGABYTE
+        self._open = service.capacity.requests
         self._seconds = {action: service.metrics.requests("POST", route, 200) for action, route in ROUTES.items()}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope.get("path", "/healthz") == "/healthz":  # a busy process is alive; a lifespan is no request
+            return await self._routes(scope, receive, send)
+        try:
+            self._open.take()
+        except UnavailableError as error:
+            self._service.metrics.requests("other", "other", 503).observe(0)
+            return await problem_for(error, scope)(scope, receive, send)
+        try:
+            return await self._answer(scope, receive, send)
+        finally:
+            self._open.give_back()
+
+    async def _answer(self, scope: Scope, receive: Receive, send: Send) -> None:
         started = perf_counter()
-        call = scope.get("method") == "POST" and not scope["query_string"] and _ref_and_action(scope["path"])
+        call = scope["method"] == "POST" and not scope["query_string"] and _ref_and_action(scope["path"])
         if not call or (scorer := await self._scorer_for(scope, call[0])) is None:
             return await self._routes(scope, receive, send)
 
         messages = [message := await receive()]
         size = len(body := message.get("body", b""))
-        while message.get("more_body") and size <= self._most_bytes:
+        while message.get("more_body") and size <= MOST_BYTES:
             messages.append(message := await receive())
             size += len(message.get("body", b""))
-        if size > self._most_bytes or message["type"] != "http.request":
+        if size > MOST_BYTES or message["type"] != "http.request":
             return await self._routes(scope, _replaying(messages, receive), send)
         if len(messages) > 1:
             body = b"".join(message["body"] for message in messages)

@@ -1,23 +1,20 @@
 """What every routed request passes through: the key check, the size limit, errors, the log and metrics."""
 
-import re
 from http import HTTPMethod
 from time import perf_counter
 
 from starlette.concurrency import run_in_threadpool
-from starlette.datastructures import Headers, MutableHeaders
-from starlette.exceptions import HTTPException
+from starlette.datastructures import MutableHeaders
 from starlette.requests import Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from app.api.access import CONSOLE_PATH, SIGN_IN_COOKIE, needed_scopes, refuse_other_sites
+from app.api.bodies import UPLOAD_PATH, limited
 from app.api.console.pages import error_page
 from app.api.problems import problem_for
 from app.api.service import Service
 from app.logs import log
-from app.settings import MEGABYTE
 
-UPLOAD_PATH = re.compile(r"/(v1|console)/datasets|/v1/models/[^/]+/(labels|predict-file)")
 UNLOGGED_ROUTES = {"/healthz", "/readyz", "/metrics"}
 
 
@@ -39,7 +36,8 @@ class Gate:
             await self._admit(Request(scope), is_page)
             if not (is_page or UPLOAD_PATH.fullmatch(scope["path"])):  # `curl -d` calls every body a form
                 MutableHeaders(scope=scope)["content-type"] = "application/json"
-            await self._app(scope, self._limited(scope, receive), noting_status)
+            with limited(scope, receive, self._service.settings, self._service.capacity) as within_limits:
+                await self._app(scope, within_limits, noting_status)
         except Exception as error:
             if status:
                 raise
@@ -60,24 +58,6 @@ class Gate:
             key = await run_in_threadpool(service.registry.sign_ins.key_of, token, service.access.scopes(directory))
         scope["is_signed_in"] = key is not None
         scope["key_scope"] = service.access.check(scope["headers"], needed, directory, key)
-
-    def _limited(self, scope: Scope, receive: Receive) -> Receive:
-        """Starlette's own limit answers in plain text, and cannot say which setting to raise."""
-        setting = "max_upload_mb" if UPLOAD_PATH.fullmatch(scope["path"]) else "max_request_mb"
-        most_mb, size = getattr(self._service.settings, setting), 0
-        too_large = HTTPException(413, f"The body is over {most_mb} MB (ODDSMITH_{setting.upper()}).")
-        if int(Headers(scope=scope).get("content-length", 0)) > most_mb * MEGABYTE:
-            raise too_large
-
-        async def counting() -> Message:
-            nonlocal size
-            message = await receive()
-            size += len(message.get("body", b""))
-            if size > most_mb * MEGABYTE:
-                raise too_large
-            return message
-
-        return counting
 
     def _record(self, scope: Scope, status: int, seconds: float) -> None:
         # The route's template, never the path or the query: those are the caller's text.

@@ -1,6 +1,5 @@
 """Every error becomes an RFC 9457 problem document."""
 
-import errno
 import json
 from collections.abc import Mapping
 from http import HTTPStatus
@@ -9,13 +8,14 @@ from typing import Any
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel, Field
-from sqlalchemy.exc import OperationalError
+from sqlalchemy.exc import DataError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.types import Scope
 
 from app.core import errors
 from app.logs import log_failure
+from app.registry.faults import DISK_IS_FULL, PASSING_FAULTS, is_disk_full
 
 MEDIA_TYPE = "application/problem+json"
 STATUS = {
@@ -25,9 +25,10 @@ STATUS = {
     errors.ConflictError: 409,
     errors.TooLargeError: 413,
     errors.InvalidInputError: 422,
+    errors.TooManyError: 429,
     errors.UnavailableError: 503,
 }
-_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
+_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "10"}, 503: {"Retry-After": "1"}}
 _FRAMEWORK_DETAILS = {
     400: "The body cannot be read. Send JSON in UTF-8, or a well-formed multipart form.",
     404: "There is no such route. /docs lists them.",
@@ -65,20 +66,23 @@ def problem_for(error: Exception, scope: Scope) -> Response:
 def status_and_detail(error: Exception) -> tuple[int, str]:
     match error:
         case errors.OddsmithError():
-            return STATUS[type(error)], str(error)
+            return next(status for kind, status in STATUS.items() if isinstance(error, kind)), str(error)
         case RequestValidationError():
             return 422, " ".join(map(_complaint, error.errors()[:5]))
+        case HTTPException(__cause__=HTTPException() | errors.OddsmithError() as cause):  # FastAPI was reading the body
+            return status_and_detail(cause)
         case HTTPException():
             status = 422 if error.status_code == 400 else error.status_code
             return status, _FRAMEWORK_DETAILS.get(error.status_code, error.detail)
         case ClientDisconnect():
             return 400, "The connection closed before the whole body had arrived."
+        case DataError() if "NUL" in str(error):
+            return 422, "An id or a label holds a NUL character, which PostgreSQL cannot store."
     log_failure("request failed")
-    match error:
-        case OperationalError():
-            return 503, "The registry's database cannot be used just now. Try again shortly."
-        case OSError(errno=errno.ENOSPC):
-            return 503, "The disk is full. Nothing was stored."
+    if is_disk_full(error):
+        return 503, DISK_IS_FULL
+    if isinstance(error, PASSING_FAULTS):
+        return 503, "The registry's database cannot be used just now. Try again shortly."
     return 500, "An unexpected error occurred. The service's log says where."
 
 

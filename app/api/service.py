@@ -6,6 +6,8 @@ from typing import Annotated
 from fastapi import Depends, Request
 
 from app.api.access import Access
+from app.api.bodies import refuse_deep_json
+from app.api.capacity import Capacity
 from app.api.compression import decompressed
 from app.api.metrics import Metrics
 from app.registry.database import Database
@@ -32,6 +34,7 @@ class Service:
         self.settings = settings
         self.registry = Registry(settings)
         self.access = Access(settings)
+        self.capacity = Capacity(settings)
         self.lease = Lease(self.registry.database)
         self.models = LoadedModels(self.lease, self.registry.files, settings)
         self.metrics = Metrics(self.registry)
@@ -57,6 +60,7 @@ class Service:
         return answer
 
     async def decide(self, scorer: Scorer, body: bytes) -> bytes:
+        refuse_deep_json(body, self.settings.max_json_depth)  # the row is kept whole
         policy = (await self.lease.directory()).policies.get(scorer.entry)
         answer, decision = await self.decider.decide(scorer, policy, body)
         if decision:

@@ -1,7 +1,7 @@
 """What the commands share: settings from flags and the environment, and plain error messages."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -10,6 +10,7 @@ import typer
 from app.core.errors import OddsmithError
 
 if TYPE_CHECKING:
+    from app.registry.registry import Registry
     from app.settings import Settings
 
 DataDir = Annotated[Path | None, typer.Option(help="Where everything is stored.", show_default="oddsmith-data")]
@@ -26,16 +27,24 @@ def prepared(*, may_create: bool = True, **flags: Any) -> Iterator["Settings"]:
 
     try:
         settings = Settings(**{name: value for name, value in flags.items() if value is not None})
-        if not (may_create or "data_dir" in settings.model_fields_set or settings.data_dir.exists()):
+        if not (may_create or settings.model_fields_set & {"data_dir", "database_url"} or settings.data_dir.exists()):
             _fail(f"There is no data directory {settings.data_dir.resolve()}. Name the service's with --data-dir.")
         migrate(settings)
         yield settings
     except ValidationError as error:
-        _fail("; ".join(f"setting {item['loc'][0]}: {item['msg']}" for item in error.errors()))
+        _fail("; ".join(f"ODDSMITH_{str(item['loc'][0]).upper()}: {item['msg']}" for item in error.errors()))
     except SQLAlchemyError as error:
-        _fail(f"The registry's database cannot be opened: {getattr(error, 'orig', error)}")
+        _fail(f"The registry's database cannot be used: {getattr(error, 'orig', error)}")
     except (OddsmithError, OSError) as error:
         _fail(str(error))
+
+
+@contextmanager
+def opened_registry(data_dir: Path | None, *, may_create: bool = False) -> Iterator["Registry"]:
+    from app.registry.registry import Registry
+
+    with prepared(may_create=may_create, data_dir=data_dir) as settings, closing(Registry(settings)) as registry:
+        yield registry
 
 
 def _fail(message: str) -> None:

@@ -1,12 +1,12 @@
 """`oddsmith keys`."""
 
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from app.cli.common import DataDir, prepared
+from app.cli.common import DataDir, opened_registry
 
 if TYPE_CHECKING:
     from app.registry.keys import Keys
@@ -16,10 +16,8 @@ cli = typer.Typer(help="Manage API keys. A running service sees each change at o
 
 @contextmanager
 def _keys(data_dir: DataDir) -> Iterator["Keys"]:
-    from app.registry.registry import Registry
-
-    with prepared(may_create=False, data_dir=data_dir) as settings, closing(Registry(settings)) as registry:
-        typer.echo(f"Keys of the service in {settings.data_dir.resolve()}", err=True)
+    with opened_registry(data_dir) as registry:
+        typer.echo(f"Keys in {registry.database}", err=True)
         yield registry.keys
 
 

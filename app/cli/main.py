@@ -1,12 +1,13 @@
 """The `oddsmith` command. Each command imports what it needs when it runs, so that the others start fast."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from app.cli import keys
 from app.cli.client import commands
-from app.cli.common import DataDir, prepared
+from app.cli.common import DataDir, opened_registry, prepared
 
 cli = typer.Typer(
     help="Oddsmith, a self-hosted prediction service.",
@@ -40,6 +41,28 @@ def serve(
 def worker(data_dir: DataDir = None) -> None:
     """Run a training worker, beside `serve --no-worker` or as one more."""
     from app.cli.worker import run_worker
+    from app.registry.files import Files
 
     with prepared(may_create=False, data_dir=data_dir) as settings:
+        Files(settings).check()
         run_worker(settings)
+
+
+@cli.command()
+def backup(file: Annotated[Path, typer.Argument(help="The zip archive to write.")], data_dir: DataDir = None) -> None:
+    """Save everything as it is at one instant. The service can keep running."""
+    from app.registry.backup import back_up
+
+    with opened_registry(data_dir) as registry:
+        back_up(registry, file)
+        typer.echo(f"Saved {registry.database} and its files to {file}")
+
+
+@cli.command()
+def restore(file: Annotated[Path, typer.Argument(help="What `backup` wrote.")], data_dir: DataDir = None) -> None:
+    """Fill a new data directory, or an empty database and bucket, from a backup."""
+    from app.registry import backup
+
+    with opened_registry(data_dir, may_create=True) as registry:
+        backup.restore(file, registry)
+        typer.echo(f"Restored {file} to {registry.database}")

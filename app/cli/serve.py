@@ -8,6 +8,7 @@ import socket
 import sys
 from contextlib import ExitStack, closing, nullcontext, suppress
 from functools import partial
+from tempfile import TemporaryDirectory
 
 import uvicorn
 from starlette.types import ASGIApp
@@ -18,6 +19,7 @@ from app.api.protocol import OnePacketProtocol
 from app.cli.worker import run_worker
 from app.core.errors import UnavailableError
 from app.logs import configure_logging, log
+from app.monitoring.upkeep import start_tidying
 from app.processes import end_with_parent, supervised
 from app.registry.registry import Registry
 from app.settings import Settings
@@ -32,9 +34,10 @@ def run_service(settings: Settings, *, with_worker: bool, with_demo: bool) -> No
     with ExitStack() as stack, suppress(KeyboardInterrupt):
         listener = stack.enter_context(_bind(settings))
         registry = stack.enter_context(closing(Registry(settings)))
-        registry.files.clear_abandoned()
+        registry.files.check()
+        start_tidying(registry.files)
         if settings.workers > 1:
-            os.environ["PROMETHEUS_MULTIPROC_DIR"] = str(stack.enter_context(registry.files.scratch()))
+            os.environ["PROMETHEUS_MULTIPROC_DIR"] = stack.enter_context(TemporaryDirectory(prefix="oddsmith-"))
         if with_worker:
             stack.enter_context(supervised(run_worker, settings))
         if with_demo:

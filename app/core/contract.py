@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
+from functools import partial
 from itertools import product
 from typing import Any, Generic, Self, TypeVar
 
@@ -46,11 +47,11 @@ class Model(Stored, ABC):
 
     def assess(self, sample: Sample) -> Floats:
         """What the task's metrics are computed from. With a target to predict, that is just the prediction."""
-        return self.predict(sample.x)
+        return sample.map_blocks(self.predict)
 
     @classmethod
     def assess_together(cls, models: Sequence[Self], sample: Sample) -> Floats:
-        return cls.predict_together(models, sample.x)
+        return sample.map_blocks(partial(cls.predict_together, models), axis=1)
 
 
 @dataclass(frozen=True)
@@ -107,6 +108,8 @@ class Algorithm(ABC, Generic[SettingsT]):
     tasks: tuple[Task, ...]
     most_classes: int | None = None
     most_development_splits: int = 5
+    # For so many rows and features, where it can be hours: what one fold takes on a fast core.
+    least_seconds: Callable[[int, int], float] = lambda rows, features: 0.0
 
     @abstractmethod
     def grids(self, params: Params, sample: Sample) -> list[Grid]:

@@ -66,5 +66,8 @@ class Histogram(Stored):
 
 def _bins(values: Floats, marks: Floats, is_category: bool) -> Ints:
     """Each mark is a bin of its own, so a value that most rows share is told from those on either side of it."""
-    bins = np.searchsorted(marks, values) + np.searchsorted(marks, values, side="right")
+    bins = np.zeros(len(values), np.uint8)
+    for mark in marks:  # for so few, this is several times faster than a binary search
+        bins += values >= mark
+        bins += values > mark
     return np.where(np.isnan(values), 2 * len(marks) + 1, bins * (bins % 2) if is_category else bins)

@@ -24,6 +24,10 @@ class TooLargeError(OddsmithError):
     pass
 
 
+class TooManyError(OddsmithError):
+    pass
+
+
 class UnauthorizedError(OddsmithError):
     pass
 

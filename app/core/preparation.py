@@ -33,10 +33,10 @@ class PowerSums(NamedTuple):
 def power_sums(sample: Sample, weights_of: Callable[[slice], Floats]) -> PowerSums:
     """`weights_of` gives some rows' weights in each group, shaped (groups, rows)."""
     columns = np.flatnonzero(sample.levels == 0)
-    origin, has_missing = _first_known(sample.x, columns), np.zeros(len(columns), dtype=bool)
+    origin, has_missing = _first_known(sample, columns), np.zeros(len(columns), dtype=bool)
     known, total, squares = np.zeros((3, len(weights_of(slice(0))), len(columns)))
     for rows in blocks(len(sample), BLOCK_CELLS // max(len(columns), 1)):
-        shifted, weights = _pick(sample.x[rows], columns) - origin, weights_of(rows)
+        shifted, weights = _pick(sample.x_of(rows), columns) - origin, weights_of(rows)
         sums = weights @ shifted
         if np.isnan(sums).any():
             missing = np.isnan(shifted)
@@ -111,6 +111,9 @@ class Categories(Stored):
     def cells(self, x: Floats) -> Ints:
         return np.fmin(x.take(self.columns, axis=1), self.levels).astype(np.intp) + self.starts
 
+    def cells_of(self, sample: Sample) -> Ints:
+        return sample.map_blocks(self.cells) if len(self.columns) else np.empty((len(sample), 0), np.intp)
+
     def add_up(self, table: Floats, x: Floats) -> Floats:
         """For each row of `x`, the sum of the table's rows for its cells."""
         total: Floats = table.take(self.cells(x).T, axis=0).sum(axis=0)
@@ -140,7 +143,7 @@ class Design:
         return product
 
     def take(self, rows: Ints) -> "Design":
-        return Design(self.dense.take(rows, axis=0), self.ones[rows], self.width)
+        return Design(self.dense[rows], self.ones[rows], self.width)
 
     def columns(self, wanted: Ints) -> Floats:
         """Those columns, all dense."""
@@ -172,7 +175,7 @@ class Encoder(Stored):
         if not scale:
             numbers = replace(numbers, inverse_scales=np.ones_like(numbers.means))
         owners, room = categories.owners, min(MOST_DENSE_LEVELS, MOST_DENSE_CELLS // len(sample))
-        counts = np.bincount(categories.cells(sample.x).ravel(), minlength=len(owners))
+        counts = np.bincount(categories.cells_of(sample).ravel(), minlength=len(owners))
         if all_dense:
             room = max(room, 4 * len(categories.columns))
             counts[np.argsort(-counts, kind="stable")[room:]] = 0
@@ -221,13 +224,24 @@ class Encoder(Stored):
         dense[row, places[row, feature]] = 1.0
         return Design(dense, places[:, ~self.is_dense], self.width)
 
+    def encode_by_column(self, sample: Sample, dtype: DTypeLike) -> Design:
+        """With each dense column in one piece, which BLAS multiplies by a vector several times faster."""
+        dense = np.empty((len(sample), self.dense_width), dtype, order="F")
+        ones = np.empty((len(sample), np.count_nonzero(~self.is_dense)), np.intp)
+        for rows in blocks(len(sample), max(BLOCK_CELLS // max(self.dense_width, 1), 64)):
+            part = self.encode(sample.x_of(rows), dtype)
+            dense[rows], ones[rows] = part.dense, part.ones
+        return Design(dense, ones, self.width)
+
 
 def _pick(x: Floats, columns: Ints) -> Floats:
     return x if len(columns) == x.shape[1] else x.take(columns, axis=1)
 
 
-def _first_known(x: Floats, columns: Ints) -> Floats:
-    values: Floats = x[0, columns]
-    for position in np.flatnonzero(np.isnan(values)):
-        values[position] = np.nan_to_num(np.fmin.reduce(x[:, columns[position]]))
-    return values
+def _first_known(sample: Sample, columns: Ints) -> Floats:
+    values: Floats = sample.x_of(slice(1))[0, columns]
+    for rows in blocks(len(sample), BLOCK_CELLS // len(sample.levels)):
+        if not np.isnan(values).any():
+            break
+        values = np.where(np.isnan(values), np.fmin.reduce(_pick(sample.x_of(rows), columns)), values)
+    return np.nan_to_num(values)

@@ -1,15 +1,18 @@
 """Training rows as the core sees them."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from app.core.arrays import Floats, Ints
+from app.core.arrays import Floats, Ints, blocks
 
 Task = Literal["classification", "regression", "clustering", "projection", "rating"]
+MAPPED_CELLS = 1 << 19
 
 
 class Split(NamedTuple):
@@ -25,7 +28,7 @@ class Sample:
     them may be absent from these rows and still turn up in prediction. So may any class.
     """
 
-    x: Floats
+    table: Floats  # `x`, or a larger table of which `picked` names these rows
     levels: Ints
     y: NDArray[Any]  # class numbers, or floats where `classes` is 0
     weights: Floats  # above zero
@@ -34,17 +37,36 @@ class Sample:
     keys: Floats | None = None  # each row's group, time or given fold, for validation to split by
     other_task: Task | None = None  # where it is neither classification nor regression
     seconds: float = math.inf  # how long one fit on these rows may take, for learners that can stop at will
+    picked: Ints | None = None
+
+    @cached_property
+    def x(self) -> Floats:
+        return self.x_of(slice(None))
+
+    def x_of(self, rows: Ints | slice) -> Floats:
+        """Reading a block at a time spares a fold its own copy of the table."""
+        if self.picked is not None:
+            rows = self.picked[rows]
+        return self.table[rows] if isinstance(rows, slice) else self.table.take(rows, axis=0)
+
+    def map_blocks(self, convert: Callable[[Floats], NDArray[Any]], axis: int = 0) -> NDArray[Any]:
+        parts = blocks(max(len(self), 1), MAPPED_CELLS // max(len(self.levels), 1))
+        return np.concatenate([convert(self.x_of(rows)) for rows in parts], axis)
+
+    def with_x(self, x: Floats) -> Self:
+        return replace(self, table=x, picked=None)
 
     @property
     def task(self) -> Task:
         return self.other_task or ("classification" if self.classes else "regression")
 
     def __len__(self) -> int:
-        return len(self.x)
+        return len(self.y)
 
     def take(self, rows: Ints) -> Self:
         keys = None if self.keys is None else self.keys[rows]
-        return replace(self, x=self.x.take(rows, axis=0), y=self.y[rows], weights=self.weights[rows], keys=keys)
+        picked = rows if self.picked is None else self.picked[rows]
+        return replace(self, picked=picked, y=self.y[rows], weights=self.weights[rows], keys=keys)
 
     def class_shares(self) -> Floats:
         shares: Floats = np.bincount(self.y, self.weights, self.classes) / self.weights.sum()

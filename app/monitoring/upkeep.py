@@ -8,11 +8,12 @@ from app.logs import log_failure
 from app.monitoring.monitor import monitor
 from app.monitoring.shadow import ShadowScorer
 from app.registry.events import Selection
+from app.registry.files import Files
 from app.registry.registry import Registry
 from app.settings import Settings
 
 DAY = 86_400
-RETRY_SECONDS = 5
+RETRY_SECONDS, TIDY_SECONDS = 5, 600
 # Labels take weeks, but drift should show within a day.
 WINDOW_DAYS = {"1d": 1, "30d": 30}
 
@@ -25,16 +26,33 @@ def start_upkeep(settings: Settings) -> None:
         while shadow.catch_up():
             time.sleep(0.02)
 
-    def review() -> None:
+    def review_all() -> None:
         for name in registry.policies.models():
-            if settings.event_retention_days:
-                registry.events.purge(Selection(name, until=time.time() - settings.event_retention_days * DAY))
-            windows = {label: Selection(name, since=time.time() - days * DAY) for label, days in WINDOW_DAYS.items()}
-            figures = {label: monitor(window, registry).model_dump(mode="json") for label, window in windows.items()}
-            registry.policies.note_figures(name, figures)
+            try:
+                _review(name, registry, settings)
+            except Exception:  # one bad model must not stop the others' retention or figures
+                log_failure("review failed", model=name)
 
-    for duty, pause, idle_ratio in ((score_shadows, 0.2, 0), (review, 5, 20)):
-        Thread(target=_repeat, args=(duty, pause, idle_ratio), daemon=True).start()
+    _keep_doing(score_shadows, pause=0.2)
+    _keep_doing(review_all, pause=5, idle_ratio=20)
+    start_tidying(registry.files)
+
+
+def _review(name: str, registry: Registry, settings: Settings) -> None:
+    if settings.event_retention_days:
+        registry.events.purge(Selection(name, until=time.time() - settings.event_retention_days * DAY))
+    windows = {label: Selection(name, since=time.time() - days * DAY) for label, days in WINDOW_DAYS.items()}
+    figures = {label: monitor(window, registry).model_dump(mode="json") for label, window in windows.items()}
+    registry.policies.note_figures(name, figures)
+
+
+def start_tidying(files: Files) -> None:
+    """Every machine has working folders and copies of its own."""
+    _keep_doing(files.tidy, TIDY_SECONDS)
+
+
+def _keep_doing(duty: Callable[[], None], pause: float, idle_ratio: float = 0) -> None:
+    Thread(target=_repeat, args=(duty, pause, idle_ratio), daemon=True).start()
 
 
 def _repeat(duty: Callable[[], None], pause: float, idle_ratio: float) -> None:

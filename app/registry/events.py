@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from sqlalchemy import ColumnElement, Row, bindparam, delete, func, select, update
-from sqlalchemy.dialects.sqlite import insert
 
 from app.core.arrays import blocks
 from app.core.errors import NotFoundError, quoted
@@ -51,8 +50,9 @@ class Events:
 
     def record(self, model: str, events: Sequence[Document]) -> list[Event | None]:
         """Stores the events in one commit. For each: None if it is new, else the event that has its id already."""
+        adding = self._database.dialect.insert(Event).on_conflict_do_nothing().execution_options(preserve_rowcount=True)
         with self._database.writing() as session:
-            added = session.connection().execute(insert(Event).on_conflict_do_nothing(), events).rowcount
+            added = session.connection().execute(adding, events).rowcount
             if added == len(events):
                 return [None] * len(events)
             ids = [event["event_id"] for event in events]
@@ -93,7 +93,7 @@ class Events:
         query = select(*columns).where(*selection.conditions()).limit(most)
         query = query.order_by(Event.at if oldest_first else Event.at.desc())
         if every > 1:  # by a hash of the id, which no rhythm in the traffic can match
-            query = query.where(Event.id * 2654435761 % 4294967291 % every == 0)
+            query = query.where(Event.id % 2**31 * 2654435761 % 4294967291 % every == 0)
         with self._database.reading() as session:
             yield from session.connection().execute(query.execution_options(yield_per=5000))
 
@@ -122,7 +122,7 @@ class Events:
         key = self.get(model, event_id).id
         with self._database.writing() as session:
             session.execute(delete(Event).where(Event.id == key))
-        self._database.forget_deleted()
+        self._database.dialect.forget_deleted()
 
     def purge(self, selection: Selection) -> None:
         doomed = delete(Event).where(Event.id.in_(select(Event.id).where(*selection.conditions()).limit(CHUNK)))

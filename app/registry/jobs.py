@@ -8,10 +8,10 @@ from datetime import timedelta
 from typing import NamedTuple
 from uuid import uuid4
 
-from sqlalchemy import select
+from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
-from app.core.errors import NotFoundError, quoted
+from app.core.errors import NotFoundError, TooManyError, quoted
 from app.registry.database import Database
 from app.registry.datasets import find_datasets
 from app.registry.tables import Dataset, Document, Job, JobStatus, now
@@ -30,8 +30,8 @@ class ClaimLostError(Exception):
 
 
 class Jobs:
-    def __init__(self, database: Database) -> None:
-        self._database = database
+    def __init__(self, database: Database, most_queued: int) -> None:
+        self._database, self._most_queued, self._clock = database, most_queued, database.dialect.clock
 
     def submit(self, model: str, dataset: Dataset, request: Document, job_id: str | None = None) -> Job:
         job = Job(
@@ -43,6 +43,10 @@ class Jobs:
         )
         with self._database.writing() as session:
             find_datasets(session, f"{dataset.name}@{dataset.version}", newest_only=True)  # not deleted since
+            if _count(session, "queued") >= self._most_queued:
+                raise TooManyError(
+                    f"{self._most_queued:,} jobs are queued already (ODDSMITH_MAX_QUEUED_JOBS). Try later."
+                )
             session.add(job)
         return job
 
@@ -54,7 +58,8 @@ class Jobs:
         return self._database.page(select(Job).order_by(Job.created_at.desc(), Job.id), offset, limit)
 
     def count(self, status: JobStatus) -> int:
-        return self._database.page(select(Job.id).where(Job.status == status), 0, 0)[1]
+        with self._database.reading() as session:
+            return _count(session, status)
 
     def cancel(self, job_id: str) -> Job:
         with self._database.writing() as session:
@@ -65,7 +70,7 @@ class Jobs:
 
     def claim(self) -> Claim | None:
         """The oldest job that is queued, or whose worker has gone silent."""
-        abandoned = (Job.status == "running") & (Job.heartbeat_at < now() - ABANDONED_AFTER)
+        abandoned = (Job.status == "running") & (Job.heartbeat_at < self._clock() - ABANDONED_AFTER)
         waiting = select(Job).where((Job.status == "queued") | abandoned).order_by(Job.created_at).limit(1)
         with self._database.reading() as session:  # an idle worker never takes the write lock
             if not session.scalar(waiting.with_only_columns(Job.id)):
@@ -74,15 +79,15 @@ class Jobs:
             if not (job := session.scalar(waiting)):
                 return None
             if job.attempt >= MOST_ATTEMPTS and job.version is None:
-                _finish(job, "failed", f"The worker died {job.attempt} times during this job. Is memory short?")
+                _finish(job, "failed", f"The worker died or lost its database {job.attempt} times during this job.")
                 return None
-            job.status, job.stage, job.heartbeat_at = "running", "starting", now()
+            job.status, job.stage, job.heartbeat_at = "running", "starting", self._clock()
             job.attempt += 1
             return Claim(job.id, job.attempt)
 
     def heartbeat(self, claim: Claim) -> None:
         with self._database.writing() as session:
-            claimed_job(session, claim).heartbeat_at = now()
+            claimed_job(session, claim).heartbeat_at = self._clock()
 
     def report_progress(self, claim: Claim, progress: float, stage: str) -> None:
         with self._database.writing() as session:
@@ -113,6 +118,10 @@ def claimed_job(session: Session, claim: Claim) -> Job:
     if job.status != "running" or job.attempt != claim.attempt:
         raise ClaimLostError
     return job
+
+
+def _count(session: Session, status: JobStatus) -> int:
+    return session.execute(select(func.count()).where(Job.status == status)).scalar_one()
 
 
 def _find(session: Session, job_id: str) -> Job:

@@ -28,4 +28,4 @@ def migrate(settings: Settings) -> None:
     except CommandError as error:
         raise ConflictError(f"The registry was written by a newer Oddsmith; upgrade this one. ({error})") from None
     finally:
-        database.engine.dispose()
+        database.close()

@@ -17,9 +17,9 @@ class Registry:
 
     def __init__(self, settings: Settings) -> None:
         self.database = Database(settings)
-        self.files = Files(settings.data_dir)
+        self.files = Files(settings)
         self.datasets = Datasets(self.database, self.files)
-        self.jobs = Jobs(self.database)
+        self.jobs = Jobs(self.database, settings.max_queued_jobs)
         self.events = Events(self.database)
         self.models = Models(self.database, self.files, self.events)
         self.policies = Policies(self.database)
@@ -27,4 +27,4 @@ class Registry:
         self.sign_ins = SignIns(self.database)
 
     def close(self) -> None:
-        self.database.engine.dispose()
+        self.database.close()

@@ -5,10 +5,12 @@ from typing import Any, ClassVar, Literal
 
 from sqlalchemy import (
     JSON,
+    BigInteger,
     DateTime,
     Dialect,
     ForeignKeyConstraint,
     Index,
+    Integer,
     MetaData,
     String,
     TypeDecorator,
@@ -20,6 +22,7 @@ JobStatus = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 Scope = Literal["score", "read", "admin"]
 Decision = Literal["approve", "review", "decline"]
 Document = dict[str, Any]
+EVENT_NUMBER = BigInteger().with_variant(Integer, "sqlite")  # SQLite numbers rows only under that name
 
 
 def now() -> datetime:
@@ -117,7 +120,7 @@ class Alias(Base):
     model: Mapped[str] = mapped_column(primary_key=True)
     alias: Mapped[str] = mapped_column(primary_key=True)
     version: Mapped[int]
-    cursor: Mapped[int] = mapped_column(server_default="0")  # a challenger is to score the events with a higher id
+    cursor: Mapped[int] = mapped_column(EVENT_NUMBER, server_default="0")  # a challenger is to score later events
 
 
 class AliasChange(Base):
@@ -173,7 +176,7 @@ class Event(Base):
         {"sqlite_autoincrement": True},  # cursors rely on ids never being reused
     )
 
-    id: Mapped[int] = mapped_column(primary_key=True)
+    id: Mapped[int] = mapped_column(EVENT_NUMBER, primary_key=True)
     model: Mapped[str]
     event_id: Mapped[str]
     at: Mapped[float]

@@ -22,6 +22,7 @@ from app.core.decisions import DECISIONS
 from app.core.errors import ConflictError, InvalidInputError, UnavailableError, quoted
 from app.logs import log_failure
 from app.registry.events import Events
+from app.registry.faults import is_disk_full
 from app.registry.tables import Document, Event, Policy
 from app.scoring.reasons import top_reasons
 from app.scoring.rows import Number, Rows
@@ -85,9 +86,8 @@ class Decider:
                 results: list[Any] = await asyncio.to_thread(self._write, name, batch)
             except Exception as error:
                 log_failure("decisions failed", model=name)
-                unwritten = UnavailableError(
-                    "The decision could not be recorded, so none was made. Retry with the same id."
-                )
+                cause = "The disk is full" if is_disk_full(error) else "The database did not confirm it"
+                unwritten = UnavailableError(f"The decision could not be recorded. {cause}. Retry with the same id.")
                 results = [unwritten if isinstance(error, SQLAlchemyError) else error] * len(batch)
             for waiting, result in zip(batch, results, strict=True):
                 if not waiting.answer.cancelled():

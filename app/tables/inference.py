@@ -7,7 +7,6 @@ from app.tables.datetimes import LIKE_A_DATE, ORDERS, instant_sql, read_instant
 from app.tables.duck import matches
 from app.tables.numbers import CODE, is_numeral
 from app.tables.profile import ColumnType
-from app.tables.values import MISSING as MISSING
 from app.tables.values import boolean_sql
 
 ID_NAME = re.compile(r"(?i:(^|[\W_])id$)|[a-z](Id|ID)$")

@@ -3,15 +3,18 @@
 Numbers, booleans (0 and 1) and instants (seconds since 1970) are doubles; categories and ids are text.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
+import duckdb
 import numpy as np
 
 from app.core.arrays import Floats
+from app.core.errors import UnavailableError
 from app.tables import duck
 from app.tables.profile import Column, Profile, Value
 from app.tables.values import shown
@@ -45,8 +48,16 @@ class Table:
     def _positions(self) -> dict[str, int]:
         return {column.name: position for position, column in enumerate(self.profile.columns)}
 
+    @contextmanager
+    def _opened(self) -> Iterator[duckdb.DuckDBPyConnection]:
+        try:
+            with duck.connect(self.path) as database:
+                yield database
+        except (duckdb.IOException, duckdb.InvalidInputException) as error:
+            raise UnavailableError("The data set's file is damaged. Upload it again, or restore a backup.") from error
+
     def rows(self, offset: int, limit: int) -> list[dict[str, Value | None]]:
-        with duck.connect(self.path) as database:
+        with self._opened() as database:
             query = f"FROM {duck.read_parquet(self.path)} LIMIT ? OFFSET ?"
             rows = database.execute(query, [limit, offset]).fetchall()
         return [
@@ -61,7 +72,7 @@ class Table:
         positions = [self._positions[name] for name in names]
         texts: dict[int, tuple[str, ...]] = {}
         stored = duck.read_parquet(self.path)
-        with duck.connect(self.path) as database:
+        with self._opened() as database:
             for i in set(positions):
                 if self.profile.columns[i].type in ("category", "id") and self.profile.columns[i].distinct:
                     levels = f"SELECT DISTINCT c{i} FROM {stored} WHERE c{i} IS NOT NULL ORDER BY 1"

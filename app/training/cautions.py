@@ -13,8 +13,8 @@ from app.core.evaluation.search import Choice
 from app.core.evaluation.suspicions import copies_across_folds, copies_by_chance, lone_predictive_power
 from app.core.evaluation.tasks import UNLABELLED
 from app.core.sample import Sample
-from app.tables.inference import MISSING
 from app.tables.profile import Notice
+from app.tables.values import MISSING
 from app.training.examples import Examples
 from app.training.measurement import Measurement
 from app.training.plan import Plan
@@ -173,7 +173,7 @@ def _gaps_in_validation(plan: Plan, examples: Examples, evaluation: Evaluation) 
             "fewer_folds",
             (f"The data allows only {len(evaluation.folds)} of {asked} folds. Upload more rows or a longer period."),
         )
-    chosen = [evaluation.served.choice, *(fold.choice for fold in evaluation.folds)]
+    chosen = [evaluation.served.choice.summary, *(fold.choice for fold in evaluation.folds)]
     if any(choice.is_cut_short for choice in chosen):
         yield (
             "time_budget",

@@ -149,10 +149,11 @@ def _sample(
             raise InvalidInputError("`base_rate` needs rows of both classes.")
         stands_for = positives * (1 - request.base_rate) / (negatives * request.base_rate)
         weights = np.where(y == positive, weights, weights * stands_for)
-    x, keys = (
-        schema.expand(schema.cells([columns[name] for name in schema.names])),
-        None if key is None else columns[key].values,
-    )
+    x = schema.expand(schema.cells([columns[name] for name in schema.names]))
+    for position, feature in enumerate(schema.features):
+        if feature.type == "number":  # its values are in the matrix now, and need not be held twice
+            columns[feature.name] = columns[feature.name]._replace(values=x[:, position])
+    keys = None if key is None else columns[key].values
     other_task = None if task in ("classification", "regression") else task
     return Sample(x, schema.levels, y, weights, classes, positive, keys, other_task)
 

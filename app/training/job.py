@@ -1,17 +1,22 @@
 """A training job, from its submission to the published version."""
 
+from contextlib import suppress
 from time import monotonic
 
 from app.core.errors import ConflictError
 from app.core.evaluation.cross_validation import Progress, cross_validate
+from app.processes import release_memory
 from app.registry.directory import outwait_leases
+from app.registry.faults import PASSING_FAULTS
 from app.registry.jobs import Claim
 from app.registry.model_file import save_model
 from app.registry.models import Draft
 from app.registry.registry import Registry
 from app.registry.tables import Job
 from app.settings import Settings
+from app.tables.profile import Profile
 from app.training.card import build_card
+from app.training.cores import cores_for
 from app.training.examples import training_examples
 from app.training.held_out import HeldOut
 from app.training.packing import pack_predictor
@@ -25,7 +30,7 @@ PROGRESS_SECONDS = 0.1
 
 def submit(request: TrainingRequest, registry: Registry, settings: Settings, job_id: str | None = None) -> Job:
     dataset = registry.datasets.get(request.dataset)
-    make_plan(request, registry.datasets.table(dataset).profile, settings)
+    make_plan(request, Profile.model_validate(dataset.profile), settings)
     return registry.jobs.submit(request.name, dataset, request.model_dump(), job_id)
 
 
@@ -41,7 +46,10 @@ def train(claim: Claim, registry: Registry, settings: Settings) -> None:
     plan = make_plan(request, table.profile, settings)
     examples = training_examples(table, plan)
 
-    evaluation = cross_validate(examples.sample, plan.recipe, request.seed, _progress(claim, registry))
+    release_memory()
+    evaluation = cross_validate(
+        examples.sample, plan.recipe, request.seed, _progress(claim, registry), cores_for(examples.sample, settings)
+    )
     predictor = pack_predictor(plan, examples, evaluation)
     held_out = HeldOut.of(evaluation, examples, plan.recipe.validation)
     report = build_report(plan, examples, evaluation, predictor, started)
@@ -65,7 +73,8 @@ def _progress(claim: Claim, registry: Registry) -> Progress:
     def record(share: float, stage: str) -> None:
         nonlocal last
         if monotonic() - last > PROGRESS_SECONDS:
-            registry.jobs.report_progress(claim, round(share, 3), stage)
+            with suppress(*PASSING_FAULTS):
+                registry.jobs.report_progress(claim, round(share, 3), stage)
             last = monotonic()
 
     return record

@@ -15,7 +15,7 @@ from app.training.examples import Examples
 from app.training.plan import Plan
 
 SPECIMEN_CELLS = 6000
-HISTOGRAM_ROWS = 100_000
+HISTOGRAM_ROWS = 50_000
 # Time always moves on, so of a datetime only the missing share is watched.
 KINDS: dict[FeatureType, Kind] = {
     "number": "deciles",
@@ -28,6 +28,7 @@ KINDS: dict[FeatureType, Kind] = {
 def pack_predictor(plan: Plan, examples: Examples, evaluation: Evaluation) -> Predictor:
     model, sample, features = evaluation.served.model, examples.sample, examples.schema.features
     some = slice(None, None, 1 + len(sample) // HISTOGRAM_ROWS)
+    weights, by_column = sample.weights[some].copy(), np.ascontiguousarray(sample.x[some].T)
     return Predictor(
         schema=examples.schema,
         model=model,
@@ -39,8 +40,7 @@ def pack_predictor(plan: Plan, examples: Examples, evaluation: Evaluation) -> Pr
         example=tuple(None if feature.optional else _typical(examples.columns[feature.name]) for feature in features),
         specimens=_specimens(examples),
         histograms=tuple(
-            Histogram.of(sample.x[some, column], sample.weights[some], KINDS[feature.type])
-            for column, feature in enumerate(features)
+            Histogram.of(by_column[column], weights, KINDS[feature.type]) for column, feature in enumerate(features)
         ),
         score_histogram=_score_histogram(evaluation),
         file_rows=examples.file_rows if model.neighbours(sample.x[:1]) else np.arange(0),
@@ -66,7 +66,9 @@ def _score_histogram(evaluation: Evaluation) -> Histogram | None:
 
 def _typical(series: Series) -> Value | None:
     """The commonest level, or a middling value."""
-    known = series.values[~np.isnan(series.values)]
+    for step in (1 + len(series.values) // 10_000, 1):  # a mostly blank column needs a closer look
+        if len(known := series.values[::step][~np.isnan(series.values[::step])]) >= 100:
+            break
     if not len(known):
         return None
     if series.texts:

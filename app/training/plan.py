@@ -19,6 +19,7 @@ from app.training.features import choose_features
 from app.training.games import Games
 from app.training.params import checked_params
 from app.training.request import MeasuringRequest, PcaStep, TrainingRequest
+from app.training.size import check_size
 from app.training.targets import check_classes, task_of
 
 AUTO_SECONDS = 60
@@ -72,7 +73,9 @@ def make_plan(request: TrainingRequest, profile: Profile, settings: Settings) ->
     budget = request.time_budget or (AUTO_SECONDS if request.algorithm == "auto" else math.inf)
     seconds = budget * (0.4 if request.learning_curve else TUNING_SHARE)
     recipe = Recipe(algorithm, params, validation, request.metric, request.calibrate, seconds)
-    return Plan(request, task, recipe, *choose_features(request, profile.columns))
+    features, warnings = choose_features(request, profile.columns)
+    check_size(request, usable, len(features), settings)
+    return Plan(request, task, recipe, features, warnings)
 
 
 def check_columns(field: str, names: Sequence[str | None], columns: dict[str, Column]) -> None:

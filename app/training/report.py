@@ -72,6 +72,8 @@ class Setup(BaseModel):
     rows: int
     classes: list[Value]
     positive_label: Value | None
+    weight_column: str | None
+    base_rate: float | None
     validation: dict[str, Any]
     params: dict[str, Any] = Field(description="The served model's settings. A blend's are in `leaderboard`.")
     metric: str = Field(description="What tuning optimised.")
@@ -99,7 +101,7 @@ def build_report(
 ) -> Report:
     request, sample, choice = plan.request, examples.sample, evaluation.served.choice
     rng, trials = np.random.default_rng(request.seed), evaluation.served.trials
-    measured, per_fold = Measurement(), [fold.predictions.metrics() for fold in evaluation.folds]
+    measured = Measurement()
     groups, own_rows = plan.recipe.validation.groups(sample), choice.outcome.development
     if plan.task in UNLABELLED and own_rows:
         measured = measure(own_rows, examples, np.arange(len(sample)), groups)
@@ -107,7 +109,7 @@ def build_report(
         measured = measure(evaluation.held_out, examples, evaluation.rows, groups)
         for name, limits in evaluation.held_out.RANGES.items():
             spread = (
-                across_folds([metrics[name] for metrics in per_fold])
+                across_folds([fold.metrics[name] for fold in evaluation.folds])
                 .spanning(*measured.metrics[name].ends)
                 .within(limits)
             )
@@ -122,14 +124,16 @@ def build_report(
     return Report(
         **dict(measured),
         algorithm=request.algorithm,
-        chosen_algorithm=_name(choice),
+        chosen_algorithm=choice.summary.algorithm,
         task=plan.task,
         target=request.target,
         rows=len(sample),
         classes=list(examples.labels),
         positive_label=None if sample.positive is None else examples.labels[sample.positive],
+        weight_column=request.weight_column,
+        base_rate=request.base_rate,
         validation=validation,
-        params=_params(choice),
+        params=choice.summary.params,
         metric=request.metric or MEASURED_BY[plan.task].TUNED_BY,
         calibrated=choice.is_calibrated,
         prediction_interval=IntervalReport(**asdict(predictor.interval)) if predictor.interval else None,
@@ -138,11 +142,11 @@ def build_report(
             FoldReport(
                 train_rows=len(fold.split.train),
                 test_rows=len(fold.split.test),
-                algorithm=_name(fold.choice),
-                params=_params(fold.choice),
-                metrics=dict(metrics),
+                algorithm=fold.choice.algorithm,
+                params=fold.choice.params,
+                metrics=dict(fold.metrics),
             )
-            for fold, metrics in zip(evaluation.folds, per_fold, strict=True)
+            for fold in evaluation.folds
         ],
         search=[
             Candidate(
@@ -163,14 +167,6 @@ def build_report(
         else {},
         seconds=round(monotonic() - started, 3),
     )
-
-
-def _name(choice: Choice) -> str:
-    return "blend" if len(choice.served) > 1 else choice.served[0].trial.learner.name
-
-
-def _params(choice: Choice) -> dict[str, Any]:
-    return {} if len(choice.served) > 1 else dict(choice.served[0].params)
 
 
 def _leaderboard(choice: Choice) -> list[Contender]:

@@ -1,14 +1,26 @@
 """Policies, the event log, and the monitor's latest figures."""
 
 from alembic import op
-from sqlalchemy import JSON, Column, DateTime, Double, Integer, PrimaryKeyConstraint, String, UniqueConstraint
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Column,
+    DateTime,
+    Double,
+    Integer,
+    PrimaryKeyConstraint,
+    String,
+    UniqueConstraint,
+)
 
 revision = "0002"
 down_revision = "0001"
 
+EVENT_NUMBER = BigInteger().with_variant(Integer, "sqlite")
+
 
 def upgrade() -> None:
-    op.add_column("aliases", Column("cursor", Integer, nullable=False, server_default="0"))
+    op.add_column("aliases", Column("cursor", EVENT_NUMBER, nullable=False, server_default="0"))
     op.add_column("jobs", Column("warning", String))
     op.create_table(
         "policies",
@@ -24,7 +36,7 @@ def upgrade() -> None:
     )
     op.create_table(
         "events",
-        Column("id", Integer, primary_key=True),
+        Column("id", EVENT_NUMBER, primary_key=True),
         Column("model", String, nullable=False),
         Column("event_id", String, nullable=False),
         Column("at", Double, nullable=False),

@@ -1,11 +1,12 @@
 import csv
-import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import numpy as np
 import pytest
 
+from app.registry.database import Database
+from app.settings import Settings
 from tests.samples import payments
 from tests.service import Server, refused, succeeded
 
@@ -169,8 +170,9 @@ def test_simultaneous_retries_across_processes_make_one_event(tmp_path):
 
 def test_a_decision_that_cannot_be_written_is_a_503(server, model):
     server.set_policy(model, decline_at=0.5)
-    with closing(sqlite3.connect(server.data_dir / "registry.db")) as other_writer:
-        other_writer.execute("BEGIN IMMEDIATE")
+    settings = Settings(data_dir=server.data_dir, database_url=server.database_url)
+    with closing(Database(settings)) as database, database.writing() as other_writer:
+        other_writer.connection()
         assert "recorded" in refused(server.try_decide(model, "blocked", ROW), 503)
     refused(server.get(f"/v1/models/{model}/events/blocked"), 404)
     server.decide(model, "blocked", ROW)

@@ -114,7 +114,7 @@ def test_each_warning_fires_for_its_cause_alone(server):
     sound, rng = payments(400), np.random.default_rng(5)
     assert codes(server, server.train(sound)) == {}
     refunded = [rng.uniform(1, 99) if label else "" for label in sound["y"]]
-    assert codes(server, server.train(sound | {"refund": refunded}))["likely_leak"].startswith("'refund' predicts")
+    assert "('refund')" in codes(server, server.train(sound | {"refund": refunded}))["likely_leak"]
     assert set(codes(server, server.train({name: [*values, *values] for name, values in sound.items()}))) >= {
         "duplicate_rows"
     }

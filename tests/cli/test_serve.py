@@ -14,11 +14,6 @@ def start_slow_job(server):
     return f"/v1/jobs/{job['id']}?wait=120"
 
 
-def worker_of(server):
-    started = eventually(lambda: [line for line in server.log.splitlines() if "worker started" in line])
-    return psutil.Process(json.loads(started[-1])["pid"])
-
-
 def test_models_labels_and_jobs_survive_kill_9(tmp_path):
     spellings = {
         (0, 1): (0, 1),
@@ -45,7 +40,7 @@ def test_models_labels_and_jobs_survive_kill_9(tmp_path):
 def test_a_killed_worker_is_replaced_and_its_job_finishes_once(tmp_path):
     with Server(tmp_path) as server:
         job = start_slow_job(server)
-        worker = worker_of(server)
+        worker = server.worker()
         [fit] = worker.children()
         assert worker.nice() > psutil.Process(server.process.pid).nice()
         worker.kill()
@@ -57,7 +52,7 @@ def test_a_killed_fit_fails_its_job_with_a_reason(server):
     dataset = server.upload(payments(30_000))
     job = succeeded(server.try_train(dataset, wait=0, **slow_request() | {"validation": {"folds": 100}}))
     eventually(lambda: server.get(f"/v1/jobs/{job['id']}").json()["progress"] > 0)
-    worker_of(server).children()[0].kill()
+    server.worker().children()[0].kill()
     assert "died" in server.get(f"/v1/jobs/{job['id']}?wait=60").json()["error"]
     server.train(payments())
 
@@ -99,3 +94,29 @@ def test_a_taken_port_is_a_plain_error(server, tmp_path):
     result = subprocess.run(command, capture_output=True, text=True)
     assert result.returncode == 1
     assert result.stderr.startswith("Error: Cannot listen")
+
+
+def test_a_killed_fork_fails_its_job_and_a_cancelled_job_leaves_none(tmp_path):
+    with Server(tmp_path, job_cores=2) as server:
+        job = start_slow_job(server)
+        [fit] = server.worker().children()
+        [fork] = eventually(fit.children)
+        server.post(job.replace("?wait=120", "/cancel"))
+        eventually(lambda: not is_alive(fork))
+
+        job = start_slow_job(server)
+        [fork] = eventually(lambda: [own for fit in server.worker().children() for own in fit.children()])
+        fork.kill()
+        assert "died" in server.get(job).json()["error"]
+
+
+def test_a_damaged_data_set_is_named_and_takes_nothing_else_down(server):
+    before = set(server.data_dir.rglob("*.parquet"))
+    name = server.train(dataset := server.upload(payments()))
+    [path] = set(server.data_dir.rglob("*.parquet")) - before
+    path.write_bytes(path.read_bytes()[:100])
+    assert "damaged" in refused(server.get(f"/v1/datasets/{dataset}/rows"), 503)
+    assert "damaged" in refused(server.try_train(dataset))
+    path.unlink()
+    assert "missing" in refused(server.get(f"/v1/datasets/{dataset}/rows"), 503)
+    server.predict(name, [[500, 1]])

@@ -8,8 +8,12 @@ from app.settings import Settings
 
 
 @pytest.fixture
-def registry(tmp_path):
-    settings = Settings(data_dir=tmp_path)
+def settings(tmp_path, database_url):
+    return Settings(data_dir=tmp_path, database_url=database_url(tmp_path))
+
+
+@pytest.fixture
+def registry(settings):
     migrate(settings)
     with closing(Registry(settings)) as opened:
         yield opened

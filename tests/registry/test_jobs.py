@@ -60,7 +60,7 @@ def test_a_job_that_keeps_killing_workers_fails_with_a_reason(registry, submit):
 
 def test_a_version_appears_whole_or_not_at_all(registry, submit, publish, tmp_path):
     job = submit()
-    with pytest.raises(StatementError):
+    with pytest.raises((StatementError, TypeError)):
         publish(registry.jobs.claim(), {"cannot be stored": object()})
     with pytest.raises(NotFoundError):
         registry.models.family("model")

@@ -81,6 +81,6 @@ def cancel_job(id: JobId, service: Running) -> Job:
 async def _finished(job: Job, wait: float, service: Service) -> Job:
     started = monotonic()
     while not (job.finished_at or service.is_stopping) and (waited := monotonic() - started) < wait:
-        await asyncio.sleep(min(0.01 + waited / 50, 0.25, wait - waited))
+        await asyncio.sleep(min(0.01 + waited / 200, 0.25, wait - waited))
         job = await run_in_threadpool(service.registry.jobs.get, job.id)
     return job

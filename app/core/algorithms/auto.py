@@ -20,12 +20,13 @@ MOST_CELLS_FOR_NET = 600_000
 class Auto(Algorithm[Settings]):
     def grids(self, params: Params, sample: Sample) -> list[Grid]:
         rate = 0.07 if sample.classes <= 2 else 0.12  # a tree that serves many classes moves each less
+        rate *= boosting.haste(sample)
         grids = staged(logistic.ALGORITHM if sample.classes else linear.RIDGE, Squash.fit).grids({}, sample)
         grids += boosting.ALGORITHM.grids({"depth": 6, "learning_rate": rate}, sample)
         grids += boosting.ALGORITHM.grids({"depth": 3, "learning_rate": 1.7 * rate}, sample)
         if not sample.classes:  # a total may follow an amount in a straight line, however skewed both are
             grids += linear.RIDGE.grids({}, sample)
-        if sample.x.size <= MOST_CELLS_FOR_NET:
+        if len(sample) * len(sample.levels) <= MOST_CELLS_FOR_NET:
             grids += staged(mlp.ALGORITHM, Squash.fit).grids({}, sample)
         return grids
 

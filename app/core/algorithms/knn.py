@@ -99,6 +99,7 @@ ALGORITHM = Learner(
     name="knn",
     summary="A vote among the most similar training rows, by exact Euclidean distance.",
     settings=KnnSettings,
+    least_seconds=lambda rows, features: 4e-12 * rows**2 * (features + 30),
     tasks=("classification", "regression"),
     trainer=afresh(fit),
 )

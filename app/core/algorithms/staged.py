@@ -40,7 +40,7 @@ class Squash(Stored):
 
     @classmethod
     def fit(cls, sample: Sample) -> Self:
-        ordered = np.sort(sample.x[:: 1 + len(sample) // 20_000], axis=0)
+        ordered = np.sort(sample.x_of(slice(None, None, 1 + len(sample) // 20_000)), axis=0)
         places = np.outer([0, 0.1, 0.5, 0.9, 1], np.maximum(np.isfinite(ordered).sum(axis=0) - 1, 0)).astype(np.intp)
         least, low, median, high, most = np.nan_to_num(np.take_along_axis(ordered, places, axis=0))
         return cls(
@@ -115,10 +115,10 @@ class Projected(Algorithm[Any]):
 
         whole = fit_stage(sample)
         return [
-            Grid(staged(grid.learner, lambda rows: whole if rows.x is sample.x else fit_stage(rows)), grid.candidates)
+            Grid(staged(grid.learner, lambda rows: whole if rows.y is sample.y else fit_stage(rows)), grid.candidates)
             for grid in self.inner.grids(params, _through(whole, sample))
         ]
 
 
 def _through(stage: Stage, sample: Sample) -> Sample:
-    return replace(sample, x=stage.apply(sample.x), levels=stage.levels(sample.levels))
+    return replace(sample.with_x(sample.map_blocks(stage.apply)), levels=stage.levels(sample.levels))

@@ -168,10 +168,11 @@ class ClassPredictions(Predictions):
         A score that a row of the class has is a step, and so is each gap between two: the order of the
         other rows within a gap changes no metric.
         """
-        negated, is_member = -self.scores[:, judged], self.y == judged
-        cuts = np.append(np.unique(negated[is_member]), np.inf)
-        above = np.searchsorted(cuts, negated)
-        ranks: Ints = 2 * above + (cuts[above] == negated)
+        order, is_member = np.argsort(-self.scores[:, judged]), self.y == judged
+        negated = -self.scores[:, judged].take(order)
+        cuts = np.append(np.unique(negated[is_member.take(order)]), np.inf)
+        above, ranks = np.searchsorted(cuts, negated), np.empty(len(order), np.intp)
+        ranks[order] = 2 * above + (cuts.take(above) == negated)
         if most_steps is None or 2 * len(cuts) <= (steps := max(most_steps // len(self.judged), 50)):
             return ranks
         # Merge neighbours into steps of equal length along the ROC curve.

@@ -39,6 +39,16 @@ class Member:
 
 
 @dataclass(frozen=True)
+class Summary:
+    """What a report tells of a choice."""
+
+    algorithm: str
+    params: dict[str, Any]
+    is_untuned: bool
+    is_cut_short: bool
+
+
+@dataclass(frozen=True)
 class Choice:
     """The best trial of each learner that ran, of which those with a weight make up the model."""
 
@@ -54,6 +64,12 @@ class Choice:
     @property
     def is_calibrated(self) -> bool:
         return any(outcome.calibration for outcome in (self.outcome, *(member.trial.outcome for member in self.served)))
+
+    @property
+    def summary(self) -> Summary:
+        first, *others = self.served
+        algorithm, params = ("blend", {}) if others else (first.trial.learner.name, dict(first.params))
+        return Summary(algorithm, params, self.is_untuned, self.is_cut_short)
 
     def assemble(self, fitted: list[Model]) -> Model:
         """The model to serve, from a fit of each member that has a weight."""

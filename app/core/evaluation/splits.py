@@ -50,7 +50,7 @@ class Stratified(Validation):
     folds: int = 5
 
     def split(self, sample: Sample, folds: int, rng: Generator) -> list[Split]:
-        fold_of = np.empty(len(sample), np.intp)
+        fold_of = np.empty(len(sample), np.int16)
         fold_of[stratified_order(sample, rng)] = np.arange(len(sample)) % folds
         return _leave_each_out(fold_of)
 

@@ -79,8 +79,8 @@ def try_grid(
 
 
 def probe_rows(sample: Sample, splits: list[Split], rng: Generator) -> list[Ints]:
-    labels_only, count = replace(sample, x=sample.x[:, :0]), MOST_TRAINING_ROWS_SCORED // len(splits)
-    return [train[stratified_subset(labels_only.take(train), count, rng)] for train, _ in splits]
+    count = MOST_TRAINING_ROWS_SCORED // len(splits)
+    return [train[stratified_subset(sample.take(train), count, rng)] for train, _ in splits]
 
 
 def best_of(trials: list[Trial], metric: str | None) -> Trial:

@@ -70,7 +70,7 @@ def test_the_forest_is_as_good_as_scikit_learns(classes):
 @given(st.lists(st.floats(-1e50, 1e50) | st.integers(0, 3).map(float) | st.just(np.nan), min_size=1, max_size=300))
 def test_a_bin_is_the_number_of_edges_below_the_value(values):
     x = np.array(values)[:, None]
-    bins = Bins.of(x, sample_of(x, np.zeros(len(x))), rng())
+    bins = Bins.of(x.__getitem__, sample_of(x, np.zeros(len(x))), rng())
     assert_array_equal(bins.by_column[0], (x > bins.edges[0]).sum(axis=1))
     assert not set(bins.by_column[0][np.isnan(x[:, 0])]) & set(bins.by_column[0][~np.isnan(x[:, 0])])
 
@@ -99,7 +99,7 @@ def test_a_rows_own_label_never_enters_its_encoding():
     codes = rng().integers(40, size=300)
     sample = sample_of(codes[:, None], rng().integers(2, size=300), [41])
     flipped = replace(sample, y=np.append(1 - sample.y[0], sample.y[1:]))
-    before, after = (Signals.fit(rows, rng(), derive=False)[1] for rows in (sample, flipped))
+    before, after = (Signals.fit(rows, rng(), derive=False)[1](slice(None)) for rows in (sample, flipped))
     assert_array_equal(before[0], after[0])
     assert (before != after).any()
 

@@ -37,7 +37,7 @@ def sample_for(kind):
         outcomes = np.column_stack([sample.y, 2.0 * sample.y - 1])
         return replace(
             sample,
-            x=np.hstack([sides, sample.x[:, 2:]]),
+            table=np.hstack([sides, sample.x[:, 2:]]),
             levels=np.array([5, 5, 0, 0, 7]),
             y=outcomes,
             classes=0,

@@ -184,7 +184,7 @@ def test_units_weight_scale_and_absent_levels_change_nothing(learner):
         replace(sample, weights=sample.weights * 1e-12),
         replace(sample, weights=sample.weights * 1e12),
         replace(sample, levels=sample.levels * 1000),
-        replace(sample, x=sample.x * [1024, 1, 1024, 1024, 1]),
+        sample.with_x(sample.x * [1024, 1, 1024, 1024, 1]),
     ]:
         assert_allclose(fit_one(learner, changed).predict(changed.x), expected, atol=1e-9)
 

@@ -37,7 +37,7 @@ def test_a_folds_test_rows_touch_nothing_that_it_learns(name, classes):
     before = evaluate(sample, name, validation=Given()).folds[0]
     x, y, weights, rows = sample.x.copy(), sample.y.copy(), sample.weights.copy(), before.split.test[1:]
     x[rows], y[rows], weights[rows] = [1e6, 4, -1e6, np.nan, 6], 1, 50
-    after = evaluate(replace(sample, x=x, y=y, weights=weights), name, validation=Given()).folds[0]
+    after = evaluate(replace(sample.with_x(x), y=y, weights=weights), name, validation=Given()).folds[0]
     assert_array_equal(after.predictions.output[0], before.predictions.output[0])
 
 

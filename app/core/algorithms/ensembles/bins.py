@@ -1,5 +1,6 @@
 """Numbers as one byte each, so that a tree can choose its splits from histograms."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
 
@@ -25,12 +26,12 @@ class Bins:
     by_row: Ints  # the same, transposed
 
     @classmethod
-    def of(cls, values: Floats, sample: Sample, rng: Generator) -> Self:
+    def of(cls, values_of: Callable[[Ints | slice], Floats], sample: Sample, rng: Generator) -> Self:
         picked = _telling_rows(sample, rng)
-        edges = np.array([_edges(column) for column in np.sort(values.take(picked, axis=0).T, axis=1)])
-        by_row, flat = np.empty(values.shape, np.uint8), edges.ravel()
-        for rows in blocks(len(values), 32_768 // values.shape[1]):  # one binary search, for many values at once
-            part = values[rows]
+        edges = np.array([_edges(column) for column in np.sort(values_of(picked).T, axis=1)])
+        by_row, flat = np.empty((len(sample), len(edges)), np.uint8), edges.ravel()
+        for rows in blocks(len(sample), 32_768 // len(edges)):  # one binary search, for many values at once
+            part = values_of(rows)
             place = np.tile(np.arange(len(edges)) * BINS, (len(part), 1))
             for step in (128, 64, 32, 16, 8, 4, 2, 1):
                 place += (part > flat[step - 1 :].take(place)) * step

@@ -22,13 +22,16 @@ from app.core.sample import Sample, Split
 from app.core.terms import Explanation, Terms
 
 TREES_WITHOUT_DEVELOPMENT = 200
+ROWS_FOR_LONGER_STEPS = 60_000
 
 
 @dataclass(frozen=True)
 class BoostingSettings(Settings):
     trees: int | None = setting(None, "How many. By default it stops when development loss does.", ge=1, le=20_000)
     depth: int = setting(6, "Questions in each tree.", search=[4, 6], ge=1, le=8)
-    learning_rate: float = setting(0.07, "The share of each Newton step that is taken.", gt=0, le=1)
+    learning_rate: float = setting(
+        0.07, "The share of each Newton step that is taken. By default more on large tables.", gt=0, le=1
+    )
     strength: float = setting(3.0, "The L2 penalty on a leaf's value, beside its rows' summed loss.", ge=1e-3, le=1e9)
     derive: bool = setting(True, "Also offer ratios of amounts, and amounts against what is usual for a level.")
 
@@ -71,8 +74,8 @@ class BoostingTrainer:
 
         @cache
         def prepared(derive: bool) -> tuple[Signals, Bins]:
-            signals, values = Signals.fit(training, rng, derive=derive)
-            return signals, Bins.of(values, training, rng)
+            signals, values_of = Signals.fit(training, rng, derive=derive)
+            return signals, Bins.of(values_of, training, rng)
 
         for index, family in enumerate(families):  # candidates that differ only in `trees` share one run
             signals, bins = prepared(family.derive)
@@ -83,12 +86,21 @@ class BoostingTrainer:
             for settings in (settings for settings in candidates if replace(settings, trees=None) == family):
                 if settings.trees is None and split:
                     development = self._sample.take(split.test)
-                    count = rounds.best_count(signals.of(development.x), development)
+                    count = rounds.best_count(development.map_blocks(signals.of), development)
                     self._wanted[family].append(count * math.sqrt(len(self._sample) / len(training)))
                 else:
                     count = settings.trees or round(np.mean(self._wanted[family] or [TREES_WITHOUT_DEVELOPMENT]))
                 models[settings] = BoostingModel(signals, rounds.trees(0, count), rounds.start)
         return [models[settings] for settings in candidates]
+
+
+def haste(sample: Sample) -> float:
+    """More rows make each step surer, so it can be longer, and they would otherwise want ever more trees."""
+    return float(np.clip((len(sample) / ROWS_FOR_LONGER_STEPS) ** 0.4, 1, 4))
+
+
+def _adapt_search(params: Params, sample: Sample) -> Params:
+    return {"learning_rate": round(BoostingSettings.learning_rate * haste(sample), 2)}
 
 
 ALGORITHM = Learner(
@@ -99,4 +111,5 @@ ALGORITHM = Learner(
     trainer=BoostingTrainer,
     fits_probabilities=True,
     stops_early=True,
+    adapt_search=_adapt_search,
 )

@@ -62,10 +62,10 @@ class _Nodes(NamedTuple):
 
 def fit(sample: Sample, candidates: Sequence[ForestSettings], rng: Generator) -> list[ForestModel]:
     """Grows the largest forest asked for. Each other candidate is a part of it."""
-    signals, values = Signals.fit(sample, rng, derive=False)
+    signals, values_of = Signals.fit(sample, rng, derive=False)
     origin = 0.0 if sample.classes else float(sample.y.mean())
     trees, depth = (max(getattr(settings, name) for settings in candidates) for name in ("trees", "depth"))
-    grower = _Grower(sample, origin, Bins.of(values, sample, rng), depth, min(s.min_split for s in candidates), rng)
+    grower = _Grower(sample, origin, Bins.of(values_of, sample, rng), depth, min(s.min_split for s in candidates), rng)
     roots = np.concatenate([grower.grow(min(grower.at_once, trees - done)) for done in range(0, trees, grower.at_once)])
     nodes = _Nodes(*map(np.concatenate, zip(*grower.levels, strict=True)))
     outputs = np.ascontiguousarray(nodes.values.T)
@@ -178,6 +178,7 @@ ALGORITHM = Learner(
     name="forest",
     summary="A random forest: many deep trees, averaged. It needs little tuning.",
     settings=ForestSettings,
+    least_seconds=lambda rows, features: 5e-5 * rows * features**0.5,
     tasks=("classification", "regression"),
     trainer=afresh(fit),
 )

@@ -7,7 +7,9 @@ against that product's other sales. Trees can only approximate those with many s
 In training, a row's own fold is left out of every mean, so its own label never enters its encoding.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from itertools import combinations
 from typing import Self
 
@@ -61,10 +63,10 @@ class Signals(Stored):
         return np.concatenate(parts, axis=1)
 
     @classmethod
-    def fit(cls, sample: Sample, rng: Generator, *, derive: bool) -> tuple[Self, Floats]:
-        """The signals, and their values for the sample's own rows."""
+    def fit(cls, sample: Sample, rng: Generator, *, derive: bool) -> tuple[Self, Callable[[Ints | slice], Floats]]:
+        """The signals, and what gives their values for some of the sample's own rows."""
         categories, targets = Categories.of(sample), _targets(sample)
-        cells, means = categories.cells(sample.x), _FoldMeans(sample, rng)
+        cells, means = categories.cells_of(sample), _FoldMeans(sample, rng)
         lookups: list[tuple[int, Floats, Floats]] = []  # owner, value for each code, value for each row
         crowded = []
         for owner, (start, levels) in enumerate(zip(categories.starts, categories.levels, strict=True)):
@@ -82,7 +84,7 @@ class Signals(Stored):
         ratios, amounts = _telling_amounts(sample, targets, rng) if derive else ([], [])
         peers = [(group, pair) for group in crowded[:MOST_PEER_GROUPS] for pair in amounts[:MOST_PEER_AMOUNTS]]
         for (owner, codes, size), (above, below) in peers:
-            logs = _log_ratios(sample.x, np.array([above]), np.array([below]))[:, 0]
+            logs = sample.map_blocks(partial(_log_ratios, above=np.array([above]), below=np.array([below])))[:, 0]
             lookups.append((owner, *means.of(-logs, codes, size, 0.0)))
 
         owners = np.array([owner for owner, _, _ in lookups], np.intp)
@@ -91,13 +93,19 @@ class Signals(Stored):
         table = np.concatenate([np.empty(0), *(values for _, values, _ in lookups)])
         offsets = sizes.cumsum() - sizes - categories.starts[owners]
         is_number = sample.levels == 0
-        mirrored = np.flatnonzero(is_number & (np.isnan(sample.x).mean(axis=0) > LEAST_MISSING))
+        gaps = sample.map_blocks(lambda x: np.isnan(x).sum(axis=0, keepdims=True)).sum(axis=0)
+        mirrored = np.flatnonzero(is_number & (gaps > LEAST_MISSING * len(sample)))
         signals = cls(
             np.flatnonzero(is_number), mirrored, categories, owners, offsets, table, tops, bottoms, len(peers)
         )
         if is_number.all() and not (ratios or len(mirrored)):
-            return signals, sample.x
-        return signals, signals._assemble(sample.x, np.array([own for _, _, own in lookups]).reshape(-1, len(sample)).T)
+            return signals, sample.x_of
+
+        def values_of(rows: Ints | slice) -> Floats:
+            x = sample.x_of(rows)
+            return signals._assemble(x, np.array([own[rows] for _, _, own in lookups]).reshape(-1, len(x)).T)
+
+        return signals, values_of
 
 
 class _FoldMeans:
@@ -138,7 +146,7 @@ def _telling_amounts(
 ) -> tuple[list[tuple[int, int]], list[tuple[int, int]]]:
     """Ratios that say more of the target than either of their amounts; then those and the amounts, best first."""
     rows = inspected_rows(sample, 4000, rng)
-    x, targets = sample.x.take(rows, axis=0), targets[:, rows]
+    x, targets = sample.x_of(rows), targets[:, rows]
     is_amount = (sample.levels == 0) & ((x > 0).sum(axis=0) >= 0.98 * np.isfinite(x).sum(axis=0))
     columns = [column for column in np.flatnonzero(is_amount).tolist() if len(np.unique(x[:, column])) > 20]
 

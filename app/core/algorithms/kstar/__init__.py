@@ -158,6 +158,7 @@ ALGORITHM = Learner(
     name="kstar",
     summary="A vote of all training rows by entropic distance, which treats numbers and categories alike.",
     settings=KStarSettings,
+    least_seconds=lambda rows, features: 8e-10 * rows**2 * features,
     tasks=("classification",),
     trainer=afresh(fit),
 )

@@ -81,21 +81,23 @@ class _Trainer:
     def __init__(self, sample: Sample) -> None:
         self._sample, self._encoder = sample, Encoder.fit(sample)
         is_large = len(sample) * self._encoder.dense_width > MOST_FLOAT64_CELLS
-        self._design = self._encoder.encode(sample.x, np.float32 if is_large else np.float64)
+        self._design = self._encoder.encode_by_column(sample, np.float32 if is_large else np.float64)
 
     def __call__(
         self, split: Split | None, candidates: Sequence[LogisticSettings], rng: Generator
     ) -> list[LogisticModel]:
         deadline = monotonic() + self._sample.seconds
         design, y, weights = self._design, self._sample.y, self._sample.weights
-        if split:
+        if split and design.dense.dtype == np.float32:  # giving the other rows no weight spares a copy
+            weights = np.bincount(split.train, weights[split.train], len(y)).astype(np.float64, copy=False)
+        elif split:
             design, y, weights = design.take(split.train), y[split.train], weights[split.train]
             if design.dense.size > MOST_FLOAT64_CELLS / 10:  # a search needs less precision than the final fit
                 design = replace(design, dense=design.dense.astype(np.float32, copy=False))
-        is_present = np.bincount(y, minlength=self._sample.classes) > 0
+        is_present = np.bincount(y, weights, self._sample.classes) > 0
         if is_present.sum() == 1:
             return [self._model(np.zeros((1, design.width + 1)), is_present)] * len(candidates)
-        loss = CrossEntropy(design, (np.cumsum(is_present) - 1)[y], weights)
+        loss = CrossEntropy(design, np.maximum(np.cumsum(is_present) - 1, 0)[y], weights)
         solutions = _solve(loss, candidates, TOLERANCE if len(candidates) == 1 else SEARCH_TOLERANCE, deadline)
         return [self._model(solutions[settings], is_present) for settings in candidates]
 

@@ -18,7 +18,7 @@ class Curvature:
     def __init__(self, loss: CrossEntropy, probabilities: Floats) -> None:
         design = loss.design
         picked, row_weights = loss.telling_rows(probabilities, max(SAMPLED_ROWS, 8 * design.dense.shape[1]))
-        rows, sampled = design.dense.take(picked, axis=0), probabilities.take(picked, axis=1)
+        rows, sampled = design.dense[picked], probabilities.take(picked, axis=1)
         weighted, doubt = sampled * row_weights, doubt_of(sampled) * row_weights
         total = float(doubt.sum())
         if len(probabilities) == 1:

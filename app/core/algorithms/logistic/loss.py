@@ -28,14 +28,9 @@ class CrossEntropy:
         self.weights = (weights / weights.sum()).astype(dtype)
         self.targets = (y == np.arange(int(classes == 2), classes)[:, None]).astype(dtype)
         self.resolution = 8 * float(np.finfo(dtype).eps)
-        # Transposed tiles under a row of ones: BLAS multiplies these several times faster than the design itself.
-        self._tiles = []
-        for rows in blocks(len(y), max(TILE_PRODUCTS // (len(self.targets) * (design.dense.shape[1] + 1)), 1024)):
-            tile = np.empty((design.dense.shape[1] + 1, len(y[rows])), dtype)
-            tile[0] = 1.0
-            for part in blocks(tile.shape[1], 1024):  # transposing is fast only within the cache
-                tile[1:, part] = design.dense[rows][part].T
-            self._tiles.append((rows, tile))
+        # A tile stays in the cache between the two products that need it.
+        by_column, products = np.ascontiguousarray(design.dense.T), len(self.targets) * (design.dense.shape[1] + 1)
+        self._tiles = [(rows, by_column[:, rows]) for rows in blocks(len(y), max(TILE_PRODUCTS // products, 1024))]
 
     def start(self) -> Point:
         """The best model that uses no feature."""
@@ -50,13 +45,15 @@ class CrossEntropy:
         rounded, link = coefficients.astype(self.weights.dtype), _sigmoid if len(coefficients) == 1 else _softmax
         loss, gradient, probabilities = 0.0, np.zeros_like(coefficients), np.empty_like(self.targets)
         for rows, tile in self._tiles:
-            scores, targets, weights = rounded[:, :sparse_start] @ tile, self.targets[:, rows], self.weights[rows]
+            scores, targets, weights = rounded[:, 1:sparse_start] @ tile, self.targets[:, rows], self.weights[rows]
+            scores += rounded[:, :1]
             for columns in ones[rows].T:
                 scores += rounded[:, 1:].take(columns, axis=1)
             loss += float(link(scores, targets, probabilities[:, rows]) @ weights)
             residuals = np.subtract(probabilities[:, rows], targets, out=scores)
             residuals *= weights
-            gradient[:, :sparse_start] += residuals @ tile.T
+            gradient[:, 0] += residuals.sum(axis=1)
+            gradient[:, 1:sparse_start] += residuals @ tile.T
         for columns in ones.T:
             residuals = (probabilities - self.targets) * self.weights
             gradient[:, 1:] += [np.bincount(columns, residual, self.design.width) for residual in residuals]

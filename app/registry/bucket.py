@@ -1,0 +1,51 @@
+"""Stored files in S3-compatible storage. Its address and credentials come from the usual AWS_* variables."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from pathlib import Path
+
+from obstore.exceptions import BaseError
+from obstore.store import S3Store
+
+from app.core.errors import UnavailableError
+
+
+class Bucket:
+    def __init__(self, url: str) -> None:
+        self._url = url
+        with self._reaching():
+            self._store = S3Store.from_url(
+                url,
+                # The endpoint's own scheme decides on TLS. A large table takes a while, but keeps moving.
+                client_options={"allow_http": True, "timeout": "1h", "read_timeout": "30s"},
+                retry_config={"max_retries": 3, "retry_timeout": timedelta(seconds=10)},
+            )
+
+    def check(self) -> None:
+        """Wrong settings should stop a start, not the first upload."""
+        with self._reaching():
+            self._store.put("written-at-start", b"")
+
+    def put(self, key: str, source: Path) -> None:
+        with self._reaching():
+            self._store.put(key, source, max_concurrency=4)
+
+    def fetch(self, key: str, target: Path) -> None:
+        """Raises `FileNotFoundError` if there is no such file."""
+        with self._reaching(), target.open("wb") as file:
+            file.writelines(self._store.get(key).stream())
+
+    def delete(self, key: str) -> None:
+        with self._reaching():
+            self._store.delete(key)
+
+    @contextmanager
+    def _reaching(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseError as error:
+            code = re.search(r"<Code>(\w+)</Code>", str(error))
+            cause = code[1] if code else str(error).splitlines()[0][:300]
+            raise UnavailableError(f"The storage at {self._url} (ODDSMITH_STORAGE_URL) failed: {cause}") from error

@@ -1,0 +1,13 @@
+"""Tells faults of the database and the disk from mistakes in the code."""
+
+from sqlalchemy import exc
+
+DISK_IS_FULL = "The disk is full, so nothing was stored. Free some space, and try again."
+# A lost connection, a wait for a turn that took too long, a turn that was taken away, or no connection to spare.
+PASSING_FAULTS = (exc.OperationalError, exc.InterfaceError, exc.InternalError, exc.TimeoutError)
+_SIGNS = ("No space left on device", "Disk quota exceeded", "database or disk is full")
+
+
+def is_disk_full(error: Exception) -> bool:
+    """DuckDB and the database drivers say so only in words."""
+    return any(sign in str(error) for sign in _SIGNS)

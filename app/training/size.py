@@ -1,0 +1,34 @@
+"""Refuses a job that plainly cannot fit its limits. The estimates are low, so that none is refused that might."""
+
+import math
+
+from app.core.algorithms.catalogue import CATALOGUE
+from app.core.errors import InvalidInputError
+from app.processes import usable_memory
+from app.settings import MEGABYTE, Settings
+from app.training.cores import job_cores
+from app.training.request import TrainingRequest
+
+LEAST_COPIES = 2  # of the table as float64
+
+
+def job_memory_mb(settings: Settings) -> int:
+    return settings.max_job_memory_mb or int(0.8 * usable_memory() / MEGABYTE)
+
+
+def check_size(request: TrainingRequest, rows: int, features: int, settings: Settings) -> None:
+    table = f"{rows:,} rows of {features:,} features"
+    if (megabytes := LEAST_COPIES * 8 * rows * features / MEGABYTE) > (most := job_memory_mb(settings)):
+        raise InvalidInputError(
+            f"Training on {table} takes at least {megabytes:,.0f} MB; the limit is {most:,} "
+            "(ODDSMITH_MAX_JOB_MEMORY_MB). Use fewer rows or features."
+        )
+    width = min(request.pca, features) if isinstance(request.pca, int) else features
+    turns = math.ceil((getattr(request.folding, "folds", 0) + 1) / job_cores(settings))
+    if (seconds := turns * CATALOGUE[request.algorithm].least_seconds(rows, width)) > settings.max_job_seconds:
+        raise InvalidInputError(
+            f"`{request.algorithm}` cannot cope with {table}: it would take at least {seconds:,.0f} seconds, and the "
+            f"limit is {settings.max_job_seconds:g} (ODDSMITH_MAX_JOB_SECONDS). Use fewer rows, or `boosting`."
+        )
+    if (request.time_budget or 0) > settings.max_job_seconds:
+        raise InvalidInputError(f"`time_budget` is over {settings.max_job_seconds:g} (ODDSMITH_MAX_JOB_SECONDS).")

@@ -1,0 +1,99 @@
+"""A real PostgreSQL and a real S3-compatible server, each on a free loopback port for the length of a block."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import psycopg
+import pytest
+from obstore.exceptions import BaseError
+from obstore.store import S3Store
+
+from tests.service import eventually, free_port, new_name
+
+SECRET = "only-for-this-test"
+
+
+def program(name, *folders):
+    if not (found := shutil.which(name, path=os.pathsep.join([*map(str, folders), os.environ["PATH"]]))):
+        pytest.skip(f"{name} is not installed; .ci/run shows how to get it")
+    return Path(found).resolve()
+
+
+class Postgres:
+    def __init__(self, folder):
+        self._programs = program("initdb", *Path("/usr/lib/postgresql").glob("*/bin")).parent
+        self._folder, self._port = folder, free_port()
+        self._how = {"cwd": folder, "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        if os.geteuid() == 0:  # it refuses to run as root
+            shutil.chown(folder, "nobody")
+            self._how["user"] = "nobody"
+        subprocess.run(
+            [self._programs / "initdb", "-NU", "test", "-E", "UTF8", "--no-locale", "."], check=True, **self._how
+        )
+
+    def start(self):
+        flags = ["-D", ".", "-h", "127.0.0.1", "-p", str(self._port), "-k", ""]
+        self._process = subprocess.Popen([self._programs / "postgres", *flags], **self._how)
+        eventually(self._is_ready)
+
+    def crash(self):
+        self._process.send_signal(signal.SIGQUIT)
+        self._process.wait()
+
+    def new_database(self):
+        with psycopg.connect(self._url("postgres"), autocommit=True) as connection:
+            connection.execute(f"CREATE DATABASE {(name := new_name())}")
+        return self._url(name)
+
+    def _url(self, database):
+        return f"postgresql://test:{SECRET}@127.0.0.1:{self._port}/{database}"
+
+    def _is_ready(self):
+        with suppress(psycopg.OperationalError), psycopg.connect(self._url("postgres")):
+            return True
+
+
+@contextmanager
+def running_postgres():
+    with TemporaryDirectory() as folder:
+        (postgres := Postgres(folder)).start()
+        try:
+            yield postgres
+        finally:
+            postgres.crash()
+
+
+@contextmanager
+def running_s3():
+    """SeaweedFS, and the variables that reach it. It makes a bucket when that is first written to."""
+    weed = program("weed", Path(sys.prefix, "peers/seaweedfs/bin"))
+    ports = {
+        f"{part}.port{kind}": free_port() for part in ("s3", "master", "volume", "filer") for kind in ("", ".grpc")
+    }
+    variables = {"AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": SECRET}
+    variables["AWS_ENDPOINT_URL"] = f"http://127.0.0.1:{ports['s3.port']}"
+    flags = ["-s3", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false", "-s3.port.iceberg=0"]
+    flags += ["-dir=.", "-master.volumeSizeLimitMB=64", "-volume.max=32", "-volume.minFreeSpace=0"]
+    flags += ["-master.raftHashicorp", "-master.electionTimeout=200ms", "-master.heartbeatInterval=100ms"]
+    flags += ["-s3.localSocket=s3.sock", "-filer.localSocket=filer.sock"]
+    flags += [f"-{name}={port}" for name, port in ports.items()]
+
+    def takes_writes():
+        with suppress(BaseError, OSError):
+            config = {name.lower(): value for name, value in variables.items()}
+            return S3Store("models", config=config, client_options={"allow_http": True}).put("ready", b"yes")
+
+    with TemporaryDirectory() as folder:
+        how = {"cwd": folder, "env": variables | {"HOME": folder, "TMPDIR": folder}, "stderr": subprocess.DEVNULL}
+        with subprocess.Popen([weed, "server", *flags], **how) as server:
+            try:
+                eventually(takes_writes, 90)
+                yield variables
+            finally:
+                server.kill()

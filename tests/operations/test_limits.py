@@ -1,0 +1,99 @@
+"""Each limit refuses by name, and the service is none the worse for it."""
+
+import json
+import socket
+import time
+from contextlib import ExitStack, contextmanager
+
+import pytest
+
+from tests.samples import payments, slow_request
+from tests.service import Server, eventually, refused, succeeded
+
+ROW = {"z": 500, "a": 1}
+
+
+@pytest.fixture(scope="module")
+def small(tmp_path_factory):
+    limits = {"queued_jobs": 2, "open_requests": 8, "open_uploads": 2, "request_mb": 2, "job_seconds": 3}
+    with Server(tmp_path_factory.mktemp("small"), **{f"max_{name}": most for name, most in limits.items()}) as server:
+        eventually(lambda: server.try_train(server.upload(payments()), name="m").is_success)
+        server.set_policy("m", decline_at=0.5)
+        yield server
+
+
+@contextmanager
+def unfinished(server, count, path, sent=1):
+    """Requests whose bodies never end."""
+    with ExitStack() as stack:
+        for _ in range(count):
+            caller = stack.enter_context(socket.create_connection(("127.0.0.1", server.port)))
+            caller.sendall(f"POST {path} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {sent + 1}\r\n\r\n".encode())
+            caller.sendall(b" " * sent)
+        yield
+
+
+@pytest.mark.parametrize(
+    ("count", "path", "sent", "limit"),
+    [
+        (8, "/v1/models/m/predict", 1, "MAX_OPEN_REQUESTS"),
+        (2, "/v1/datasets?name=d", 1, "MAX_OPEN_UPLOADS"),
+        (4, "/v1/models/m/predict", 2 * 2**20 - 1, "MAX_REQUEST_MB"),
+    ],
+)
+def test_overload_is_a_503_that_passes(small, count, path, sent, limit):
+    def call():
+        return small.try_upload(payments()) if "datasets" in path else small.try_train("absent")
+
+    def is_refused():
+        with unfinished(small, count, path, sent):
+            time.sleep(0.2)
+            response = call()
+            assert small.get("/healthz").is_success
+        return response.status_code == 503 and limit in refused(response, 503) and response.headers["retry-after"]
+
+    eventually(is_refused)
+    eventually(lambda: call().status_code != 503)
+
+
+def test_a_full_queue_is_a_429_and_an_endless_job_is_stopped(small):
+    dataset, slow = small.upload(payments(30_000)), slow_request() | {"validation": {"folds": 100}}
+    running = succeeded(small.try_train(dataset, wait=0, **slow))
+    eventually(lambda: small.get(f"/v1/jobs/{running['id']}").json()["status"] != "queued")
+    queued = [succeeded(small.try_train(dataset, wait=0, **slow)) for _ in range(2)]
+    assert "ODDSMITH_MAX_QUEUED_JOBS" in refused(response := small.try_train(dataset), 429)
+    assert response.headers["retry-after"]
+    for job in queued:
+        small.post(f"/v1/jobs/{job['id']}/cancel")
+    assert "ODDSMITH_MAX_JOB_SECONDS" in small.get(f"/v1/jobs/{running['id']}?wait=60").json()["error"]
+
+
+def test_a_job_that_cannot_fit_is_refused_before_it_starts(small):
+    jobs = succeeded(small.get("/v1/jobs"))["total"]
+    detail = refused(small.try_train(small.upload(payments(80_000)), algorithm="kstar"))
+    assert "`kstar` cannot cope with 80,000 rows" in detail
+    assert succeeded(small.get("/v1/jobs"))["total"] == jobs
+
+
+def test_a_job_that_outgrows_its_memory_is_stopped(tmp_path):
+    with Server(tmp_path, max_job_memory_mb=30) as server:
+        dataset = server.upload(payments(30_000))
+        assert "ODDSMITH_MAX_JOB_MEMORY_MB" in refused(server.try_train(dataset, **slow_request()))
+
+
+@pytest.mark.parametrize("depth", [40, 100_000])
+def test_deep_json_is_refused_by_name(small, depth):
+    nest = "[" * depth + "]" * depth
+    bodies = {
+        "/v1/models": f'{{"params": {nest}}}',
+        "/v1/models/m/predict": f'{{"rows": {nest}}}',
+        "/v1/models/m/decide": f'{{"event_id": "deep", "row": {{"z": 1, "a": 1, "extra": {nest}}}}}',
+    }
+    for path, body in bodies.items():
+        assert "ODDSMITH_MAX_JSON_DEPTH" in refused(small.post(path, content=body))
+
+
+def test_brackets_in_text_and_json_at_the_limit_are_kept(small):
+    row = ROW | {"note": '\\"[{' * 100, "extra": json.loads("[" * 30 + "]" * 30)}
+    small.decide("m", "shallow", row)
+    assert succeeded(small.get("/v1/models/m/events/shallow"))["row"] == row
