@@ -6,7 +6,19 @@ import sys
 
 import psutil
 
-BENCHMARKS = ["scoring", "decisions", "training", "trees", "kstar_mlp", "boosting", "auto", "coverage"]
+BENCHMARKS = [
+    "scoring",
+    "decisions",
+    "files",
+    "jobs",
+    "training",
+    "trees",
+    "kstar_mlp",
+    "boosting",
+    "auto",
+    "coverage",
+    "soak",
+]
 
 chosen = [argument.partition(":") for argument in sys.argv[1:] or BENCHMARKS]
 if unknown := {name for name, _, _ in chosen} - set(BENCHMARKS):
