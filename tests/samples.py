@@ -36,9 +36,9 @@ def payments(rows=200, labels=(0, 1), seed=0):
     }
 
 
-def slow_request():
-    """Training options that keep the worker busy for a few seconds on `payments(30_000)`."""
-    return {"algorithm": "knn", "params": {"k": [200]}, "validation": {"folds": 3}}
+def slow_request(seconds=None):
+    """Training options that keep the worker busy for about so long on any machine, or else for minutes."""
+    return {"algorithm": "boosting", "params": {"trees": 20_000, "depth": 1}, "time_budget": seconds}
 
 
 def fit_one(algorithm, sample, **params):

@@ -13,7 +13,7 @@ from app.registry.registry import Registry
 from app.settings import Settings
 
 DAY = 86_400
-RETRY_SECONDS, TIDY_SECONDS = 5, 600
+RETRY_SECONDS, REVIEW_SECONDS, TIDY_SECONDS = 5, 5, 600
 # Labels take weeks, but drift should show within a day.
 WINDOW_DAYS = {"1d": 1, "30d": 30}
 
@@ -26,15 +26,21 @@ def start_upkeep(settings: Settings) -> None:
         while shadow.catch_up():
             time.sleep(0.02)
 
+    due: dict[str, float] = {}
+
     def review_all() -> None:
-        for name in registry.policies.models():
-            try:
-                _review(name, registry, settings)
-            except Exception:  # one bad model must not stop the others' retention or figures
-                log_failure("review failed", model=name)
+        """Resting for a multiple of the time that a review took keeps their share of the processor small."""
+        for name in (names := registry.policies.models()):
+            if time.monotonic() >= due.get(name, 0):
+                started = time.thread_time()
+                try:
+                    _review(name, registry, settings)
+                except Exception:  # one bad model must not stop the others' retention or figures
+                    log_failure("review failed", model=name)
+                due[name] = time.monotonic() + max(REVIEW_SECONDS, 20 * len(names) * (time.thread_time() - started))
 
     _keep_doing(score_shadows, pause=0.2)
-    _keep_doing(review_all, pause=5, idle_ratio=20)
+    _keep_doing(review_all, pause=1)
     start_tidying(registry.files)
 
 
@@ -51,17 +57,14 @@ def start_tidying(files: Files) -> None:
     _keep_doing(files.tidy, TIDY_SECONDS)
 
 
-def _keep_doing(duty: Callable[[], None], pause: float, idle_ratio: float = 0) -> None:
-    Thread(target=_repeat, args=(duty, pause, idle_ratio), daemon=True).start()
+def _keep_doing(duty: Callable[[], None], pause: float) -> None:
+    def repeat() -> None:
+        while True:
+            try:
+                duty()
+            except Exception:
+                log_failure("upkeep failed", duty=duty.__name__)
+                time.sleep(RETRY_SECONDS)
+            time.sleep(pause)
 
-
-def _repeat(duty: Callable[[], None], pause: float, idle_ratio: float) -> None:
-    """Resting for a multiple of the time that it took keeps a duty's share of the processor small."""
-    while True:
-        started, least_rest = time.monotonic(), pause
-        try:
-            duty()
-        except Exception:
-            log_failure("upkeep failed", duty=duty.__name__)
-            least_rest = RETRY_SECONDS
-        time.sleep(max(least_rest, idle_ratio * (time.monotonic() - started)))
+    Thread(target=repeat, daemon=True).start()

@@ -68,7 +68,7 @@ def train(claim: Claim, registry: Registry, settings: Settings) -> None:
 
 def _progress(claim: Claim, registry: Registry) -> Progress:
     """Records progress, but not so often that a small job would spend its time on that."""
-    last = monotonic()
+    last = 0.0
 
     def record(share: float, stage: str) -> None:
         nonlocal last

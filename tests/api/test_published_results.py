@@ -55,7 +55,7 @@ def test_the_handbooks_card_precision_is_reproduced(server, handbook):
 def test_the_handbooks_leaking_column_is_named(server, handbook):
     train, _, features = handbook
     name = server.train(train, target="TX_FRAUD", features=[*features, "TX_FRAUD_SCENARIO"], algorithm="naive_bayes")
-    assert server.report(name)["warnings"][0]["message"].startswith("'TX_FRAUD_SCENARIO' predicts")
+    assert "('TX_FRAUD_SCENARIO')" in server.report(name)["warnings"][0]["message"]
 
 
 def test_least_squares_gives_the_textbooks_error_on_prostate(server, reference):

@@ -5,7 +5,7 @@ import pytest
 
 from app.core.algorithms.catalogue import CATALOGUE
 from tests.samples import payments, slow_request
-from tests.service import eventually, new_name, refused, succeeded
+from tests.service import csv_text, eventually, new_name, refused, succeeded
 
 
 @pytest.fixture(scope="module")
@@ -159,7 +159,7 @@ def test_ids_counters_and_constants_are_left_out_unless_named(server):
 
 
 def test_eight_simultaneous_trainings_of_one_name_make_eight_versions(server, dataset):
-    name, live, big = new_name(), server.train(dataset), payments(50_000)
+    name, live, big = new_name(), server.train(dataset), csv_text(payments(50_000))
     with ThreadPoolExecutor(12) as pool:
         trainings = [pool.submit(server.try_train, dataset, name=name) for _ in range(8)]
         uploads = [pool.submit(server.try_upload, big, name=name) for _ in range(3)]
@@ -171,10 +171,10 @@ def test_eight_simultaneous_trainings_of_one_name_make_eight_versions(server, da
 
 
 def test_running_and_queued_jobs_can_be_cancelled(server, dataset):
-    slow = slow_request() | {"validation": {"folds": 100}}
-    big = server.upload(payments(30_000))
+    slow = slow_request()
+    big = server.upload(payments())
     running, queued = (succeeded(server.try_train(big, wait=0, **slow)) for _ in range(2))
-    eventually(lambda: server.get(f"/v1/jobs/{running['id']}").json()["progress"] > 0)
+    eventually(lambda: "fold" in server.get(f"/v1/jobs/{running['id']}").json()["stage"])
     for job in (queued, running):
         assert server.post(f"/v1/jobs/{job['id']}/cancel").json()["status"] == "cancelled"
     assert server.try_train(dataset, wait=20).status_code == 201  # the worker is free again

@@ -8,8 +8,8 @@ from tests.samples import payments, slow_request
 from tests.service import ODDSMITH, Server, eventually, is_alive, refused, succeeded
 
 
-def start_slow_job(server):
-    job = succeeded(server.try_train(server.upload(payments(30_000)), wait=0, **slow_request()))
+def start_slow_job(server, seconds=2):
+    job = succeeded(server.try_train(server.upload(payments(2000)), wait=0, **slow_request(seconds)))
     eventually(lambda: server.get(f"/v1/jobs/{job['id']}").json()["status"] == "running")
     return f"/v1/jobs/{job['id']}?wait=120"
 
@@ -49,9 +49,9 @@ def test_a_killed_worker_is_replaced_and_its_job_finishes_once(tmp_path):
 
 
 def test_a_killed_fit_fails_its_job_with_a_reason(server):
-    dataset = server.upload(payments(30_000))
-    job = succeeded(server.try_train(dataset, wait=0, **slow_request() | {"validation": {"folds": 100}}))
-    eventually(lambda: server.get(f"/v1/jobs/{job['id']}").json()["progress"] > 0)
+    dataset = server.upload(payments())
+    job = succeeded(server.try_train(dataset, wait=0, **slow_request()))
+    eventually(lambda: "fold" in server.get(f"/v1/jobs/{job['id']}").json()["stage"])
     server.worker().children()[0].kill()
     assert "died" in server.get(f"/v1/jobs/{job['id']}?wait=60").json()["error"]
     server.train(payments())
@@ -59,7 +59,7 @@ def test_a_killed_fit_fails_its_job_with_a_reason(server):
 
 def test_sigterm_answers_waiting_callers_and_leaves_no_process_behind(tmp_path):
     with Server(tmp_path) as server, ThreadPoolExecutor() as pool:
-        waiting = pool.submit(server.try_train, server.upload(payments(30_000)), **slow_request())
+        waiting = pool.submit(server.try_train, server.upload(payments()), **slow_request())
         eventually(lambda: "job started" in server.log)
         children = server.descendants()
         server.process.terminate()
@@ -82,11 +82,13 @@ def test_a_separate_worker_serves_the_queue(tmp_path):
 def test_a_damaged_model_file_takes_no_other_model_down(server):
     sound = server.train(payments())
     before = set(server.data_dir.rglob("*.npz"))
-    damaged = server.train(payments())
+    server.set_policy(damaged := server.train(payments(), name=f"a{sound}"), decline_at=0.5)
     for path in set(server.data_dir.rglob("*.npz")) - before:
         path.write_bytes(path.read_bytes()[:100])
     assert "damaged" in refused(server.try_predict(damaged, [[500, 1]]), 503)
-    server.predict(sound, [[500, 1]])
+    server.set_policy(sound, decline_at=0.5)
+    server.decide(sound, "one", [500, 1])
+    eventually(lambda: f'oddsmith_monitor_events{{model="{sound}",window="1d"}} 1.0' in server.get("/metrics").text)
 
 
 def test_a_taken_port_is_a_plain_error(server, tmp_path):
@@ -98,7 +100,7 @@ def test_a_taken_port_is_a_plain_error(server, tmp_path):
 
 def test_a_killed_fork_fails_its_job_and_a_cancelled_job_leaves_none(tmp_path):
     with Server(tmp_path, job_cores=2) as server:
-        job = start_slow_job(server)
+        job = start_slow_job(server, None)
         [fit] = server.worker().children()
         [fork] = eventually(fit.children)
         server.post(job.replace("?wait=120", "/cancel"))

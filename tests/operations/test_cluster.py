@@ -85,9 +85,9 @@ def test_replicas_share_one_event_log_and_one_challenger(replicas, workers):
 
 def test_a_lost_database_is_a_503_and_everything_goes_on_when_it_is_back(replicas, workers, postgres):
     replica = replicas[0]
-    replica.set_policy(name := replica.train(dataset := replica.upload(payments(10_000))), decline_at=0.5)
+    replica.set_policy(name := replica.train(dataset := replica.upload(payments())), decline_at=0.5)
     before = replica.decide(name, "before", ROWS[0])
-    job = succeeded(replica.try_train(dataset, wait=0, **slow_request()))
+    job = succeeded(replica.try_train(dataset, wait=0, **slow_request(2)))
     postgres.crash()
     try:
         time.sleep(0.3)
@@ -103,7 +103,7 @@ def test_a_lost_database_is_a_503_and_everything_goes_on_when_it_is_back(replica
 
 
 def test_a_killed_workers_job_finishes_once_on_the_other(replicas, workers):
-    job = succeeded(replicas[0].try_train(replicas[1].upload(payments(10_000)), wait=0, **slow_request()))
+    job = succeeded(replicas[0].try_train(replicas[1].upload(payments()), wait=0, **slow_request(2)))
     [holder] = eventually(lambda: [folder for folder in workers if job["id"] in jobs_started(folder)])
     workers[holder].send_signal(signal.SIGKILL)
     assert finished(replicas[1], job).items() >= {"status": "succeeded", "version": 1}.items()

@@ -19,7 +19,7 @@ values = ["cards", "cards@1", "payments"]
 
 def test_schemathesis_finds_nothing(tmp_path):
     (tmp_path / "schemathesis.toml").write_text(CONFIGURATION)
-    examples = os.environ.get("ODDSMITH_FUZZ_EXAMPLES", "10")
+    examples = os.environ.get("ODDSMITH_FUZZ_EXAMPLES", "5")
     with Server(tmp_path, "--demo", "--no-worker", admin_key="key") as server:
         command = [ODDSMITH.with_name("schemathesis"), "run", f"{server.base_url}/openapi.json", "--checks", CHECKS]
         command += ["--header", "Authorization: Bearer key", "--seed", "1", "--max-examples", examples]

@@ -57,7 +57,7 @@ def test_overload_is_a_503_that_passes(small, count, path, sent, limit):
 
 
 def test_a_full_queue_is_a_429_and_an_endless_job_is_stopped(small):
-    dataset, slow = small.upload(payments(30_000)), slow_request() | {"validation": {"folds": 100}}
+    dataset, slow = small.upload(payments()), slow_request()
     running = succeeded(small.try_train(dataset, wait=0, **slow))
     eventually(lambda: small.get(f"/v1/jobs/{running['id']}").json()["status"] != "queued")
     queued = [succeeded(small.try_train(dataset, wait=0, **slow)) for _ in range(2)]
@@ -77,7 +77,7 @@ def test_a_job_that_cannot_fit_is_refused_before_it_starts(small):
 
 def test_a_job_that_outgrows_its_memory_is_stopped(tmp_path):
     with Server(tmp_path, max_job_memory_mb=30) as server:
-        dataset = server.upload(payments(30_000))
+        dataset = server.upload(payments())
         assert "ODDSMITH_MAX_JOB_MEMORY_MB" in refused(server.try_train(dataset, **slow_request()))
 
 

@@ -121,7 +121,7 @@ def test_a_refused_form_says_why_and_keeps_what_was_typed(visit, server):
 
 
 def test_a_job_shows_its_progress_and_can_be_cancelled(visit, server):
-    job = succeeded(server.try_train(server.upload(payments(60_000)), wait=0, **slow_request()))
+    job = succeeded(server.try_train(server.upload(payments()), wait=0, **slow_request()))
     page = visit(server, f"/console/jobs/{job['id']}")
     expect(page.locator("#stage")).to_contain_text("fold", timeout=60_000)
     press(page, "Cancel the job")

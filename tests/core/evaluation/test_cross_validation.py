@@ -45,6 +45,7 @@ CHANCE = 0.3  # three standard errors of `skill` on the 120 or more independent 
 QUICKER = {
     "boosting": {"trees": [20, 60], "depth": 4, "learning_rate": 0.3},
     "forest": {"trees": 15},
+    "kstar": {"blend": 0.4},
     "mlp": {"strength": 1e-3},
 }
 

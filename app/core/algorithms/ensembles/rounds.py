@@ -21,6 +21,7 @@ from app.core.sample import Sample
 
 MOST_TREES = 1500
 CHECK_EVERY, PATIENCE, LEAST_GAIN = 10, 50, 5e-4
+TRIFLING_NATS, TRIFLING_SPREAD = 0.02, 1e-4  # over all development rows; of the target's standard deviation
 SPLIT_NOISE = 0.2
 ROWS_FOR_FINE_BINS = 30_000
 
@@ -60,9 +61,12 @@ class Rounds:
     def best_count(self, signals: Floats, development: Sample) -> int:
         """Grows trees until the loss on these rows has long stopped falling."""
         totals, least, best = np.zeros((len(development), len(self._scores))), math.inf, 0
+        # Where the loss heads for zero it always falls by a fair share, long after that has ceased to matter.
+        trifle = TRIFLING_NATS / len(development) if development.classes else TRIFLING_SPREAD * self._loss.unit
         for end in range(CHECK_EVERY, MOST_TREES + 1, CHECK_EVERY):
             totals += self.trees(end - CHECK_EVERY, end).total(signals)
-            if (loss := judge(output_of(self.start, totals), development).loss()) < least * (1 - LEAST_GAIN):
+            loss = judge(output_of(self.start, totals), development).loss()
+            if loss < min(least * (1 - LEAST_GAIN), least - trifle):
                 least, best = loss, end
             if end - best >= PATIENCE + best // 8 or monotonic() > self._deadline:
                 break
