@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 from sklearn.datasets import make_classification
 
 from benchmarks.load import Load, median_rates
-from benchmarks.mlserver_peer import json_request, mlserver
+from benchmarks.servers import serving
 from benchmarks.tables import header, row, verdict
 from tests.service import Server
 
@@ -41,9 +41,9 @@ def main(word):
     x, y = make_classification(20_000, 30, n_informative=15, weights=[0.98], random_state=0)
     x, names = x.round(6), [f"feature_{index}" for index in range(30)]
     rows = [dict(zip(names, values, strict=True)) for values in x[:2000].tolist()]
-    with TemporaryDirectory() as empty, TemporaryDirectory() as full, TemporaryDirectory() as peer:
+    with TemporaryDirectory() as empty, TemporaryDirectory() as full:
         servers = [Server(Path(folder), admin_key="benchmark") for folder in (empty, full)]
-        with servers[0], servers[1], mlserver(Path(peer), x, y) as peer_url:
+        with servers[0], servers[1], serving(["MLServer"], x, y) as peers:
             for server in servers:
                 dataset = server.upload(dict(zip(names, x.T, strict=True)) | {"y": y})
                 for name, params in MODELS.items():
@@ -57,7 +57,7 @@ def main(word):
 
             payment, loads = {"event_id": "@ID", "row": rows[0]}, {}
             for name in MODELS:
-                loads["peer", name] = Load(f"{peer_url}/v2/models/{name}/infer", json_request(x[:1]))
+                loads["peer", name] = peers["MLServer"](name, x[:1])
                 loads["ours", name] = Load(f"{servers[0].base_url}/v1/models/{name}/decide", payment, "benchmark")
             loads["full", "logistic"] = Load(f"{servers[1].base_url}/v1/models/logistic/decide", payment, "benchmark")
             rates = median_rates(loads, CONNECTIONS, rounds=5, seconds=2)

@@ -1,8 +1,10 @@
 """HTTP load from wrk."""
 
 import json
+import os
 import re
 import secrets
+import signal
 import socket
 import subprocess
 from contextlib import contextmanager
@@ -70,9 +72,9 @@ def listening(command, port, **options):
         with socket.socket() as probe:
             return probe.connect_ex(("127.0.0.1", port)) == 0
 
-    with subprocess.Popen(command, **options) as peer:
+    with subprocess.Popen(command, start_new_session=True, **options) as peer:
         try:
             eventually(is_listening, 120)
             yield f"http://127.0.0.1:{port}"
         finally:
-            peer.terminate()
+            os.killpg(peer.pid, signal.SIGTERM)  # some peers leave their children behind

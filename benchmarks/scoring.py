@@ -1,4 +1,4 @@
-"""Scoring over HTTP, beside FastAPI + ONNX Runtime and MLServer. One process each; only ours checks a key."""
+"""Scoring over HTTP, beside FastAPI + ONNX Runtime and other model servers. One process each; only ours checks a key."""
 
 import json
 import shutil
@@ -18,11 +18,12 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from benchmarks.load import Load, listening, median_rates
-from benchmarks.mlserver_peer import json_request, mlserver
-from benchmarks.tables import header, row, verdict
+from benchmarks.servers import SERVERS, serving
+from benchmarks.tables import header, row
 from tests.service import Server, free_port
 
 STRENGTH = 1e-3
+PEERS = ["ONNX, tuned", "ONNX", *SERVERS, "ONNX, raw floats"]
 
 
 def onnx_peer(onnx_model, folder):
@@ -31,35 +32,19 @@ def onnx_peer(onnx_model, folder):
     return listening([sys.executable, "-m", "benchmarks.onnx_server", folder / "peer.onnx", str(port)], port)
 
 
-def compare(title, shapes, ours_url, key, peer_url, x, names):
-    """Each shape is the rows in a request, the connections, and the target against each of the peer's routes."""
-    for count, connections, targets in shapes:
-        arrays = x[:count].tolist()
-        named = [dict(zip(names, values, strict=True)) for values in arrays]
-        loads = {route: Load(f"{peer_url}/{route}", {"rows": arrays}) for route in targets}
-        loads |= {"array": Load(ours_url, {"rows": arrays}, key), "named": Load(ours_url, {"rows": named}, key)}
-        rates = {name: rate * count for name, rate in median_rates(loads, connections).items()}
-        for route, target in targets.items():
-            for style in ("array", "named"):
-                figures = f"{rates[style]:,.0f}", f"{route}: {rates[route]:,.0f}"
-                row(title, f"{count:,} {style}", *figures, *verdict(rates[style] / rates[route], target))
-
-
-def compare_tensors(title, ours_url, key, onnx_url, mlserver_url, rows, target):
-    """One binary tensor, as tritonclient sends it, beside each peer's ways of taking the same rows."""
+def tensor(url, key, rows):
+    """One binary tensor, as tritonclient sends it."""
     floats = rows.astype(np.float32).tobytes()
-    tensor = {"name": "x", "shape": rows.shape, "datatype": "FP32", "parameters": {"binary_data_size": len(floats)}}
-    text = json.dumps({"inputs": [tensor], "parameters": {"binary_data_output": True}}).encode()
-    peers = {
-        "tuned": Load(f"{onnx_url}/tuned", {"rows": rows.tolist()}),
-        "raw floats": Load(f"{onnx_url}/raw", floats),
-        "MLServer": Load(mlserver_url, json_request(rows)),
-    }
-    ours = Load(ours_url, text + floats, key, {"Inference-Header-Content-Length": len(text)})
-    rates = {name: rate * len(rows) for name, rate in median_rates(peers | {"ours": ours}, 4).items()}
-    for peer in peers:
-        figures = f"{rates['ours']:,.0f}", f"{peer}: {rates[peer]:,.0f}"
-        row(title, f"{len(rows):,} binary", *figures, *verdict(rates["ours"] / rates[peer], target))
+    about = {"name": "x", "shape": rows.shape, "datatype": "FP32", "parameters": {"binary_data_size": len(floats)}}
+    text = json.dumps({"inputs": [about], "parameters": {"binary_data_output": True}}).encode()
+    return Load(url, text + floats, key, {"Inference-Header-Content-Length": len(text)})
+
+
+def compare(title, rows, ours, peers):
+    rates = median_rates(ours | peers, connections=16 if len(rows) == 1 else 4)
+    for style in ours:
+        ratios = (f"{rates[style] / rates[peer]:.1f}x" if peer in peers else "" for peer in PEERS)
+        row(title, f"{len(rows):,} {style}", f"{rates[style] * len(rows):,.0f}", *ratios)
 
 
 def main(word):
@@ -71,34 +56,36 @@ def main(word):
     linear = to_onnx(pipeline, x[:1].astype(np.float32), options={"zipmap": False})
     booster = LGBMClassifier(n_estimators=200, max_depth=6, reg_lambda=20, verbose=-1).fit(x, y)
     trees = convert_lightgbm(booster, initial_types=[("X", FloatTensorType([None, 30]))], zipmap=False)
-    models = {  # our request, the peer's model, and the target for one row
-        "logistic": ({"params": {"strength": STRENGTH}, "calibrate": False}, linear, 2),
-        "200 boosted trees": ({"algorithm": "boosting", "params": {"trees": 200, "depth": 6}}, trees, 2),
-        "auto, beside 200 trees": ({"algorithm": "auto"}, trees, 1),
+    models = {  # our request, and the peers' models
+        "logistic": ({"params": {"strength": STRENGTH}, "calibrate": False}, linear, "logistic"),
+        "200 trees": ({"algorithm": "boosting", "params": {"trees": 200, "depth": 6}}, trees, "boosting"),
+        "`auto`": ({"algorithm": "auto"}, trees, "boosting"),
     }
 
-    header("Model", "Rows in a request", "Oddsmith, rows/s", "Peer, rows/s", "Ratio", "Target")
+    header("Model", "Rows", "Oddsmith, rows/s", *PEERS)
     with (
         TemporaryDirectory() as folder,
-        TemporaryDirectory() as mlserver_folder,
         Server(Path(folder), admin_key="benchmark") as server,
-        mlserver(Path(mlserver_folder), x, y) as mlserver_url,
+        serving(SERVERS, x, y) as servers,
     ):
         key = server.cli("keys", "create", "benchmark", "--scope", "score")
         dataset = server.upload(dict(zip(names, x.T, strict=True)) | {"y": y})
-        for title, (request, onnx_model, target) in models.items():
-            if not title.startswith(word):
+        for title, (request, onnx_model, peers_model) in models.items():
+            if word not in title:
                 continue
             model = server.train(dataset, **request)
-            with onnx_peer(onnx_model, Path(folder)) as peer_url:
+            with onnx_peer(onnx_model, Path(folder)) as onnx:
                 if onnx_model is linear:
-                    theirs = httpx.post(f"{peer_url}/tuned", json={"rows": x[:500].tolist()}).json()["probabilities"]
-                    np.testing.assert_allclose(
-                        server.scores(model, x[:500].tolist()), np.array(theirs)[:, 1], atol=1e-3
-                    )
-                batch_target = 2 if target == 2 else None
-                shapes = [(1, 16, {"tuned": target}), (1000, 4, {"ordinary": batch_target, "tuned": None})]
-                compare(title, shapes, f"{server.base_url}/v1/models/{model}/predict", key, peer_url, x, names)
-                ours_url = f"{server.base_url}/v2/models/{model}/infer"
-                theirs_url = f"{mlserver_url}/v2/models/{'logistic' if onnx_model is linear else 'boosting'}/infer"
-                compare_tensors(title, ours_url, key, peer_url, theirs_url, x[:1000], batch_target)
+                    theirs = httpx.post(f"{onnx}/tuned", json={"rows": x[:500].tolist()}).json()["probabilities"]
+                    scores = server.scores(model, x[:500].tolist())
+                    np.testing.assert_allclose(scores, np.array(theirs)[:, 1], atol=1e-3)
+                for rows in (x[:1], x[:1000]):
+                    arrays, url = {"rows": rows.tolist()}, f"{server.base_url}/v1/models/{model}/predict"
+                    named = {"rows": [dict(zip(names, values, strict=True)) for values in rows.tolist()]}
+                    ours = {"array": Load(url, arrays, key), "named": Load(url, named, key)}
+                    peers = {"ONNX, tuned": Load(f"{onnx}/tuned", arrays), "ONNX": Load(f"{onnx}/ordinary", arrays)}
+                    peers |= {name: load(peers_model, rows) for name, load in servers.items()}
+                    if len(rows) > 1:
+                        ours["binary"] = tensor(f"{server.base_url}/v2/models/{model}/infer", key, rows)
+                        peers["ONNX, raw floats"] = Load(f"{onnx}/raw", rows.astype(np.float32).tobytes())
+                    compare(title, rows, ours, peers)

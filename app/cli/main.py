@@ -1,5 +1,6 @@
 """The `oddsmith` command. Each command imports what it needs when it runs, so that the others start fast."""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -8,6 +9,8 @@ import typer
 from app.cli import keys
 from app.cli.client import commands
 from app.cli.common import DataDir, opened_registry, prepared
+
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its threads would spin at every start, and are never used
 
 cli = typer.Typer(
     help="Oddsmith, a self-hosted prediction service.",

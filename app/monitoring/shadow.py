@@ -34,9 +34,8 @@ class ShadowScorer:
         except OddsmithError:
             if len(rows) == 1:
                 return [None]
-            return self._scores(name, version, rows[: len(rows) // 2]) + self._scores(
-                name, version, rows[len(rows) // 2 :]
-            )
+            half = len(rows) // 2
+            return self._scores(name, version, rows[:half]) + self._scores(name, version, rows[half:])
 
     def _read(self, name: str, version: int) -> tuple[Predictor, RowReader] | None:
         try:

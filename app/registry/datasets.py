@@ -44,8 +44,7 @@ class Datasets:
                 if job := session.scalar(select(Job.id).where(needs_it, Job.finished_at.is_(None))):
                     raise ConflictError(f"Job {job} is training on {quoted(ref)}. Wait for it, or cancel it.")
                 session.delete(dataset)
-        for dataset in doomed:
-            self._files.delete(dataset.file)
+        self._files.delete(*(dataset.file for dataset in doomed))
 
 
 def find_datasets(session: Session, ref: str, *, newest_only: bool) -> list[Dataset]:

@@ -15,7 +15,7 @@ from sqlalchemy.orm import Session
 
 from app.core.errors import NotFoundError, quoted, suggestion
 from app.registry.database import Database, next_number
-from app.registry.names import LIVE
+from app.registry.names import LIVE, split_ref
 from app.registry.tables import Alias, ApiKey, Counter, ModelVersion, Policy, Scope
 
 LEASE_SECONDS = 0.25
@@ -64,6 +64,16 @@ def read_directory(session: Session, known: Directory | None = None) -> Director
     return Directory(
         revision, models, {key.sha256: key.scope for key in keys if not key.revoked_at}, bool(keys), policies
     )
+
+
+def version_of(session: Session, ref: str) -> tuple[str, int] | None:
+    """One reference, without reading the whole directory."""
+    name, suffix = split_ref(ref)
+    if isinstance(suffix, int):
+        query = select(ModelVersion.version).where(ModelVersion.name == name, ModelVersion.version == suffix)
+    else:
+        query = select(Alias.version).where(Alias.model == name, Alias.alias == (suffix or LIVE))
+    return (name, version) if (version := session.scalar(query)) else None
 
 
 @contextmanager

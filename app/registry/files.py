@@ -79,10 +79,11 @@ class Files:
                 (self._local / key).unlink(missing_ok=True)
             raise
 
-    def delete(self, key: str) -> None:
-        (self._local / key).unlink(missing_ok=True)
-        if self._bucket:
-            self._bucket.delete(key)
+    def delete(self, *keys: str) -> None:
+        for key in keys:
+            (self._local / key).unlink(missing_ok=True)
+            if self._bucket:
+                self._bucket.delete(key)
 
     def tidy(self) -> None:
         """Removes working folders that killed processes left behind, and copies that are no longer used."""

@@ -18,6 +18,7 @@ from app.registry.tables import Dataset, Document, Job, JobStatus, now
 
 ABANDONED_AFTER = timedelta(seconds=5)
 MOST_ATTEMPTS = 3
+_ANY_UNFINISHED = select(Job.id).where((Job.status == "queued") | (Job.status == "running")).limit(1)
 
 
 class Claim(NamedTuple):
@@ -70,9 +71,12 @@ class Jobs:
 
     def claim(self) -> Claim | None:
         """The oldest job that is queued, or whose worker has gone silent."""
+        with self._database.dialect.reader.connect() as connection:  # an idle worker does no more than this
+            if not connection.scalar(_ANY_UNFINISHED):
+                return None
         abandoned = (Job.status == "running") & (Job.heartbeat_at < self._clock() - ABANDONED_AFTER)
         waiting = select(Job).where((Job.status == "queued") | abandoned).order_by(Job.created_at).limit(1)
-        with self._database.reading() as session:  # an idle worker never takes the write lock
+        with self._database.reading() as session:  # nor does one whose peers are busy take the write lock
             if not session.scalar(waiting.with_only_columns(Job.id)):
                 return None
         with self._database.writing() as session:

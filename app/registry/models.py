@@ -8,7 +8,7 @@ from sqlalchemy.orm import Session, undefer
 
 from app.core.errors import ConflictError, NotFoundError, listed, quoted
 from app.registry.database import Database, next_number
-from app.registry.directory import changing_directory, outwait_leases, read_directory
+from app.registry.directory import changing_directory, outwait_leases, read_directory, version_of
 from app.registry.events import Events, Selection
 from app.registry.files import Files
 from app.registry.jobs import Claim, claimed_job
@@ -74,8 +74,8 @@ class Models:
 
     def get(self, ref: str) -> ModelVersion:
         with self._database.reading() as session:
-            entry = read_directory(session).resolve(ref)
-            return session.get_one(ModelVersion, (entry.name, entry.version), options=[undefer(ModelVersion.report)])
+            key = version_of(session, ref) or read_directory(session).resolve(ref)[:2]  # which says what is amiss
+            return session.get_one(ModelVersion, key, options=[undefer(ModelVersion.report)])
 
     def versions(self, keys: list[tuple[str, int]]) -> list[ModelVersion]:
         """Those of the (name, version) pairs that exist."""
@@ -112,29 +112,37 @@ class Models:
                 raise ConflictError("The alias 'live' stays while the model exists. Point it to another version.")
             _point(session, name, alias, None)
 
-    def delete(self, ref: str) -> None:
-        """One version, or for a bare name all versions with their aliases, history, policies and events."""
-        if "@" not in ref:
-            self._events.purge(Selection(ref))  # the bulk of them, without holding up other writers
+    def delete_version(self, ref: str) -> None:
         with changing_directory(self._database) as session:
-            if "@" in ref:
-                name, version, _ = read_directory(session).resolve(ref)
-                if holders := [alias for alias, held in _aliases(session, name).items() if held == version]:
-                    raise ConflictError(
-                        f"Version {version} of {quoted(name)} is held by the alias {listed(holders)}. "
-                        "Point that to another version first, or delete the whole model."
-                    )
-                doomed = [ModelVersion.name == name, ModelVersion.version == version]
-            else:
-                doomed = [ModelVersion.name == _family(session, ref).name]
-                for table in (Alias, AliasChange, Policy, Event, Figures):
-                    session.execute(delete(table).where(table.model == ref))
-            deleted = delete(ModelVersion).where(*doomed).returning(ModelVersion.file, ModelVersion.held_out_file)
-            files = [file for pair in session.execute(deleted) for file in pair]
-        for file in files:
-            self._files.delete(file)
-        if "@" not in ref:
-            self._events.purge(Selection(ref))  # those decided under an old lease
+            name, version, _ = read_directory(session).resolve(ref)
+            if holders := [alias for alias, held in _aliases(session, name).items() if held == version]:
+                raise ConflictError(
+                    f"Version {version} of {quoted(name)} is held by the alias {listed(holders)}. "
+                    "Point that to another version first, or delete the whole model."
+                )
+            files = _delete_versions(session, name, [version])
+        self._files.delete(*files)
+
+    def delete(self, name: str) -> None:
+        """All versions, with their aliases, history, policies and events."""
+        self._events.purge(Selection(name))  # the bulk of them, without holding up other writers
+        with changing_directory(self._database) as session:
+            versions = _family(session, name).versions
+            for table in (Alias, AliasChange, Policy, Event, Figures):
+                session.execute(delete(table).where(table.model == name))
+            files = _delete_versions(session, name, versions)
+        self._events.purge(Selection(name))  # those decided under an old lease
+        self._files.delete(*files)
+
+
+def _delete_versions(session: Session, name: str, versions: list[int]) -> list[str]:
+    """Returns their files."""
+    doomed = delete(ModelVersion).where(ModelVersion.name == name, ModelVersion.version.in_(versions))
+    return [
+        file
+        for pair in session.execute(doomed.returning(ModelVersion.file, ModelVersion.held_out_file))
+        for file in pair
+    ]
 
 
 def _versions(session: Session, name: str) -> list[int]:

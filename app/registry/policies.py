@@ -4,7 +4,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from app.registry.database import Database, next_number
-from app.registry.directory import changing_directory, read_directory
+from app.registry.directory import changing_directory, read_directory, version_of
 from app.registry.tables import Document, Figures, Policy
 
 
@@ -20,9 +20,10 @@ class Policies:
 
     def in_force(self, ref: str) -> Policy | None:
         with self._database.reading() as session:
-            directory = read_directory(session)
-            entry = directory.models.get(ref)
-            return directory.policies.get(entry) if entry else None
+            if not (key := version_of(session, ref)):
+                return None
+            own = select(Policy).where(Policy.model == key[0], Policy.version == key[1])
+            return session.scalar(own.order_by(Policy.number.desc()).limit(1))
 
     def models(self) -> list[str]:
         """The names that have ever had a policy, and so may have events."""

@@ -90,10 +90,9 @@ class Decider:
                 unwritten = UnavailableError(f"The decision could not be recorded. {cause}. Retry with the same id.")
                 results = [unwritten if isinstance(error, SQLAlchemyError) else error] * len(batch)
             for waiting, result in zip(batch, results, strict=True):
+                settle = waiting.answer.set_exception if isinstance(result, Exception) else waiting.answer.set_result
                 if not waiting.answer.cancelled():
-                    (waiting.answer.set_exception if isinstance(result, Exception) else waiting.answer.set_result)(
-                        result
-                    )
+                    settle(result)
         del self._writers[name]
 
     def _write(self, name: str, batch: list[_Waiting]) -> list[Document | Event]:

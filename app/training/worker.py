@@ -22,7 +22,7 @@ from app.settings import MEGABYTE, Settings
 from app.training.job import train
 from app.training.size import job_memory_mb
 
-POLL_SECONDS = 0.02
+POLL_SECONDS = 0.04
 HEARTBEAT_SECONDS = 0.25
 RETRY_SECONDS = 1
 

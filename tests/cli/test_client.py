@@ -152,6 +152,7 @@ def test_a_refusal_names_a_flag_that_settles_it(server, table):
 
 @pytest.mark.parametrize(("by_ctrl_c", "code"), [(True, 130), (False, 5)])
 def test_a_cancelled_job_ends_the_command(locked, table, by_ctrl_c, code):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a run in the background passes on that it is ignored
     with start(locked.base_url, "train", table, *QUICK, "--key", KEY) as process:
         eventually(lambda: "Ctrl-C" in process.stderr.readline())
         job = f"/v1/jobs/{locked.get('/v1/jobs').json()['items'][0]['id']}"

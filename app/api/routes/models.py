@@ -86,4 +86,5 @@ def get_history(name: ModelName, paging: Paged, service: Running) -> Page[AliasC
 @router.delete("/v1/models/{ref}", status_code=204, summary="Delete a version or a whole model")
 def delete_model(ref: Annotated[Ref, Path(openapi_examples=example("cards-linear"))], service: Running) -> None:
     """`NAME@2` deletes one version, unless an alias holds it. `NAME` deletes them all, with every event."""
-    service.registry.models.delete(ref)
+    models = service.registry.models
+    (models.delete_version if "@" in ref else models.delete)(ref)
