@@ -11,6 +11,7 @@ BENCHMARKS = [
     "decisions",
     "files",
     "jobs",
+    "shapes",
     "training",
     "trees",
     "kstar_mlp",

@@ -1,4 +1,4 @@
-"""Scoring over HTTP, beside FastAPI + ONNX Runtime and other model servers. One process each; only ours checks a key."""
+"""Scoring over HTTP, beside FastAPI + ONNX Runtime and other model servers. Only ours checks a key."""
 
 import json
 import shutil

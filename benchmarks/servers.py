@@ -29,10 +29,9 @@ for name, model in models.items():
 """
 MLFLOW_SAVING = """
 import mlflow.sklearn
+options = {"pyfunc_predict_fn": "predict_proba", "pip_requirements": [], "serialization_format": "cloudpickle"}
 for name, model in models.items():
-    mlflow.sklearn.save_model(
-        model, f"{name}/saved", pyfunc_predict_fn="predict_proba", pip_requirements=[], serialization_format="cloudpickle"
-    )
+    mlflow.sklearn.save_model(model, f"{name}/saved", **options)
 """
 BENTO_SERVICE = """
 import bentoml, joblib, numpy

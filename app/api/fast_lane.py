@@ -3,6 +3,7 @@
 Everything else, errors included, goes on to the route that documents it.
 """
 
+import asyncio
 import re
 from collections import deque
 from time import perf_counter
@@ -19,7 +20,8 @@ ROUTES = {action: f"/v1/models/{{ref}}/{action}" for action in ("predict", "deci
     "infer": "/v2/models/{ref}/infer",
     "infer_version": "/v2/models/{name}/versions/{version}/infer",
 }
-MOST_BYTES = MEGABYTE  # for more, a route's overhead is lost in the work, and the gate keeps count of the memory
+# A larger or slower body goes to the route: its overhead is lost in that, and the gate applies the limits.
+MOST_BYTES, MOST_SECONDS = MEGABYTE, 1
 SCORING_PATH = re.compile(r"/v1/models/([^/]+)/(predict|decide)")
 INFERENCE_PATH = re.compile(r"/v2/models/([^/]+)(?:/versions/([^/]+))?/infer")
 
@@ -52,9 +54,13 @@ class FastLane:
         messages = [message := await receive()]
         size = len(body := message.get("body", b""))
         while message.get("more_body") and size <= MOST_BYTES:
-            messages.append(message := await receive())
+            try:
+                async with asyncio.timeout(MOST_SECONDS):
+                    messages.append(message := await receive())
+            except TimeoutError:
+                break
             size += len(message.get("body", b""))
-        if size > MOST_BYTES or message["type"] != "http.request":
+        if size > MOST_BYTES or message.get("more_body") or message["type"] != "http.request":
             return await self._routes(scope, _replaying(messages, receive), send)
         if len(messages) > 1:
             body = b"".join(message["body"] for message in messages)

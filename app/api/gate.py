@@ -1,5 +1,6 @@
 """What every routed request passes through: the key check, the size limit, errors, the log and metrics."""
 
+from asyncio import CancelledError
 from http import HTTPMethod
 from time import perf_counter
 
@@ -13,6 +14,7 @@ from app.api.bodies import UPLOAD_PATH, limited
 from app.api.console.pages import error_page
 from app.api.problems import problem_for
 from app.api.service import Service
+from app.core.errors import UnavailableError
 from app.logs import log
 
 UNLOGGED_ROUTES = {"/healthz", "/readyz", "/metrics"}
@@ -38,9 +40,10 @@ class Gate:
                 MutableHeaders(scope=scope)["content-type"] = "application/json"
             with limited(scope, receive, self._service.settings, self._service.capacity) as within_limits:
                 await self._app(scope, within_limits, noting_status)
-        except Exception as error:
+        except (Exception, CancelledError) as fault:  # the server cancels what is still open when it stops
             if status:
                 raise
+            error = fault if isinstance(fault, Exception) else UnavailableError("The service is stopping. Try again.")
             refusal = error_page(Request(scope), error) if is_page else problem_for(error, scope)
             await refusal(scope, receive, noting_status)
         finally:

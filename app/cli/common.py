@@ -28,15 +28,15 @@ def prepared(*, may_create: bool = True, **flags: Any) -> Iterator["Settings"]:
     try:
         settings = Settings(**{name: value for name, value in flags.items() if value is not None})
         if not (may_create or settings.model_fields_set & {"data_dir", "database_url"} or settings.data_dir.exists()):
-            _fail(f"There is no data directory {settings.data_dir.resolve()}. Name the service's with --data-dir.")
+            fail(f"There is no data directory {settings.data_dir.resolve()}. Name the service's with --data-dir.")
         migrate(settings)
         yield settings
     except ValidationError as error:
-        _fail("; ".join(f"ODDSMITH_{str(item['loc'][0]).upper()}: {item['msg']}" for item in error.errors()))
+        fail("; ".join(f"ODDSMITH_{str(item['loc'][0]).upper()}: {item['msg']}" for item in error.errors()))
     except SQLAlchemyError as error:
-        _fail(f"The registry's database cannot be used: {getattr(error, 'orig', error)}")
+        fail(f"The registry's database cannot be used: {getattr(error, 'orig', error)}")
     except (OddsmithError, OSError) as error:
-        _fail(str(error))
+        fail(str(error))
 
 
 @contextmanager
@@ -47,6 +47,6 @@ def opened_registry(data_dir: Path | None, *, may_create: bool = False) -> Itera
         yield registry
 
 
-def _fail(message: str) -> None:
+def fail(message: str) -> None:
     typer.echo(f"Error: {message}", err=True)
     raise typer.Exit(1)

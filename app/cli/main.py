@@ -8,7 +8,7 @@ import typer
 
 from app.cli import keys
 from app.cli.client import commands
-from app.cli.common import DataDir, opened_registry, prepared
+from app.cli.common import DataDir, fail, opened_registry, prepared
 
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its threads would spin at every start, and are never used
 
@@ -44,11 +44,10 @@ def serve(
 def worker(data_dir: DataDir = None) -> None:
     """Run a training worker, beside `serve --no-worker` or as one more."""
     from app.cli.worker import run_worker
-    from app.registry.files import Files
 
-    with prepared(may_create=False, data_dir=data_dir) as settings:
-        Files(settings).check()
-        run_worker(settings)
+    with opened_registry(data_dir) as registry:
+        registry.check_storage()
+    run_worker(registry.settings)
 
 
 @cli.command()
@@ -57,8 +56,10 @@ def backup(file: Annotated[Path, typer.Argument(help="The zip archive to write."
     from app.registry.backup import back_up
 
     with opened_registry(data_dir) as registry:
-        back_up(registry, file)
+        faulty = back_up(registry, file)
         typer.echo(f"Saved {registry.database} and its files to {file}")
+        if faulty:
+            fail(f"All else is saved, but the files of {', '.join(faulty)} are missing or damaged.")
 
 
 @cli.command()

@@ -19,7 +19,6 @@ from app.api.protocol import OnePacketProtocol
 from app.cli.worker import run_worker
 from app.core.errors import UnavailableError
 from app.logs import configure_logging, log
-from app.monitoring.upkeep import start_tidying
 from app.processes import end_with_parent, supervised
 from app.registry.registry import Registry
 from app.settings import Settings
@@ -34,8 +33,7 @@ def run_service(settings: Settings, *, with_worker: bool, with_demo: bool) -> No
     with ExitStack() as stack, suppress(KeyboardInterrupt):
         listener = stack.enter_context(_bind(settings))
         registry = stack.enter_context(closing(Registry(settings)))
-        registry.files.check()
-        start_tidying(registry.files)
+        registry.check_storage()
         if settings.workers > 1:
             os.environ["PROMETHEUS_MULTIPROC_DIR"] = stack.enter_context(TemporaryDirectory(prefix="oddsmith-"))
         if with_worker:
@@ -78,6 +76,8 @@ def _bind(settings: Settings) -> socket.socket:
     """Binds before any slow work, so that a taken port is reported at once."""
     listener = socket.socket(socket.AF_INET6 if ":" in settings.host else socket.AF_INET, proto=socket.IPPROTO_TCP)
     listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    listener.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)  # callers that vanish do not keep their places
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 60)
     try:
         listener.bind((settings.host, settings.port))
     except OSError as error:

@@ -7,13 +7,14 @@ from threading import Thread
 from app.logs import log_failure
 from app.monitoring.monitor import monitor
 from app.monitoring.shadow import ShadowScorer
+from app.processes import release_memory
 from app.registry.events import Selection
 from app.registry.files import Files
 from app.registry.registry import Registry
 from app.settings import Settings
 
 DAY = 86_400
-RETRY_SECONDS, REVIEW_SECONDS, TIDY_SECONDS = 5, 5, 600
+RETRY_SECONDS, REVIEW_SECONDS, TIDY_SECONDS = 5, 5, 20
 # Labels take weeks, but drift should show within a day.
 WINDOW_DAYS = {"1d": 1, "30d": 30}
 
@@ -53,8 +54,9 @@ def _review(name: str, registry: Registry, settings: Settings) -> None:
 
 
 def start_tidying(files: Files) -> None:
-    """Every machine has working folders and copies of its own."""
+    """Every machine has working folders and copies of its own, and every process its own heap."""
     _keep_doing(files.tidy, TIDY_SECONDS)
+    _keep_doing(release_memory, TIDY_SECONDS)
 
 
 def _keep_doing(duty: Callable[[], None], pause: float) -> None:

@@ -2,53 +2,59 @@
 
 import zlib
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile
 
-from sqlalchemy import Connection, func, insert, select, union, update
+from sqlalchemy import Connection, Select, Table, func, insert, select, update
 
-from app.core.errors import ConflictError, InvalidInputError, NotFoundError
+from app.core.errors import ConflictError, InvalidInputError, NotFoundError, UnavailableError
 from app.registry.database import DATABASE_FILE, Database
-from app.registry.files import MissingFileError, move_durably
+from app.registry.faults import StorageError
+from app.registry.files import move_durably
 from app.registry.migrate import migrate
-from app.registry.registry import Registry
-from app.registry.tables import Alias, Base, Dataset, Event, ModelVersion
+from app.registry.model_file import check_model
+from app.registry.registry import STORAGE_MARK, Registry
+from app.registry.tables import Alias, Base, Counter, Dataset, Event, ModelVersion
 from app.settings import Settings
+from app.tables.table import check_table
 
 TRIES = 5
 ROWS_AT_ONCE = 500
 
 
-def back_up(registry: Registry, target: Path) -> None:
-    """Of one instant, and without holding up any writer."""
-    if target.exists():
-        raise ConflictError(f"{target} exists already. Give the backup a new name.")
+def back_up(registry: Registry, target: Path) -> list[str]:
+    """Of one instant, and without holding up any writer. Returns what had to be left without its file."""
+    if target.exists() or not target.parent.is_dir():
+        raise ConflictError(f"{target} exists already, or its folder does not. Give the backup a new name.")
     with registry.database.reading() as session:
         if _is_empty(session.connection()):  # a nightly backup of the wrong folder must not look like success
             raise NotFoundError(f"There is nothing to back up in {registry.database}. Is --data-dir right?")
+    registry.check_storage()
     with TemporaryDirectory(dir=target.parent, prefix=".oddsmith-") as folder:
         (draft := Path(folder, "backup.zip")).touch(0o600)
-        for _ in range(TRIES - 1):
-            with suppress(MissingFileError):  # it may have been deleted since the snapshot
-                _write(registry, draft)
-                break
-        else:
-            _write(registry, draft)
+        for _ in range(TRIES):
+            faulty = _write(registry, draft)
+            with registry.database.reading() as session:
+                if faulty.keys() <= _owners(session.connection()).keys():  # none was just deleted meanwhile
+                    break
         move_durably(draft, target)
+    return sorted(set(faulty.values()))
 
 
 def restore(source: Path, registry: Registry) -> None:
     """Into an empty registry. The rows come last and in one commit, so a failure leaves it empty."""
     with registry.database.reading() as session:
         _refuse_unless_empty(session.connection())
+    registry.check_storage()
     try:
         with ZipFile(source) as archive, registry.files.scratch() as folder:
             archive.extract(DATABASE_FILE, folder)
             with _database_in(folder) as saved, saved.reading() as session:
-                for key in _file_keys(session.connection()):
-                    file = Path(archive.extract(f"files/{key}", folder))
+                for member in {f"files/{key}" for key in _owners(session.connection())} & set(archive.namelist()):
+                    file = Path(archive.extract(member, folder))
                     registry.files.put(file.name, file)
                 with registry.database.writing() as writer:
                     _refuse_unless_empty(writer.connection())
@@ -57,14 +63,23 @@ def restore(source: Path, registry: Registry) -> None:
         raise InvalidInputError(f"{source} is damaged, or is not a backup of Oddsmith: {error}") from None
 
 
-def _write(registry: Registry, draft: Path) -> None:
+def _write(registry: Registry, draft: Path) -> dict[str, str]:
+    """Returns the files that are not sound, with their owners."""
+    faulty = {}
     with ZipFile(draft, "w") as archive, TemporaryDirectory(dir=draft.parent) as folder:
         with registry.database.reading() as session:
-            for key in _file_keys(session.connection()):
-                archive.write(registry.files.path(key), f"files/{key}")
+            for key, owner in _owners(session.connection()).items():
+                try:
+                    archive.write(path := registry.files.path(key), f"files/{key}")
+                    (check_table if path.suffix == ".parquet" else check_model)(path)
+                except StorageError:
+                    raise
+                except (UnavailableError, FileNotFoundError):
+                    faulty[key] = owner
             with _database_in(Path(folder)) as copy, copy.writing() as writer:
                 _copy_rows(session.connection(), writer.connection(), copy)
         archive.write(Path(folder, DATABASE_FILE), DATABASE_FILE, ZIP_DEFLATED, compresslevel=1)
+    return faulty
 
 
 @contextmanager
@@ -74,14 +89,23 @@ def _database_in(folder: Path) -> Iterator[Database]:
         yield database
 
 
-def _file_keys(connection: Connection) -> list[str]:
-    columns = Dataset.file, ModelVersion.file, ModelVersion.held_out_file
-    return list(connection.scalars(union(*(select(column) for column in columns))))
+def _owners(connection: Connection) -> dict[str, str]:
+    """Every stored file's key, and what it belongs to."""
+    datasets = connection.execute(select(Dataset.name, Dataset.version, Dataset.file)).all()
+    files = ModelVersion.file, ModelVersion.held_out_file
+    models = connection.execute(select(ModelVersion.name, ModelVersion.version, *files)).all()
+    kinds = {"data set": datasets, "model": models}
+    return {str(key): f"{kind} {row[0]}@{row[1]}" for kind, rows in kinds.items() for row in rows for key in row[2:]}
+
+
+def _contents(table: Table) -> Select[Any]:
+    """The storage's mark belongs to one place, so it stays there."""
+    return select(table).where(Counter.name != STORAGE_MARK) if table is Counter.__table__ else select(table)
 
 
 def _copy_rows(source: Connection, target: Connection, database: Database) -> None:
     for table in Base.metadata.sorted_tables:
-        rows = source.execute(select(table).execution_options(yield_per=ROWS_AT_ONCE))
+        rows = source.execute(_contents(table).execution_options(yield_per=ROWS_AT_ONCE))
         for part in rows.partitions():
             target.execute(insert(table), [row._asdict() for row in part])
         if table.autoincrement_column is not None:
@@ -92,7 +116,7 @@ def _copy_rows(source: Connection, target: Connection, database: Database) -> No
 
 
 def _is_empty(connection: Connection) -> bool:
-    return not any(connection.execute(select(table).limit(1)).first() for table in Base.metadata.sorted_tables)
+    return not any(connection.execute(_contents(table).limit(1)).first() for table in Base.metadata.sorted_tables)
 
 
 def _refuse_unless_empty(connection: Connection) -> None:

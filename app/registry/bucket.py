@@ -9,7 +9,7 @@ from pathlib import Path
 from obstore.exceptions import BaseError
 from obstore.store import S3Store
 
-from app.core.errors import UnavailableError
+from app.registry.faults import StorageError
 
 
 class Bucket:
@@ -24,9 +24,8 @@ class Bucket:
             )
 
     def check(self) -> None:
-        """Wrong settings should stop a start, not the first upload."""
         with self._reaching():
-            self._store.put("written-at-start", b"")
+            self._store.put("probe", b"")
 
     def put(self, key: str, source: Path) -> None:
         with self._reaching():
@@ -48,4 +47,4 @@ class Bucket:
         except BaseError as error:
             code = re.search(r"<Code>(\w+)</Code>", str(error))
             cause = code[1] if code else str(error).splitlines()[0][:300]
-            raise UnavailableError(f"The storage at {self._url} (ODDSMITH_STORAGE_URL) failed: {cause}") from error
+            raise StorageError(f"The storage at {self._url} (ODDSMITH_STORAGE_URL) failed: {cause}") from error

@@ -37,6 +37,7 @@ class Datasets:
 
     def delete(self, ref: str) -> None:
         """One version, or all of them for a bare name. Models trained on it keep working."""
+        self._files.check()
         with self._database.writing() as session:
             doomed = find_datasets(session, ref, newest_only=False)
             for dataset in doomed:

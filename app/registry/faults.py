@@ -1,10 +1,18 @@
-"""Tells faults of the database and the disk from mistakes in the code."""
+"""Tells faults of the database, the storage and the disk from mistakes in the code."""
 
 from sqlalchemy import exc
 
+from app.core.errors import UnavailableError
+
 DISK_IS_FULL = "The disk is full, so nothing was stored. Free some space, and try again."
+
+
+class StorageError(UnavailableError):
+    pass
+
+
 # A lost connection, a wait for a turn that took too long, a turn that was taken away, or no connection to spare.
-PASSING_FAULTS = (exc.OperationalError, exc.InterfaceError, exc.InternalError, exc.TimeoutError)
+PASSING_FAULTS = (exc.OperationalError, exc.InterfaceError, exc.InternalError, exc.TimeoutError, StorageError)
 _SIGNS = ("No space left on device", "Disk quota exceeded", "database or disk is full")
 
 

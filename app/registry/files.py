@@ -32,6 +32,7 @@ class Files:
         self._scratch.mkdir(exist_ok=True)
 
     def check(self) -> None:
+        """Raises unless the bucket, if there is one, takes writes just now."""
         if self._bucket:
             self._bucket.check()
 

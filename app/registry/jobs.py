@@ -83,7 +83,7 @@ class Jobs:
             if not (job := session.scalar(waiting)):
                 return None
             if job.attempt >= MOST_ATTEMPTS and job.version is None:
-                _finish(job, "failed", f"The worker died or lost its database {job.attempt} times during this job.")
+                _finish(job, "failed", f"The worker died, or lost its database or storage, {job.attempt} times.")
                 return None
             job.status, job.stage, job.heartbeat_at = "running", "starting", self._clock()
             job.attempt += 1

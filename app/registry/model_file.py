@@ -1,6 +1,8 @@
 """Model files: an npz archive of a format version, a JSON manifest and arrays. No pickle."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile
@@ -20,11 +22,23 @@ def save_model(model: Stored, path: Path) -> None:
 
 
 def load_model(path: Path) -> Any:
+    with _opened(path) as archive:
+        if (version := int(archive["format"])) > FORMAT_VERSION:
+            raise UnavailableError(f"The model's file has format {version}, which needs a newer Oddsmith.")
+        return unpack(json.loads(archive["manifest"].tobytes()), archive)
+
+
+def check_model(path: Path) -> None:
+    with _opened(path) as archive:
+        if member := archive.zip.testzip():
+            raise BadZipFile(member)
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
     try:
         with path.open("rb") as file, np.load(file, allow_pickle=False) as archive:
-            if (version := int(archive["format"])) > FORMAT_VERSION:
-                raise UnavailableError(f"The model's file has format {version}, which needs a newer Oddsmith.")
-            return unpack(json.loads(archive["manifest"].tobytes()), archive)
+            yield archive
     except (OSError, EOFError, BadZipFile, KeyError, ValueError) as error:
         raise UnavailableError(
             f"The model's file {path.name} is missing or damaged. Restore it, or promote another version."

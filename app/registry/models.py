@@ -113,6 +113,7 @@ class Models:
             _point(session, name, alias, None)
 
     def delete_version(self, ref: str) -> None:
+        self._files.check()
         with changing_directory(self._database) as session:
             name, version, _ = read_directory(session).resolve(ref)
             if holders := [alias for alias, held in _aliases(session, name).items() if held == version]:
@@ -125,6 +126,7 @@ class Models:
 
     def delete(self, name: str) -> None:
         """All versions, with their aliases, history, policies and events."""
+        self._files.check()
         self._events.purge(Selection(name))  # the bulk of them, without holding up other writers
         with changing_directory(self._database) as session:
             versions = _family(session, name).versions

@@ -48,16 +48,8 @@ class Table:
     def _positions(self) -> dict[str, int]:
         return {column.name: position for position, column in enumerate(self.profile.columns)}
 
-    @contextmanager
-    def _opened(self) -> Iterator[duckdb.DuckDBPyConnection]:
-        try:
-            with duck.connect(self.path) as database:
-                yield database
-        except (duckdb.IOException, duckdb.InvalidInputException) as error:
-            raise UnavailableError("The data set's file is damaged. Upload it again, or restore a backup.") from error
-
     def rows(self, offset: int, limit: int) -> list[dict[str, Value | None]]:
-        with self._opened() as database:
+        with _opened(self.path) as database:
             query = f"FROM {duck.read_parquet(self.path)} LIMIT ? OFFSET ?"
             rows = database.execute(query, [limit, offset]).fetchall()
         return [
@@ -72,7 +64,7 @@ class Table:
         positions = [self._positions[name] for name in names]
         texts: dict[int, tuple[str, ...]] = {}
         stored = duck.read_parquet(self.path)
-        with self._opened() as database:
+        with _opened(self.path) as database:
             for i in set(positions):
                 if self.profile.columns[i].type in ("category", "id") and self.profile.columns[i].distinct:
                     levels = f"SELECT DISTINCT c{i} FROM {stored} WHERE c{i} IS NOT NULL ORDER BY 1"
@@ -85,3 +77,17 @@ class Table:
                 Series(self.profile.columns[position], values, texts.get(position, ()))
                 for position, values in zip(positions, arrays, strict=True)
             ]
+
+
+def check_table(path: Path) -> None:
+    with _opened(path) as database:
+        database.execute(f"SELECT count(*) FROM {duck.read_parquet(path)}")
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[duckdb.DuckDBPyConnection]:
+    try:
+        with duck.connect(path) as database:
+            yield database
+    except (duckdb.IOException, duckdb.InvalidInputException) as error:
+        raise UnavailableError("The data set's file is damaged. Upload it again, or restore a backup.") from error

@@ -134,6 +134,11 @@ def test_a_class_with_one_row_keeps_its_place(server, algorithm):
     assert "'abuse'" in warnings(report)["rare_class"]
 
 
+def test_a_class_with_one_row_does_not_flatten_the_probabilities(server):
+    table = {"z": np.random.default_rng(0).normal(size=41), "y": ["ok"] * 20 + ["fraud"] * 20 + ["abuse"]}
+    assert server.predict(server.train(table), [[0]])[0]["probabilities"]["abuse"] < 0.1
+
+
 def test_rows_without_a_label_are_left_out_and_counted(server):
     table = payments()
     table["y"][:7] = [""] * 7

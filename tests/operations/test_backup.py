@@ -1,3 +1,4 @@
+import re
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -77,7 +78,7 @@ def test_a_backup_moves_a_service_to_postgresql_and_s3_and_back(saved, tmp_path,
     for archive in (saved[0], again):
         with ZipFile(archive) as opened, closing(sqlite3.connect(opened.extract("registry.db", tmp_path))) as database:
             dumps.append({name: opened.read(name) for name in opened.namelist() if name != "registry.db"})
-            dumps[-1]["rows"] = {line for line in database.iterdump() if not line.startswith('INSERT INTO "figures"')}
+            dumps[-1]["rows"] = {line for line in database.iterdump() if not re.search("figures|'storage'", line)}
     assert dumps[0] == dumps[1]
 
 
@@ -90,3 +91,12 @@ def test_a_damaged_backup_is_refused_and_a_sound_one_can_follow(saved, tmp_path)
             assert "is damaged" in server.try_cli("restore", tmp_path / "damaged.zip").stderr
         assert "nothing to back up" in server.try_cli("backup", tmp_path / "empty.zip").stderr
         server.cli("restore", saved[0])
+
+        for path in server.data_dir.glob("files/*.npz"):
+            path.unlink()
+        for path in server.data_dir.glob("files/*.parquet"):
+            path.write_bytes(path.read_bytes()[:40])
+        result = server.try_cli("backup", tmp_path / "rest.zip")
+        assert result.returncode == 1
+        assert all(owner in result.stderr for owner in ("data set d@1", "model m@1", "model m@2"))
+        assert (tmp_path / "rest.zip").exists()

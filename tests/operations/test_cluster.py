@@ -111,7 +111,9 @@ def test_a_killed_workers_job_finishes_once_on_the_other(replicas, workers):
     assert succeeded(replicas[0].get(f"/v1/models/{job['model']}"))["versions"] == [1]
 
 
-def test_wrong_storage_settings_stop_the_start_and_say_why(shared, tmp_path):
+def test_wrong_storage_settings_stop_the_start_and_say_why(shared, replicas, tmp_path):
     wrong = {"variables": shared["variables"] | {"AWS_SECRET_ACCESS_KEY": "wrong"}}
     with closing(Server(tmp_path, **shared | wrong)) as server:
         assert "SignatureDoesNotMatch" in server.try_cli("worker").stderr
+    with closing(Server(tmp_path, **shared | {"storage_url": ""})) as server:
+        assert "kept elsewhere" in server.try_cli("worker").stderr

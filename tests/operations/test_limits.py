@@ -56,6 +56,16 @@ def test_overload_is_a_503_that_passes(small, count, path, sent, limit):
     eventually(lambda: call().status_code != 503)
 
 
+def test_a_body_that_arrives_slowly_is_still_answered(small):
+    def slowly():
+        yield b'{"rows": '
+        time.sleep(1.2)
+        yield b"[[500, 1]]}"
+
+    expected = small.predict("m", [[500, 1]])
+    assert succeeded(small.post("/v1/models/m/predict", content=slowly()))["predictions"] == expected
+
+
 def test_a_full_queue_is_a_429_and_an_endless_job_is_stopped(small):
     dataset, slow = small.upload(payments()), slow_request()
     running = succeeded(small.try_train(dataset, wait=0, **slow))

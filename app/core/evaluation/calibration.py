@@ -53,7 +53,13 @@ class CalibratedModel(Model):
 
 def calibrate(probabilities: Floats, y: Ints, weights: Floats, *, may_squash: bool = True) -> Calibration | None:
     """The calibration that fits these held-out predictions best, if it clearly lowers their log-loss."""
-    classes = probabilities.shape[1]
+    if (classes := probabilities.shape[1]) > 2:
+        # The fits behind these rows never saw their class. The final one will have, so they say nothing of it.
+        is_given_a_chance = probabilities[np.arange(len(y)), y] > EXTREME_PROBABILITY
+        was_learnt = (np.bincount(y, minlength=classes) > 1) & (np.bincount(y, is_given_a_chance, classes) > 0)
+        if not (rows := was_learnt[y]).any():
+            return None
+        probabilities, y, weights = probabilities[rows], y[rows], weights[rows]
     by_class = np.ascontiguousarray(probabilities.T)
     actual = np.arange(len(y)), y
     # Scaled so that a unit of weight carries about one row's evidence. The surprising rows carry most of it.
