@@ -4,7 +4,7 @@ from functools import partial
 
 import lightgbm
 import numpy as np
-from sklearn import datasets, metrics
+from sklearn import datasets, ensemble, metrics
 
 from app.core.algorithms.catalogue import CATALOGUE
 from benchmarks.tables import header
@@ -57,6 +57,18 @@ def compare(title, shares, kind, peers, our_trees=TREES):
         report(title, ours, theirs, target, " / ".join(f"{loss:.4f}" for loss in losses))
 
 
+def forest():
+    x, y = table([0.9, 0.1], "rules")
+    x, y, test_x, test_y = x[:20_000], y[:20_000], x[ROWS:], y[ROWS:]
+    ours = timed("Oddsmith", partial(fit_one, CATALOGUE["forest"], sample_of(x, y), trees=100, min_split=20))
+    theirs = timed("scikit-learn", partial(ensemble.RandomForestClassifier(100, min_samples_split=20).fit, x, y))
+    losses = (
+        metrics.log_loss(test_y, ours.answer.predict(test_x)),
+        metrics.log_loss(test_y, theirs.answer.predict_proba(test_x)),
+    )
+    report("`forest`, 100 trees on 20,000 rows", ours, theirs, None, " / ".join(f"{loss:.4f}" for loss in losses))
+
+
 ONE_THREAD = ("LightGBM", {}, 2)
 OTHERS = [("LightGBM, two threads", {"threads": 2}, None), ("LightGBM, a tenth of the negatives", {"keep": 0.1}, None)]
 CASES = {
@@ -75,3 +87,5 @@ def main(word):
     for title, case in CASES.items():
         if word.lower() in title.lower():
             compare(title, *case)
+    if word.lower() in "forest":
+        forest()

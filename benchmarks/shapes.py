@@ -18,7 +18,7 @@ from app.core.algorithms.catalogue import CATALOGUE
 from benchmarks.tables import header, row
 from tests.service import Server, csv_text
 
-SMALL, LARGE, MOST_SECONDS = 500, 10_000, 120
+SMALL, LARGE, MOST_SECONDS = 300, 8000, 120
 MEASURES = ["Job, s", "One row, ms", "1,000 rows, ms", "Their file, ms", "`explain`, ms", "`decide`, ms", "Page, ms"]
 
 

@@ -12,7 +12,7 @@ from typing import Literal, Self
 
 import numpy as np
 
-from app.core.arrays import Floats, Ints
+from app.core.arrays import Floats, Ints, blocks
 from app.core.errors import InvalidInputError, quoted
 from app.core.stored import Stored
 from app.tables.datetimes import hour_and_weekday, read_instant
@@ -138,4 +138,8 @@ class Schema(Stored):
         return x
 
     def cells(self, columns: Sequence[Series]) -> Floats:
-        return np.stack([feature.cells(series) for feature, series in zip(self.features, columns, strict=True)], axis=1)
+        by_column = [feature.cells(series) for feature, series in zip(self.features, columns, strict=True)]
+        cells = np.empty((len(by_column[0]), len(by_column)))
+        for rows in blocks(len(cells), 2048):  # transposing is fast only within the cache
+            np.stack([values[rows] for values in by_column], axis=1, out=cells[rows])
+        return cells

@@ -1,6 +1,7 @@
 """Classification metrics."""
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import product
 from typing import Any, ClassVar, Self
 
@@ -52,6 +53,16 @@ class ClassPredictions(Predictions):
     def scores(self) -> Floats:
         return self.output if self.ranking is None else self.ranking
 
+    def order(self, judged: int) -> Ints:
+        """The rows from a class's highest score down. Sorting is most of what measuring costs, so it is kept."""
+        if judged not in self._orders:
+            self._orders[judged] = np.argsort(-self.scores[:, judged]).astype(np.int32)
+        return self._orders[judged]
+
+    @cached_property
+    def _orders(self) -> dict[int, Ints]:
+        return {}
+
     def ranked_within(self, fold_of: Ints) -> Self:
         """Ranks each row by its percentile in its own fold, so that no credit comes from a drifting base rate."""
         ranking = np.empty(self.output.shape)
@@ -83,12 +94,6 @@ class ClassPredictions(Predictions):
         y, weights, predicted = self.y, self.weights, self.output.argmax(axis=1)
         errors = self.output[:, self.judged] - (y[:, None] == self.judged)
         stated, came_true, bins = self.confidence()
-        ranks = [self._ranks(judged, most_steps) for judged in self.judged]
-        steps = max(int(rank.max()) for rank in ranks) + 1
-        ranked = [
-            cross_sums(block, rank + steps * (y == judged), weights, (blocks, 2 * steps))
-            for judged, rank in zip(self.judged, ranks, strict=True)
-        ]
         return {
             "log_loss": np.bincount(block, weights * self._log_losses(), blocks).astype(np.float64),
             "brier": np.bincount(block, weights * np.vecdot(errors, errors), blocks).astype(np.float64),
@@ -96,7 +101,7 @@ class ClassPredictions(Predictions):
             "predicted": cross_sums(block, predicted, weights, (blocks, self.classes)),
             "hits": cross_sums(block, y, weights * (y == predicted), (blocks, self.classes)),
             "gaps": cross_sums(block, bins, weights * (stated - came_true), (blocks, CALIBRATION_BINS)),
-            "ranked": np.stack(ranked, axis=1).reshape(blocks, len(ranks), 2, steps),
+            "ranked": self._ranked(self.judged, block, blocks, most_steps),
         }
 
     def measure(self, tally: Tally) -> Measures:
@@ -128,10 +133,9 @@ class ClassPredictions(Predictions):
 
     def per_class(self) -> Measures:
         """Each class against the rest."""
-        tally = replace(self, positive=None).whole_tally
-        measures = _ranking_metrics(tally["ranked"]) | _label_metrics(
-            tally["actual"], tally["predicted"], tally["hits"]
-        )
+        tally = self.whole_tally
+        ranked = tally["ranked"] if self.positive is None else self._ranked([0, 1], np.zeros_like(self.y), 1, None)
+        measures = _ranking_metrics(ranked) | _label_metrics(tally["actual"], tally["predicted"], tally["hits"])
         return {name: values[0] for name, values in measures.items()}
 
     def _clump_weights(self, units: Ints) -> Floats:
@@ -162,13 +166,23 @@ class ClassPredictions(Predictions):
         losses: Floats = -np.log(np.maximum(given, PROBABILITY_FLOOR))
         return losses
 
+    def _ranked(self, classes: list[int], block: Ints, blocks: int, most_steps: int | None) -> Floats:
+        """For each block and class, the weight of other rows and of its own at each step."""
+        ranks = [self._ranks(judged, most_steps) for judged in classes]
+        steps = max(int(rank.max()) for rank in ranks) + 1
+        ranked = [
+            cross_sums(block, rank + steps * (self.y == judged), self.weights, (blocks, 2 * steps))
+            for judged, rank in zip(classes, ranks, strict=True)
+        ]
+        return np.stack(ranked, axis=1).reshape(blocks, len(ranks), 2, steps)
+
     def _ranks(self, judged: int, most_steps: int | None) -> Ints:
         """Each row's step, from the highest scores down.
 
         A score that a row of the class has is a step, and so is each gap between two: the order of the
         other rows within a gap changes no metric.
         """
-        order, is_member = np.argsort(-self.scores[:, judged]), self.y == judged
+        order, is_member = self.order(judged), self.y == judged
         negated = -self.scores[:, judged].take(order)
         cuts = np.append(np.unique(negated[is_member.take(order)]), np.inf)
         above, ranks = np.searchsorted(cuts, negated), np.empty(len(order), np.intp)

@@ -33,7 +33,7 @@ def class_curves(predictions: ClassPredictions) -> dict[str, Curve]:
     """With more than two classes, ROC and precision-recall pool every (row, class) pair."""
     judged = predictions.judged
     scores = predictions.scores[:, judged].ravel()
-    order = np.argsort(-scores)
+    order = predictions.order(judged[0]) if len(judged) == 1 else np.argsort(-scores)
     scores, weights = scores[order], np.repeat(predictions.weights, len(judged))[order]
     is_member = (predictions.y[:, None] == judged).ravel()[order]
     ends = np.flatnonzero(np.diff(scores, append=-1.0))  # tied scores form one step

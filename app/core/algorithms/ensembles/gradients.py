@@ -51,11 +51,16 @@ class LogLoss:
     def derivatives(self, scores: Scores, out: Pairs, rng: Generator) -> tuple[Floats, Floats]:
         """With many classes, splits follow one strong direction among the classes' gradients."""
         if len(scores) == 1:
-            shares = 1 / (1 + np.exp(np.minimum(-scores, 40)))
+            shares = np.negative(scores)  # each step in place: on large tables, fresh arrays miss the cache
+            np.exp(np.minimum(shares, 40, out=shares), out=shares)
+            np.reciprocal(np.add(shares, 1, out=shares), out=shares)
         else:
             shares = np.exp(np.maximum(scores - scores.max(axis=0), -40))
             shares /= shares.sum(axis=0)
-        gradients, hessians = (self._targets - shares) * self._weights, shares * (1 - shares) * self._weights
+        gradients, hessians = self._targets - shares, 1 - shares
+        gradients *= self._weights
+        hessians *= shares
+        hessians *= self._weights
         out.real, out.imag = gradients, hessians
         if len(scores) == 1:
             return gradients[0], hessians[0]

@@ -23,7 +23,7 @@ MOST_TREES = 1500
 CHECK_EVERY, PATIENCE, LEAST_GAIN = 10, 50, 5e-4
 TRIFLING_NATS, TRIFLING_SPREAD = 0.02, 1e-4  # over all development rows; of the target's standard deviation
 SPLIT_NOISE = 0.2
-ROWS_FOR_FINE_BINS = 30_000
+ROWS_FOR_FINE_BINS, MOST_SAMPLED_ROWS = 30_000, 36_000
 
 
 class Shape(NamedTuple):
@@ -87,7 +87,7 @@ class Rounds:
 
     def _splits(self, gradient: Floats, hessian: Floats) -> tuple[Ints, Ints]:
         rng, (rows, width) = self._rng, self._bins.by_row.shape
-        sampled_rows = max(min(0.6 * rows, 4000 + 0.04 * rows), min(rows, 50))
+        sampled_rows = max(min(0.6 * rows, 4000 + 0.04 * rows, MOST_SAMPLED_ROWS), min(rows, 50))
         chances = np.abs(gradient)
         chances += 0.3 * chances.mean() + 1e-20
         chances *= sampled_rows / chances.sum()
