@@ -146,9 +146,9 @@ class TextColumn:
 def _plain_at_a_glance(source: Source, columns: Collection[int], options: ReadOptions) -> dict[int, Plain]:
     def kind(index: int, head: Sequence[str | None]) -> Plain | None:
         texts = {text for text in head if text and text.lower() not in MISSING}
-        if not (texts and all(re.fullmatch(PLAIN, text) for text in texts)):
+        if not (texts and all(map(re.compile(PLAIN).fullmatch, texts))):
             return None
-        if all(re.fullmatch(WHOLE, text) for text in texts):
+        if all(map(re.compile(WHOLE).fullmatch, texts)):
             return "whole"
         is_sure = options.decimal != "," and any(map(_SURE_DECIMAL_POINT.search, texts))
         return "point" if is_sure or index in source.numeric else None

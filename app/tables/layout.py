@@ -16,7 +16,7 @@ from app.tables.text import LONGEST_ROW_BYTES
 from app.tables.values import folded, spelling
 
 SEPARATORS = "\t;|,"  # ties go to the earlier: commas also turn up inside values
-ROWS_INSPECTED = 200
+ROWS_INSPECTED, ROWS_INSPECTED_IF_WIDE, WIDE_BYTES = 200, 30, 200_000
 MALFORMED = f"not valid CSV: a quote is misplaced or never closed, or a row is over {LONGEST_ROW_BYTES:,} bytes."
 NUMERAL = re.compile(r"-?\d+(\.\d+)?")
 
@@ -46,7 +46,7 @@ def find_layout(path: Path, options: ReadOptions, expected: Collection[str]) -> 
     def head(separator: str) -> dict[int, list[str]]:
         rows = {}
         with suppress(InvalidInputError):  # under a wrong separator, a stray quote can swallow the rest of the file
-            for record in islice(_records(path, separator, options.skip_rows or 0), ROWS_INSPECTED):
+            for record in islice(_records(path, separator, options.skip_rows or 0), most_rows):
                 rows[record.row] = list(map(spelling, record.cells))
         return rows
 
@@ -58,6 +58,9 @@ def find_layout(path: Path, options: ReadOptions, expected: Collection[str]) -> 
         named = max(rows, key=known, default=[])
         return known(named) and 2 * known(named) + (len(named) == _usual_width(rows)), _regularity(rows)
 
+    with path.open("rb") as file:
+        is_wide = file.read(WIDE_BYTES).count(b"\n") < ROWS_INSPECTED and bool(file.read(1))
+    most_rows = ROWS_INSPECTED_IF_WIDE if is_wide else ROWS_INSPECTED
     wanted = set(map(folded, expected))
     heads = {separator: head(separator) for separator in ("\t" if options.format == "tsv" else SEPARATORS)}
     separator = max(heads, key=fitness)

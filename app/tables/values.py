@@ -11,6 +11,7 @@ from app.tables.profile import ColumnType, Value
 MISSING = frozenset(r"n/a na n.a. #n/a <na> nan nat null none nil missing unknown \n ? - -- —".split())  # noqa: SIM905
 BOOLEANS = {"false": 0.0, "true": 1.0, "0": 0.0, "1": 1.0, "0.0": 0.0, "1.0": 1.0}
 _BLANKS = "".join(filter(str.isspace, map(chr, range(0x3001))))  # all that `str.strip` removes
+_GAPS = re.compile(r"[\s_]+")
 _FORMULA = r"(?s)[\t\r].*|\s*[-+=@].*"
 _SIGNED_NUMBER = r" *[-+][.,]?[0-9][0-9.,]*([eE][-+]?[0-9]+)?%? *"
 
@@ -36,7 +37,7 @@ def spelling(value: Value) -> str:
 
 def folded(name: str) -> str:
     """`Event ID` and `event_id` are folded alike."""
-    return re.sub(r"[\s_]+", "_", spelling(name).casefold())
+    return _GAPS.sub("_", spelling(name).casefold())
 
 
 def spelling_sql(text: str) -> str:
