@@ -13,7 +13,7 @@ RUN pip install --no-cache-dir --no-deps . \
 USER oddsmith
 WORKDIR /data
 VOLUME /data
-ENV ODDSMITH_DATA_DIR=/data ODDSMITH_HOST=0.0.0.0 ODDSMITH_PORT=8000
+ENV ODDSMITH_DATA_DIR=/data ODDSMITH_HOST=0.0.0.0 ODDSMITH_PORT=8000 MPLCONFIGDIR=/tmp/matplotlib
 EXPOSE 8000
 HEALTHCHECK --interval=10s --timeout=5s --start-period=30s \
     CMD ["python", "-c", "import os, urllib.request as r; r.urlopen(f\"http://127.0.0.1:{os.environ['ODDSMITH_PORT']}/readyz\")"]

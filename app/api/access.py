@@ -15,7 +15,6 @@ SIGN_IN_COOKIE = "oddsmith_sign_in"
 CONSOLE_PATH = re.compile(r"/(console(/.*)?)?", re.DOTALL)
 _SCORING_PATH = re.compile(
     r"/v1/models/[^/]+/(predict|predict-file|decide|invocations)|/v2/models/[^/]+(/versions/[^/]+)?/infer"
-    r"|/console/models/[^/]+/try"
 )
 _PUBLIC_PATH = re.compile(r"/(healthz|readyz|v2/health/(live|ready)|docs|openapi\.json|(docs|console)/assets/[^/]+)")
 _FORWARDED = {b"forwarded", b"x-forwarded-for", b"x-forwarded-host", b"x-forwarded-proto", b"x-real-ip", b"via"}

@@ -74,7 +74,7 @@ def create_app(settings: Settings) -> ASGIApp:
         gc.freeze()  # the collector would otherwise rescan every imported object in the middle of a batch
         yield
         renewing.cancel()
-        service.registry.close()
+        service.close()
 
     app = FastAPIOffline(
         title="Oddsmith",

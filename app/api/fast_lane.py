@@ -1,6 +1,7 @@
 """Answers well-formed scoring requests for loaded models, at a fraction of a route's overhead.
 
-Everything else, errors included, goes on to the route that documents it.
+Everything else goes on to the route that documents it, and so does every error but a 503. Since all requests pass
+through here, this also keeps count of the open ones.
 """
 
 import asyncio
@@ -33,7 +34,7 @@ class FastLane:
         self._seconds = {action: service.metrics.requests("POST", route, 200) for action, route in ROUTES.items()}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope.get("path", "/healthz") == "/healthz":  # a busy process is alive; a lifespan is no request
+        if scope["type"] != "http" or scope["path"] in ("/healthz", "/v2/health/live"):  # a busy process is alive
             return await self._routes(scope, receive, send)
         try:
             self._open.take()

@@ -17,7 +17,7 @@ from app.api.service import Service
 from app.core.errors import UnavailableError
 from app.logs import log
 
-UNLOGGED_ROUTES = {"/healthz", "/readyz", "/metrics"}
+UNLOGGED_ROUTES = {"/healthz", "/readyz", "/metrics", "/v2/health/live", "/v2/health/ready"}
 
 
 class Gate:

@@ -38,8 +38,13 @@ class Service:
         self.lease = Lease(self.registry.database)
         self.models = LoadedModels(self.lease, self.registry.files, settings)
         self.metrics = Metrics(self.registry)
-        self.decider = Decider(Events(Database(settings, DECIDE_PATIENCE_SECONDS)))
+        self._impatient = Database(settings, DECIDE_PATIENCE_SECONDS)
+        self.decider = Decider(Events(self._impatient))
         self.is_stopping = False
+
+    def close(self) -> None:
+        self._impatient.close()
+        self.registry.close()
 
     async def predict(self, scorer: Scorer, body: bytes) -> bytes:
         answer, rows = await scorer.answer(body)

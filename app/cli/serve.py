@@ -40,7 +40,7 @@ def run_service(settings: Settings, *, with_worker: bool, with_demo: bool) -> No
             stack.enter_context(supervised(run_worker, settings))
         if with_demo:
             with nullcontext() if with_worker else supervised(run_worker, settings):
-                demo.load_demo(registry, settings)
+                demo.load_demo(registry)
 
         config = uvicorn.Config(
             partial(_api_process, settings),

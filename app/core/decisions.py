@@ -1,12 +1,14 @@
 """From a probability of fraud to approve, review or decline."""
 
 from dataclasses import dataclass
+from typing import Literal, get_args
 
 import numpy as np
 
 from app.core.arrays import Bools, Floats, Ints
 
-DECISIONS = ("approve", "review", "decline")
+Decision = Literal["approve", "review", "decline"]
+DECISIONS: tuple[Decision, ...] = get_args(Decision)
 APPROVE, REVIEW, DECLINE = range(3)
 
 

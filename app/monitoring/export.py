@@ -14,13 +14,12 @@ from app.registry.names import Name
 from app.registry.registry import Registry
 from app.registry.tables import Dataset, Event
 from app.scoring.predictor import Predictor
-from app.settings import Settings
 from app.tables.datetimes import spell_instant
 from app.tables.ingest import ingest
 from app.tables.options import ReadOptions
 from app.tables.schema import Feature
 from app.tables.values import shown, spelling
-from app.training.validation import Strict
+from app.training.strict import Strict
 
 
 class ExportRequest(Strict):
@@ -28,7 +27,7 @@ class ExportRequest(Strict):
     columns: list[str] = Field([], description="More fields of the events' rows, or `decided_at`, to have as columns.")
 
 
-def export_events(window: Selection, request: ExportRequest, registry: Registry, settings: Settings) -> Dataset:
+def export_events(window: Selection, request: ExportRequest, registry: Registry) -> Dataset:
     """The event's id, the live version's features, the policy's amount, and the label under the target's name."""
     predictor: Predictor = registry.files.load(registry.models.get(window.model).file)
     features = {feature.name: feature for feature in predictor.schema.features}
@@ -59,7 +58,7 @@ def export_events(window: Selection, request: ExportRequest, registry: Registry,
         overrides = [f"{name}:{kind}" for name, kind in types.items()]
         options = ReadOptions(types=overrides, format="tsv", encoding="utf-8", decimal=".", skip_rows=0)
         return registry.datasets.add(
-            request.dataset, parquet, ingest(upload, parquet, options, settings), file_sha256(upload)
+            request.dataset, parquet, ingest(upload, parquet, options, registry.settings), file_sha256(upload)
         )
 
 

@@ -15,8 +15,8 @@ from app.tables.formats import open_table
 from app.tables.options import ReadOptions
 from app.tables.profile import Value
 from app.tables.values import BOOLEANS, spelling
+from app.training.strict import Strict
 from app.training.targets import find_label
-from app.training.validation import Strict
 
 MOST_UNKNOWN_LISTED = 1000
 

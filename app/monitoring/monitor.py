@@ -2,19 +2,19 @@
 
 from dataclasses import replace
 from datetime import UTC, datetime
-from typing import get_args
 
 import numpy as np
 from pydantic import BaseModel, Field
 
 from app.core.arrays import Floats, Ints
+from app.core.decisions import DECISIONS
 from app.core.drift import LEAST_ROWS, Histogram
 from app.core.evaluation.classification import ClassPredictions
 from app.core.evaluation.intervals import bootstrap, paired_differences
 from app.registry.events import Selection
 from app.registry.names import CHALLENGER
 from app.registry.registry import Registry
-from app.registry.tables import Decision, Event
+from app.registry.tables import Event
 from app.scoring.predictor import Predictor
 from app.scoring.rows import RowReader
 from app.tables.profile import Notice
@@ -70,7 +70,7 @@ class Monitor(BaseModel):
 def monitor(window: Selection, registry: Registry) -> Monitor:
     model = registry.models.get(window.model)
     predictor: Predictor = registry.files.load(model.file)
-    decisions = {name: registry.events.count(replace(window, decision=name)) for name in get_args(Decision)}
+    decisions = {name: registry.events.count(replace(window, decision=name)) for name in DECISIONS}
     events = sum(decisions.values())
     labelled = _Labelled(window, predictor, registry)
     reported = model.report["metrics"]

@@ -5,6 +5,7 @@ from functools import lru_cache
 
 from app.core.errors import OddsmithError
 from app.registry.events import CHUNK
+from app.registry.faults import StorageError
 from app.registry.registry import Registry
 from app.scoring.predictor import Predictor
 from app.scoring.rows import RowReader
@@ -41,6 +42,8 @@ class ShadowScorer:
         try:
             live, model = map(self._registry.models.get, (name, f"{name}@{version}"))
             predictor: Predictor = self._registry.files.load(model.file)
+        except StorageError:  # it passes, and so must not be remembered
+            raise
         except OddsmithError:
             return None
         is_comparable = predictor.positive is not None and model.card["positive_label"] == live.card["positive_label"]

@@ -35,7 +35,7 @@ def start_upkeep(settings: Settings) -> None:
             if time.monotonic() >= due.get(name, 0):
                 started = time.thread_time()
                 try:
-                    _review(name, registry, settings)
+                    _review(name, registry)
                 except Exception:  # one bad model must not stop the others' retention or figures
                     log_failure("review failed", model=name)
                 due[name] = time.monotonic() + max(REVIEW_SECONDS, 20 * len(names) * (time.thread_time() - started))
@@ -45,9 +45,9 @@ def start_upkeep(settings: Settings) -> None:
     start_tidying(registry.files)
 
 
-def _review(name: str, registry: Registry, settings: Settings) -> None:
-    if settings.event_retention_days:
-        registry.events.purge(Selection(name, until=time.time() - settings.event_retention_days * DAY))
+def _review(name: str, registry: Registry) -> None:
+    if kept_days := registry.settings.event_retention_days:
+        registry.events.purge(Selection(name, until=time.time() - kept_days * DAY))
     windows = {label: Selection(name, since=time.time() - days * DAY) for label, days in WINDOW_DAYS.items()}
     figures = {label: monitor(window, registry).model_dump(mode="json") for label, window in windows.items()}
     registry.policies.note_figures(name, figures)

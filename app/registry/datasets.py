@@ -9,7 +9,7 @@ from app.core.errors import ConflictError, NotFoundError, quoted, suggestion
 from app.registry.database import Database, next_number
 from app.registry.files import Files
 from app.registry.names import split_ref
-from app.registry.tables import Dataset, Job
+from app.registry.tables import Dataset, Document, Job
 from app.tables.profile import Profile
 from app.tables.table import Table
 
@@ -31,6 +31,10 @@ class Datasets:
 
     def table(self, dataset: Dataset) -> Table:
         return Table(self._files.path(dataset.file), Profile.model_validate(dataset.profile))
+
+    def table_behind(self, card: Document) -> Table:
+        """The one that a model version was trained on."""
+        return self.table(self.get("{dataset}@{dataset_version}".format(**card["lineage"])))
 
     def page(self, offset: int, limit: int) -> tuple[list[Dataset], int]:
         return self._database.page(select(Dataset).order_by(Dataset.name, Dataset.version), offset, limit)

@@ -8,10 +8,11 @@ from typing import Any
 from sqlalchemy import ColumnElement, Row, bindparam, delete, func, select, update
 
 from app.core.arrays import blocks
+from app.core.decisions import Decision
 from app.core.errors import NotFoundError, quoted
 from app.registry.database import Database
 from app.registry.names import CHALLENGER
-from app.registry.tables import Alias, Decision, Document, Event
+from app.registry.tables import Alias, Document, Event
 
 # Bulk changes take the write lock for this many events at a time, so that decisions get their turn.
 CHUNK = 1000

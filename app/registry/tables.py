@@ -18,9 +18,10 @@ from sqlalchemy import (
 )
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
+from app.core.decisions import Decision
+
 JobStatus = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 Scope = Literal["score", "read", "admin"]
-Decision = Literal["approve", "review", "decline"]
 Document = dict[str, Any]
 EVENT_NUMBER = BigInteger().with_variant(Integer, "sqlite")  # SQLite numbers rows only under that name
 
@@ -61,7 +62,7 @@ class Base(DeclarativeBase):
 
 
 class Counter(Base):
-    """Numbers that only rise: each name's last version, and the directory's revision."""
+    """Each name's last version and last policy, the directory's revision, and the storage's mark."""
 
     __tablename__ = "counters"
 

@@ -35,7 +35,7 @@ def score_file(
     keep: Sequence[str],
     options: ReadOptions,
     settings: Settings,
-    between_blocks: Callable[[], None] = lambda: None,
+    between_blocks: Callable[[], None],
 ) -> Scored:
     """`upload` must lie in a scratch folder, which also takes the answer. `between_blocks` may raise to stop."""
     answer, part = upload.with_name("answer.csv"), upload.with_name("part.csv")

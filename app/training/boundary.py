@@ -95,9 +95,7 @@ def _pair(model: ModelVersion, x: str | None, y: str | None, registry: Registry)
 def _training_rows(
     model: ModelVersion, predictor: Predictor, columns: list[int], registry: Registry
 ) -> tuple[Floats, list[Value]]:
-    table = registry.datasets.table(
-        registry.datasets.get("{dataset}@{dataset_version}".format(**model.card["lineage"]))
-    )
+    table = registry.datasets.table_behind(model.card)
     features = [predictor.schema.features[column] for column in columns]
     *series, target = table.series([*(feature.name for feature in features), model.card["target"]])
     y = target.mapped(lambda label: np.nan if (index := find_label(label, predictor.labels)) is None else index)

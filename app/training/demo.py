@@ -11,7 +11,6 @@ import numpy as np
 from app.core.errors import ConflictError, NotFoundError, UnavailableError
 from app.registry.files import file_sha256
 from app.registry.registry import Registry
-from app.settings import Settings
 from app.tables.ingest import ingest
 from app.tables.options import ReadOptions
 from app.training.job import submit
@@ -47,9 +46,9 @@ _MERCHANTS = {
 }
 
 
-def write_payments(path: Path, rows: int = 20_000, seed: int = 0) -> None:
+def write_payments(path: Path) -> None:
     """Eight weeks of made-up payments, about one in sixty of them fraud. No real person is behind them."""
-    rng = np.random.default_rng(seed)
+    rng, rows = np.random.default_rng(0), 20_000
 
     def draw(levels: dict[str, tuple[float, float]]) -> tuple[Any, Any]:
         shares, risks = np.array(list(levels.values())).T
@@ -88,7 +87,7 @@ def write_payments(path: Path, rows: int = 20_000, seed: int = 0) -> None:
         csv.writer(file).writerows([list(columns), *zip(*columns.values(), strict=True)])
 
 
-def load_demo(registry: Registry, settings: Settings) -> None:
+def load_demo(registry: Registry) -> None:
     """Needs a running worker. What an earlier start loaded is kept."""
     with suppress(NotFoundError):
         registry.models.get(MODEL)
@@ -100,7 +99,7 @@ def load_demo(registry: Registry, settings: Settings) -> None:
         with suppress(NotFoundError):
             if registry.datasets.get(DATASET).sha256 != sha256:
                 raise ConflictError(f"The demo would hide your data set '{DATASET}'. Give it another --data-dir.")
-        registry.datasets.add(DATASET, parquet, ingest(upload, parquet, ReadOptions(), settings), sha256)
+        registry.datasets.add(DATASET, parquet, ingest(upload, parquet, ReadOptions(), registry.settings), sha256)
     job_id: str | None = JOB  # the documentation's examples name it
     with suppress(NotFoundError):
         registry.jobs.get(JOB)
@@ -108,7 +107,6 @@ def load_demo(registry: Registry, settings: Settings) -> None:
     job = submit(
         TrainingRequest(name=MODEL, dataset=DATASET, target="fraud", algorithm="boosting", params={"depth": 4}),
         registry,
-        settings,
         job_id,
     )
     while not job.finished_at:

@@ -13,7 +13,6 @@ from app.registry.model_file import save_model
 from app.registry.models import Draft
 from app.registry.registry import Registry
 from app.registry.tables import Job
-from app.settings import Settings
 from app.tables.profile import Profile
 from app.training.card import build_card
 from app.training.cores import cores_for
@@ -28,13 +27,13 @@ from app.training.request import TrainingRequest
 PROGRESS_SECONDS = 0.1
 
 
-def submit(request: TrainingRequest, registry: Registry, settings: Settings, job_id: str | None = None) -> Job:
+def submit(request: TrainingRequest, registry: Registry, job_id: str | None = None) -> Job:
     dataset = registry.datasets.get(request.dataset)
-    make_plan(request, Profile.model_validate(dataset.profile), settings)
+    make_plan(request, Profile.model_validate(dataset.profile), registry.settings)
     return registry.jobs.submit(request.name, dataset, request.model_dump(), job_id)
 
 
-def train(claim: Claim, registry: Registry, settings: Settings) -> None:
+def train(claim: Claim, registry: Registry) -> None:
     started = monotonic()
     job = registry.jobs.get(claim.job_id)
     if job.version is not None:  # an earlier attempt published it, and died before it could say so
@@ -43,12 +42,16 @@ def train(claim: Claim, registry: Registry, settings: Settings) -> None:
     request = TrainingRequest.model_validate(job.request)
     dataset = registry.datasets.get(f"{job.dataset}@{job.dataset_version}")
     table = registry.datasets.table(dataset)
-    plan = make_plan(request, table.profile, settings)
+    plan = make_plan(request, table.profile, registry.settings)
     examples = training_examples(table, plan)
 
     release_memory()
     evaluation = cross_validate(
-        examples.sample, plan.recipe, request.seed, _progress(claim, registry), cores_for(examples.sample, settings)
+        examples.sample,
+        plan.recipe,
+        request.seed,
+        _progress(claim, registry),
+        cores_for(examples.sample, registry.settings),
     )
     predictor = pack_predictor(plan, examples, evaluation)
     held_out = HeldOut.of(evaluation, examples, plan.recipe.validation)

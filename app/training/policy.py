@@ -16,7 +16,7 @@ from app.registry.tables import Document, Policy
 from app.scoring.rule import Rule
 from app.training.held_out import HeldOut
 from app.training.plan import check_columns
-from app.training.validation import Strict
+from app.training.strict import Strict
 
 NEVER = 2.0  # a threshold that no probability reaches
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -132,11 +132,10 @@ def trialled(request: PolicyRequest, card: Document, held_out: HeldOut, registry
     if request.amount_column == card["target"]:
         raise InvalidInputError("`amount_column` cannot be the target.")
     if request.amount_column is not None:
-        ref = "{dataset}@{dataset_version}".format(**card["lineage"])
         try:
-            table = registry.datasets.table(registry.datasets.get(ref))
+            table = registry.datasets.table_behind(card)
         except NotFoundError:
-            raise InvalidInputError(f"The amounts are read from the data set {ref}, which was deleted.") from None
+            raise InvalidInputError("The amounts are read from the training data set, which was deleted.") from None
         check_columns("amount_column", [request.amount_column], table.profile.by_name())
         [series] = table.series([request.amount_column])
         if series.column.type != "number" or np.isnan(amounts := series.values[held_out.rows]).all():

@@ -9,7 +9,8 @@ from app.core.evaluation.tasks import MEASURED_BY
 from app.core.sample import Task
 from app.registry.names import Name, Ref
 from app.tables.profile import Value
-from app.training.validation import KFold, Strict, Validation
+from app.training.strict import Strict
+from app.training.validation import KFold, Validation
 
 if TYPE_CHECKING:
     AlgorithmName = str

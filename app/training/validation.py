@@ -3,11 +3,12 @@
 import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Discriminator, Field, Tag, model_validator
+from pydantic import Discriminator, Field, Tag, model_validator
 
 from app.core.errors import InvalidInputError, quoted
 from app.core.evaluation import splits
 from app.tables.profile import Column
+from app.training.strict import Strict
 
 MOST_FOLDS = 100
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
@@ -19,10 +20,6 @@ Share = Annotated[float, Field(ge=0, lt=1)]
 def seconds_in(duration: str) -> float | None:
     parts = re.fullmatch(r"([0-9]{1,12}(?:\.[0-9]+)?) ?([smhdw])", duration)
     return float(parts[1]) * _SECONDS[parts[2]] if parts else None
-
-
-class Strict(BaseModel):
-    model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
 
 
 class KFold(Strict):

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import Literal
 
+from app.core.evaluation.tasks import UNLABELLED
 from app.tables.values import spelling
 from app.training.measurement import Metric
 from app.training.report import Report
@@ -22,7 +23,7 @@ _HEADLINES: dict[Standing, str] = {
 
 def verdict(report: Report) -> list[str]:
     """The first sentence can stand alone."""
-    if report.task in ("clustering", "projection"):
+    if report.task in UNLABELLED:
         return [*_structure(report), *_weighting(report)]
     if not report.folds:
         return [_HEADLINES["unmeasured"]]
@@ -38,7 +39,7 @@ def verdict(report: Report) -> list[str]:
 
 def standing(report: Report) -> Standing:
     codes = {warning.code for warning in report.warnings}
-    if not report.folds or report.task in ("clustering", "projection"):
+    if not report.folds or report.task in UNLABELLED:
         return "unmeasured"
     return "useless" if "no_better_than_baseline" in codes else "doubtful" if codes & _DOUBTS else "sound"
 

@@ -100,7 +100,7 @@ def _registry(settings: Settings) -> Registry:
 def _train(claim: Claim, settings: Settings) -> str | None:
     """Runs in the child. Returns why the job failed, if it did."""
     try:
-        train(claim, _registry(settings), settings)
+        train(claim, _registry(settings))
     except Exception as error:
         if is_disk_full(error):
             return DISK_IS_FULL

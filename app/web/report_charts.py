@@ -8,6 +8,7 @@ from markupsafe import Markup
 from matplotlib.axes import Axes
 
 from app.core.arrays import Floats
+from app.core.evaluation.tasks import UNLABELLED
 from app.training.cost_curve import THRESHOLDS, CostCurves
 from app.training.report import Candidate, Report
 from app.web.drawing import BASELINE, COLOURS, canvas, legend, logarithmic, svg
@@ -144,7 +145,7 @@ def _folds(report: Report) -> Drawn:
 def _tuning(report: Report) -> Drawn:
     """Along the setting that mattered most, with the others as chosen."""
     chosen = next((candidate for candidate in report.search if candidate.chosen), None)
-    if not chosen or chosen.development_loss is None or report.task in ("clustering", "projection"):
+    if not chosen or chosen.development_loss is None or report.task in UNLABELLED:
         return
     tried = [candidate for candidate in report.search if candidate.algorithm == chosen.algorithm]
     lines = {

@@ -15,7 +15,7 @@ from tests.samples import payments
 from tests.service import Server, refused
 
 PUBLIC = {"/healthz", "/readyz", "/v2/health/live", "/v2/health/ready", "/console/sign-in", "/console/sign-out"}
-SCORING = {"predict", "predict-file", "decide", "invocations", "infer", "try"}
+SCORING = {"predict", "predict-file", "decide", "invocations", "infer"}
 ROWS = [[500, 1]]
 
 

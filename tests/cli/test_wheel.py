@@ -14,5 +14,6 @@ def test_the_main_job_runs_from_a_built_wheel(tmp_path):
         wheel.extractall(tmp_path)  # the service starts in this folder, so this copy is the one imported
     launch = "import app.cli.main as main; print(main.__file__); main.cli()"
     with Server(tmp_path, command=(sys.executable, "-c", launch)) as server:
-        assert server.predict(server.train(payments()), [[900, 5]])[0]["label"] == 1
+        assert server.predict(name := server.train(payments()), [[900, 5]])[0]["label"] == 1
+        assert all(server.get(path).is_success for path in (f"/console/models/{name}", "/console/assets/page.css"))
         assert server.output.startswith(str(tmp_path))

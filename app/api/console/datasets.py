@@ -5,7 +5,7 @@ import shutil
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Form, Request, Response, UploadFile
-from fastapi.concurrency import run_in_threadpool
+from fastapi.concurrency import contextmanager_in_threadpool, run_in_threadpool
 from pydantic import BaseModel
 
 from app.api.console.pages import PAGE_SIZE, Offset, Refusal, noting_refusal, page, see
@@ -67,12 +67,13 @@ def datasets_page(request: Request, service: Running, offset: Offset = 0) -> Res
 @router.post("/console/datasets")
 async def upload_form(request: Request, file: UploadFile, service: Running) -> Response:
     typed = {name: text.strip() for name, text in (await request.form()).items() if isinstance(text, str)}
-    with noting_refusal() as refusal, service.registry.files.scratch() as folder:
+    with noting_refusal() as refusal:
         types = [line.strip() for line in typed.get("types", "").splitlines() if line.strip()]
         options = UploadOptions(**_filled(typed | {"types": types}))
-        with (upload := folder / "upload").open("wb") as saved:
-            await run_in_threadpool(shutil.copyfileobj, file.file, saved)
-        dataset = await store_dataset(upload, options, service)
+        async with contextmanager_in_threadpool(service.registry.files.scratch()) as folder:
+            with (upload := folder / "upload").open("wb") as saved:
+                await run_in_threadpool(shutil.copyfileobj, file.file, saved)
+            dataset = await store_dataset(upload, options, service)
         return see(f"/console/datasets/{dataset.name}@{dataset.version}")
     return await run_in_threadpool(_list, request, service, 0, typed, refusal)
 
@@ -85,7 +86,7 @@ def dataset_page(ref: Ref, request: Request, service: Running) -> Response:
 @router.post("/console/datasets/{ref}/train")
 def training_form(ref: Ref, form: Annotated[TrainingForm, Form()], request: Request, service: Running) -> Response:
     with noting_refusal() as refusal:
-        return see(f"/console/jobs/{submit(form.request(ref), service.registry, service.settings).id}")
+        return see(f"/console/jobs/{submit(form.request(ref), service.registry).id}")
     return _profile(ref, request, service, form, refusal)
 
 

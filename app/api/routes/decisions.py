@@ -9,10 +9,10 @@ from app.api.fast_lane import ROUTES
 from app.api.options import ModelRef, json_body
 from app.api.routes.predictions import Reason
 from app.api.service import Running
-from app.registry.tables import Decision
+from app.core.decisions import Decision
 from app.tables.profile import Notice, Value
 from app.training.demo import SUSPICIOUS_PAYMENT
-from app.training.validation import Strict
+from app.training.strict import Strict
 
 router = APIRouter(tags=["Decisions"])
 

@@ -11,7 +11,8 @@ from app.api.options import ModelName, Page, Paging, example
 from app.api.routes.decisions import Decided
 from app.api.service import Running, Service
 from app.api.window import Window
-from app.registry.tables import Decision, Event
+from app.core.decisions import Decision
+from app.registry.tables import Event
 from app.tables.profile import Value
 from app.tables.values import spelling
 

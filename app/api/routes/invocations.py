@@ -7,7 +7,7 @@ from app.api.options import ModelRef, json_body
 from app.api.service import Running
 from app.tables.profile import Notice, Value
 from app.training.demo import SUSPICIOUS_PAYMENT
-from app.training.validation import Strict
+from app.training.strict import Strict
 
 router = APIRouter(tags=["Peers' protocols"])
 
@@ -26,7 +26,7 @@ class InvocationParams(Strict):
     predict_method: str = Field("predict", description="Which of the model's outputs, such as `predict_proba`.")
 
 
-class Invocation(BaseModel):
+class Invocation(Strict):
     """Exactly one of `dataframe_split`, `dataframe_records`, `instances` and `inputs`."""
 
     dataframe_split: Split | None = None

@@ -52,7 +52,7 @@ async def train_model(
     service: Running,
     wait: Wait = 0,
 ) -> Job | Response:
-    job = await run_in_threadpool(submit, request, service.registry, service.settings)
+    job = await run_in_threadpool(submit, request, service.registry)
     job = await _finished(job, wait, service)
     if job.status in ("failed", "cancelled"):
         return problem(422 if job.error else 409, job.error or "The job was cancelled.", job=job.id)

@@ -12,7 +12,7 @@ from app.registry.names import AliasName, Ref
 from app.tables.profile import Notice
 from app.training.card import Card
 from app.training.promotion import point_alias
-from app.training.validation import Strict
+from app.training.strict import Strict
 
 router = APIRouter(tags=["Models"])
 

@@ -77,6 +77,4 @@ def export(
     window: Annotated[Window, Query()],
     service: Running,
 ) -> DatasetOut:
-    return DatasetOut.of(
-        export_events(window.of(name, service, labelled=True), request, service.registry, service.settings)
-    )
+    return DatasetOut.of(export_events(window.of(name, service, labelled=True), request, service.registry))

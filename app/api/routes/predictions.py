@@ -8,7 +8,7 @@ from app.api.options import ModelRef, json_body
 from app.api.service import Running
 from app.tables.profile import Notice, Value
 from app.training.demo import SUSPICIOUS_PAYMENT
-from app.training.validation import Strict
+from app.training.strict import Strict
 
 router = APIRouter(tags=["Prediction"])
 
