@@ -1,7 +1,9 @@
 """An uploaded file becomes a Parquet file of typed columns, and a profile."""
 
+import re
 from pathlib import Path
 
+from app.core.errors import listed
 from app.settings import Settings
 from app.tables import duck
 from app.tables.cells import Cells, TextColumn
@@ -13,6 +15,7 @@ from app.tables.profiling import profile_text, profile_values
 from app.tables.readings import Wanted, read_columns
 from app.tables.source import Source
 
+_DATE_NAME = re.compile(r"(?i)date|datum|time|day|[_ ](at|on)$")
 _REMEDY = "Mend it, or pass `types={name}:category` to keep the whole column as text."
 
 
@@ -48,12 +51,26 @@ def ingest(upload: Path, parquet: Path, options: ReadOptions, settings: Settings
             cells.warnings.append(Notice(code="index_column", message=message))
         if kept != everything:
             typed = _write(source, [f"c{index}" for index in kept], duck.read_parquet(typed), upload.with_name("kept"))
+    if counted := [
+        column.name for column in columns if _holds_day_counts(column) and column.name not in options.type_of
+    ]:
+        message = (
+            f"Dates in {listed(counted)} seem to have been saved as a spreadsheet's day counts, and were read as "
+            "numbers. If they are dates, format those cells as dates and save the file again."
+        )
+        cells.warnings.append(Notice(code="day_counts", message=message))
     typed.replace(parquet)
     return Profile(rows=cells.rows, columns=[columns[index] for index in kept], warnings=cells.warnings)
 
 
 def _may_be_plain(name: str, declared: ColumnType | None) -> bool:
     return declared == "number" or not (declared or ID_NAME.search(name))
+
+
+def _holds_day_counts(column: Column) -> bool:
+    """A name like a date's, and only numbers that a spreadsheet shows as the years 1982 to 2064."""
+    is_in_range = column.mean is not None and 30_000 < float(column.min or 0) <= float(column.max or 0) < 60_000
+    return is_in_range and bool(_DATE_NAME.search(column.name))
 
 
 def _write(source: Source, picks: list[str], rows: str, path: Path) -> Path:

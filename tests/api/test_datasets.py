@@ -88,3 +88,10 @@ def test_bad_options_are_named(server, options, named):
 
 def test_a_form_needs_the_field_file(server):
     assert "`file`" in refused(server.post("/v1/datasets?name=form", files={"data": ("table.csv", CSV)}))
+
+
+def test_dates_saved_as_day_counts_are_pointed_out(server):
+    [warning] = server.try_upload("paid_at,salary\n46082,46082\n46090.5,51000\n").json()["warnings"]
+    assert warning["code"] == "day_counts"
+    assert "'paid_at'" in warning["message"]
+    assert "salary" not in warning["message"]
