@@ -29,6 +29,7 @@ class Settings(BaseSettings):
     max_rows: PositiveInt = 100_000_000
     max_columns: PositiveInt = 10_000
     max_request_mb: PositiveInt = 64
+    max_event_kb: PositiveInt = 256
     max_batch_rows: PositiveInt = 100_000
     max_explained_rows: PositiveInt = 10_000
     max_classes: int = Field(200, ge=2, le=30_000)
