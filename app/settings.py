@@ -4,7 +4,7 @@ import re
 from ipaddress import ip_address
 from pathlib import Path
 
-from pydantic import Field, PositiveFloat, PositiveInt, SecretStr, field_validator
+from pydantic import Field, PositiveFloat, PositiveInt, SecretStr, ValidationInfo, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 MEGABYTE = 1 << 20
@@ -20,6 +20,7 @@ class Settings(BaseSettings):
     database_url: SecretStr | None = None
     storage_url: str | None = Field(None, pattern="^s3://[^/]")
     admin_key: SecretStr | None = None
+    no_auth: bool = False
 
     job_cores: PositiveInt | None = None
     event_retention_days: PositiveFloat | None = None
@@ -48,9 +49,12 @@ class Settings(BaseSettings):
             raise ValueError("give postgresql://USER:PASSWORD@HOST/DATABASE, or sqlite:///PATH")
         return url
 
-    @property
-    def is_local(self) -> bool:
-        return is_loopback(self.host)
+    @field_validator("no_auth")
+    @classmethod
+    def _check_no_auth(cls, no_auth: bool, info: ValidationInfo) -> bool:
+        if no_auth and not is_loopback(host := info.data["host"]):
+            raise ValueError(f"--no-auth is for loopback only, and others could reach {host}. Drop it, or --host")
+        return no_auth
 
 
 def is_loopback(host: str) -> bool:

@@ -48,7 +48,7 @@ def _one_thread():
 @pytest.fixture(scope="session")
 def server(tmp_path_factory):
     """One keyless service that most tests share. Each test makes its own names."""
-    with Server(tmp_path_factory.mktemp("shared")) as running:
+    with Server(tmp_path_factory.mktemp("shared"), "--no-auth") as running:
         yield running
 
 

@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -58,11 +59,14 @@ def refused(response, status=422):
 
 
 class Server(httpx.Client):
+    """Its calls carry `admin_key`, or else the key that the service made."""
+
     database_of = staticmethod(lambda folder: None)
 
     def __init__(self, folder, *flags, command=(ODDSMITH,), variables=None, **settings):
         folder.mkdir(exist_ok=True)
         settings = {"database_url": self.database_of(folder) or ""} | settings
+        settings.setdefault("no_auth", "max_open_requests" in settings)  # such tests hold bare sockets open
         self.port = free_port()
         key = settings.get("admin_key")
         super().__init__(
@@ -97,6 +101,8 @@ class Server(httpx.Client):
         with (self.folder / "stdout").open("a") as out, (self.folder / "stderr").open("a") as err:
             self.process = subprocess.Popen(command, stdout=out, stderr=err, env=self._environment, cwd=self.folder)
         eventually(self._is_ready, 300)
+        if made := re.findall(r"Bearer odd_[\w-]+", self.output):
+            self.headers.setdefault("Authorization", made[-1])
 
     def _is_ready(self):
         assert self.process.poll() is None, self.log
@@ -118,6 +124,11 @@ class Server(httpx.Client):
     @property
     def output(self):
         return (self.folder / "stdout").read_text()
+
+    @property
+    def link(self):
+        """The sign-in link of the latest start."""
+        return re.findall(r"http\S+token=\S+", self.output)[-1]
 
     @property
     def log(self):

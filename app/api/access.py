@@ -34,7 +34,7 @@ def needed_scopes(method: str, path: str) -> tuple[Scope, ...]:
 class Access:
     def __init__(self, settings: Settings) -> None:
         self._admin_hash = settings.admin_key and key_hash(settings.admin_key.get_secret_value().encode())
-        self._may_be_keyless = settings.is_local and not settings.admin_key
+        self._no_auth = settings.no_auth
 
     def scopes(self, directory: Directory) -> dict[str, Scope]:
         """By the hash of each key that is valid."""
@@ -49,18 +49,21 @@ class Access:
     ) -> Scope:
         """The caller's scope. `hashed` is the key that a browser has signed in with."""
         headers = dict(header_list)
-        if self._may_be_keyless and not directory.has_keys:
+        if self._no_auth:
             if not _is_local_call(headers):
                 raise ForbiddenError(
-                    "With no API key set, the service answers only direct calls to localhost, not proxies, "
-                    "other host names or other sites' pages. Make a key with `oddsmith keys create --data-dir DIR`."
+                    "With --no-auth, the service answers only direct calls to localhost, not proxies, "
+                    "other host names or other sites' pages. Start it without that flag, and send a key."
                 )
             return "admin"
         scheme, _, key = headers.get(b"authorization", b"").partition(b" ")
         if scheme.lower() == b"bearer":
             hashed = key_hash(key.strip())
         elif hashed is None:
-            raise UnauthorizedError("Send an API key in the header `Authorization: Bearer KEY`.")
+            raise UnauthorizedError(
+                "Send an API key in the header `Authorization: Bearer KEY`. "
+                "The service keeps its first key in the file admin.key in its data directory."
+            )
         scope: Scope | None = "admin" if hashed == self._admin_hash else directory.scopes.get(hashed)
         if scope is None:
             raise UnauthorizedError("The API key is unknown, or has been revoked.")
@@ -69,13 +72,16 @@ class Access:
         return scope
 
 
-def refuse_other_sites(headers: Mapping[str, str]) -> None:
-    """Another site's page can post a form with the user's cookie, but the browser says where it came from."""
+def is_from_own_page(headers: Mapping[str, str]) -> bool:
+    """Another site's page can send a request with the user's cookie, but the browser says where it came from."""
     if site := headers.get("sec-fetch-site"):  # unlike Origin, this survives a proxy that rewrites Host
-        is_own = site == "same-origin"
-    else:
-        is_own = "origin" not in headers or headers["origin"].partition("://")[2] == headers.get("host")
-    if not is_own:
+        return site == "same-origin"  # another port of this host is only "same-site"
+    return "origin" in headers and headers["origin"].partition("://")[2] == headers.get("host")
+
+
+def refuse_other_sites(headers: Mapping[str, str]) -> None:
+    is_from_browser = "sec-fetch-site" in headers or "origin" in headers
+    if is_from_browser and not is_from_own_page(headers):
         raise ForbiddenError("The form came from another site. Behind a proxy, pass the Host header on.")
 
 

@@ -42,7 +42,8 @@ from app.settings import Settings
 DESCRIPTION = """
 Upload a table, train a named model, read its report and get calibrated probabilities.
 
-The examples run as they stand, from top to bottom, against `oddsmith serve --demo`.
+The examples run as they stand, from top to bottom, against `oddsmith serve --demo`. To try them, open the
+sign-in link that it printed, [sign in](/console/sign-in) with a key, or give one under Authorize.
 """
 # In the order of the documentation, whose examples build on one another.
 ROUTERS = (

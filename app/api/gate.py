@@ -9,7 +9,7 @@ from starlette.datastructures import MutableHeaders
 from starlette.requests import Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from app.api.access import CONSOLE_PATH, SIGN_IN_COOKIE, needed_scopes, refuse_other_sites
+from app.api.access import CONSOLE_PATH, SIGN_IN_COOKIE, is_from_own_page, needed_scopes, refuse_other_sites
 from app.api.bodies import UPLOAD_PATH, limited
 from app.api.console.pages import error_page
 from app.api.problems import problem_for
@@ -32,6 +32,8 @@ class Gate:
         async def noting_status(message: Message) -> None:
             nonlocal status
             status = message.get("status", status)
+            if scope["path"] == "/docs" and "status" in message:  # a page that framed it could steal a click
+                MutableHeaders(scope=message)["content-security-policy"] = "frame-ancestors 'none'"
             await send(message)
 
         try:
@@ -56,8 +58,9 @@ class Gate:
         if not (needed := needed_scopes(request.method, scope["path"])):
             return
         directory, key = await service.lease.directory(), None
-        # The console links to the API's downloads, but a cookie never changes anything through the API.
-        if (token := request.cookies.get(SIGN_IN_COOKIE)) and (is_page or request.method == "GET"):
+        # A cookie may follow any link, but changes things only from our own pages: the console and /docs.
+        token = request.cookies.get(SIGN_IN_COOKIE)
+        if token and (is_page or request.method == "GET" or is_from_own_page(request.headers)):
             key = await run_in_threadpool(service.registry.sign_ins.key_of, token, service.access.scopes(directory))
         scope["is_signed_in"] = key is not None
         scope["key_scope"] = service.access.check(scope["headers"], needed, directory, key)

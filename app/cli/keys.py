@@ -29,7 +29,7 @@ def create(
     ],
     data_dir: DataDir = None,
 ) -> None:
-    """Make a key and print it, this once. From the first key on, every caller needs one."""
+    """Make a key and print it, this once."""
     with _keys(data_dir) as keys:
         typer.echo(keys.create(name, scope))
 

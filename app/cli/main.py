@@ -24,19 +24,18 @@ cli.add_typer(keys.cli, name="keys")
 
 @cli.command()
 def serve(
-    host: Annotated[
-        str | None, typer.Option(help="Anything but loopback needs API keys.", show_default="127.0.0.1")
-    ] = None,
+    host: Annotated[str | None, typer.Option(help="The address to listen on.", show_default="127.0.0.1")] = None,
     port: Annotated[int | None, typer.Option(show_default="8000")] = None,
     data_dir: DataDir = None,
     workers: Annotated[int | None, typer.Option(help="How many API processes.", show_default="1")] = None,
     worker: Annotated[bool, typer.Option(help="Also run a training worker.")] = True,
     demo: Annotated[bool, typer.Option("--demo", help="Load synthetic payments and train a model.")] = False,
+    no_auth: Annotated[bool, typer.Option("--no-auth", help="Ask for no API key. On loopback only.")] = False,
 ) -> None:
     """Run the service."""
     from app.cli.serve import run_service
 
-    with prepared(host=host, port=port, data_dir=data_dir, workers=workers) as settings:
+    with prepared(host=host, port=port, data_dir=data_dir, workers=workers, no_auth=no_auth or None) as settings:
         run_service(settings, with_worker=worker, with_demo=demo)
 
 

@@ -1,8 +1,6 @@
 """`oddsmith serve`: the API processes, and a supervised worker beside them."""
 
-import json
 import os
-import shlex
 import signal
 import socket
 import sys
@@ -16,9 +14,10 @@ from threadpoolctl import threadpool_limits
 from uvicorn.supervisors import Multiprocess
 
 from app.api.protocol import OnePacketProtocol
+from app.cli.greeting import greet
 from app.cli.worker import run_worker
 from app.core.errors import UnavailableError
-from app.logs import configure_logging, log
+from app.logs import configure_logging
 from app.processes import end_with_parent, supervised
 from app.registry.registry import Registry
 from app.settings import Settings
@@ -56,7 +55,7 @@ def run_service(settings: Settings, *, with_worker: bool, with_demo: bool) -> No
             timeout_graceful_shutdown=DRAIN_SECONDS,
         )
         listener.listen(config.backlog)
-        greet(settings, registry, with_demo)
+        greet(registry, with_demo)
         if settings.workers > 1:
             Multiprocess(config, sockets=[listener]).run()
         else:
@@ -86,23 +85,3 @@ def _bind(settings: Settings) -> socket.socket:
             f"Cannot listen on {settings.host} port {settings.port}: {error.strerror}. Change --host or --port."
         ) from None
     return listener
-
-
-def greet(settings: Settings, registry: Registry, with_demo: bool) -> None:
-    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(settings.host, settings.host)
-    url = f"http://{f'[{host}]' if ':' in host else host}:{settings.port}"
-    log("serving", url=url, pid=os.getpid())
-    lines = [f"Oddsmith's console is at {url}, and its API reference at {url}/docs"]
-    needs_key = bool(settings.admin_key or registry.keys.all())
-    key = "$ODDSMITH_ADMIN_KEY" if settings.admin_key else "$KEY"
-    if not settings.is_local and not needs_key:
-        needs_key, key = True, registry.keys.create("first start", "admin")
-        lines += [f"Your admin key, shown only this once: {key}"]
-    if with_demo:
-        header = f'-H "Authorization: Bearer {key}" ' if needs_key else ""
-        body = shlex.quote(json.dumps({"rows": [demo.SUSPICIOUS_PAYMENT]}))
-        lines += [
-            f"The demo model `{demo.MODEL}` was trained on synthetic card payments. Score one:",
-            f"curl {url}/v1/models/{demo.MODEL}/predict {header}-H 'Content-Type: application/json' -d {body}",
-        ]
-    print(*lines, sep="\n\n", end="\n\n", flush=True)

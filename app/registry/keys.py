@@ -2,12 +2,14 @@
 
 import hashlib
 import secrets
+from collections.abc import Callable
 
 from sqlalchemy import select
+from sqlalchemy.orm import Session
 
 from app.core.errors import NotFoundError, quoted
-from app.registry.database import Database
-from app.registry.directory import changing_directory
+from app.registry.database import Database, next_number
+from app.registry.directory import REVISION, changing_directory
 from app.registry.tables import ApiKey, Scope, now
 
 
@@ -21,11 +23,22 @@ class Keys:
 
     def create(self, name: str, scope: Scope) -> str:
         """The new key. It cannot be read again."""
-        identifier = secrets.token_hex(4)
-        key = f"odd_{identifier}_{secrets.token_urlsafe(32)}"
         with changing_directory(self._database) as session:
-            session.add(ApiKey(id=identifier, name=name, scope=scope, sha256=key_hash(key.encode())))
-        return key
+            return _add(session, name, scope)
+
+    def ensure_admin(self, save: Callable[[str], None]) -> list[str]:
+        """The hashes of the active admin keys that it found. If none, it makes one and passes that to `save`.
+
+        Writers take turns, so replicas that start together make one key. It is saved before it is committed,
+        so a crash cannot leave an active key that nobody has.
+        """
+        active = select(ApiKey.sha256).where(ApiKey.scope == "admin", ApiKey.revoked_at.is_(None))
+        with self._database.writing() as session:
+            hashes = list(session.scalars(active.order_by(ApiKey.created_at)))
+            if not hashes:
+                save(_add(session, "first start", "admin"))
+                next_number(session, REVISION)
+        return hashes
 
     def all(self) -> list[ApiKey]:
         with self._database.reading() as session:
@@ -36,3 +49,10 @@ class Keys:
             if not (key := session.get(ApiKey, identifier)):
                 raise NotFoundError(f"There is no key with the id {quoted(identifier)}. See `oddsmith keys list`.")
             key.revoked_at = key.revoked_at or now()
+
+
+def _add(session: Session, name: str, scope: Scope) -> str:
+    identifier = secrets.token_hex(4)
+    key = f"odd_{identifier}_{secrets.token_urlsafe(32)}"
+    session.add(ApiKey(id=identifier, name=name, scope=scope, sha256=key_hash(key.encode())))
+    return key

@@ -1,6 +1,7 @@
 """A browser's sign-in: a random token that stands for a key, until it expires or the key is revoked.
 
 Only a keyed hash of the two is stored, from which neither the token nor the key can be guessed.
+The token in a sign-in link is hashed for another purpose, so it is no cookie, and a cookie is no link.
 """
 
 import hmac
@@ -14,6 +15,7 @@ from app.registry.database import Database
 from app.registry.tables import SignIn, now
 
 LIFETIME = timedelta(hours=12)
+LINK_LIFETIME = timedelta(minutes=15)
 
 
 class SignIns:
@@ -21,11 +23,18 @@ class SignIns:
         self._database = database
 
     def begin(self, key_hash: str) -> str:
-        token = secrets.token_urlsafe(32)
+        return self._new_token(key_hash, LIFETIME)
+
+    def begin_link(self, key_hash: str) -> str:
+        return self._new_token(_for_link(key_hash), LINK_LIFETIME)
+
+    def use_link(self, token: str, key_hashes: Iterable[str]) -> str | None:
+        """Which of these keys a link's token stands for, this once."""
+        keys = {_proof(token, _for_link(key_hash)): key_hash for key_hash in key_hashes}
+        used = delete(SignIn).where(SignIn.proof.in_(keys), SignIn.expires_at > now())
         with self._database.writing() as session:
-            session.execute(delete(SignIn).where(SignIn.expires_at < now()))
-            session.add(SignIn(proof=_proof(token, key_hash), expires_at=now() + LIFETIME))
-        return token
+            proof = session.scalar(used.returning(SignIn.proof))
+        return proof and keys[proof]
 
     def key_of(self, token: str, key_hashes: Iterable[str]) -> str | None:
         """Which of these keys the token stands for."""
@@ -38,6 +47,17 @@ class SignIns:
         with self._database.writing() as session:
             session.execute(delete(SignIn).where(SignIn.proof.in_([_proof(token, own) for own in key_hashes])))
 
+    def _new_token(self, subject: str, lifetime: timedelta) -> str:
+        token = secrets.token_hex(32)  # a terminal would leave a last "-" out of a link
+        with self._database.writing() as session:
+            session.execute(delete(SignIn).where(SignIn.expires_at < now()))
+            session.add(SignIn(proof=_proof(token, subject), expires_at=now() + lifetime))
+        return token
 
-def _proof(token: str, key_hash: str) -> str:
-    return hmac.new(token.encode(), key_hash.encode(), "sha256").hexdigest()
+
+def _for_link(key_hash: str) -> str:
+    return f"link {key_hash}"
+
+
+def _proof(token: str, subject: str) -> str:
+    return hmac.new(token.encode(), subject.encode(), "sha256").hexdigest()

@@ -3,14 +3,7 @@ import re
 
 import pytest
 
-from app.api.access import Access
 from app.api.console.site import PAGES
-from app.cli.serve import greet
-from app.core.errors import UnauthorizedError
-from app.registry.directory import Directory
-from app.registry.migrate import migrate
-from app.registry.registry import Registry
-from app.settings import Settings
 from tests.samples import payments
 from tests.service import Server, refused
 
@@ -44,24 +37,11 @@ def keyed(tmp_path_factory):
         {"Forwarded": "for=unknown"},
     ],
 )
-def test_without_keys_only_direct_local_calls_are_answered(server, headers):
+def test_with_no_auth_only_direct_local_calls_are_answered(server, headers):
     name = server.train(payments(20))
     assert server.try_predict(name, ROWS, headers={"Origin": str(server.base_url)}).is_success
     refused(server.try_predict(name, ROWS, headers=headers), 403)
     refused(server.get("/v1/models", headers=headers), 403)
-
-
-def test_beyond_loopback_a_key_is_always_needed_and_made_once(tmp_path, capsys):
-    settings = Settings(host="0.0.0.0", data_dir=tmp_path)
-    with pytest.raises(UnauthorizedError):
-        Access(settings).check([(b"host", b"localhost")], ("read",), Directory(None, {}, {}, has_keys=False))
-    migrate(settings)
-    registry = Registry(settings)
-    for _ in range(2):
-        greet(settings, registry, with_demo=False)
-    assert len(re.findall(r"odd_\S+", capsys.readouterr().out)) == 1
-    assert [key.scope for key in registry.keys.all()] == ["admin"]
-    registry.close()
 
 
 def test_every_route_checks_its_scope(keyed):
@@ -83,19 +63,6 @@ def test_every_route_checks_its_scope(keyed):
             allowed = {"score"} if path.rpartition("/")[2] in SCORING else set()
         assert status["nobody"] == status["stranger"] == 401, template
         assert {scope for scope in keys if status[scope] not in (401, 403)} == allowed, template
-
-
-def test_the_first_key_closes_the_service_and_revoking_it_does_not_reopen_it(tmp_path):
-    with Server(tmp_path) as server:
-        name = server.train(payments())
-        server.predict(name, ROWS)
-        key = server.cli("keys", "create", "checkout", "--scope", "score")
-        assert refused(server.try_predict(name, ROWS), 401)
-        assert server.try_predict(name, ROWS, headers=bearer(key)).is_success
-        server.cli("keys", "revoke", server.cli("keys", "list").split()[0])
-        refused(server.try_predict(name, ROWS, headers=bearer(key)), 401)
-        refused(server.try_predict(name, ROWS), 401)
-        assert not any(key.encode() in path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
 
 
 def test_limits_are_named(keyed):

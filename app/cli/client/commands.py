@@ -8,6 +8,7 @@ import typer
 from app.cli.client.arguments import column_names, given, name_from, params_of, validation_of, value_of
 
 DEFAULT_URL = "http://127.0.0.1:8000"
+DEFAULT_DATA_DIR = Path("oddsmith-data")
 
 cli = typer.Typer()
 
@@ -22,7 +23,12 @@ def _panel(title: str) -> Any:
 _service, _reading, _model, _validation = map(_panel, ("Service", "Reading the file", "Model", "Validation"))
 
 Url = Annotated[str, _service("The service's address.", "--url", envvar="ODDSMITH_URL", metavar="URL")]
-Key = Annotated[str | None, _service("An API key.", "--key", envvar="ODDSMITH_KEY", metavar="KEY")]
+Key = Annotated[
+    str | None, _service("An API key.", "--key", envvar="ODDSMITH_KEY", metavar="KEY", show_default="from --data-dir")
+]
+DataDir = Annotated[
+    Path, _service("Where a service on this machine keeps its key.", envvar="ODDSMITH_DATA_DIR", readable=False)
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print only JSON on standard output.")]
 Model = Annotated[str, typer.Argument(metavar="MODEL", help="NAME for the live version, NAME@3 or NAME@ALIAS.")]
 File = Annotated[typer.FileBinaryRead, typer.Argument(metavar="FILE", help="A table, or - for standard input.")]
@@ -86,6 +92,7 @@ def train(
     sheet: Sheet = None,
     url: Url = DEFAULT_URL,
     key: Key = None,
+    data_dir: DataDir = DEFAULT_DATA_DIR,
 ) -> None:
     """Upload a table, train a model on it and print the report."""
     from app.cli.client.session import connected
@@ -121,7 +128,7 @@ def train(
             validate=not unvalidated,
         ),
     )
-    with connected(context, url, key) as service:
+    with connected(context, url, key, data_dir) as service:
         train_on_file(service, file, {"name": dataset or name, **_reading_options(context)}, request, as_json)
 
 
@@ -144,12 +151,13 @@ def predict(
     sheet: Sheet = None,
     url: Url = DEFAULT_URL,
     key: Key = None,
+    data_dir: DataDir = DEFAULT_DATA_DIR,
 ) -> None:
     """Score each row of a table, and print the answers as CSV."""
     from app.cli.client.predictions import predict_file
     from app.cli.client.session import connected
 
-    with connected(context, url, key) as service:
+    with connected(context, url, key, data_dir) as service:
         predict_file(service, model, file, {"keep": column_names(keep), **_reading_options(context)}, output, as_json)
 
 
@@ -163,6 +171,7 @@ def report(
     as_json: AsJson = False,
     url: Url = DEFAULT_URL,
     key: Key = None,
+    data_dir: DataDir = DEFAULT_DATA_DIR,
 ) -> None:
     """Print how good a model is."""
     from app.cli.client.reports import show_report
@@ -170,15 +179,21 @@ def report(
 
     if as_json and str(html) == "-":
         raise typer.BadParameter("with --json, name a file.", param_hint="--html")
-    with connected(context, url, key) as service:
+    with connected(context, url, key, data_dir) as service:
         show_report(service, model, html, as_json)
 
 
 @cli.command()
-def models(context: typer.Context, as_json: AsJson = False, url: Url = DEFAULT_URL, key: Key = None) -> None:
+def models(
+    context: typer.Context,
+    as_json: AsJson = False,
+    url: Url = DEFAULT_URL,
+    key: Key = None,
+    data_dir: DataDir = DEFAULT_DATA_DIR,
+) -> None:
     """List the models, with their versions and aliases."""
     from app.cli.client.listing import list_models
     from app.cli.client.session import connected
 
-    with connected(context, url, key) as service:
+    with connected(context, url, key, data_dir) as service:
         list_models(service, as_json)

@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from ipaddress import ip_address
+from pathlib import Path
 from typing import Any, BinaryIO
 from urllib.parse import quote
 
@@ -12,6 +13,7 @@ import httpx
 
 from app.cli.client.failure import CommandError, ExitCode
 from app.cli.client.terminal import Document, progress_bar
+from app.cli.key_file import KEY_FILE, read_key
 
 CHUNK_BYTES = 1 << 18
 TIMEOUT = httpx.Timeout(60, connect=10)
@@ -25,9 +27,12 @@ def model_path(ref: str) -> str:
 
 
 class Connection(httpx.Client):
-    def __init__(self, url: str, key: str | None) -> None:
+    def __init__(self, url: str, key: str | None, data_dir: Path) -> None:
         base = _parsed(url)
         self.address = str(base.copy_with(userinfo=b"")).rstrip("/")
+        self._key_advice = ""
+        if not key:
+            key, self._key_advice = _stored_key(base.host, data_dir)
         try:
             super().__init__(
                 base_url=base,
@@ -92,8 +97,8 @@ class Connection(httpx.Client):
         response.read()
         if not (detail := _detail(response)):
             raise self._stranger(response)
-        if response.status_code == 401 and "Authorization" not in self.headers:
-            detail = f"The service at {self.address} needs an API key. Set ODDSMITH_KEY, or pass --key."
+        if response.status_code == 401 and self._key_advice:
+            detail = f"The service at {self.address} needs an API key. {self._key_advice}"
         raise CommandError(detail, _EXIT_CODES.get(response.status_code, ExitCode.REFUSED))
 
     def _stranger(self, response: httpx.Response) -> CommandError:
@@ -113,8 +118,17 @@ def _parsed(url: str) -> httpx.URL:
     raise CommandError("--url or ODDSMITH_URL must be an address such as http://127.0.0.1:8000.", ExitCode.NO_SERVICE)
 
 
-def _authorization(key: str | None) -> dict[bytes, bytes]:
-    if not (key := (key or "").strip()):
+def _stored_key(host: str, data_dir: Path) -> tuple[str, str]:
+    """The data directory's key, if this host may have it, and what to say should the service ask for another."""
+    if not _is_this_machine(host):
+        return "", "Set ODDSMITH_KEY, or pass --key. The key in a data directory is sent only to localhost."
+    key, path = read_key(data_dir), data_dir.absolute() / KEY_FILE
+    finding = f"The one in {path} is revoked, or another service's" if key else f"None could be read from {path}"
+    return key, f"{finding}. Set ODDSMITH_KEY, or name the service's data directory in --data-dir or ODDSMITH_DATA_DIR."
+
+
+def _authorization(key: str) -> dict[bytes, bytes]:
+    if not (key := key.strip()):
         return {}
     if not key.isprintable():  # httpx would refuse it too, but with the key in its message
         raise CommandError("The API key holds a line break or another control character.", ExitCode.NO_ACCESS)

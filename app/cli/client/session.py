@@ -5,6 +5,7 @@ import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 import httpx
 import typer
@@ -15,9 +16,9 @@ from app.cli.client.terminal import say
 
 
 @contextmanager
-def connected(context: typer.Context, url: str, key: str | None) -> Iterator[Connection]:
+def connected(context: typer.Context, url: str, key: str | None, data_dir: Path) -> Iterator[Connection]:
     try:
-        with Connection(url, key) as service:
+        with Connection(url, key, data_dir) as service:
             try:
                 service.greet()
                 yield service
