@@ -27,7 +27,8 @@ services:
     <<: *oddsmith
     ports: ["127.0.0.1:8000:8000"]
     environment:
-      # If this is empty, the first start makes an admin key and prints it: see `docker compose logs`.
+      # If this is empty, the first start makes an admin key, and keeps it in /data/admin.key.
+      # `docker compose logs` shows a sign-in link.
       ODDSMITH_ADMIN_KEY: ${ODDSMITH_ADMIN_KEY:-}
     volumes: ["data:/data"]
 

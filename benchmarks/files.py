@@ -52,7 +52,7 @@ def table(folder, rows, *, mixed=False):
 def send(server, route, path):
     """As curl would: the file goes straight from the disk, and the answer straight to it."""
     with closing(HTTPConnection("127.0.0.1", server.port)) as connection, path.open("rb") as file:
-        connection.request("POST", route, headers={"Content-Length": str(path.stat().st_size)})
+        connection.request("POST", route, headers=server.authorization | {"Content-Length": str(path.stat().st_size)})
         connection.sock.sendfile(file)
         response, answer = connection.getresponse(), path.with_name("answer")
         assert response.status < 300, response.read()
@@ -153,15 +153,16 @@ def scoring_memory(folder):
                 path = table(folder, rows, mixed=True)
                 work = partial(send, server, f"/v1/models/{name}/predict-file?keep=payment_id", path)
             with closing(HTTPConnection("127.0.0.1", server.port)) as connection:
-                score_one(connection, name, [])
-                seconds, sizes = watched(server, work, partial(score_one, connection, name, waits))
+                score_one(server, connection, name, [])
+                seconds, sizes = watched(server, work, partial(score_one, server, connection, name, waits))
         latencies = ", ".join(f"{1000 * wait:.1f}" for wait in np.percentile(waits, [50, 99, 100]))
         row(f"{rows:,}" if rows else "idle", f"{seconds:.1f}", *sizes, latencies)
 
 
-def score_one(connection, name, waits):
+def score_one(server, connection, name, waits):
     started = time.perf_counter()
-    connection.request("POST", f"/v1/models/{name}/predict", json.dumps({"rows": [[0.5] * len(FEATURES)]}).encode())
+    body = json.dumps({"rows": [[0.5] * len(FEATURES)]}).encode()
+    connection.request("POST", f"/v1/models/{name}/predict", body, server.authorization)
     assert json.load(connection.getresponse())["predictions"]
     waits.append(time.perf_counter() - started)
     time.sleep(0.005)

@@ -147,7 +147,7 @@ def responsiveness(folder):
         name = server.train(dataset := server.upload(payments(1000)))
         small = timed("", lambda: server.report(server.train(dataset))).seconds
         row("`logistic` on 1,000 rows, from request to report", f"{small:.2f} s", "0.5 s")
-        command = [ODDSMITH, "models", "--url", str(server.base_url)]
+        command = [ODDSMITH, "models", "--url", str(server.base_url), "--data-dir", server.data_dir]
         row(
             "`oddsmith models`", f"{timed('', partial(subprocess.run, command, capture_output=True)).seconds:.2f} s", ""
         )
@@ -175,9 +175,10 @@ def responsiveness(folder):
 def latencies(server, name, seconds=3):
     """Of one caller who sends a row every millisecond or so."""
     body, waits, end = json.dumps({"rows": [[500, 1]]}).encode(), [], time.perf_counter() + seconds
+    headers = server.authorization
     with closing(HTTPConnection("127.0.0.1", server.port)) as connection:
         while (started := time.perf_counter()) < end:
-            connection.request("POST", f"/v1/models/{name}/predict", body)
+            connection.request("POST", f"/v1/models/{name}/predict", body, headers)
             connection.getresponse().read()
             waits.append(time.perf_counter() - started)
             time.sleep(0.001)

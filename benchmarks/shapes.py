@@ -66,7 +66,7 @@ def measure(server, dataset, name, shape):
             times = []
             for _ in range(tries):
                 sent, started = body(), time.perf_counter()
-                connection.request("POST" if sent else "GET", f"/v1/models/{model}/{route}", sent)
+                connection.request("POST" if sent else "GET", f"/v1/models/{model}/{route}", sent, server.authorization)
                 with connection.getresponse() as response:
                     assert (response.read(), response.status)[1] == 200, (name, dataset, route)
                 times.append(1000 * (time.perf_counter() - started))

@@ -126,6 +126,11 @@ class Server(httpx.Client):
         return (self.folder / "stdout").read_text()
 
     @property
+    def authorization(self):
+        """The header, for another client to send."""
+        return {"Authorization": self.headers.get("Authorization", "")}
+
+    @property
     def link(self):
         """The sign-in link of the latest start."""
         return re.findall(r"http\S+token=\S+", self.output)[-1]
@@ -206,12 +211,7 @@ class Server(httpx.Client):
             with closing(HTTPConnection("127.0.0.1", self.port)) as connection:
                 for event_id, row in part:
                     body = json.dumps({"event_id": event_id, "row": row})
-                    connection.request(
-                        "POST",
-                        f"/v1/models/{ref}/decide",
-                        body.encode(),
-                        {"Authorization": self.headers.get("Authorization", "")},
-                    )
+                    connection.request("POST", f"/v1/models/{ref}/decide", body.encode(), self.authorization)
                     response = connection.getresponse()
                     answers[event_id] = json.load(response)
                     assert response.status == 200, answers[event_id]

@@ -1,20 +1,57 @@
+"""The commands in the README and the docs, as they stand, in a folder that looks like a clone."""
+
+import os
 import re
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
-from tests.service import Server
+from tests.samples import payments
+from tests.service import Server, csv_text
+
+ROOT = Path(__file__).parents[2]
+STRICT = 'set -e; curl() { command curl --silent --noproxy "*" --fail-with-body "$@"; }'
+
+pytestmark = pytest.mark.usefixtures("_curl")
 
 
-@pytest.mark.usefixtures("_curl")
-def test_the_fraud_scoring_guide_runs_as_it_stands(tmp_path):
-    guide = (Path(__file__).parents[2] / "docs/fraud-scoring.md").read_text()
-    commands = "".join(re.findall(r"```sh\n(.*?)```", guide, re.DOTALL))
+@pytest.fixture
+def demo(tmp_path):
     with Server(tmp_path, "--demo") as server:
-        strict_curl = 'curl() { command curl --silent --noproxy "*" --fail-with-body -H "$AUTH" "$@"; }'
-        script = f"set -e; URL={server.base_url}; AUTH='Authorization: {server.headers['Authorization']}'; {strict_curl}\n{commands}"
-        result = subprocess.run(["sh", "-c", script], capture_output=True, text=True)
-        assert result.returncode == 0, result.stdout[-500:]
-        assert server.get("/v1/datasets/labelled").json()["rows"] == 1
-        assert server.get("/v1/models/cards/policy").json()["version"] == 2
+        (tmp_path / "oddsmith-data").symlink_to(server.data_dir)
+        (tmp_path / ".venv").symlink_to(sys.prefix)
+        yield server
+
+
+def commands_in(page):
+    return "".join(re.findall(r"```sh\n(.*?)```", (ROOT / page).read_text(), re.DOTALL))
+
+
+def run(server, commands):
+    """Only the port differs from what a reader types."""
+    script = f"{STRICT}\n{commands}".replace("localhost:8000", f"localhost:{server.port}")
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("ODDSMITH_")}
+    environment["ODDSMITH_URL"] = str(server.base_url)
+    result = subprocess.run(["sh", "-c", script], capture_output=True, text=True, cwd=server.folder, env=environment)
+    assert result.returncode == 0, result.stdout[-500:] + result.stderr
+    return result.stdout
+
+
+def test_the_readme_runs_as_it_stands(demo):
+    columns = payments(60)
+    table = {"amount": columns["z"], "country": ["DE", "US"] * 30, "fraud": columns["y"]}
+    (demo.folder / "payments.csv").write_text(csv_text(table))
+    output = run(demo, re.sub(r"(?m)^scripts/.*", "", commands_in("README.md")))
+    assert "roc_auc" in output
+    assert '"predictions"' in output
+
+
+def test_the_guides_run_as_they_stand(demo):
+    [auth] = re.findall(r"(?m)^AUTH=.*", commands_in("README.md"))
+    commands = "".join(commands_in(f"docs/{page}.md") for page in ("console", "protocols"))
+    commands += re.sub(r'curl (?!-H "\$AUTH")', 'curl -H "$AUTH" ', commands_in("docs/fraud-scoring.md"))
+    run(demo, f"URL={demo.base_url}\n{auth}\n{commands}")
+    assert demo.get("/v1/datasets/labelled").json()["rows"] == 1
+    assert demo.get("/v1/models/cards/policy").json()["version"] == 2
