@@ -53,7 +53,7 @@ class Settings(BaseSettings):
     @classmethod
     def _check_no_auth(cls, no_auth: bool, info: ValidationInfo) -> bool:
         if no_auth and not is_loopback(host := info.data["host"]):
-            raise ValueError(f"--no-auth is for loopback only, and others could reach {host}. Drop it, or --host")
+            raise ValueError(f"--no-auth is for loopback only, not {host}. Leave it out, or listen on 127.0.0.1")
         return no_auth
 
 

@@ -1,15 +1,27 @@
 import json
 import re
+import subprocess
+from contextlib import suppress
 
+import httpx
 import pytest
 
 from app.api.console.site import PAGES
+from tests.backends import program
 from tests.samples import payments
-from tests.service import Server, refused
+from tests.service import Server, eventually, free_port, refused
 
 PUBLIC = {"/healthz", "/readyz", "/v2/health/live", "/v2/health/ready", "/console/sign-in", "/console/sign-out"}
 SCORING = {"predict", "predict-file", "decide", "invocations", "infer"}
 ROWS = [[500, 1]]
+NGINX = """
+daemon off; master_process off; pid nginx.pid; events {}
+http {
+    access_log off;
+    client_body_temp_path tmp; proxy_temp_path tmp; fastcgi_temp_path tmp; uwsgi_temp_path tmp; scgi_temp_path tmp;
+    server { listen 127.0.0.1:PORT; location / { proxy_pass SERVICE; } }
+}
+"""
 
 
 def bearer(key):
@@ -42,6 +54,36 @@ def test_with_no_auth_only_direct_local_calls_are_answered(server, headers):
     assert server.try_predict(name, ROWS, headers={"Origin": str(server.base_url)}).is_success
     refused(server.try_predict(name, ROWS, headers=headers), 403)
     refused(server.get("/v1/models", headers=headers), 403)
+
+
+def test_a_default_service_needs_a_key_behind_a_bare_proxy_and_without_one(tmp_path):
+    nginx, port = program("nginx", "/usr/sbin"), free_port()
+    with Server(tmp_path) as server, httpx.Client(base_url=f"http://127.0.0.1:{port}", trust_env=False) as outsider:
+        name = server.train(payments())
+        (tmp_path / "nginx.conf").write_text(NGINX.replace("PORT", str(port)).replace("SERVICE", str(server.base_url)))
+
+        def is_up():
+            with suppress(httpx.TransportError):
+                return outsider.get("/readyz").is_success
+
+        with subprocess.Popen([nginx, "-p", tmp_path, "-c", "nginx.conf", "-e", "stderr"]) as proxy:
+            try:
+                eventually(is_up)
+                for origin in (outsider.base_url, server.base_url):
+                    refused(outsider.get(f"{origin}/v1/datasets"), 401)
+                    refused(outsider.delete(f"{origin}/v1/models/{name}"), 401)
+                    refused(outsider.post(f"{origin}/v1/models/{name}/predict", json={"rows": ROWS}), 401)
+                    assert outsider.get(f"{origin}/").status_code == 401
+                assert outsider.get(f"/v1/models/{name}", headers=server.authorization).is_success
+            finally:
+                proxy.terminate()
+
+
+def test_a_revoked_key_is_refused_at_once(keyed):
+    key = keyed.cli("keys", "create", "checkout", "--scope", "score")
+    assert keyed.try_predict("m", ROWS, headers=bearer(key)).is_success
+    keyed.cli("keys", "revoke", key.split("_")[1])
+    refused(keyed.try_predict("m", ROWS, headers=bearer(key)), 401)
 
 
 def test_every_route_checks_its_scope(keyed):

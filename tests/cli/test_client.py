@@ -18,6 +18,7 @@ import typer
 
 from app.cli import client
 from app.cli.client.arguments import column_names, name_from, params_of, validation_of
+from app.cli.client.connection import Connection
 from app.cli.client.report_text import print_report
 from tests.samples import payments
 from tests.service import ODDSMITH, Server, csv_text, eventually, free_port, new_name
@@ -226,6 +227,38 @@ def test_keys_are_asked_for_and_never_shown(locked):
         assert "secret" not in "".join(run(locked.base_url, "models", "--key", wrong, code=4))
     out, _ = run(locked.base_url, "models", "--json", env={"ODDSMITH_KEY": KEY})
     assert json.loads(out) == {"items": [], "total": 0}
+
+
+def test_the_key_is_found_in_the_data_directory(locked, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    file = tmp_path / "oddsmith-data/admin.key"
+    assert f"None could be read from {file}" in run(locked.base_url, "models", code=4)[1].replace("\n", "")
+    file.parent.mkdir()
+    file.write_text("stale")
+    assert "is revoked, or another" in " ".join(run(locked.base_url, "models", code=4)[1].split())
+    run(locked.base_url, "models", env={"ODDSMITH_KEY": KEY})
+    file.write_text(f"{KEY}\n")
+    run(locked.base_url, "models")
+    moved = file.parent.rename(tmp_path / "moved")
+    run(locked.base_url, "models", "--data-dir", moved)
+    run(locked.base_url, "models", env={"ODDSMITH_DATA_DIR": str(moved)})
+
+
+@pytest.mark.parametrize(
+    ("url", "is_sent"),
+    [
+        ("localhost:8000", True),
+        ("http://[::1]:8000", True),
+        ("https://shop.example", False),
+        ("localhost.shop.example", False),
+        ("http://127.0.0.1@shop.example", False),
+        ("192.0.2.1:8000", False),
+    ],
+)
+def test_the_stored_key_is_for_this_machine_only(tmp_path, url, is_sent):
+    (tmp_path / "admin.key").write_text(KEY)
+    with Connection(url, None, tmp_path) as unused:
+        assert ("Authorization" in unused.build_request("GET", "/").headers) == is_sent
 
 
 def test_no_service_and_another_service_are_told_apart(table, tmp_path):

@@ -2,6 +2,9 @@
 
 import re
 import shutil
+import threading
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import httpx
 import pytest
@@ -170,7 +173,7 @@ def test_a_sign_in_has_its_keys_scope_and_ends_with_it(visit, keyed):
     assert page.reload().status == 401
 
 
-def test_a_cookie_serves_only_the_consoles_own_forms(keyed):
+def test_a_cookie_changes_things_only_from_the_services_own_pages(keyed):
     address, form = f"/console/models/{keyed.train(payments())}", {"alias": "live", "version": 1}
     with httpx.Client(base_url=keyed.base_url, trust_env=False) as user:
         signed_in = user.post("/console/sign-in", data={"key": "the-admin-key", "then": "//shop.example"})
@@ -178,4 +181,59 @@ def test_a_cookie_serves_only_the_consoles_own_forms(keyed):
         assert user.post(address, data=form, headers={"Origin": str(keyed.base_url)}).status_code == 303
         for foreign in ({"Origin": "http://127.0.0.1:1"}, {"Origin": "null"}, {"Sec-Fetch-Site": "same-site"}):
             assert user.post(address, data=form, headers=foreign).status_code == 403
+            assert user.delete(address.replace("console", "v1"), headers=foreign).status_code == 401
         assert user.delete(address.replace("console", "v1")).status_code == 401
+        assert user.delete(address.replace("console", "v1"), headers={"Origin": str(keyed.base_url)}).is_success
+
+
+def test_signing_in_again_ends_the_earlier_sign_in(keyed):
+    with httpx.Client(base_url=keyed.base_url, trust_env=False) as user:
+        by_key = partial(user.post, "/console/sign-in", data={"key": "the-admin-key"})
+        tokens = [response.cookies["oddsmith_sign_in"] for response in (by_key(), user.get(keyed.link), by_key())]
+
+        def statuses():
+            cookies = [{"Authorization": "", "Cookie": f"oddsmith_sign_in={token}"} for token in tokens]
+            return [keyed.get("/v1/models", headers=headers).status_code for headers in cookies]
+
+        assert statuses() == [401, 401, 200]
+        user.post("/console/sign-out")
+        assert statuses() == [401, 401, 401]
+
+
+def try_it_out(page, method, path):
+    """Runs the example in /docs, and returns the answer's status."""
+    operation = page.locator(f".opblock-{method}", has=page.locator(f'[data-path="{path}"]'))
+    operation.locator(".opblock-summary-control").click()
+    with page.expect_response(lambda response: response.request.method == method.upper()) as answer:
+        operation.locator("button.execute").click()
+    return answer.value.status
+
+
+def test_the_printed_link_opens_the_console_and_the_reference_to_one_browser(browser, tmp_path):
+    with Server(tmp_path, "--demo") as server, browser.new_context() as own, browser.new_context() as later:
+        page = own.new_page()
+        for _ in range(2):
+            page.goto(server.link)
+            expect(page.get_by_role("link", name="cards").first).to_be_visible()
+        assert "token" not in page.url
+        assert later.new_page().goto(server.link).status == 401
+
+        (elsewhere := tmp_path / "elsewhere").mkdir()
+        (elsewhere / "index.html").write_text(f'<iframe src="{server.base_url}/docs"></iframe>')
+        post = "url => fetch(url, {method: 'POST', mode: 'no-cors', credentials: 'include', body: 'a,y\\n1,0'})"
+        with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=elsewhere)) as other:
+            threading.Thread(target=other.serve_forever, daemon=True).start()
+            for host in ("127.0.0.1", "localhost"):  # another port, and another site
+                page.goto(f"http://{host}:{other.server_port}")
+                assert page.frames[1].title() != "Oddsmith - Swagger UI"
+                page.evaluate(post, f"{server.base_url}/v1/datasets?name=planted")
+            other.shutdown()
+        assert server.log.count('"status": 401') == 3
+        assert server.get("/v1/datasets/planted").status_code == 404
+
+        page.goto(f"{server.base_url}/docs")
+        assert page.title() == "Oddsmith - Swagger UI"
+        assert try_it_out(page, "post", "/v1/datasets") == 201
+        assert try_it_out(page, "delete", "/v1/datasets/{ref}") == 204
+        assert try_it_out(page, "post", "/v1/models/{ref}/predict") == 200
+        assert try_it_out(page, "put", "/v1/models/{ref}/policy") == 200
