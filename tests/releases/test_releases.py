@@ -35,6 +35,7 @@ def test_it_opens_and_answers_as_it_did(archive, way, tmp_path):
         else:
             with closing(Server(tmp_path)) as unstarted:
                 unstarted.cli("restore", archive)
+                expected["keys"]["valid"] = unstarted.cli("keys", "create", "renewed", "--scope", "admin")
     with Server(tmp_path) as server:
         refused(server.get("/v1/models", headers={"Authorization": f"Bearer {expected['keys']['revoked']}"}), 401)
         server.headers["Authorization"] = f"Bearer {expected['keys']['valid']}"
