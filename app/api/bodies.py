@@ -13,9 +13,12 @@ from starlette.types import Message, Receive, Scope
 from app.api.capacity import Capacity
 from app.settings import MEGABYTE, Settings
 
+KILOBYTE = 1 << 10
 UPLOAD_PATH = re.compile(r"/(v1|console)/datasets|/v1/models/[^/]+/(labels|predict-file)")
+DECIDE_PATH = re.compile(r"/v1/models/[^/]+/decide")
+# These keep nothing of a body, and skip the fields that they ignore. The fast lane could not afford a search for depth.
+_PREDICTION_PATH = re.compile(r"/v1/models/[^/]+/(predict|invocations)|/v2/models/.+/infer")
 SILENT_SECONDS = 60  # so that a caller who has vanished does not keep its place
-_NOT_PLAIN_JSON = ("content-encoding", "inference-header-content-length")
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.?)*+"?', re.DOTALL)
 _STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 _NO_STEP = bytes(set(range(256)) - set(b"[{]}"))
@@ -25,10 +28,18 @@ _NO_STEP = bytes(set(range(256)) - set(b"[{]}"))
 def limited(scope: Scope, receive: Receive, settings: Settings, capacity: Capacity) -> Iterator[Receive]:
     """Starlette's own limit answers in plain text, and cannot say which setting to raise."""
     is_upload = scope["method"] == "POST" and UPLOAD_PATH.fullmatch(scope["path"])
-    setting, headers = "max_upload_mb" if is_upload else "max_request_mb", Headers(scope=scope)
-    most_mb, size, start, is_whole = getattr(settings, setting), 0, bytearray(), False
-    too_large = HTTPException(413, f"The body is over {most_mb} MB (ODDSMITH_{setting.upper()}).")
-    if int(headers.get("content-length", 0)) > most_mb * MEGABYTE:
+    if is_upload:
+        max_bytes = settings.max_upload_mb * MEGABYTE
+        limit = f"{settings.max_upload_mb} MB (ODDSMITH_MAX_UPLOAD_MB)."
+    elif DECIDE_PATH.fullmatch(scope["path"]):
+        max_bytes = settings.max_event_kb * KILOBYTE
+        limit = f"{settings.max_event_kb} KB. Send fewer extra fields, or raise ODDSMITH_MAX_EVENT_KB."
+    else:
+        max_bytes = settings.max_request_mb * MEGABYTE
+        limit = f"{settings.max_request_mb} MB (ODDSMITH_MAX_REQUEST_MB)."
+    too_large = HTTPException(413, f"The body is over {limit}")
+    size, start, is_whole = 0, bytearray(), False
+    if int(Headers(scope=scope).get("content-length", 0)) > max_bytes:
         raise too_large
 
     async def counting() -> Message:
@@ -39,13 +50,13 @@ def limited(scope: Scope, receive: Receive, settings: Settings, capacity: Capaci
             raise HTTPException(408, f"None of the body arrived for {SILENT_SECONDS} seconds.") from None
         is_whole = not message.get("more_body")
         size += len(chunk := message.get("body", b""))
-        if size > most_mb * MEGABYTE:
+        if size > max_bytes:
             raise too_large
         if not is_upload:
             capacity.body_bytes.take(len(chunk))
             held.callback(capacity.body_bytes.give_back, len(chunk))
             start.extend(chunk[: MEGABYTE // 8 - len(start)])  # further in, the parsers' own limits serve
-            if is_whole and not any(name in headers for name in _NOT_PLAIN_JSON):
+            if is_whole and not _PREDICTION_PATH.fullmatch(scope["path"]):
                 refuse_deep_json(bytes(start), settings.max_json_depth)
         return message
 

@@ -11,6 +11,7 @@ from time import perf_counter
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from app.api.bodies import KILOBYTE
 from app.api.problems import problem_for
 from app.api.service import JSON, Service
 from app.core.errors import OddsmithError, UnavailableError
@@ -31,6 +32,7 @@ class FastLane:
     def __init__(self, routes: ASGIApp, service: Service) -> None:
         self._routes, self._service = routes, service
         self._open = service.capacity.requests
+        self._max_event_bytes = min(service.settings.max_event_kb * KILOBYTE, MOST_BYTES)
         self._seconds = {action: service.metrics.requests("POST", route, 200) for action, route in ROUTES.items()}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -52,16 +54,17 @@ class FastLane:
         if not call or (scorer := await self._scorer_for(scope, call[0])) is None:
             return await self._routes(scope, receive, send)
 
+        max_bytes = self._max_event_bytes if call[1] == "decide" else MOST_BYTES
         messages = [message := await receive()]
         size = len(body := message.get("body", b""))
-        while message.get("more_body") and size <= MOST_BYTES:
+        while message.get("more_body") and size <= max_bytes:
             try:
                 async with asyncio.timeout(MOST_SECONDS):
                     messages.append(message := await receive())
             except TimeoutError:
                 break
             size += len(message.get("body", b""))
-        if size > MOST_BYTES or message.get("more_body") or message["type"] != "http.request":
+        if size > max_bytes or message.get("more_body") or message["type"] != "http.request":
             return await self._routes(scope, _replaying(messages, receive), send)
         if len(messages) > 1:
             body = b"".join(message["body"] for message in messages)

@@ -39,7 +39,7 @@ class Service:
         self.models = LoadedModels(self.lease, self.registry.files, settings)
         self.metrics = Metrics(self.registry)
         self._impatient = Database(settings, DECIDE_PATIENCE_SECONDS)
-        self.decider = Decider(Events(self._impatient))
+        self.decider = Decider(Events(self._impatient), self.models)
         self.is_stopping = False
 
     def close(self) -> None:

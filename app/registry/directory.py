@@ -31,13 +31,17 @@ class Entry(NamedTuple):
 @dataclass(frozen=True)
 class Directory:
     revision: int | None
-    models: dict[str, Entry]  # by every reference that is valid
+    models: dict[str, Entry]  # by every valid reference, with no zeros before a version's number
     scopes: dict[str, Scope]  # by the hash of each key that is valid
     has_keys: bool  # revoked ones too: revoking the last key must not open the service
     policies: dict[Entry, Policy] = field(default_factory=dict)
 
+    def find(self, ref: str) -> Entry | None:
+        name, suffix = split_ref(ref)
+        return self.models.get(f"{name}@{LIVE if suffix is None else suffix}")
+
     def resolve(self, ref: str) -> Entry:
-        if entry := self.models.get(ref):
+        if entry := self.find(ref):
             return entry
         name, _, suffix = ref.partition("@")
         if own := [known for known, entry in self.models.items() if entry.name == name and "@" in known]:

@@ -1,12 +1,15 @@
-"""Names, and references such as `cards`, `cards@3` and `cards@challenger`."""
+"""Names, references such as `cards`, `cards@3` and `cards@challenger`, and events' ids."""
 
 from typing import Annotated
 
 from pydantic import AfterValidator, StringConstraints
 
+from app.core.errors import InvalidInputError, quoted
+
 LIVE, CHALLENGER = "live", "challenger"
 _NAME = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}"
 LARGEST_VERSION = 2**31 - 1
+MAX_EVENT_ID_LENGTH = 200
 
 
 def _check_alias(alias: str) -> str:
@@ -24,3 +27,10 @@ def split_ref(ref: str) -> tuple[str, int | str | None]:
     """The name, and the version number or alias if there is one."""
     name, _, suffix = ref.partition("@")
     return name, min(int(suffix), LARGEST_VERSION) if suffix.isdigit() else suffix or None
+
+
+def event_id_text(event_id: str | int) -> str:
+    """An id that is a number stands for its digits."""
+    if len(text := str(event_id)) > MAX_EVENT_ID_LENGTH:
+        raise InvalidInputError(f"The `event_id` {quoted(event_id)} is over {MAX_EVENT_ID_LENGTH} characters long.")
+    return text

@@ -22,7 +22,7 @@ class LoadedModels:
         self._loading: WeakValueDictionary[Entry, asyncio.Lock] = WeakValueDictionary()
 
     async def scorer(self, ref: str) -> Scorer:
-        entry = (await self._lease.directory()).models.get(ref)
+        entry = (await self._lease.directory()).find(ref)
         entry = entry or (await self._lease.directory(max_age=0)).resolve(ref)  # it may be brand new
         async with self._loading.setdefault(entry, asyncio.Lock()):
             if entry not in self.by_entry:

@@ -1,6 +1,7 @@
 """From the JSON body of a scoring request to cells."""
 
 import json
+import math
 import re
 import struct
 from collections.abc import Sequence
@@ -15,6 +16,7 @@ from msgspec.structs import astuple
 from app.core.arrays import LARGEST_NUMBER, Floats
 from app.core.errors import InvalidInputError, TooLargeError, listed, quoted
 from app.tables.schema import Feature, Schema
+from app.tables.values import spelling
 
 Number = Annotated[float, msgspec.Meta(ge=-LARGEST_NUMBER, le=LARGEST_NUMBER)] | None
 Scalar = str | int | float | bool | None
@@ -23,6 +25,7 @@ Warnings = list[dict[str, str]]
 
 FINITE_NUMBER = f"a finite number below {LARGEST_NUMBER:g}"
 _BODY_SHAPE = 'Send {"rows": [...]}, where each row is an object, or an array in the model\'s feature order.'
+_LONE_SURROGATE = re.compile(r"[\ud800-\udfff]")  # `json` reads one, but no answer could hold it
 _NOT_IN_STRUCT_NAMES = re.compile(r'["\\\x00-\x1f]')
 
 
@@ -36,6 +39,7 @@ class RowReader:
     def __init__(self, schema: Schema, most_rows: int) -> None:
         self._schema, self._most_rows = schema, most_rows
         self._names = schema.names
+        self._blank_row = dict.fromkeys(self._names)
         self._others = [(i, feature) for i, feature in enumerate(schema.features) if feature.type != "number"]
         types: list[Any] = [Number if feature.type == "number" else Scalar for feature in schema.features]
         row: Any = tuple.__class_getitem__(tuple(types))
@@ -53,7 +57,7 @@ class RowReader:
         try:
             decoded = self._decoder.decode(body)
             rows, explain = [row if type(row) is tuple else astuple(row) for row in decoded.rows], decoded.explain
-        except (msgspec.DecodeError, UnicodeError, RecursionError):
+        except (msgspec.DecodeError, UnicodeError):
             rows, explain = self._read_row_by_row(body)
         if not 0 < len(rows) <= self._most_rows:
             self.check_count(len(rows))
@@ -79,6 +83,9 @@ class RowReader:
     def named(self, row: dict[str, Any] | list[Any]) -> dict[str, Any]:
         return row if isinstance(row, dict) else dict(zip(self._names, self._in_order(0, row), strict=True))
 
+    def features_first(self, row: dict[str, Any]) -> dict[str, Any]:
+        return self._blank_row | row
+
     def check_count(self, count: int, remedy_for_none: str = _BODY_SHAPE) -> None:
         if not count:
             raise InvalidInputError(f"There are no rows. {remedy_for_none}")
@@ -89,7 +96,7 @@ class RowReader:
         """The slow way, which can say what is wrong. It also reads names that a Struct cannot have."""
         try:
             document = json.loads(body)  # unlike msgspec it reads NaN, so that we can point to it
-        except (ValueError, RecursionError) as error:
+        except ValueError as error:
             raise InvalidInputError(f"The body is not valid JSON: {error}. {_BODY_SHAPE}") from None
         if not isinstance(document, dict) or not isinstance(document.get("rows"), list):
             raise InvalidInputError(f"The body has no list of `rows`. {_BODY_SHAPE}")
@@ -121,9 +128,11 @@ class RowReader:
         for feature, value in zip(self._schema.features, values, strict=True):
             try:
                 msgspec.convert(value, Number if feature.type == "number" else Scalar)
-            except msgspec.ValidationError:
+            except (msgspec.ValidationError, UnicodeError):
                 expected = FINITE_NUMBER if feature.type == "number" else "one value"
                 raise bad_value(index, feature, value, expected) from None
+            if isinstance(value, str) and _LONE_SURROGATE.search(value):
+                raise bad_value(index, feature, value, "valid Unicode text")
         return tuple(values)
 
 
@@ -140,6 +149,18 @@ def read_values(feature: Feature, values: list[Any], warnings: Warnings, rows: S
         message = f"Training never saw {listed(unseen)} in {quoted(feature.name)}, so the model knows nothing about it."
         warnings.append({"code": "unseen_category", "message": message})
     return cells
+
+
+def typed_value(feature: Feature, value: Any) -> float | str | None:
+    """A JSON value as the feature reads it: a level's text, or else its cell. Raises `ValueError` if it cannot."""
+    if feature.type == "number":
+        number: float | None = msgspec.convert(value, Number)
+        return number
+    if math.isnan(cell := feature.cell(msgspec.convert(value, Scalar))):
+        return None
+    if feature.type == "category":
+        return spelling(value) if cell == feature.unseen else feature.levels[int(cell)]
+    return cell
 
 
 def bad_value(index: int, feature: Feature, value: object, expected: str) -> InvalidInputError:

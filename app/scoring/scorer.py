@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from timeit import repeat
@@ -10,7 +11,7 @@ from typing import TypeVar, TypeVarTuple
 import msgspec
 from anyio import to_thread
 
-from app.core.errors import TooLargeError
+from app.core.errors import InvalidInputError, TooLargeError
 from app.registry.directory import Entry
 from app.scoring.predictor import Prediction, Predictor
 from app.scoring.reasons import reasons
@@ -28,6 +29,16 @@ Arguments = TypeVarTuple("Arguments")
 async def run(inline: bool, work: Callable[[*Arguments], Result], *arguments: *Arguments) -> Result:
     """On the event loop, or else in a thread."""
     return work(*arguments) if inline else await to_thread.run_sync(work, *arguments)
+
+
+async def parse(inline: bool, read: Callable[[*Arguments], Result], *arguments: *Arguments) -> Result:
+    """`run` for reading a body. How deep a parser goes depends on its caller's stack, so a thread has the last word."""
+    try:
+        return read(*arguments) if inline else await to_thread.run_sync(read, *arguments)
+    except RecursionError:
+        if inline:
+            return await parse(False, read, *arguments)
+        raise InvalidInputError("The JSON is nested too deeply to be read.") from None
 
 
 @dataclass(slots=True)
@@ -51,8 +62,7 @@ class Scorer:
         Small requests that arrive in one turn of the event loop are scored as one matrix, because a NumPy
         call costs about the same for one row as for twenty. No row's score depends on its batch.
         """
-        read = self.reader.read
-        rows = read(body) if len(body) <= INLINE_BYTES else await to_thread.run_sync(read, body)
+        rows = await parse(len(body) <= INLINE_BYTES, self.reader.read, body)
         cells, warnings = rows.cells, rows.warnings
         if len(cells) * (2 * self._width if rows.to_explain else 1) > self.inline_cells:
             return await to_thread.run_sync(self._answer_alone, rows)
@@ -64,8 +74,10 @@ class Scorer:
         await asyncio.sleep(0)
         if batch is self._open_batch:
             self._open_batch = _Batch()
+            with suppress(Exception):  # it is raised again below, to the request that caused it
+                batch.predictions = self._predict(batch.cells)
         if not batch.predictions:
-            batch.predictions = self._predict(batch.cells)
+            return self._answer_alone(rows)
         return self._encode(batch.predictions[first : first + len(cells) // self._width], warnings)
 
     def _answer_alone(self, rows: Rows) -> tuple[bytes, int]:

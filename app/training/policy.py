@@ -18,7 +18,7 @@ from app.training.held_out import HeldOut
 from app.training.plan import check_columns
 from app.training.strict import Strict
 
-NEVER = 2.0  # a threshold that no probability reaches
+NEVER = 2.0  # a threshold that no probability reaches; users see null
 Share = Annotated[float, Field(ge=0, le=1)]
 Money = Annotated[float, Field(ge=0, le=1e15)]
 

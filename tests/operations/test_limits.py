@@ -96,11 +96,23 @@ def test_deep_json_is_refused_by_name(small, depth):
     nest = "[" * depth + "]" * depth
     bodies = {
         "/v1/models": f'{{"params": {nest}}}',
-        "/v1/models/m/predict": f'{{"rows": {nest}}}',
         "/v1/models/m/decide": f'{{"event_id": "deep", "row": {{"z": 1, "a": 1, "extra": {nest}}}}}',
     }
     for path, body in bodies.items():
         assert "ODDSMITH_MAX_JSON_DEPTH" in refused(small.post(path, content=body))
+
+
+def test_a_large_event_is_refused_before_it_has_all_arrived(small):
+    def body(size):
+        return json.dumps({"event_id": size, "row": ROW}).ljust(size).encode()
+
+    path, limit = "/v1/models/m/decide", 256 * 1024
+    succeeded(small.post(path, content=body(limit)))
+    for content in (body(limit + 1), iter([body(limit + 1)])):
+        assert "ODDSMITH_MAX_EVENT_KB" in refused(small.post(path, content=content), 413)
+    with socket.create_connection(("127.0.0.1", small.port), timeout=10) as caller:
+        caller.sendall(f"POST {path} HTTP/1.1\r\nHost: localhost\r\nContent-Length: 60000000\r\n\r\n{{".encode())
+        assert caller.recv(100).startswith(b"HTTP/1.1 413")
 
 
 def test_brackets_in_text_and_json_at_the_limit_are_kept(small):

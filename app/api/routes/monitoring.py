@@ -21,6 +21,7 @@ from app.core.errors import InvalidInputError, TooLargeError
 from app.monitoring.export import ExportRequest, export_events
 from app.monitoring.labels import Labelled, Labels, apply_labels, labels_in_file
 from app.monitoring.monitor import Monitor, monitor
+from app.registry.names import event_id_text
 from app.settings import MEGABYTE
 from app.tables.options import ReadOptions
 from app.tables.profile import Value
@@ -57,11 +58,12 @@ def _label_pairs(upload: Path, name: str, options: ReadOptions, service: Service
         if upload.stat().st_size > service.settings.max_request_mb * MEGABYTE:
             raise TooLargeError("The JSON is over ODDSMITH_MAX_REQUEST_MB. Send the labels as a CSV file.")
         try:
-            return [(str(entry.event_id), entry.label) for entry in Labels.model_validate(json.load(file)).labels]
+            labels = Labels.model_validate(json.load(file)).labels
         except ValidationError as error:
             raise RequestValidationError([item | {"loc": ("body", *item["loc"])} for item in error.errors()]) from None
         except (ValueError, RecursionError) as error:
             raise InvalidInputError(f"The body is not valid JSON: {error}.") from None
+    return [(event_id_text(entry.event_id), entry.label) for entry in labels]
 
 
 @router.get("/v1/models/{name}/monitor", summary="Volume, live metrics, drift and the challenger")

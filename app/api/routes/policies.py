@@ -4,7 +4,7 @@ from datetime import datetime
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Body
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from app.api.options import ModelName, ModelRef, Page, Paged, example
 from app.api.service import Running
@@ -23,10 +23,17 @@ class PolicyOut(BaseModel):
     version: int
     policy: int | None = Field(validation_alias="number", description="Its number. A preview has none.")
     request: dict[str, Any]
-    rule: dict[str, Any] = Field(description="What `decide` applies.")
+    rule: dict[str, Any] = Field(description="What `decide` applies. A threshold that no score can reach is null.")
     derived_from: int | None = Field(description="The policy that a promotion derived this one from.")
     outcome: Outcome | None
     created_at: datetime | None
+
+    @field_validator("rule")
+    @classmethod
+    def _never_as_null(cls, rule: dict[str, Any]) -> dict[str, Any]:
+        if not (thresholds := rule["thresholds"]):
+            return rule
+        return rule | {"thresholds": {name: None if at is None or at > 1 else at for name, at in thresholds.items()}}
 
 
 @router.put("/v1/models/{ref}/policy", summary="Set or preview a version's policy", response_model=PolicyOut)

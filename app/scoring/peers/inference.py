@@ -11,7 +11,7 @@ from app.scoring.peers.payload import read_payload
 from app.scoring.peers.tensors import DATATYPES, Array, Tensor, as_bytes, binary_parts
 from app.scoring.predictor import Predictor
 from app.scoring.rows import Warnings
-from app.scoring.scorer import INLINE_BYTES, Scorer, run
+from app.scoring.scorer import INLINE_BYTES, Scorer, parse, run
 
 TEXT_COST = 30  # reading a text takes about as long as scoring this many cells
 INPUT_DATATYPES = {"number": "FP64", "boolean": "BOOL", "category": "BYTES", "datetime": "BYTES"}
@@ -51,7 +51,7 @@ class Inferred(NamedTuple):
 
 async def infer(scorer: Scorer, body: bytes, json_length: bytes | None) -> Inferred:
     """`json_length` is the header Inference-Header-Content-Length."""
-    request, binary = await run(len(body) <= INLINE_BYTES, _read_request, scorer, body, json_length)
+    request, binary = await parse(len(body) <= INLINE_BYTES, _read_request, scorer, body, json_length)
     work = sum(tensor.size * (TEXT_COST if tensor.datatype == "BYTES" else 1) for tensor in request.inputs)
     return await run(len(body) <= INLINE_BYTES and work <= scorer.inline_cells, _answer, scorer, request, binary)
 

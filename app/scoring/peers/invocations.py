@@ -9,7 +9,7 @@ from app.core.errors import InvalidInputError, listed, quoted
 from app.scoring.peers.outputs import chosen, outputs
 from app.scoring.peers.payload import read_payload
 from app.scoring.rows import RowReader, Rows, Scalar
-from app.scoring.scorer import Scorer, run
+from app.scoring.scorer import Scorer, parse, run
 
 INLINE_BYTES = 1 << 16  # a payload is parsed twice, so less of it fits in a millisecond
 _REMEDY = "Send JSON with exactly one of `dataframe_split`, `dataframe_records`, `instances` and `inputs`."
@@ -38,7 +38,7 @@ class _Payload(msgspec.Struct, forbid_unknown_fields=True):
 
 async def invoke(scorer: Scorer, body: bytes) -> tuple[bytes, int]:
     """The JSON answer to a request's body, and how many rows it had."""
-    rows, params = await run(len(body) <= INLINE_BYTES, _read, scorer, body)
+    rows, params = await parse(len(body) <= INLINE_BYTES, _read, scorer, body)
     return await run(len(rows.cells) <= scorer.inline_cells, _answer, scorer, rows, params.predict_method)
 
 

@@ -18,7 +18,7 @@ def read_payload(text: bytes, kind: type[Payload], remedy: str) -> Payload:
             raise
         except msgspec.DecodeError:
             return msgspec.json.decode(json.dumps(json.loads(text, parse_constant=_missing)), type=kind)
-    except (ValueError, msgspec.DecodeError, RecursionError) as error:
+    except (ValueError, msgspec.DecodeError) as error:
         raise InvalidInputError(f"The body cannot be read: {str(error)[:200]}. {remedy}") from None
 
 
