@@ -1,25 +1,32 @@
 """Labelled events as a data set."""
 
-import csv
-import math
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import msgspec
 from pydantic import Field
 
-from app.core.errors import InvalidInputError, listed
+from app.core.arrays import LARGEST_NUMBER
+from app.core.errors import InvalidInputError, listed, quoted
 from app.registry.events import Selection
 from app.registry.files import file_sha256
 from app.registry.names import Name
 from app.registry.registry import Registry
-from app.registry.tables import Dataset, Event
+from app.registry.tables import Dataset, Document, Event
 from app.scoring.predictor import Predictor
-from app.tables.datetimes import spell_instant
-from app.tables.ingest import ingest
-from app.tables.options import ReadOptions
-from app.tables.schema import Feature
-from app.tables.values import shown, spelling
+from app.scoring.rows import typed_value
+from app.tables.datetimes import PLAIN_ISO, read_instant, spell_instant
+from app.tables.inference import ID_NAME
+from app.tables.numbers import PLAIN
+from app.tables.profile import Notice
+from app.tables.schema import Feature, FeatureType
+from app.tables.typed_rows import Row, TypedColumn, write_rows
+from app.tables.values import spelling
 from app.training.strict import Strict
+
+MIN_CODE = 10**15  # a whole number of so many digits, such as a card's, could lose some as a float
 
 
 class ExportRequest(Strict):
@@ -30,50 +37,99 @@ class ExportRequest(Strict):
 def export_events(window: Selection, request: ExportRequest, registry: Registry) -> Dataset:
     """The event's id, the live version's features, the policy's amount, and the label under the target's name."""
     predictor: Predictor = registry.files.load(registry.models.get(window.model).file)
-    features = {feature.name: feature for feature in predictor.schema.features}
-    policy = registry.policies.in_force(window.model)
-    names = dict.fromkeys(
-        ["event_id", *features, policy.rule["amount_column"] if policy else None, *request.columns, predictor.target]
-    )
-    header = [name for name in names if name is not None]
-    types = {"event_id": "id"} | {name: feature.type for name, feature in features.items()}
-    if all(isinstance(label, str) for label in predictor.labels):
-        types[str(predictor.target)] = "category"
+    if not registry.events.count(window):
+        raise InvalidInputError("No event in this window is labelled. Post labels first.")
 
+    columns = {"event_id": TypedColumn("event_id", "id")}
+    columns |= {f.name: TypedColumn(f.name, f.type, f.decimal or ".", f.date_order) for f in predictor.schema.features}
+    if (policy := registry.policies.in_force(window.model)) and (amount := policy.rule["amount_column"]):
+        columns.setdefault(amount, TypedColumn(amount, "number", "."))
+    if extras := [name for name in request.columns if name not in columns and name != predictor.target]:
+        columns |= _extra_columns(extras, _records(window, predictor, registry))
+    if target := predictor.target:
+        is_text = all(isinstance(label, str) for label in predictor.labels)
+        columns[target] = TypedColumn(target, "category" if is_text else _type_of(predictor.labels[0]))
+
+    misfits: Counter[str] = Counter()
+    rows = _typed_rows(_records(window, predictor, registry), list(columns.values()), predictor, misfits)
     with registry.files.scratch() as folder:
-        upload, parquet, rows, seen = folder / "upload", folder / "table.parquet", 0, set()
-        with upload.open("w", encoding="utf-8", newline="") as file:
-            (writer := csv.writer(file, delimiter="\t", quoting=csv.QUOTE_ALL)).writerow(header)
-            columns = Event.event_id, Event.at, Event.row, Event.label
-            for event_id, at, text, label in registry.events.scan(window, *columns, oldest_first=True):
-                own = {"event_id": event_id, "decided_at": spell_instant(at), predictor.target: label}
-                row = msgspec.json.decode(text) | {name: value for name, value in own.items() if name not in features}
-                writer.writerow([_cell(row.get(name), features.get(name)) for name in header])
-                rows += 1
-                seen |= row.keys()
-        if not rows:
-            raise InvalidInputError("No event in this window is labelled. Post labels first.")
-        if unknown := [name for name in request.columns if name not in seen]:
-            raise InvalidInputError(f"`columns`: no labelled event has the field {listed(unknown)}.")
-        overrides = [f"{name}:{kind}" for name, kind in types.items()]
-        options = ReadOptions(types=overrides, format="tsv", encoding="utf-8", decimal=".", skip_rows=0)
-        return registry.datasets.add(
-            request.dataset, parquet, ingest(upload, parquet, options, registry.settings), file_sha256(upload)
-        )
+        parquet = folder / "table.parquet"
+        profile = write_rows(list(columns.values()), rows, parquet, registry.settings)
+        for name, count in misfits.items():
+            message = (
+                f"In {count:,} of {profile.rows:,} events, {quoted(name)} is not a {columns[name].type}, "
+                "and was exported as missing."
+            )
+            profile.warnings.append(Notice(code="wrong_type", message=message))
+        return registry.datasets.add(request.dataset, parquet, profile, file_sha256(parquet))
 
 
-def _cell(value: Any, feature: Feature | None) -> str:
-    """Spelt so that reading it back gives what the model was given."""
-    if value is None or isinstance(value, list | dict):
-        return ""
-    if feature is None or feature.type == "number":
-        return spelling(value)
-    try:
-        cell = feature.cell(value)
-    except ValueError:  # an earlier version took this field differently
-        return ""
-    if math.isnan(cell):
-        return ""
-    if feature.type == "category":
-        return spelling(value) if cell == feature.unseen else feature.levels[int(cell)]
-    return spelling(shown(cell, feature.type))
+def _records(window: Selection, predictor: Predictor, registry: Registry) -> Iterator[Document]:
+    """Each event's row with its id, time and label. Only a feature keeps one of those names for itself."""
+    features = set(predictor.schema.names)
+    columns = Event.event_id, Event.at, Event.row, Event.label
+    for event_id, at, row, label in registry.events.scan(window, *columns, oldest_first=True):
+        own = {"event_id": event_id, "decided_at": spell_instant(at), predictor.target: label}
+        yield msgspec.json.decode(row) | {name: value for name, value in own.items() if name not in features}
+
+
+def _extra_columns(names: Sequence[str], records: Iterable[Document]) -> dict[str, TypedColumn]:
+    """A field has the type that all its values share, and otherwise is text."""
+    found: dict[str, set[FeatureType]] = {}
+    wanted = set(names)
+    for record in records:
+        for name in wanted & record.keys():
+            types = found.setdefault(name, set())
+            if record[name] not in (None, ""):
+                types.add(_type_of(record[name]))
+    if unknown := [name for name in names if name not in found]:
+        raise InvalidInputError(f"`columns`: no labelled event has the field {listed(unknown)}.")
+
+    columns = {}
+    for name in names:
+        kind = found[name].pop() if len(found[name]) == 1 else "category"
+        is_text = kind == "category" or (kind == "number" and ID_NAME.search(name))
+        columns[name] = TypedColumn(name, None if is_text else kind, ".")
+    return columns
+
+
+def _type_of(value: Any) -> FeatureType:
+    match value:
+        case bool():
+            return "boolean"
+        case int() if abs(value) < MIN_CODE:
+            return "number"
+        case float() if abs(value) <= LARGEST_NUMBER:
+            return "number"
+        case str() if re.fullmatch(PLAIN_ISO, value) and read_instant(value, "ymd") is not None:
+            return "datetime"
+    return "category"
+
+
+def _typed_rows(
+    records: Iterable[Document], columns: Sequence[TypedColumn], predictor: Predictor, misfits: Counter[str]
+) -> Iterator[Row]:
+    """An earlier version may have read a field differently, or not at all. `misfits` counts such values."""
+    features = {c.name: Feature(c.name, c.type) for c in columns if c.type and c.type != "id"}
+    features |= {feature.name: feature for feature in predictor.schema.features}
+    for record in records:
+        row = []
+        for column in columns:
+            try:
+                row.append(_stored(record.get(column.name), column, features.get(column.name)))
+            except ValueError:
+                row.append(None)
+                misfits[column.name] += 1
+        yield row
+
+
+def _stored(value: Any, column: TypedColumn, feature: Feature | None) -> float | str | None:
+    if value in (None, ""):
+        return None
+    if column.type == "id":
+        return str(value)
+    if feature is None:
+        return msgspec.json.encode(value).decode() if isinstance(value, list | dict) else spelling(value) or None
+    if feature.type == "number" and isinstance(value, str) and re.fullmatch(PLAIN, value):  # a label, or once a level
+        value = float(value)
+    return typed_value(feature, value)
