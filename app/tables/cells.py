@@ -4,7 +4,7 @@ Most columns hold plainly written numbers, and are converted on the way. The oth
 """
 
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -14,7 +14,7 @@ from app.core.errors import InvalidInputError, quoted
 from app.settings import Settings
 from app.tables import duck
 from app.tables.datetimes import teach_instants
-from app.tables.numbers import PLAIN, WHOLE
+from app.tables.numbers import ERROR, PLAIN, WHOLE
 from app.tables.options import ReadOptions
 from app.tables.profile import Notice
 from app.tables.source import Source, check_shape
@@ -24,7 +24,7 @@ Plain = Literal["whole", "point"]
 
 ROW = "file_row_number"  # from 0
 ROWS_GLANCED_AT = 200
-_TOTALS = ("total", "totals", "grand total", "sum")
+TOTALS = ("total", "totals", "grand total", "sum")
 _SURE_DECIMAL_POINT = re.compile(r"\.([0-9]{0,2}|[0-9]{4,})([^0-9]|$)|(^|-)0?\.|[0-9]{4}\.")  # not a thousands mark
 
 
@@ -46,11 +46,13 @@ class Cells:
         path: Path,
         options: ReadOptions,
         settings: Settings,
-        columns: Iterable[int],
+        columns: Collection[int],
         *,
         may_be_numbers: Collection[int] = (),
-        verbatim: Iterable[int] = (),
+        verbatim: Collection[int] = (),
     ) -> Self:
+        if unreadable := source.unreadable.keys() & {*columns, *verbatim}:
+            raise InvalidInputError(source.unreadable[min(unreadable)])
         cells = cls(source, path, _plain_at_a_glance(source, may_be_numbers, options), warnings=list(source.warnings))
         columns, as_they_stand = sorted({0, *columns}), [f"c{index} AS v{index}" for index in set(verbatim)]
         while True:
@@ -58,12 +60,15 @@ class Cells:
             query = f"SELECT {', '.join(picks)} FROM source"
             [(cells.rows,)] = source.scan(duck.write_parquet(query, cells.path, len(picks)))
             check_shape(settings, rows=cells.rows)
-            cells.blank_rows = source.left_out(cells.rows)
+            cells.blank_rows, headers = source.left_out(cells.rows)
             if not cells.rows:
                 raise InvalidInputError("The file has a header but no rows. (With curl, put @ before the file's name.)")
             if not cells._forget_misjudged():
                 break
             cells._discard()
+        if headers:
+            message = f"Rows that repeat the header, as where exports were joined, were left out: {headers:,}."
+            cells.warnings.append(Notice(code="repeated_header", message=message))
         teach_instants(source.database)
         return cells
 
@@ -78,7 +83,7 @@ class Cells:
         """A spreadsheet's closing sum: the last row, and the only one that starts with such a word, if no level."""
         if self.source.separator is None or 0 in self.plain or self.rows == 1:
             return
-        found = self.query(f"SELECT {ROW}, c0 FROM {self.table} WHERE rtrim(lower(c0), ':') IN {_TOTALS} LIMIT 1")
+        found = self.query(f"SELECT {ROW}, c0 FROM {self.table} WHERE rtrim(lower(c0), ':') IN {TOTALS} LIMIT 1")
         if not found or found[0][0] < self.rows - 1 or found[0][1] in levels:
             return
         self.rows, shorter = self.rows - 1, self._next_path
@@ -111,6 +116,7 @@ class TextColumn:
 
     cells: Cells
     index: int
+    is_numeric: bool = False  # then errors such as #DIV/0! are missing too
 
     @property
     def name(self) -> str:
@@ -122,7 +128,8 @@ class TextColumn:
 
     @property
     def known(self) -> str:
-        return f"(SELECT {ROW}, {self.text} FROM {self.cells.table} WHERE {is_known_sql(self.text)})"
+        no_error = f" AND NOT {duck.matches(self.text, ERROR)}" if self.is_numeric else ""
+        return f"(SELECT {ROW}, {self.text} FROM {self.cells.table} WHERE {is_known_sql(self.text)}{no_error})"
 
     def count(self, *conditions: str) -> tuple[int, ...]:
         counts = ", ".join(f"count(*) FILTER ({condition})" for condition in conditions)

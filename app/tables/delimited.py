@@ -11,10 +11,10 @@ from duckdb import DuckDBPyConnection, InvalidInputException, NotImplementedExce
 
 from app.core.errors import InvalidInputError
 from app.tables.duck import literal
-from app.tables.layout import MALFORMED, Layout, Record, find_layout
+from app.tables.layout import BOM, MALFORMED, Layout, Record, find_layout
 from app.tables.options import ReadOptions
 from app.tables.profile import Notice
-from app.tables.source import Source, refusing
+from app.tables.source import LeftOut, Source, refusing
 from app.tables.text import LONGEST_ROW_BYTES, blocks_of
 from app.tables.values import spelling_sql
 
@@ -38,17 +38,18 @@ class Delimited(Source):
             return super().place(row)
         return f"{'in' if self.is_sheet else 'on'} {self._line(record)}"
 
-    def left_out(self, scanned: int) -> int:
+    def left_out(self, scanned: int) -> LeftOut:
         """After a quote that is never closed, DuckDB may stop without a word. So its count is checked."""
-        [(blank_rows,)] = self.database.execute("SELECT nextval('blank_rows') - 1").fetchall()
-        if not _is_accounted_for(self.layout.path, lines=self.layout.header_row + 1 + scanned + blank_rows):
+        [counts] = self.database.execute("SELECT nextval('blank_rows') - 1, nextval('headers') - 1").fetchall()
+        if not _is_accounted_for(self.layout.path, lines=self.layout.header_row + 1 + scanned + sum(counts)):
             rows, last_line = self._counted
             if rows != scanned:
                 raise InvalidInputError(f"The row on line {last_line} is {MALFORMED}")
-        return int(blank_rows)
+        return LeftOut(*counts)
 
     def _scan(self, statement: str) -> list[Any]:
-        self.database.execute("DROP VIEW IF EXISTS source; CREATE OR REPLACE SEQUENCE blank_rows")
+        self.database.execute("DROP VIEW IF EXISTS source")
+        self.database.execute("CREATE OR REPLACE SEQUENCE blank_rows; CREATE OR REPLACE SEQUENCE headers")
         return super()._scan(statement)
 
     def _line(self, record: Record) -> str:
@@ -61,8 +62,9 @@ class Delimited(Source):
         for record in self.layout.rows():
             if len(record.cells) < width or any(record.cells[width:]):
                 advice = f"; a value that holds {self.separator!r} needs double quotes around it, and a quote its pair"
+                usual = "The header names" if self.layout.has_header else "Most rows have"
                 raise InvalidInputError(
-                    f"The header names {width} columns, but {self._line(record)} has {len(record.cells)}. "
+                    f"{usual} {width} columns, but {self._line(record)} has {len(record.cells)}. "
                     f"Mend it{'' if self.is_sheet else advice}."
                 )
             rows, line = rows + 1, record.line
@@ -110,13 +112,25 @@ def _is_accounted_for(path: Path, lines: int) -> bool:
     return ends + (not block.endswith(b"\n")) == lines
 
 
+def _is_header(layout: Layout) -> str:
+    """SQL. A joined export may bring its byte order mark, behind which quotes are not seen as such."""
+    if not layout.may_repeat_header:
+        return "false"
+    index, name = next((index, name) for index, name in enumerate(layout.names) if name)
+    cells = ", ".join(f"c{index}" for index in range(len(layout.names)))
+    tidy = f"""trim(coalesce({spelling_sql("cell")}, ''), '{BOM}"')"""
+    names = ", ".join(map(literal, layout.names))
+    return f"if(contains(c{index}, {literal(name)}), list_transform([{cells}], lambda cell: {tidy}) = [{names}], false)"
+
+
 def _query(layout: Layout, *, is_careful: bool) -> str:
-    """Blank rows are counted as they are left out."""
+    """Blank rows and repeated headers are counted as they are left out."""
     columns = [f"c{index}" for index in range(len(layout.names))]
     return f"""FROM read_csv({literal(layout.path)}, columns = {dict.fromkeys(columns, "VARCHAR")},
         delim = '{layout.separator}', skip = {layout.header_row + 1}, auto_detect = false, header = false,
         quote = '"', escape = '"', comment = '', new_line = '\\n', compression = 'none', hive_partitioning = false,
         store_rejects = {is_careful}, parallel = {not is_careful},
         max_line_size = {LONGEST_ROW_BYTES}, buffer_size = {4 * LONGEST_ROW_BYTES})
-    WHERE CASE WHEN {spelling_sql("c0")} IS NOT NULL THEN true
+    WHERE CASE WHEN {_is_header(layout)} THEN nextval('headers') < 0
+        WHEN {spelling_sql("c0")} IS NOT NULL THEN true
         WHEN {spelling_sql(f"concat({', '.join(columns)})")} IS NOT NULL THEN true ELSE nextval('blank_rows') < 0 END"""

@@ -3,6 +3,7 @@
 import gzip
 import re
 import zlib
+from codecs import BOM_UTF8
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,12 +16,23 @@ from app.tables import duck
 from app.tables.delimited import open_delimited
 from app.tables.options import ReadOptions
 from app.tables.parquet import open_parquet
+from app.tables.profile import Notice
 from app.tables.records import open_records
 from app.tables.source import Source, check_shape, check_unpacked_size
-from app.tables.text import plain_text
+from app.tables.text import ENCODINGS, plain_text
 from app.tables.workbook import open_workbook
 
 _SIGNATURES = {b"PAR1": "parquet", b"PK\x03\x04": "xlsx", b"\xd0\xcf\x11\xe0": "xlsx"}  # the last, to say what is amiss
+_OTHER_FORMATS = {
+    "Weka's ARFF": rb"(?i)(\s*%.*\n)*\s*@relation\s",
+    "HTML or XML": rb"(?i)\s*<(\?xml|!doctype|html|table)[\s>]",
+    "a PDF": rb"%PDF-",
+    "an SQLite database": rb"SQLite format 3\0",
+    "Arrow or Feather": rb"ARROW1\0|FEA1\0",
+    "Avro": rb"Obj\x01",
+    "encrypted Parquet": rb"PARE.{0,40}[\0-\x08]",
+    "compressed, but not with gzip": rb"BZh\d1AY&SY|\xfd7zXZ|\x28\xb5\x2f\xfd|7z\xbc\xaf|Rar!\x1a",
+}
 _JSON_START = re.compile(rb'\s*(\[\s*([][{"]|$)|\{\s*(["}]|$)|```json)')  # not a header such as [id],[amount]
 
 
@@ -44,12 +56,34 @@ def _open(
     if options.sheet is not None:
         raise InvalidInputError("`sheet` is for xlsx workbooks, and this file is not one.")
     if kind == "parquet":
+        _refuse_no_header(options)
         return open_parquet(database, path, settings)
-    text = plain_text(path, options.encoding)
+    if kind is None:
+        _refuse_other_format(_start(path, 65_536))
+    text, encoding = plain_text(path, options.encoding)
     start = _start(text, 4096)
     if kind in ("json", "jsonl") or (kind is None and _JSON_START.match(start)):
-        return open_records(database, text, settings, is_array=start.lstrip().startswith(b"["))
-    return open_delimited(database, text, options, expected)
+        _refuse_no_header(options)
+        source = open_records(database, text, settings, is_array=start.lstrip().startswith(b"["))
+    else:
+        source = open_delimited(database, text, options, expected)
+    if options.encoding is None and encoding != "utf_8":
+        message = (
+            f"The file is not UTF-8, and was read as {ENCODINGS[encoding]}. If letters look wrong, pass `encoding`."
+        )
+        source.warnings.append(Notice(code="encoding", message=message))
+    return source
+
+
+def _refuse_no_header(options: ReadOptions) -> None:
+    if not options.header:
+        raise InvalidInputError("`header=false` is for CSV and xlsx. JSON and Parquet name their columns.")
+
+
+def _refuse_other_format(start: bytes) -> None:
+    for name, pattern in _OTHER_FORMATS.items():
+        if re.match(pattern, start.removeprefix(BOM_UTF8)):
+            raise InvalidInputError(f"The file is {name}, which cannot be read. Upload CSV, JSON, Parquet or xlsx.")
 
 
 def _start(path: Path, size: int) -> bytes:

@@ -1,44 +1,111 @@
 """Decides a text column's type from all of its cells."""
 
 import re
+from dataclasses import replace
 
 from app.tables.cells import TextColumn
-from app.tables.datetimes import LIKE_A_DATE, ORDERS, instant_sql, read_instant
+from app.tables.datetimes import (
+    LIKE_A_DATE,
+    LIKE_A_MONTH,
+    LIKE_A_TIME,
+    LIKE_AN_INSTANT,
+    ORDERS,
+    instant_sql,
+    read_instant,
+    zone_name,
+)
 from app.tables.duck import matches
-from app.tables.numbers import CODE, is_numeral
+from app.tables.numbers import CODE, ERROR, is_numeral
+from app.tables.options import ReadOptions
 from app.tables.profile import ColumnType
 from app.tables.values import boolean_sql
 
 ID_NAME = re.compile(r"(?i:(^|[\W_])id$)|[a-z](Id|ID)$")
 _IP_ADDRESS = r"(1?\d?\d|2[0-5]\d)(\.(1?\d?\d|2[0-5]\d)){3}"
 DATES_TRIED = 200
+_LIKE_A_VERSION = r"(\d\.\d\d?|\d\d\.\d)\.\d\d\.?"
+_LIKE_A_SCORE = r"([1-9]\d?|0):[1-9]\d"
+_LIKE_A_SEASON = "|".join(f"{year}[-/]{(year + 1) % 100:02}" for year in range(2000, 2012))
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_TIME_WORDS = {"date", "datum", "day", "time", "hour", "clock", "at", "on", "zeit", "uhrzeit"}
+_OTHER_WORDS = {
+    "id",
+    "no",
+    "number",
+    "ref",
+    "version",
+    "ver",
+    "release",
+    "build",
+    "score",
+    "ratio",
+    "duration",
+    "elapsed",
+    "length",
+}
 
 
-def infer_type(column: TextColumn) -> ColumnType:
+def infer_type(column: TextColumn, options: ReadOptions) -> ColumnType:
     """A column with a few slips gets the type of its other cells, so that reading it names the first slip."""
     text = column.text
-    is_flag, is_like_a_date = f"{boolean_sql(text)} IS NOT NULL", matches(text, LIKE_A_DATE)
-    known, words, numerals, dates = column.count(
-        "true", matches(text, "(?i)true|false"), is_numeral(text), is_like_a_date
+    is_flag = f"{boolean_sql(text)} IS NOT NULL"
+    known, words, numerals, errors, instants = column.count(
+        "true", matches(text, "(?i)true|false"), is_numeral(text), matches(text, ERROR), matches(text, LIKE_AN_INSTANT)
     )
     if not known:  # words such as NA and none are levels; nothing at all may as well be numbers
         [(filled,)] = column.cells.query(f"SELECT count({text}) FROM {column.cells.table}")
         return "category" if filled else "number"
     if words and _is_of_kind(column, is_flag):
         return "boolean"
-    if numerals and not _holds_codes(column, known) and (numerals == known or _is_of_kind(column, is_numeral(text))):
+    numbers = replace(column, is_numeric=bool(errors))
+    may_be_numbers = numerals and not _holds_codes(numbers, known - errors)
+    if errors == known or (may_be_numbers and (numerals + errors == known or _is_of_kind(numbers, is_numeral(text)))):
         return "number"
-    tried = column.some(is_like_a_date, DATES_TRIED) if dates else []
-    if any(read_instant(cell, order) is not None for cell in tried for order in ORDERS):
-        instants = ", ".join(instant_sql(text, order) for order in ORDERS)
-        if _is_of_kind(column, f"coalesce({instants}) IS NOT NULL"):
-            return "datetime"
+    if instants and (_holds_dates(column) or (instants == known and _holds_short_dates(column, known, options))):
+        return "datetime"
     return "category"
 
 
 def is_id(name: str, distinct: int, filled: int) -> bool:
     least_rows, least_share = (5, 0.9) if ID_NAME.search(name) else (20, 0.95)
     return distinct >= max(least_rows, least_share * filled)
+
+
+def _holds_dates(column: TextColumn) -> bool:
+    is_like_a_date = f"{matches(column.text, LIKE_A_DATE)} AND NOT {matches(column.text, _LIKE_A_VERSION)}"
+    tried = column.some(is_like_a_date, DATES_TRIED)
+    zones = _any_zones(tried)
+    if all(read_instant(cell, order, zones) is None for cell in tried for order in ORDERS):
+        return False
+    return _is_of_kind(column, f"{is_like_a_date} AND {_is_instant(column.text, zones)}")
+
+
+def _holds_short_dates(column: TextColumn, known: int, options: ReadOptions) -> bool:
+    """2023-01, 14:30 and 3.5.26 may be an id, a score and a version. So every cell must fit, and the name too."""
+    text = column.text
+    words = [word.lower() for word in _WORD.findall(column.name)]
+    if _OTHER_WORDS.intersection(words[-1:]):
+        return False
+    is_named = bool(_TIME_WORDS.intersection(words))
+    patterns = LIKE_A_MONTH, _LIKE_A_SEASON, LIKE_A_TIME, _LIKE_A_SCORE, LIKE_A_DATE
+    months, seasons, times, scores, dates = column.count(*(matches(text, pattern) for pattern in patterns))
+    is_likely = (
+        (months == known and seasons < known)
+        or (times == known and (scores < known or is_named))
+        or (dates == known and (options.date_order or is_named))
+    )
+    if not is_likely:
+        return False
+    return not column.some(f"NOT {_is_instant(text, _any_zones(column.some('true', DATES_TRIED)))}", 1)
+
+
+def _any_zones(cells: list[str]) -> str:
+    """A value for `zones`. A time in an unknown zone is still a time, and reading it will ask for the zone."""
+    return ",".join(f"{name}:UTC" for name in set(filter(None, map(zone_name, cells))))
+
+
+def _is_instant(text: str, zones: str) -> str:
+    return f"(coalesce({', '.join(instant_sql(text, order, zones) for order in ORDERS)}) IS NOT NULL)"
 
 
 def _holds_codes(column: TextColumn, known: int) -> bool:

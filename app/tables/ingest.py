@@ -28,7 +28,7 @@ def ingest(upload: Path, parquet: Path, options: ReadOptions, settings: Settings
         cells = Cells.load(source, upload.with_name("cells"), options, settings, everything, may_be_numbers=numbers)
         cells.drop_total_row()
         types: list[ColumnType] = [
-            declared.get(index) or ("number" if index in cells.plain else infer_type(TextColumn(cells, index)))
+            declared.get(index) or ("number" if index in cells.plain else infer_type(TextColumn(cells, index), options))
             for index in everything
         ]
         readings = read_columns(cells, dict(enumerate(map(Wanted, types))), options, _REMEDY)

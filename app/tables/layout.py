@@ -1,16 +1,17 @@
 """Finds a delimited file's separator and header."""
 
 import csv
-import re
 from collections import Counter
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice, pairwise
+from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
 from app.core.errors import InvalidInputError, listed
+from app.tables.header import looks_like_data
 from app.tables.options import ReadOptions
 from app.tables.text import LONGEST_ROW_BYTES
 from app.tables.values import folded, spelling
@@ -18,7 +19,7 @@ from app.tables.values import folded, spelling
 SEPARATORS = "\t;|,"  # ties go to the earlier: commas also turn up inside values
 ROWS_INSPECTED, ROWS_INSPECTED_IF_WIDE, WIDE_BYTES = 200, 30, 200_000
 MALFORMED = f"not valid CSV: a quote is misplaced or never closed, or a row is over {LONGEST_ROW_BYTES:,} bytes."
-NUMERAL = re.compile(r"-?\d+(\.\d+)?")
+BOM = "\ufeff"
 
 
 class Record(NamedTuple):
@@ -31,13 +32,25 @@ class Record(NamedTuple):
 class Layout:
     path: Path
     separator: str
-    header_row: int  # counted from 0
+    header_row: int  # counted from 0; without a header, the row above the first
     names: list[str]  # empty where the header's cell is
     titles: int  # how many rows above the header hold text
+    has_header: bool = True
+
+    @cached_property
+    def may_repeat_header(self) -> bool:
+        """Whether a row that equals the header is surely no data."""
+        return self.has_header and len(self.names) > 1 and any(map(str.isalpha, "".join(self.names)))
 
     def rows(self) -> Iterator[Record]:
-        """Those below the header that are not blank."""
-        return _records(self.path, self.separator, skip=self.header_row + 1)
+        """Those below the header that are not blank, and do not repeat it."""
+        records = _records(self.path, self.separator, skip=self.header_row + 1)
+        return (record for record in records if not self._is_header(record.cells))
+
+    def _is_header(self, cells: list[str]) -> bool:
+        if not self.may_repeat_header or len(cells) < len(self.names):
+            return False
+        return all(spelling(cell).strip(BOM + '"') == name for cell, name in zip(cells, self.names, strict=False))
 
 
 def find_layout(path: Path, options: ReadOptions, expected: Collection[str]) -> Layout:
@@ -64,15 +77,26 @@ def find_layout(path: Path, options: ReadOptions, expected: Collection[str]) -> 
     wanted = set(map(folded, expected))
     heads = {separator: head(separator) for separator in ("\t" if options.format == "tsv" else SEPARATORS)}
     separator = max(heads, key=fitness)
+    if heads[separator] and not fitness(separator)[0] and _usual_width(list(heads[separator].values())) == 1:
+        separator = _ragged_separator(heads) or separator
     rows = heads[separator]
     if not rows:
         raise InvalidInputError("The file is empty. Send a table with a header row as the request's body.")
 
     header_row = first = next(iter(rows))
+    width = _usual_width(list(rows.values()))
+    if not options.header:
+        names = [f"column_{number + 1}" for number in range(width)]
+        return Layout(path, separator, first - 1, names, titles=0, has_header=False)
     if options.skip_rows is None and not known(rows[header_row := max(rows, key=lambda row: known(rows[row]))]):
-        width = _usual_width(list(rows.values()))
         header_row = next((index for index, cells in rows.items() if not _is_title(cells, width)), first)
-        _refuse_data_as_header(rows[header_row], is_below_title=header_row != first)
+        below = [cells for index, cells in rows.items() if index > header_row]
+        if looks_like_data(rows[header_row], below, is_below_title=header_row != first):
+            raise InvalidInputError(
+                f"The first full row ({listed(rows[header_row])}) looks like data, not like the names of columns. "
+                "If the file has no header, pass `header=false` to number the columns. Otherwise pass `skip_rows` "
+                "to say where the header is (`skip_rows=0`: in the first row)."
+            )
     names = rows[header_row]
     while not names[-1]:
         names.pop()
@@ -106,24 +130,17 @@ def _regularity(rows: list[list[str]]) -> tuple[float, int]:
     return usual, -sum('"' in cell for cells in rows for cell in cells)
 
 
+def _ragged_separator(heads: dict[str, dict[int, list[str]]]) -> str | None:
+    """One that splits the first row or most rows, however unevenly: that is a broken table, and not one column."""
+    splits = {separator: [len(cells) > 1 for cells in rows.values()] for separator, rows in heads.items() if rows}
+    separator = max(splits, key=lambda separator: sum(splits[separator]))
+    is_split = splits[separator]
+    return separator if (is_split[0] and sum(is_split) > 1) or 2 * sum(is_split) > len(is_split) else None
+
+
 def _is_title(cells: list[str], width: int) -> bool:
     filled = sum(map(bool, cells))
     is_index_and_one_name = len(cells) == width == 2 and not cells[0]
     is_short_and_few = filled <= 3 and 2 * filled <= width
     is_comment = cells[0].startswith("# ") and len(cells) != width
     return not is_index_and_one_name and width > 1 and (is_short_and_few or is_comment)
-
-
-def _refuse_data_as_header(names: list[str], *, is_below_title: bool) -> None:
-    """Numbers can be names, as years and positions are, but then they ascend."""
-    numerals = [float(name) for name in names if NUMERAL.fullmatch(name)]
-    ascend = all(left < right for left, right in pairwise(numerals))
-    if is_below_title:  # then the "title" may have been the header
-        is_data = bool(numerals) and not (ascend and 2 < len(numerals) < len(names))
-    else:
-        is_data = 2 * len(numerals) > len(names) and not ascend
-    if is_data:
-        raise InvalidInputError(
-            f"The first full row ({listed(names)}) looks like data. Add a header row that names every column, "
-            "or pass `skip_rows` to say where the header is (`skip_rows=0`: in the first row)."
-        )

@@ -1,5 +1,7 @@
 """Numbers as people write them: 1,234.50, 1.234,50, $12.00, 12%, (3.20). The functions give SQL over a text."""
 
+import re
+
 from app.tables.duck import literal, matches
 from app.tables.profile import DecimalMark
 
@@ -8,6 +10,10 @@ PLAIN = rf"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+){_EXPONENT}"
 WHOLE = "-?(?:0|[1-9][0-9]{0,14})"
 # Whole numbers that are really codes: zero-padded, or too long for a float64 to keep every digit.
 CODE = r"\+?0[0-9]+|[0-9]{16,}"
+# What a failed calculation leaves: inf, -nan, and a spreadsheet's errors in any language, such as #DIV/0! and #WERT!.
+ERROR = r"(?i)[-+]?(inf|infinity|∞)|[-+]nan(\(ind\))?|#[\pL¡¿/0]+[!?]|#(nv|n/[bd]|getting_data)|err:[0-9]{3}"
+# An amount led by the sign of a currency whose users group thousands with commas. Brazil's R$ is not one.
+COMMA_GROUPED = r"[-+( ]*(US|[ACS]|AU|CA|HK|NZ)?[$£¥₹₩][^.]*"
 
 _CURRENCY = "(?:[A-Z]{0,2}[$€£¥₹₩₽₺₪]|USD|EUR|GBP|CHF|JPY|CAD|AUD|INR)"
 _MINUS = "-\N{MINUS SIGN}"
@@ -25,11 +31,12 @@ def _numeral(decimal: str, group: str) -> str:
 
 
 _NUMERALS: dict[DecimalMark, str] = {".": _numeral(".", ","), ",": _numeral(",", ".")}
+NUMERAL = re.compile("|".join(_NUMERALS.values()))
 
 
 def is_numeral(text: str, mark: DecimalMark | None = None) -> str:
     """With that decimal mark, or with either."""
-    return matches(text, _NUMERALS[mark] if mark else "|".join(_NUMERALS.values()))
+    return matches(text, _NUMERALS[mark] if mark else NUMERAL.pattern)
 
 
 def unit_of(text: str) -> str:

@@ -5,6 +5,7 @@ from typing import Annotated, Literal, cast, get_args
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from app.tables.profile import ColumnType, DateOrder, DecimalMark
+from app.tables.zones import read_zone, split_zones
 
 
 def _check_type(override: str) -> str:
@@ -22,6 +23,12 @@ def _check_encoding(name: str) -> str:
     return name
 
 
+def _check_zones(zones: str) -> str:
+    if not all(name.isalpha() and read_zone(zone) for name, zone in split_zones(zones).items()):
+        raise ValueError("write NAME:ZONE, with commas between several, such as CST:-06:00,ET:America/New_York")
+    return zones
+
+
 class ReadOptions(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
@@ -36,6 +43,10 @@ class ReadOptions(BaseModel):
     )
     decimal: DecimalMark | None = Field(None, description="The decimal mark.")
     date_order: DateOrder | None = Field(None, description="The order in dates such as 03/04/26.")
+    zones: Annotated[str, Field(max_length=200), AfterValidator(_check_zones)] | None = Field(
+        None, description="What the names of time zones stand for, such as `CST:-06:00,ET:America/New_York`."
+    )
+    header: bool = Field(True, description="`false` if no row names the columns. They become `column_1` and so on.")
     skip_rows: int | None = Field(None, ge=0, le=10_000, description="How many rows stand above the header.")
     sheet: str | None = Field(None, description="A workbook's sheet, by name. By default the first with a table.")
 

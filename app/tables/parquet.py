@@ -1,7 +1,9 @@
 """Uploaded Parquet files. Their values become text, so that one set of rules reads every format."""
 
+import os
 import re
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 from duckdb import DuckDBPyConnection
@@ -11,14 +13,14 @@ from app.tables.duck import literal, read_parquet
 from app.tables.source import Source, check_shape, check_unpacked_size, refusing, without_point_zero
 from app.tables.values import spelling
 
-_DAMAGE = "The file is not valid Parquet: it is damaged or cut short. Upload it again."
 _FRACTIONS = re.compile(r"DOUBLE|FLOAT|DECIMAL\(\d+,\d+\)")
 _FIXED_SIZE = re.compile(rf"{_FRACTIONS.pattern}|U?[A-Z]*INT(EGER)?|BOOLEAN|DATE|TIME[A-Z_ ]*")
 _PANDAS_INDEX = "__index_level_0__"
 
 
 def open_parquet(database: DuckDBPyConnection, path: Path, settings: Settings) -> Source:
-    with refusing(_DAMAGE):
+    damage = partial(_damage, path)
+    with refusing(damage):
         [(rows, size)] = database.execute(
             f"""SELECT (SELECT num_rows FROM parquet_file_metadata({literal(path)})),
             coalesce(sum(total_uncompressed_size), 0) FROM parquet_metadata({literal(path)})"""
@@ -37,15 +39,36 @@ def open_parquet(database: DuckDBPyConnection, path: Path, settings: Settings) -
         schema = database.execute(f"SELECT name, num_children FROM parquet_schema({literal(path)})").fetchall()
 
     numeric = {index for index, kind in enumerate(types) if _FRACTIONS.fullmatch(kind)}
-    values = ", ".join(f"v{index}::VARCHAR AS t{index}" for index in range(len(types)))
-    texts = [without_point_zero(f"nullif(t{i}, 'nan')") if i in numeric else f"t{i}" for i in range(len(types))]
+    values = ", ".join(f"{_text(f'v{index}', kind)} AS t{index}" for index, kind in enumerate(types))
+    texts = [without_point_zero(f"t{i}") if i in numeric else f"t{i}" for i in range(len(types))]
     picks = ", ".join(f"{text} AS c{index}" for index, text in enumerate(texts))
     return Source(
         database=database,
         header=["" if name == _PANDAS_INDEX else spelling(name) for name in _column_names(schema)],
         query=f"SELECT {picks} FROM (SELECT {values} FROM {table})",
-        damage=_DAMAGE,
+        damage=damage,
         numeric=numeric,
+    )
+
+
+def _text(value: str, kind: str) -> str:
+    """SQL. Some writers store text as plain bytes."""
+    if kind == "BLOB":
+        return f"coalesce(try(decode({value})), {value}::VARCHAR)"
+    if kind in ("DOUBLE", "FLOAT"):  # `isnan` would trust the file's statistics, which leave NaN out
+        return f"nullif(nullif({value}::VARCHAR, 'nan'), '-nan')"
+    return f"{value}::VARCHAR"
+
+
+def _damage(path: Path, error: Exception) -> str:
+    with path.open("rb") as file:
+        file.seek(max(file.seek(0, os.SEEK_END) - 4, 0))
+        if file.read() != b"PAR1":
+            return "The file is not valid Parquet: it lacks its end, and may have been cut short. Upload it again."
+    cause = str(error).replace(str(path), "upload").partition("\n")[0][:300]
+    return (
+        f"The Parquet file arrived whole, but DuckDB cannot read what it holds ({cause}). "
+        "Write it again with plain types and Snappy or Zstandard compression, or as CSV."
     )
 
 

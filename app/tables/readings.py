@@ -6,18 +6,19 @@ file that the model was trained on. Failing those, the file is refused.
 
 import re
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from app.core.arrays import LARGEST_NUMBER
 from app.core.errors import InvalidInputError, listed, quoted
 from app.tables.cells import Cells, TextColumn
-from app.tables.datetimes import LIKE_A_DATE, PLAIN_ISO, instant_sql, read_instant
+from app.tables.datetimes import LIKE_A_DATE, LIKE_A_MONTH, LIKE_A_TIME, PLAIN_ISO, instant_sql, read_instant, zone_name
 from app.tables.duck import literal, matches
-from app.tables.numbers import is_numeral, number_sql, unit_of
+from app.tables.numbers import COMMA_GROUPED, ERROR, is_numeral, number_sql, unit_of
 from app.tables.options import ReadOptions
 from app.tables.profile import ColumnType, DateOrder, DecimalMark, Notice
 from app.tables.values import boolean_sql
+from app.tables.zones import read_zone
 
 
 @dataclass(frozen=True)
@@ -27,12 +28,15 @@ class Wanted:
     type: ColumnType
     decimal: DecimalMark | None = None
     date_order: DateOrder | None = None
+    zones: str | None = None
+    may_be_time_of_day: bool = True
 
 
 class Reading(NamedTuple):
     sql: str  # over `Cells.table`: text for categories and ids, otherwise a double
     decimal: DecimalMark | None = None
     date_order: DateOrder | None = None
+    zones: str | None = None
 
 
 class _Numerals(NamedTuple):
@@ -40,6 +44,7 @@ class _Numerals(NamedTuple):
     unsure: int
     unsure_commas: int
     units: list[str]
+    errors: int
 
 
 def read_columns(cells: Cells, wanted: Mapping[int, Wanted], options: ReadOptions, remedy: str) -> dict[int, Reading]:
@@ -68,10 +73,7 @@ class _Reader:
             case "number":
                 return self._number(column, wanted.decimal)
             case "datetime":
-                order = self._options.date_order or self._date_order(column, wanted.date_order)
-                instant = instant_sql(column.text, order or "dmy")
-                self._refuse_any(column, f"{instant} IS NULL", f"a date{f' in the order {order}' if order else ''}")
-                return Reading(instant, date_order=order)
+                return self._datetime(column, wanted)
             case "boolean":
                 self._refuse_any(column, f"{boolean_sql(column.text)} IS NULL", "true or false")
                 return Reading(boolean_sql(column.text))
@@ -85,6 +87,13 @@ class _Reader:
 
     def _number(self, column: TextColumn, in_training: DecimalMark | None) -> Reading:
         text, units = column.text, self._numerals[column.index].units
+        if errors := self._numerals[column.index].errors:
+            message = (
+                f"In column {quoted(column.name)}, infinities and errors were read as missing: {errors:,}, "
+                f"the first being {column.first(matches(text, ERROR))}."
+            )
+            self._cells.warnings.append(Notice(code="error_values", message=message))
+            column = replace(column, is_numeric=True)
         self._refuse_any(column, f"NOT {is_numeral(text)}", "a number")
         if len(units) > 1:
             raise InvalidInputError(
@@ -118,19 +127,50 @@ class _Reader:
             self._cells.warnings.append(Notice(code="decimal_mark", message=message))
         if in_training or points_are_usual:
             return in_training or "."
+        is_open = f"{_is_unsure(column.text)} AND NOT {matches(column.text, COMMA_GROUPED)}"
+        if self._cells.source.separator != ";" and not column.some(is_open, 1):
+            return "."
         raise InvalidInputError(
             f"In column {quoted(column.name)}, {column.first(_is_unsure(column.text))} could have a decimal mark or "
             "a thousands mark, and no other value settles it. Pass `decimal=.` or `decimal=,`."
         )
 
-    def _date_order(self, column: TextColumn, in_training: DateOrder | None) -> DateOrder | None:
+    def _datetime(self, column: TextColumn, wanted: Wanted) -> Reading:
+        text = column.text
+        zones = ",".join(filter(None, [wanted.zones, self._options.zones])) or None  # the later one wins
+        order = self._options.date_order or self._date_order(column, wanted.date_order, zones)
+        instant = instant_sql(text, order or "dmy", zones)
+
+        # A month or a time of day among whole dates has lost a part. The first cell says what the column holds.
+        is_time, is_month = matches(text, LIKE_A_TIME), matches(text, LIKE_A_MONTH)
+        forms = self._cells.query(f"SELECT {is_time}, {is_month} FROM {column.known} LIMIT 1")
+        if forms == [(True, False)] and wanted.may_be_time_of_day:
+            kind, is_other = "a time of day like the first", f"NOT {is_time}"
+        elif forms == [(False, True)]:
+            kind, is_other = "a month like the first", f"NOT {is_month}"
+        else:
+            kind = f"a date in the order {order}" if order else "a date"
+            is_other = matches(text, f"{LIKE_A_TIME}|{LIKE_A_MONTH}")
+
+        if bad := column.some(f"{is_other} OR {instant} IS NULL", 1):
+            is_bad = f"{text} = {literal(bad[0])}"
+            if (name := zone_name(bad[0])) and read_zone(name, zones) is None and name.isalpha():
+                raise InvalidInputError(
+                    f"In column {quoted(column.name)}, {column.first(is_bad)} has the zone {name}, which is ambiguous "
+                    f"or unknown. Pass `zones` with its offset or place, in the form `zones={name}:-06:00` or "
+                    f"`zones={name}:America/Chicago`."
+                )
+            self._refuse_any(column, is_bad, kind)
+        return Reading(instant, date_order=order, zones=zones)
+
+    def _date_order(self, column: TextColumn, in_training: DateOrder | None, zones: str | None) -> DateOrder | None:
         """None where it makes no difference."""
         if not (orders := self._orders[column.index]):
             return None
         for evidence in (set(orders), self._file_orders, {in_training}):
             if len(agreeing := [order for order in orders if order in evidence]) == 1:
                 return agreeing[0]
-        one, *others = (instant_sql(column.text, order) for order in orders)
+        one, *others = (instant_sql(column.text, order, zones) for order in orders)
         differs = " OR ".join(f"{one} IS DISTINCT FROM {other}" for other in others)
         if example := column.first(differs):
             raise InvalidInputError(
@@ -154,23 +194,24 @@ def _numerals(column: TextColumn) -> _Numerals:
     text = column.text
     # The point of a number that was stored as such says nothing about how the file's text is written.
     is_marked = matches(text, ".*,.*" if column.index in column.cells.source.numeric else ".*[.,].*")
-    [(points, commas, unsure, unsure_commas, units)] = column.cells.query(
+    [(points, commas, unsure, unsure_commas, units, errors)] = column.cells.query(
         f"""SELECT count(*) FILTER (point AND NOT comma), count(*) FILTER (comma AND NOT point),
             count(*) FILTER (point AND comma), count(*) FILTER (point AND comma AND contains({text}, ',')),
-            histogram(nullif({unit_of(text)}, ''))
+            histogram(nullif({unit_of(text)}, '')), count(*) FILTER ({matches(text, ERROR)})
         FROM (SELECT {text}, {is_numeral(text, ".")} AND {is_marked} AS point,
             {is_numeral(text, ",")} AND {is_marked} AS comma FROM {column.known})"""
     )
     proofs: dict[DecimalMark, int] = {",": commas, ".": points}
     commonest_first = sorted(units or {}, key=lambda unit: -units[unit])
-    return _Numerals({mark: rows for mark, rows in proofs.items() if rows}, unsure, unsure_commas, commonest_first)
+    proofs = {mark: rows for mark, rows in proofs.items() if rows}
+    return _Numerals(proofs, unsure, unsure_commas, commonest_first, errors)
 
 
 def _likely_orders(column: TextColumn, in_training: DateOrder | None) -> list[DateOrder]:
     """Those that make sense of most days. None do if the order makes no difference to any."""
     text = column.text
     is_spelt = f"NOT {matches(text, PLAIN_ISO)} AND {matches(text, LIKE_A_DATE)}"
-    days = column.distinct(rf"regexp_replace({text}, '\d\d?:\d\d.*', '00:00')", is_spelt)
+    days = column.distinct(rf"regexp_replace({text}, '(\D)\d\d?:\d\d.*', '\100:00')", is_spelt)
     orders: list[DateOrder] = ["dmy", "mdy"]
     if in_training == "ymd" or _are_dashed(days):
         orders.append("ymd")

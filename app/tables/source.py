@@ -1,11 +1,11 @@
 """An uploaded table of any format, as rows of text that DuckDB can scan."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import duckdb
 from duckdb import DuckDBPyConnection
@@ -17,15 +17,23 @@ from app.tables.options import ReadOptions
 from app.tables.profile import ColumnType, Notice
 from app.tables.values import folded, spelling
 
+Damage = str | Callable[[Exception], str]  # what to say if a file cannot be read
+
+
+class LeftOut(NamedTuple):
+    blank_rows: int = 0
+    headers: int = 0  # rows that repeat the header
+
 
 @dataclass(kw_only=True)
 class Source:
     database: DuckDBPyConnection
     header: list[str]  # empty where a column has no name
     query: str  # gives the text columns c0, c1 and so on
-    damage: str  # what to say if it fails
+    damage: Damage
     separator: str | None = None
     numeric: Collection[int] = ()  # columns with numbers that were stored as such, so no decimal mark is in doubt
+    unreadable: dict[int, str] = field(default_factory=dict)  # why a column is refused, if it is needed
     warnings: list[Notice] = field(default_factory=list)
 
     @cached_property
@@ -73,9 +81,9 @@ class Source:
         """Where a row, counted from 0, stands in the file."""
         return f"in record {row + 1}"
 
-    def left_out(self, scanned: int) -> int:
-        """How many blank rows the last scan left out, given how many others it found."""
-        return 0
+    def left_out(self, scanned: int) -> LeftOut:
+        """The rows that the last scan left out, given how many others it found."""
+        return LeftOut()
 
     def _scan(self, statement: str) -> list[Any]:
         self.database.execute(f"CREATE OR REPLACE VIEW source AS {self.query}")
@@ -89,14 +97,14 @@ class Source:
 
 
 @contextmanager
-def refusing(message: str) -> Iterator[None]:
+def refusing(damage: Damage) -> Iterator[None]:
     """What DuckDB cannot read is the file's fault, unless the machine has run out of room."""
     try:
         yield
     except (duckdb.Error, UnicodeError) as error:
         if isinstance(error, duckdb.OutOfMemoryException) or (isinstance(error, duckdb.Error) and is_disk_full(error)):
             raise
-        raise InvalidInputError(message) from None
+        raise InvalidInputError(damage if isinstance(damage, str) else damage(error)) from None
 
 
 def without_point_zero(number: str) -> str:

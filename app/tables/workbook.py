@@ -15,7 +15,9 @@ from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, Cell
 from app.core.errors import InvalidInputError, TooLargeError, listed, quoted, suggestion
 from app.processes import SPAWN, end_with_parent
 from app.settings import MEGABYTE, Settings
+from app.tables.cells import TOTALS
 from app.tables.delimited import open_delimited
+from app.tables.formulas import Cell, unsaved_formulas
 from app.tables.options import ReadOptions
 from app.tables.profile import Notice
 from app.tables.source import Source, check_shape, check_unpacked_size
@@ -32,6 +34,7 @@ class _Copied(NamedTuple):
     name: str
     others: list[str]  # sheets that the caller may have meant
     numeric: set[int]
+    unsaved: dict[int, Cell]  # each column's last formula without a value
 
 
 def open_workbook(
@@ -49,6 +52,12 @@ def open_workbook(
                 raise TooLargeError("The sheet does not fit in memory. Save it as CSV and upload that.") from None
     source = open_delimited(database, text, options.model_copy(update={"format": "tsv"}), expected)
     source.is_sheet, source.numeric = True, sheet.numeric
+    source.unreadable = {
+        column: f"The formula in cell {cell.name} was saved without its value, as programs that write workbooks do. "
+        "Open the workbook in a spreadsheet, save it, and upload that."
+        for column, cell in sheet.unsaved.items()
+        if cell.row >= source.layout.header_row
+    }
     if others := sheet.others:
         message = f"The sheet {quoted(sheet.name)} was read, not {listed(others)}. If that is wrong, pass `sheet`."
         source.warnings.append(Notice(code="other_sheets", message=message))
@@ -78,7 +87,11 @@ def _copy_sheet(path: Path, name: str | None, target: Path, settings: Settings) 
     try:
         with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as workbook:
             sheet, others = _chosen_sheet(workbook, name)
-            return _Copied(sheet.name, others, _write_sheet(sheet, target, settings))
+            numeric, has_total = _write_sheet(sheet, target, settings)
+            (_, left), (bottom, _) = sheet.start or (0, 0), sheet.end or (0, 0)
+            formulas = unsaved_formulas(path, sheet.name)
+            unsaved = {cell.column - left: cell for cell in formulas if not (has_total and cell.row == bottom)}
+            return _Copied(sheet.name, others, numeric, unsaved)
     except CalamineError as error:
         if "limit exceeded" in str(error):
             raise TooLargeError("The sheet spans too many cells. Clear any stray cell far from the table.") from None
@@ -105,17 +118,22 @@ def _chosen_sheet(workbook: CalamineWorkbook, name: str | None) -> tuple[Calamin
     return best, [other for other in names if other != best.name]
 
 
-def _write_sheet(sheet: CalamineSheet, target: Path, settings: Settings) -> set[int]:
-    """Gives the columns that hold numbers with fractions. Rows keep their numbers; empty columns at the left go."""
+def _write_sheet(sheet: CalamineSheet, target: Path, settings: Settings) -> tuple[set[int], bool]:
+    """Gives the columns that hold numbers with fractions, and whether the last row is a total.
+
+    Rows keep their numbers; empty columns at the left go.
+    """
     check_shape(settings, columns=sheet.width)
     numeric, size = set[int](), 0
+    has_total = False
     with target.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file, delimiter="\t", lineterminator="\n", quoting=csv.QUOTE_ALL)
         for row in sheet.iter_rows(preserve_errors=True) if sheet.height else ():
             numeric.update(index for index, cell in enumerate(row) if type(cell) is float and cell % 1)
+            has_total = any(str(cell).lower().rstrip(":") in TOTALS for cell in row[:1])
             size += writer.writerow(map(_text, row))
             check_unpacked_size(size, settings)  # a text that is stored once may stand in every cell
-    return numeric
+    return numeric, has_total
 
 
 def _text(cell: object) -> str:

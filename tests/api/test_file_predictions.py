@@ -63,7 +63,7 @@ def columns(*rows):
 
 def test_every_way_of_saving_gives_the_scores_of_predict(server, model):
     expected = server.scores(model, ROWS)
-    noted = {"title": "title_rows", "total row": "total_row", "blank rows": "blank_rows"}
+    noted = {"title": "title_rows", "total row": "total_row", "blank rows": "blank_rows", "cp1252": "encoding"}
     for way, content in saved_ways(ROWS).items():
         response = post(server, model, content)
         assert scores(response) == expected, way
@@ -99,6 +99,9 @@ def test_the_answer_has_rows_kept_columns_and_safe_cells(server, model):
         ("amount", " $12.00 ", 12, {}),
         ("amount", "12%", 0.12, {}),
         ("amount", "n/a", None, {}),
+        ("amount", "#DIV/0!", None, {}),
+        ("amount", "-inf", None, {}),
+        ("at", "2026-04-14 13:05 IST", "2026-04-14T07:35", {"zones": "IST:+05:30"}),
         ("n", "3.0", 3, {}),
         ("n", "007", 7, {}),
         ("ok", "0", False, {}),
@@ -126,6 +129,46 @@ def test_a_name_in_another_case_binds_only_where_the_exact_one_is_lacking(server
     both = post(server, model, columns({"Amount": 7} | ONE))
     assert scores(shouted) == server.scores(model, [ONE]) == scores(both)
     assert (list(warnings(shouted)), warnings(both)) == (["column_names"], {})
+
+
+def test_errors_are_counted_and_an_unsaved_formula_matters_only_in_a_feature(server, model):
+    rows = [[*ONE, "note"], [*(ONE | {"amount": "#DIV/0!"}).values(), "=1+1"]]
+    assert list(warnings(post(server, model, workbook(formulas=True, data=rows)))) == ["error_values"]
+    assert "cell G2" in refused(post(server, model, workbook(formulas=True, data=rows), keep="note"))
+
+
+def test_a_file_without_a_header_trains_and_is_scored(server):
+    lines = csv_text(payments()).partition("\n")[2]
+    name = server.train(server.upload(lines, header=False), target="column_3")
+    assert scores(post(server, name, "500,1\n700,2\n", header=False)) == server.scores(name, [[500, 1], [700, 2]])
+
+
+@pytest.mark.parametrize(
+    ("form", "options"),
+    [
+        ("2023-{:02}", {}),
+        ("{:02}:30:00", {}),
+        ("2026-03-01 {:02}:00:00 PST", {}),
+        ("Sun Mar 01 {:02}:00:00 +0100 2026", {}),
+        ("3.{}.26", {"date_order": "dmy"}),
+    ],
+)
+def test_a_date_is_read_alike_in_training_and_scoring(server, form, options):
+    texts = [form.format(number) for number in range(1, 13)]
+    dataset = server.upload({"v": texts * 10, "y": ["yes", "no", "no"] * 40}, **options)
+    name, stored = server.train(dataset), server.get(f"/v1/datasets/{dataset}/rows?limit=12").json()["items"]
+    expected = server.scores(name, [[row["v"]] for row in stored])
+    assert stored[0]["v"].endswith("Z")
+    assert len(set(expected)) > 1
+    assert scores(post(server, name, {"v": texts})) == server.scores(name, [[text] for text in texts]) == expected
+    server.evaluate(name, server.upload({"v": texts, "y": ["yes", "no", "no"] * 4}, **options))
+
+
+def test_a_model_that_took_months_as_categories_goes_on_doing_so(server):
+    months = ["2023-01", "2023-02", "2023-03"]
+    name = server.train(server.upload({"v": months * 40, "y": ["yes", "no", "no"] * 40}, types="v:category"))
+    response = post(server, name, {"v": months})
+    assert (scores(response), warnings(response)) == (server.scores(name, [[month] for month in months]), {})
 
 
 def test_a_last_row_that_starts_with_a_level_is_no_total(server):

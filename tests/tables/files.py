@@ -35,14 +35,14 @@ def read(content, settings=None, **options):
     return {column.name: (column.type, [row[column.name] for row in rows]) for column in profile.columns}
 
 
-def workbook(**sheets):
+def workbook(formulas=False, **sheets):
     book = openpyxl.Workbook()
     book.remove(book.active)
     for name, rows in sheets.items():
         sheet = book.create_sheet(name)
         for row in rows:
             sheet.append(row)
-        for cell in (cell for row in sheet for cell in row if cell.data_type == "f"):
+        for cell in (cell for row in sheet for cell in row if cell.data_type == "f" and not formulas):
             cell.data_type = "s"  # text, not a formula
     book.save(content := io.BytesIO())
     return content.getvalue()

@@ -1,5 +1,6 @@
 """What is particular to JSON, Parquet and xlsx."""
 
+import bz2
 import gzip
 import json
 from datetime import date, datetime
@@ -42,6 +43,46 @@ def test_parquet_types_are_kept():
         "at": ("datetime", ["2026-02-28T23:00:00Z"]),
         "day": ("datetime", ["2026-03-01T00:00:00Z"]),
     }
+
+
+def test_parquet_bytes_are_text_where_they_can_be_and_any_nan_is_missing():
+    content = parquet(
+        r"""SELECT unnest([encode('Köln'), '\xFF'::BLOB]) AS city, unnest([-('nan'::DOUBLE), 0.5]) AS d,
+        unnest([-('nan'::FLOAT), 2]) AS f"""
+    )
+    assert read(content) == {
+        "city": ("category", ["Köln", r"\xFF"]),
+        "d": ("number", [None, 0.5]),
+        "f": ("number", [None, 2]),
+    }
+    assert not ingested(content)[0].warnings
+
+
+def test_a_formula_without_its_value_is_refused_only_within_the_table():
+    rows = [[None, "qty", "twice"], [None, 2, 4], [None, 3, "=B3*2"]]
+    with pytest.raises(InvalidInputError, match="formula in cell C3 was saved without its value"):
+        read(workbook(formulas=True, cover=[["=1+1"]], data=rows))
+    around = [["=TODAY()"], ["item", "qty"], ["a", 2], ["b", 3], ["Total", "=SUM(B3:B4)"]]
+    assert read(workbook(formulas=True, data=around, other=rows))["qty"] == ("number", [2, 3])
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "v,w\n1.5,a\ninf,a\n-Infinity,a\n2,a\n",
+        "v,w\n1.5,a\n-nan,a\n-nan,a\n2,a\n",
+        "v;w\n1,5;a\n#WERT!;a\n#DIV/0!;a\n2;a\n",
+        '[{"v": 1.5}, {"v": Infinity}, {"v": "#NAME?"}, {"v": 2}]',
+        parquet("SELECT unnest(['1.5', 'inf', '-inf', '2']::DOUBLE[]) AS v"),
+        workbook(s=[["v"], [1.5], ["#DIV/0!"], ["#REF!"], [2]]),
+    ],
+    ids=["CSV", "C's NaN", "German CSV", "JSON", "Parquet", "xlsx"],
+)
+def test_errors_among_numbers_are_missing_and_counted(content):
+    profile, rows = ingested(content)
+    [warning] = profile.warnings
+    assert [row["v"] for row in rows] == [1.5, None, None, 2]
+    assert (warning.code, "missing: 2," in warning.message) == ("error_values", True)
 
 
 def test_a_workbook_keeps_its_dates_and_its_text():
@@ -89,8 +130,14 @@ BROKEN = {
     "'true' in record 3 is not a number": '[{"a": 2}, {"a": 3}, {"a": true}]',
     "'A17' in record 3": parquet("SELECT unnest(['1', '2', 'A17']) AS a"),
     "not valid Parquet": parquet("SELECT 1 AS a")[:-20],
+    "arrived whole, but DuckDB cannot read.*(?i:lzo|codec)": parquet("SELECT 1 AS a").replace(
+        b"a\x15\x02", b"a\x15\x06"
+    ),
+    "Weka's ARFF": "% Iris\n\n@RELATION iris\n@attribute size numeric\n@data\n1.5\n",
+    "HTML or XML": "<html>\n<table><tr><td>a</td></tr>\n</table></html>",
+    "not with gzip": bz2.compress(b"a,b\n1,2\n"),
     "no rows": parquet("SELECT 1 AS a WHERE false"),
-    "'#DIV/0!' in row 5": workbook(s=[[], *SHEET, ["#DIV/0!", "z"]]),
+    "'A17' in row 5": workbook(s=[[], *SHEET, ["A17", "z"]]),
     "repeats the column 'a'": workbook(s=[["a", "a"], [1, 2]]),
     "empty": workbook(s=[]),
     "not a readable xlsx": workbook(s=SHEET)[:-100],

@@ -33,6 +33,9 @@ def test_a_file_as_people_save_it_gives_the_clean_table(way):
         (["1.5", "n/a", "NULL", "?", "-", "NaN"], ("number", [1.5, *[None] * 5])),
         (["1,234.50", "$12.00", " 12 ", "($3.20)", "-$4"], ("number", [1234.5, 12, 12, -3.2, -4])),
         (["1.234,50", "7,5 €", "1 000"], ("number", [1234.5, 7.5, 1000])),
+        (["$4,400", "$12,900", "$950"], ("number", [4400, 12900, 950])),
+        (["-£1,250", "(£2,000)"], ("number", [-1250, -2000])),
+        (["inf", "sup", "#REF!"], ("category", ["inf", "sup", "#REF!"])),
         (["12%", "12.3 %"], ("number", [0.12, 0.123])),
         (["1.234", "5.678"], ("number", [1.234, 5.678])),
         (["1e3", "-2.5E-2", "3e20"], ("number", [1000, -0.025, 3e20])),
@@ -82,6 +85,8 @@ def test_other_columns_settle_a_thousands_mark():
     ("content", "named", "option", "expected"),
     [
         ('v,w\n"1,234",x\n"5,678",x\n', "decimal=", {"decimal": ","}, [1.234, 5.678]),
+        ('v,w\n"1,459 €",x\n', "decimal=", {"decimal": ","}, [1.459]),
+        ('v,w\n"R$5,899",x\n', "decimal=", {"decimal": ","}, [5.899]),
         ("v;w\n1.234;x\n5.678;x\n", "decimal=", {"decimal": ","}, [1234, 5678]),
         ('v,w\n1.250,"1,2"\n2.375,"3,4"\n', "decimal=", {"decimal": ".", "types": ["w:category"]}, [1.25, 2.375]),
         ("v,w\n26-03-15,x\n", "date_order=", {"date_order": "ymd"}, ["2026-03-15T00:00:00Z"]),
@@ -95,7 +100,7 @@ def test_an_ambiguous_column_names_the_option_that_settles_it(content, named, op
     assert read(content, **option)["v"][1] == expected
 
 
-@pytest.mark.parametrize("stray", ["A17", "12..5", "inf", "1e999"])
+@pytest.mark.parametrize("stray", ["A17", "12..5", "1e999"])
 def test_one_stray_value_among_many_numbers_is_found(stray):
     with pytest.raises(InvalidInputError, match=r"line 200002 .*types=v:category"):
         read("v,w\n" + "".join(f"{n}.5,x\n" for n in range(200_000)) + f"{stray},x\n")
@@ -116,7 +121,8 @@ def test_one_stray_value_among_many_numbers_is_found(stray):
         ("id,,,label\n7,DE,x,no\n8,US,y,no\n", "looks like data"),
         ("a,b\n12%,x\n15,x\n", "line 3 is not a percentage"),
         ("a,b\n" + "true,x\nfalse,x\n" * 50 + "abc,x\n", "line 102 is not true or false"),
-        ("a,b\n" + "".join(f"{n}.5,x\ninf,x\n-inf,x\n" for n in range(30)), "line 3 is not a number"),
+        ('Account:,Demo\nSum,"1,000"\n\nDay,Text,Out,In\n' + "13/04/2026,CARD,5,\n,,shop\n" * 3, "line 6 has 3"),
+        ("day,text,out\n" + "13/04/2026,CARD,5\nshop\nstreet\n" * 3, "line 3 has 1"),
         ("5.1,3.5,1\n4.9,3.0,0\n", "looks like data"),
         ("a,b\n$1,x\n€2,x\n", "mixes the units"),
         ("a,b\n" + "1.5,x\n" * 300 + "1_0.5,x\n", "line 302 is not a number"),
@@ -142,7 +148,7 @@ def test_limits_hold_for_the_unzipped_file_and_for_rows_and_columns():
 
 def test_names_stay_text():
     names = ["<script>", "=1+1", 'a"; drop table cells; --', "$x$", "c0", "C0"]
-    assert read(csv_text({name: [name] for name in names})) == {name: ("category", [name]) for name in names}
+    assert read(csv_text({name: [f"{name}!"] for name in names})) == {n: ("category", [f"{n}!"]) for n in names}
 
 
 def test_a_column_is_judged_by_its_end_too():
@@ -157,6 +163,21 @@ def test_the_first_accent_may_come_late(encoding):
     filler = "x" * 1000 + ",1\n"
     content = "city,n\n" + filler * (MEGABYTE // 1000) + "Zürich,1\n"
     assert read(content.encode(encoding))["city"][1][-1] == "Zürich"
+
+
+@pytest.mark.parametrize(("encoding", "name"), [("cp1252", "Windows-1252"), ("utf-16", "UTF-16")])
+def test_an_assumed_encoding_is_named(encoding, name):
+    [warning] = ingested(CLEAN.encode(encoding))[0].warnings
+    assert (warning.code, name in warning.message) == ("encoding", True)
+    assert not ingested(CLEAN.encode(encoding), encoding=encoding)[0].warnings
+    assert not ingested(CLEAN.encode("utf-8-sig"))[0].warnings
+
+
+@pytest.mark.parametrize("error", ["inf", "-nan", "#NUM!"])
+def test_a_late_error_among_plain_numbers_is_missing(error):
+    profile, rows = ingested("v,w\n" + "0.5,x\n" * 300 + f"{error},x\n")
+    assert (rows[-1]["v"], profile.columns[0].max) == (None, 0.5)
+    assert f"{error!r} on line 302" in profile.warnings[0].message
 
 
 @pytest.mark.parametrize("text", ["粒钉彻炊粒钉彻炊", "Гезу", "✅ ✅", "charset=windows-1252 é"])

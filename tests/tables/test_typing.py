@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from app.core.errors import InvalidInputError
 from app.tables import duck
-from app.tables.datetimes import _YEAR_LAST, ORDERS, PLAIN_ISO, instant_sql, read_instant, teach_instants
+from app.tables.datetimes import _PLAIN_TIME, _YEAR_LAST, ORDERS, PLAIN_ISO, instant_sql, read_instant, teach_instants
 from app.tables.values import MISSING, spelling, spelling_sql, spreadsheet_safe, spreadsheet_safe_sql
 from tests.service import csv_text
 from tests.tables.files import read
@@ -85,6 +85,7 @@ def test_any_column_is_refused_or_keeps_its_rows_and_its_text(texts):
 @given(
     st.from_regex(PLAIN_ISO, fullmatch=True, alphabet=st.characters(codec="ascii"))
     | st.from_regex(_YEAR_LAST, fullmatch=True, alphabet=st.characters(codec="ascii"))
+    | st.from_regex(_PLAIN_TIME, fullmatch=True, alphabet=st.characters(codec="ascii"))
     | st.datetimes(timezones=st.none() | st.timezones()).map(datetime.isoformat),
     st.sampled_from(ORDERS),
 )
