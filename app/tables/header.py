@@ -24,17 +24,17 @@ def looks_like_data(names: list[str], rows: list[list[str]], *, is_below_title: 
         return True
     rows = [row for row in rows[:MAX_ROWS_COMPARED] if len(row) >= len(names) and row[: len(names)] != names]
     columns = zip(names, zip(*rows, strict=False), strict=False)
-    return _fits([(name, cells) for name, cells in columns if _kind(name)])
+    return _fits([(name, cells) for name, cells in columns if kind_of(name)])
 
 
 def _fits(columns: list[tuple[str, tuple[str, ...]]]) -> bool:
     """Whether each name is one more value of its column."""
     values = []  # the columns that hold no text
     for name, cells in columns:
-        kinds = Counter(filter(None, map(_kind, cells)))
+        kinds = Counter(filter(None, map(kind_of, cells)))
         kind = max(kinds, key=kinds.__getitem__, default="text")
         if kind != "text":
-            if _kind(name) != kind:
+            if kind_of(name) != kind:
                 return False
             values.append((name, cells))
     if not values:  # one name may well be a value too, as `spam` is above spam and ham
@@ -64,7 +64,7 @@ def _stands_out(name: str, cells: Sequence[str]) -> bool:
     return not min(numbers) - margin <= float(name) <= max(numbers) + margin
 
 
-def _kind(cell: str) -> str | None:
+def kind_of(cell: str) -> str | None:
     if not cell or cell.lower() in MISSING:
         return None
     if len(cell) > MAX_VALUE_LENGTH:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from app.core.errors import InvalidInputError, listed
-from app.tables.header import looks_like_data
+from app.tables.header import kind_of, looks_like_data
 from app.tables.options import ReadOptions
 from app.tables.text import LONGEST_ROW_BYTES
 from app.tables.values import folded, spelling
@@ -66,7 +66,7 @@ def find_layout(path: Path, options: ReadOptions, expected: Collection[str]) -> 
     def known(cells: list[str]) -> int:
         return len(wanted.intersection(map(folded, cells))) if wanted else 0
 
-    def fitness(separator: str) -> tuple[int, tuple[float, int]]:
+    def fitness(separator: str) -> tuple[int, tuple[float, int, int]]:
         rows = list(heads[separator].values())
         named = max(rows, key=known, default=[])
         return known(named) and 2 * known(named) + (len(named) == _usual_width(rows)), _regularity(rows)
@@ -121,13 +121,14 @@ def _usual_width(rows: list[list[str]]) -> int:
     return max(widths, key=lambda width: (widths[width], width))
 
 
-def _regularity(rows: list[list[str]]) -> tuple[float, int]:
-    """How many rows have the usual number of cells; then how few quotes are left unexplained."""
+def _regularity(rows: list[list[str]]) -> tuple[float, int, int]:
+    """How many rows have the usual width; then how few quotes are unexplained; then the first row's numbers."""
     if not rows:
-        return 0, 0
+        return 0, 0, 0
     width = _usual_width(rows)
     usual = sum(len(cells) == width for cells in rows) if width > 1 else len(rows) / 2 - 0.1
-    return usual, -sum('"' in cell for cells in rows for cell in cells)
+    quotes = sum('"' in cell for cells in rows for cell in cells)
+    return usual, -quotes, sum(kind_of(cell) == "number" for cell in rows[0])
 
 
 def _ragged_separator(heads: dict[str, dict[int, list[str]]]) -> str | None:

@@ -118,6 +118,7 @@ def test_the_sheet_can_be_named_and_a_choice_is_told():
         read("a\n1\n", sheet="first")
 
 
+LZO = parquet("SELECT 1 AS a").replace(b"\x18\x01a\x15\x02\x16", b"\x18\x01a\x15\x06\x16")  # in place of Snappy
 BROKEN = {
     "no record with a field": "[]",
     "record 2 is not an object": '[{"a": 1}, [2]]',
@@ -130,9 +131,7 @@ BROKEN = {
     "'true' in record 3 is not a number": '[{"a": 2}, {"a": 3}, {"a": true}]',
     "'A17' in record 3": parquet("SELECT unnest(['1', '2', 'A17']) AS a"),
     "not valid Parquet": parquet("SELECT 1 AS a")[:-20],
-    "arrived whole, but DuckDB cannot read.*(?i:lzo|codec)": parquet("SELECT 1 AS a").replace(
-        b"a\x15\x02", b"a\x15\x06"
-    ),
+    "arrived whole, but DuckDB cannot read.*(?i:lzo|codec)": LZO,
     "Weka's ARFF": "% Iris\n\n@RELATION iris\n@attribute size numeric\n@data\n1.5\n",
     "HTML or XML": "<html>\n<table><tr><td>a</td></tr>\n</table></html>",
     "not with gzip": bz2.compress(b"a,b\n1,2\n"),

@@ -8,6 +8,8 @@ from tests.tables.files import ingested, read, workbook
 HEADERLESS = [
     '3/14/26,Corner Cafe,4.50,debit\n3/15/26,Book Shop,"1,200.00",debit\n3/16/26,Salary,900.00,credit\n',
     "alice,DE,$12.00\nbob,US,$7.50\ncarol,FR,$3.00\n",
+    "a; b,5,0.5\nc; d,7,0.25\ne; f,6,0.75\n",
+    "a;b;1,5\nc;d;2,5\ne;f;0,5\n",
     "1,25,300\n2,31,120\n3,19,450\n",
     "alice,2000\nbob,1500\ncarol,2600\n",
     "alice,n/a,true\nbob,3,false\ncarol,4,true\n",
