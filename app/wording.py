@@ -22,6 +22,17 @@ def percent(share: float | None) -> str:
     return "over 99.9%" if 0.999 < share < 1 else f"{share:.1%}".replace(".0%", "%")
 
 
+def time_unit(seconds: float) -> tuple[str, int]:
+    """The largest unit of which that is at least two, and its length in seconds."""
+    units = ("years", 365 * 86_400), ("days", 86_400), ("hours", 3600), ("minutes", 60)
+    return next((unit for unit in units if seconds >= 2 * unit[1]), ("seconds", 1))
+
+
+def age_text(age: float, in_seconds: bool) -> str:
+    unit, length = time_unit(age) if in_seconds else ("units", 1)
+    return f"{figure(age / length, 2)} {unit}"
+
+
 def validation_text(validation: Mapping[str, Any]) -> str:
     wordings = {
         "kfold": "{folds} random folds",

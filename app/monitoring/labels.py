@@ -1,7 +1,7 @@
 """Labels that arrive after the decision."""
 
 from collections.abc import Iterable
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Annotated
 
@@ -14,9 +14,9 @@ from app.tables.cells import Cells
 from app.tables.formats import open_table
 from app.tables.options import ReadOptions
 from app.tables.profile import Value
-from app.tables.values import BOOLEANS, spelling
+from app.tables.values import spelling
+from app.training.classes import find_label
 from app.training.strict import Strict
-from app.training.targets import find_label
 
 MOST_UNKNOWN_LISTED = 1000
 
@@ -54,16 +54,7 @@ def apply_labels(name: str, pairs: Iterable[tuple[str, Value | None]], registry:
     if len(classes := registry.models.get(name).card["classes"]) != 2:
         raise InvalidInputError("Labels are for decisions, which need a model of two classes.")
 
-    @cache
-    def class_of(text: str) -> int | None:
-        if isinstance(classes[0], str):
-            return find_label(text, classes)
-        try:  # spreadsheets and pandas write 1 as 1.0 or TRUE
-            number = BOOLEANS[text.lower()] if text.lower() in BOOLEANS else float(text)
-        except ValueError:
-            return None
-        return classes.index(number) if number in classes else None
-
+    class_of = cache(partial(find_label, labels=classes))
     labels: dict[str, str | None] = {}
     for event_id, label in pairs:
         index = None if label is None else class_of(spelling(label))

@@ -12,7 +12,7 @@ import numpy as np
 from app.core.errors import UnavailableError
 from app.core.stored import Stored, pack, unpack
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def save_model(model: Stored, path: Path) -> None:

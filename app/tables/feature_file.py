@@ -78,10 +78,11 @@ class FeatureFile:
     def _spelling_number(self, index: int, feature: Feature) -> str:
         """SQL for a cell's place in the feature's array of codes: -2 for an unseen level and -1 for a blank."""
         database, text = self.cells.source.database, f"c{index}"
-        spellings = json.dumps([*feature.codes] or [""])  # as one text, since DuckDB is slow to take a Python list
+        codes = feature.codes | self._other_spellings(text, feature)
+        spellings = json.dumps([*codes] or [""])  # as one text, since DuckDB is slow to take a Python list
         database.execute("CREATE OR REPLACE TABLE spellings AS SELECT unnest(?::JSON::VARCHAR[])", [spellings])
         database.execute(f"CREATE TYPE spellings{index} AS ENUM (FROM spellings)")
-        self._codes[feature] = np.array([*feature.codes.values(), feature.unseen, np.nan])
+        self._codes[feature] = np.array([*codes.values(), feature.unseen, np.nan])
         number = f"coalesce(enum_code(try_cast({text} AS spellings{index}))::BIGINT, if({text} IS NULL, -1, -2))"
 
         unseen = f"FROM {self.cells.table} WHERE {number} = -2"
@@ -93,3 +94,13 @@ class FeatureFile:
             )
             self.cells.warnings.append(Notice(code="unseen_category", message=message))
         return number
+
+    def _other_spellings(self, text: str, feature: Feature) -> dict[str, int]:
+        """The codes of known levels, as this file spells them."""
+        codes: dict[str, int] = {}
+        if feature.matching != "exact":
+            query = f"SELECT DISTINCT {text} FROM {self.cells.table} WHERE {text} IS NOT NULL"
+            result = self.cells.source.database.execute(query)
+            while rows := result.fetchmany(duck.BLOCK_CELLS // 8):
+                codes |= {cell: int(code) for (cell,) in rows if (code := feature.cell(cell)) < feature.unseen}
+        return codes

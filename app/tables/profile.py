@@ -32,6 +32,8 @@ class Column(BaseModel):
     min: Value | None = None
     max: Value | None = None
     mean: float | None = None
+    spread: float | None = Field(None, description="From the first quartile to the third. For dates, in seconds.")
+    ascending: bool = Field(False, description="Whether the rows are in this column's order.")
     whole: bool = Field(False, description="Whether these are numbers without fractions.")
     counter: bool = Field(False, description="Whether the column just numbers the rows.")
     common: list[Count] = Field([], description="The commonest values. Numbers list them only if few.")

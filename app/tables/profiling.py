@@ -25,6 +25,7 @@ def profile_text(column: TextColumn, declared: ColumnType | None) -> Column:
 
 def profile_values(name: str, kind: ColumnType, reading: Reading, values: Floats) -> Column:
     """Sorts `values` in place."""
+    is_ascending = not np.any(values[1:] < values[:-1])
     values.sort()
     rows, known = len(values), values[: np.searchsorted(values, np.nan)]
     is_new = np.append(len(known) > 0, known[1:] != known[:-1])
@@ -46,6 +47,7 @@ def profile_values(name: str, kind: ColumnType, reading: Reading, values: Floats
         column.common = [Count(value=shown(known[starts[i]], kind), rows=counts[i]) for i in commonest_first]
     if kind != "boolean":
         column.min, column.max = shown(known[0], kind), shown(known[-1], kind)
+        column.spread, column.ascending = float(known[3 * len(known) // 4] - known[len(known) // 4]), is_ascending
     if kind == "number":
         column.mean, column.whole = float(known.mean()), bool(np.all(known == np.floor(known)))
         is_unbroken = distinct == rows == known[-1] - known[0] + 1

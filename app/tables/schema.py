@@ -5,6 +5,7 @@ A value first becomes a cell, one float for each feature; `Schema.expand` turns 
 
 import math
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,6 +17,7 @@ from app.core.arrays import Floats, Ints, blocks
 from app.core.errors import InvalidInputError, quoted
 from app.core.stored import Stored
 from app.tables.datetimes import hour_and_weekday, read_instant
+from app.tables.levels import Matching, choose_matching, group_spellings, level_key
 from app.tables.numbers import CODE, PLAIN
 from app.tables.profile import DateOrder, DecimalMark, Value
 from app.tables.table import Series
@@ -33,16 +35,24 @@ class Feature(Stored):
     decimal: DecimalMark | None = None
     date_order: DateOrder | None = None
     optional: bool = False  # a named row may leave it out
+    matching: Matching = "exact"  # which other spellings of a level count as that level
 
     @classmethod
     def of(cls, series: Series) -> Self:
         column = series.column
-        kind = "category" if column.type == "id" else column.type
-        return cls(column.name, kind, cls.levels_of(series) if series.texts else (), column.decimal, column.date_order)
+        if column.type in ("category", "id"):
+            return cls.category(column.name, [series])
+        return cls(column.name, column.type, (), column.decimal, column.date_order)
 
-    @staticmethod
-    def levels_of(series: Series) -> tuple[str, ...]:
-        return tuple(spelling(series.value(stored)) for stored in np.unique(series.values[~np.isnan(series.values)]))
+    @classmethod
+    def category(cls, name: str, columns: Sequence[Series]) -> Self:
+        """With the levels of all these columns, each in its commonest spelling."""
+        rows = Counter[str]()
+        for series in columns:
+            rows.update({spelling(value): count for value, count in series.counts().items()})
+        matching = "exact" if columns[0].column.type == "id" else choose_matching(name, rows)
+        levels = sorted(group[0] for group in group_spellings(rows, matching))
+        return cls(name, "category", tuple(levels), matching=matching)
 
     @property
     def unseen(self) -> int:
@@ -58,7 +68,7 @@ class Feature(Stored):
                 raise ValueError("a category")
             if value is None or not (text := spelling(value)):
                 return math.nan
-            return self.codes.get(text, self.unseen)
+            return self.codes.get(text, self._codes_by_key.get(level_key(text, self.matching), self.unseen))
         if value is None or not (text := spelling(value)) or (type(value) is str and text.lower() in MISSING):
             return math.nan
         if self.type == "datetime":
@@ -89,9 +99,15 @@ class Feature(Stored):
         for code, level in enumerate(self.levels):
             if re.fullmatch(PLAIN, level) and not re.fullmatch(CODE, level):
                 codes |= dict.fromkeys([spelling(float(level)), str(float(level))], code)
-            elif level.lower() in BOOLEANS:
+            elif level.lower() in ("true", "false"):
                 codes |= dict.fromkeys([level.lower(), level.title(), level.upper()], code)
         return codes | {level: code for code, level in enumerate(self.levels)}
+
+    @cached_property
+    def _codes_by_key(self) -> dict[str, int]:
+        if self.matching == "exact":
+            return {}
+        return {level_key(level, self.matching): code for code, level in enumerate(self.levels)}
 
     def _instant(self, text: str) -> float:
         orders: list[DateOrder] = [self.date_order] if self.date_order else ["dmy", "mdy"]

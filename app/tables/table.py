@@ -30,6 +30,15 @@ class Series(NamedTuple):
     def value(self, stored: float) -> Value:
         return self.texts[int(stored)] if self.texts else shown(stored, self.column.type)
 
+    def counts(self) -> dict[Value, int]:
+        """The rows that have each value, in the values' order."""
+        known = self.values[~np.isnan(self.values)]
+        if self.texts:
+            counts = np.bincount(known.astype(np.intp), minlength=len(self.texts)).tolist()
+            return {text: count for text, count in zip(self.texts, counts, strict=True) if count}
+        distinct, rows = np.unique(known, return_counts=True)
+        return dict(zip(map(self.value, distinct.tolist()), rows.tolist(), strict=True))
+
     def mapped(self, convert: Callable[[Value], float]) -> Floats:
         """Converts each distinct value once. What is missing stays so."""
         if self.texts:

@@ -9,7 +9,8 @@ from app.tables.profile import ColumnType, Value
 
 # These mean "missing" among numbers, booleans and dates. Among categories they are levels: NA is Namibia.
 MISSING = frozenset(r"n/a na n.a. #n/a <na> nan nat null none nil missing unknown \n ? - -- —".split())  # noqa: SIM905
-BOOLEANS = {"false": 0.0, "true": 1.0, "0": 0.0, "1": 1.0, "0.0": 0.0, "1.0": 1.0}
+BOOLEANS = dict.fromkeys(["false", "no", "f", "n", "0", "0.0"], 0.0)
+BOOLEANS |= dict.fromkeys(["true", "yes", "t", "y", "1", "1.0"], 1.0)
 _BLANKS = "".join(filter(str.isspace, map(chr, range(0x3001))))  # all that `str.strip` removes
 _GAPS = re.compile(r"[\s_]+")
 _FORMULA = r"(?s)[\t\r].*|\s*[-+=@].*"

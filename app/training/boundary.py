@@ -16,8 +16,8 @@ from app.scoring.predictor import Predictor
 from app.tables.datetimes import hour_and_weekday
 from app.tables.profile import Notice, Value
 from app.tables.schema import Feature
+from app.training.classes import find_label
 from app.training.explanation import explanation_of
-from app.training.targets import find_label
 
 STEPS, MOST_LEVELS, POINTS = 60, 12, 600
 HOUR, DAY = 3600, 86_400

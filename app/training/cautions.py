@@ -159,16 +159,24 @@ def _overfit(choice: Choice) -> Cautions:
 
 
 def _gaps_in_validation(plan: Plan, examples: Examples, evaluation: Evaluation) -> Cautions:
-    method, keys = plan.request.folding.method, examples.sample.keys
+    method, keys = plan.validation.method, examples.sample.keys
     if not evaluation.folds:
         yield "not_validated", "Nothing was held out. Call `evaluate` with other labelled data before relying on it."
-    if keys is not None and (blank := np.count_nonzero(np.isnan(keys))):
+    if plan.event_time and plan.is_split_at_random:
+        yield (
+            "random_folds",
+            (
+                f"The rows were split at random, though {quoted(plan.event_time)} says when they happened. "
+                "On later rows the model may do far worse. Leave `validation` out to measure that."
+            ),
+        )
+    if method != "kfold" and keys is not None and (blank := np.count_nonzero(np.isnan(keys))):
         fate = "each count as a group" if method == "group" else "are never tested"
         yield (
             "missing_validation_keys",
-            (f"{blank:,} rows have no {quoted(plan.request.validation_column)} and {fate}. Fill it in where you can."),
+            (f"{blank:,} rows have no {quoted(plan.key)} and {fate}. Fill it in where you can."),
         )
-    if len(evaluation.folds) < (asked := getattr(plan.request.folding, "folds", 0)):
+    if len(evaluation.folds) < (asked := getattr(plan.validation, "folds", 0)):
         yield (
             "fewer_folds",
             (f"The data allows only {len(evaluation.folds)} of {asked} folds. Upload more rows or a longer period."),

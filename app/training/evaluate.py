@@ -40,11 +40,12 @@ def evaluate(model: ModelVersion, request: MeasuringRequest, registry: Registry)
     if not request.precision_at_k and (top := trained.precision_at_k) and {top.day, top.entity} <= columns.keys():
         request = request.model_copy(update={"precision_at_k": top})
     check_measuring(request, columns, len(predictor.labels))
-    grouping, games = {"group": Grouped(), "time": Timed()}.get(trained.folding.method), None
+    validation = model.report["validation"]
+    grouping, games = {"group": Grouped(), "time": Timed()}.get(validation["method"]), None
     if predictor.task == "rating":
         check_columns("dataset", [trained.validation_column], columns)
         grouping, games = None, Games(trained, columns)
-    key = trained.validation_column if grouping and trained.validation_column in columns else None
+    key = validation["column"] if grouping and validation["column"] in columns else None
 
     examples = evaluation_examples(table, predictor, request, key, games)
     sample = examples.sample

@@ -11,16 +11,16 @@ from app.core.arrays import Floats, Ints
 from app.core.errors import InvalidInputError, listed, quoted
 from app.core.evaluation.splits import number_groups
 from app.core.evaluation.suspicions import row_hashes
+from app.core.rounding import merge_rounded
 from app.core.sample import Sample, Task
 from app.scoring.predictor import Predictor
 from app.tables.profile import Notice, Value
 from app.tables.schema import Feature, Schema
 from app.tables.table import Series, Table
-from app.tables.values import spelling
+from app.training.classes import Classes, find_label, settle_classes
 from app.training.games import Games
 from app.training.plan import Plan
 from app.training.request import MeasuringRequest
-from app.training.targets import find_label
 
 
 @dataclass(frozen=True)
@@ -43,21 +43,31 @@ class Examples:
         return days.values // per_day, number_groups(self.columns[entity].values)
 
 
-def training_examples(table: Table, plan: Plan) -> Examples:
+def training_examples(table: Table, plan: Plan, live: Classes | None) -> Examples:
     request, games = plan.request, plan.games
-    key = None if games else request.validation_column
+    key = None if games else plan.key
     columns, rows, warnings = _usable(table, request, request.target, plan.features, key, games)
+    for name in plan.features:
+        if columns[name].column.type == "number" and not columns[name].column.whole:
+            columns[name] = columns[name]._replace(values=merge_rounded(columns[name].values))
     schema = games.schema(columns) if games else Schema(tuple(Feature.of(columns[name]) for name in plan.features))
-    labels: tuple[Value, ...] = ()
-    positive, y = None, _truth(plan.task, columns, request.target, games)
+    classes, y = Classes((), None), _truth(plan.task, columns, request.target, games)
+    if plan.task == "classification":
+        target = columns[str(request.target)]
+        classes = settle_classes(target.counts(), request.positive_label, live)
+        y = _class_numbers(target, classes.labels)
     if plan.task in ("classification", "regression") and y.min() == y.max():
         raise InvalidInputError("The rows with a weight above zero all have the same target.")
-    if plan.task == "classification":
-        stored, y, counts = np.unique(y, return_inverse=True, return_counts=True)
-        labels = tuple(map(columns[str(request.target)].value, stored))
-        positive = _positive(request.positive_label, labels, counts)
-    sample = _sample(plan.task, schema, columns, y, len(labels), positive, request, key)
-    return Examples(request, columns, rows, schema, labels, sample, warnings)
+    levels = {feature.name: len(feature.levels) for feature in schema.features if feature.levels}
+    levels |= {str(request.target): len(classes.labels)} if classes.labels else {}
+    if merged := [name for name, count in levels.items() if count < len(columns[name].counts())]:
+        message = (
+            f"In {listed(merged)}, spellings that differ only in case, or as Yes and true do, count as one value. "
+            "To keep a feature's apart, upload it with the type `id` and name it in `features`."
+        )
+        warnings.append(Notice(code="merged_spellings", message=message))
+    sample = _sample(plan.task, schema, columns, y, len(classes.labels), classes.positive, request, key)
+    return Examples(request, columns, rows, schema, classes.labels, sample, warnings)
 
 
 def evaluation_examples(
@@ -66,14 +76,8 @@ def evaluation_examples(
     schema, labels = predictor.schema, predictor.labels
     names = schema.names
     columns, rows, warnings = _usable(table, request, predictor.target, names, group, games)
-
-    def class_of(value: Value) -> float:
-        if (index := find_label(value, labels)) is None:
-            raise InvalidInputError(f"The label {quoted(value)} is not one of the model's classes {listed(labels)}.")
-        return index
-
     if labels:
-        y = columns[str(predictor.target)].mapped(class_of).astype(np.intp)
+        y = _class_numbers(columns[str(predictor.target)], labels)
     else:
         y = _truth(predictor.task, columns, predictor.target, games)
     sample = _sample(predictor.task, schema, columns, y, len(labels), predictor.positive, request, group)
@@ -153,14 +157,20 @@ def _sample(
     for position, feature in enumerate(schema.features):
         if feature.type == "number":  # its values are in the matrix now, and need not be held twice
             columns[feature.name] = columns[feature.name]._replace(values=x[:, position])
-    keys = None if key is None else columns[key].values
+    keys = None if key is None else _keys(columns[key])
     other_task = None if task in ("classification", "regression") else task
     return Sample(x, schema.levels, y, weights, classes, positive, keys, other_task)
 
 
-def _positive(wanted: Value | None, labels: tuple[Value, ...], counts: Ints) -> int | None:
-    if len(labels) != 2:
-        return None
-    if wanted is None:
-        wanted = next((label for label in labels if spelling(label) in ("1", "true")), None)
-    return int(counts[1] <= counts[0]) if wanted is None else find_label(wanted, labels)
+def _keys(series: Series) -> Floats:
+    """Two spellings of one card must not land in two folds."""
+    return Feature.of(series).cells(series) if series.column.type == "category" else series.values
+
+
+def _class_numbers(target: Series, labels: tuple[Value, ...]) -> Ints:
+    def class_of(value: Value) -> float:
+        if (index := find_label(value, labels)) is None:
+            raise InvalidInputError(f"The label {quoted(value)} is not one of the model's classes {listed(labels)}.")
+        return index
+
+    return target.mapped(class_of).astype(np.intp)

@@ -2,17 +2,20 @@
 
 from collections import Counter
 
+import numpy as np
+
 from app.core.errors import InvalidInputError, listed, quoted
+from app.core.rounding import are_equal
 from app.tables.profile import Column, Notice
 from app.training.request import TrainingRequest
+from app.training.validation import Time
 
 
 def choose_features(request: TrainingRequest, columns: list[Column]) -> tuple[list[str], list[Notice]]:
-    roles = {
-        request.validation_column: "validation's column",
-        request.weight_column: "weight",
-        request.target: "target",
-    }
+    """A column that the request names for validation is no feature, unless it is a time that `features` names too."""
+    roles = {request.weight_column: "weight", request.target: "target"}
+    if not isinstance(request.validation, Time):
+        roles[request.validation_column] = "validation's column"
     if request.features is not None:
         if request.exclude:
             raise InvalidInputError("Give `features` or `exclude`, not both.")
@@ -22,7 +25,7 @@ def choose_features(request: TrainingRequest, columns: list[Column]) -> tuple[li
             raise InvalidInputError(f"`features` names {listed(repeated)} twice.")
         return request.features, []
 
-    set_aside = {*roles, *request.exclude}
+    set_aside = {*roles, request.validation_column, *request.exclude}
     verdicts = {column.name: _uselessness(column) for column in columns if column.name not in set_aside}
     warnings = [
         Notice(code=code, message=f"Left out as {what}: {listed(names, most=20)}. To use one, name it in `features`.")
@@ -39,4 +42,11 @@ def _uselessness(column: Column) -> str | None:
         return "id_column"
     if column.counter:
         return "row_counter"
-    return "constant_column" if column.distinct + bool(column.missing) < 2 else None
+    is_constant = not column.distinct or (has_one_value(column) and not column.missing)
+    return "constant_column" if is_constant else None
+
+
+def has_one_value(column: Column) -> bool:
+    if column.type == "number" and column.distinct and not column.whole:
+        return bool(are_equal(np.array([column.min], float), np.array([column.max], float))[0])
+    return column.distinct < 2

@@ -58,8 +58,8 @@ class Games:
     def schema(self, columns: dict[str, Series]) -> Schema:
         """Both columns of sides share their levels. A forecast may leave out the season and the ground."""
         first, second, *rest = (columns[name] for name in self.features)
-        sides = tuple(sorted({*Feature.levels_of(first), *Feature.levels_of(second)}))
-        pair = (Feature(series.column.name, "category", sides) for series in (first, second))
+        sides = Feature.category(first.column.name, [first, second])
+        pair = sides, replace(sides, name=second.column.name)
         optional = (replace(Feature.of(series), optional=True) for series in rest)
         return Schema((*pair, *(replace(f, type="boolean") if f.name == self._named.neutral else f for f in optional)))
 
@@ -87,11 +87,11 @@ def _named_columns(params: Params, columns: dict[str, Column]) -> Params:
 def _validation(request: TrainingRequest, columns: dict[str, Column]) -> tuple[Forward, str | None]:
     """The folds, and the column that orders the games: by default the table's one column of dates."""
     asked = request.validation
-    if isinstance(asked, Time) and not asked.build(columns).gap:
+    if isinstance(asked, Time) and asked.column and not asked.build(columns).gap:
         return Forward(asked.folds), asked.column
     if asked and not isinstance(asked, NoValidation):
         raise InvalidInputError(
-            "`elo` is scored by forecasting forward, so `validation` is `time` with no gap, or `none`."
+            "`elo` is scored by forecasting forward, so `validation` is `time` with a `column` and no gap, or `none`."
         )
     dates = [column.name for column in columns.values() if column.type == "datetime"]
     if len(dates) > 1:

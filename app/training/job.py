@@ -1,10 +1,14 @@
 """A training job, from its submission to the published version."""
 
 from contextlib import suppress
+from dataclasses import replace
 from time import monotonic
 
-from app.core.errors import ConflictError
+import numpy as np
+
+from app.core.errors import ConflictError, NotFoundError
 from app.core.evaluation.cross_validation import Progress, cross_validate
+from app.core.evaluation.splits import Stratified, Timed
 from app.processes import release_memory
 from app.registry.directory import outwait_leases
 from app.registry.faults import PASSING_FAULTS
@@ -15,6 +19,7 @@ from app.registry.registry import Registry
 from app.registry.tables import Job
 from app.tables.profile import Profile
 from app.training.card import build_card
+from app.training.classes import Classes
 from app.training.cores import cores_for
 from app.training.examples import training_examples
 from app.training.held_out import HeldOut
@@ -23,6 +28,7 @@ from app.training.plan import make_plan
 from app.training.policy import carry_policy
 from app.training.report import build_report
 from app.training.request import TrainingRequest
+from app.training.validation import KFold
 
 PROGRESS_SECONDS = 0.1
 
@@ -43,19 +49,17 @@ def train(claim: Claim, registry: Registry) -> None:
     dataset = registry.datasets.get(f"{job.dataset}@{job.dataset_version}")
     table = registry.datasets.table(dataset)
     plan = make_plan(request, table.profile, registry.settings)
-    examples = training_examples(table, plan)
+    examples = training_examples(table, plan, _live_classes(job.model, registry))
+    if request.validation is None and plan.key and not Timed().split(examples.sample, 5, np.random.default_rng(0)):
+        # The labelled rows are all of one moment, which the profile could not show.
+        plan = replace(plan, recipe=replace(plan.recipe, validation=Stratified()), validation=KFold(), event_time=None)
 
     release_memory()
-    evaluation = cross_validate(
-        examples.sample,
-        plan.recipe,
-        request.seed,
-        _progress(claim, registry),
-        cores_for(examples.sample, registry.settings),
-    )
+    cores = cores_for(examples.sample, registry.settings)
+    evaluation = cross_validate(examples.sample, plan.recipe, request.seed, _progress(claim, registry), cores)
     predictor = pack_predictor(plan, examples, evaluation)
     held_out = HeldOut.of(evaluation, examples, plan.recipe.validation)
-    report = build_report(plan, examples, evaluation, predictor, started)
+    report = build_report(plan, examples, evaluation, predictor, cores, started)
     card = build_card(job, dataset, predictor, report)
     with registry.files.scratch() as folder:
         draft = Draft(folder / "model.npz", folder / "held_out.npz", card.model_dump(), report.model_dump())
@@ -67,6 +71,15 @@ def train(claim: Claim, registry: Registry) -> None:
             except ConflictError as error:
                 draft = draft._replace(obstacle=str(error))
         registry.models.publish(claim, draft, promote=request.promote)
+
+
+def _live_classes(name: str, registry: Registry) -> Classes | None:
+    try:
+        card = registry.models.get(name).card
+    except NotFoundError:
+        return None
+    labels, positive = tuple(card["classes"]), card["positive_label"]
+    return Classes(labels, None if positive is None else labels.index(positive))
 
 
 def _progress(claim: Claim, registry: Registry) -> Progress:

@@ -54,13 +54,17 @@ class Measurement(BaseModel):
     curves: dict[str, dict[str, list[Figure]]] = {}
 
 
-def measure(predictions: Predictions, examples: Examples, rows: Ints, groups: Ints | None) -> Measurement:
-    """`predictions` are about those `rows` of the examples; `groups` are of all the examples."""
+def measure_metrics(predictions: Predictions, groups: Ints | None) -> dict[str, Metric]:
     baseline = predictions.baseline().metrics()
     # These are zero by definition, whatever rounding has left.
     baseline |= dict.fromkeys(baseline.keys() & {"r2", "kappa", "calibration_error", "explained_variance"}, 0.0)
-    estimates = bootstrap(predictions, None if groups is None else groups[rows])
-    metrics = {name: Metric(**estimate._asdict(), baseline=baseline[name]) for name, estimate in estimates.items()}
+    estimates = bootstrap(predictions, groups)
+    return {name: Metric(**estimate._asdict(), baseline=baseline[name]) for name, estimate in estimates.items()}
+
+
+def measure(predictions: Predictions, examples: Examples, rows: Ints, groups: Ints | None) -> Measurement:
+    """`predictions` are about those `rows` of the examples; `groups` are of all the examples."""
+    metrics = measure_metrics(predictions, None if groups is None else groups[rows])
     if isinstance(predictions, ValuePredictions):
         return Measurement(metrics=metrics, curves=as_lists(residual_curves(predictions)))
     if isinstance(predictions, Approximations):

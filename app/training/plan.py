@@ -15,12 +15,14 @@ from app.core.evaluation.tasks import MEASURED_BY, UNLABELLED
 from app.core.sample import Task
 from app.settings import Settings
 from app.tables.profile import Column, Notice, Profile
+from app.training.event_time import find_event_time
 from app.training.features import choose_features
 from app.training.games import Games
 from app.training.params import checked_params
 from app.training.request import MeasuringRequest, PcaStep, TrainingRequest
 from app.training.size import check_size
 from app.training.targets import check_classes, task_of
+from app.training.validation import Holdout, KFold, Time, Validation
 
 AUTO_SECONDS = 60
 TUNING_SHARE = 0.85  # of `time_budget`; the rest is for reading the table and writing the report
@@ -33,7 +35,19 @@ class Plan:
     recipe: Recipe
     features: list[str]
     warnings: list[Notice]
+    validation: Validation  # as it was asked for, or as it was chosen
+    event_time: str | None = None
     games: Games | None = None
+
+    @property
+    def key(self) -> str | None:
+        """The column that the folds go by."""
+        column: str | None = getattr(self.validation, "column", None)
+        return column
+
+    @property
+    def is_split_at_random(self) -> bool:
+        return isinstance(self.validation, KFold | Holdout) and self.task in ("classification", "regression")
 
 
 def make_plan(request: TrainingRequest, profile: Profile, settings: Settings) -> Plan:
@@ -44,26 +58,28 @@ def make_plan(request: TrainingRequest, profile: Profile, settings: Settings) ->
     check_columns("validation.column", [request.validation_column], columns)
     if request.target is not None and request.target in (request.validation_column, request.weight_column):
         raise InvalidInputError(f"The target {quoted(request.target)} cannot also weight the rows or split them.")
-    if request.precision_at_k and request.folding.method == "holdout":
+    if request.precision_at_k and isinstance(request.validation, Holdout):
         raise InvalidInputError("`precision_at_k` needs whole days, which `holdout` does not test. Use `time` folds.")
     algorithm, params = CATALOGUE[request.algorithm], checked_params(request.algorithm, request.params)
     _check_search_size(request.algorithm, params, settings)
     target = None if request.target is None else columns[request.target]
     task = task_of(request, target)
-    if target and task == "classification":
-        check_classes(request, target, settings)
-    check_measuring(request, columns, classes=target.distinct if target and task == "classification" else 0)
+    classes = check_classes(request, target, settings) if target and task == "classification" else 0
+    check_measuring(request, columns, classes)
     if request.metric and request.metric not in (metrics := MEASURED_BY[task].RANGES):
         raise InvalidInputError(f"`metric` {request.metric!r} does not measure {task}. {suggestion('', metrics)}")
+    others = [column for column in profile.columns if column.name not in (request.target, request.weight_column)]
+    event_time = find_event_time(others, profile.rows)
+    chosen = _choose_validation(request, task, event_time)
     if task == "rating":
         games = Games(request, columns)
         recipe = Recipe(algorithm, params, games.validation, request.metric, calibrate=False)
-        return Plan(request, task, recipe, games.features, [], games)
+        return Plan(request, task, recipe, games.features, [], chosen, games=games)
 
-    usable, least = profile.rows - (target.missing if target else 0), max(getattr(request.folding, "folds", 0), 2)
-    if usable < least:
+    usable, folds = profile.rows - (target.missing if target else 0), getattr(chosen, "folds", 0)
+    if usable < (least := max(folds, 2)):
         raise InvalidInputError(f"{usable} usable rows are too few for this `validation`. Upload at least {least}.")
-    validation = request.folding.build(columns)
+    validation = chosen.build(columns)
     if task in UNLABELLED:
         validation = InSample(validation)
     if step := request.pca:
@@ -74,8 +90,18 @@ def make_plan(request: TrainingRequest, profile: Profile, settings: Settings) ->
     seconds = budget * (0.4 if request.learning_curve else TUNING_SHARE)
     recipe = Recipe(algorithm, params, validation, request.metric, request.calibrate, seconds)
     features, warnings = choose_features(request, profile.columns)
-    check_size(request, usable, len(features), settings)
-    return Plan(request, task, recipe, features, warnings)
+    check_size(request, usable, len(features), folds, settings)
+    return Plan(request, task, recipe, features, warnings, chosen, event_time)
+
+
+def _choose_validation(request: TrainingRequest, task: Task, event_time: str | None) -> Validation:
+    """Random folds flatter a model that will meet later rows, so they are the default only where there is no time."""
+    asked = request.validation
+    if isinstance(asked, Time) and asked.column is None:
+        return asked.model_copy(update={"column": event_time})
+    if asked is None and event_time and task in ("classification", "regression"):
+        return Time(method="time", column=event_time)
+    return asked or KFold()
 
 
 def check_columns(field: str, names: Sequence[str | None], columns: dict[str, Column]) -> None:

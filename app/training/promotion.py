@@ -1,9 +1,12 @@
 """Points an alias at a version, and sees to what that means for the model's policy."""
 
+from app.core.errors import quoted
 from app.registry.models import Family, carried_over, check_same_classes
 from app.registry.names import CHALLENGER, LIVE
 from app.registry.registry import Registry
+from app.registry.tables import Document
 from app.tables.profile import Notice
+from app.training.classes import find_label
 from app.training.policy import carry_policy
 
 
@@ -15,6 +18,8 @@ def point_alias(name: str, alias: str, version: int, registry: Registry) -> tupl
         check_same_classes(registry.models.get(name).card, model.card)
     if live and alias == LIVE and own is None:
         derived = carry_policy(live, model.card, registry.files.load(model.held_out_file), registry)
+    if alias == LIVE:
+        warnings += _positive_label_change(registry.models.get(name).card, model.card)
     family = registry.models.set_alias(name, alias, version, derived)
     if derived:
         warnings.append(Notice(code="policy_derived", message=carried_over(derived)))
@@ -24,3 +29,11 @@ def point_alias(name: str, alias: str, version: int, registry: Registry) -> tupl
         )
         warnings.append(Notice(code="older_policy", message=message))
     return family, warnings
+
+
+def _positive_label_change(live: Document, card: Document) -> list[Notice]:
+    before, after = live["positive_label"], card["positive_label"]
+    if before is None or after is None or find_label(before, card["classes"]) == card["classes"].index(after):
+        return []
+    message = f"`score` was the probability of {quoted(before)}, and is now that of {quoted(after)}."
+    return [Notice(code="positive_label", message=message)]

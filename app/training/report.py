@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel, Field
 
-from app.core.evaluation.cross_validation import Evaluation
+from app.core.evaluation.cross_validation import Cores, Evaluation
 from app.core.evaluation.intervals import across_folds
 from app.core.evaluation.learning_curve import learning_curve
 from app.core.evaluation.penalty_path import penalty_path
@@ -20,6 +20,7 @@ from app.tables.profile import Notice, Value
 from app.training.cautions import cautions
 from app.training.examples import Examples
 from app.training.measurement import Figure, Interval, Measurement, as_lists, measure
+from app.training.outlook import Ageing, NewLevels, measure_ageing, measure_new_levels, new_level_warnings
 from app.training.plan import Plan
 
 
@@ -75,6 +76,7 @@ class Setup(BaseModel):
     weight_column: str | None
     base_rate: float | None
     validation: dict[str, Any]
+    event_time: str | None = Field(None, description="The column that was found to say when each row happened.")
     params: dict[str, Any] = Field(description="The served model's settings. A blend's are in `leaderboard`.")
     metric: str = Field(description="What tuning optimised.")
     calibrated: bool = Field(description="Whether a calibration helped, and so is part of the served model.")
@@ -88,6 +90,8 @@ class Report(Measurement, Setup):
     leaderboard: list[Contender] = Field(
         description="For `auto`: each learner at its best and their blend, best first."
     )
+    ageing: Ageing | None = Field(None, description="Under time folds: one model, on ever later rows.")
+    new_levels: list[NewLevels] = Field([], description="Under random folds: for many-level columns that matter.")
     clusters: list[Cluster] = []
     components: list[Component] = []
     path: dict[str, list[float]] = Field(
@@ -97,7 +101,7 @@ class Report(Measurement, Setup):
 
 
 def build_report(
-    plan: Plan, examples: Examples, evaluation: Evaluation, predictor: Predictor, started: float
+    plan: Plan, examples: Examples, evaluation: Evaluation, predictor: Predictor, cores: Cores, started: float
 ) -> Report:
     request, sample, choice = plan.request, examples.sample, evaluation.served.choice
     rng, trials = np.random.default_rng(request.seed), evaluation.served.trials
@@ -117,10 +121,12 @@ def build_report(
     if request.learning_curve:
         measured.curves |= as_lists({"learning": learning_curve(sample, choice, plan.recipe.validation, rng)})
     validation: dict[str, Any] = (
-        {"method": "forward"} if plan.games and evaluation.folds else request.folding.model_dump()
+        {"method": "forward"} if plan.games and evaluation.folds else plan.validation.model_dump()
     )
     if validation["method"] not in ("holdout", "none"):
         validation["folds"] = len(evaluation.folds)
+    warnings = [*cautions(plan, examples, evaluation, measured, rng), *examples.warnings, *plan.warnings]
+    new_levels = measure_new_levels(plan, examples, evaluation, predictor, rng, cores)
     return Report(
         **dict(measured),
         algorithm=request.algorithm,
@@ -137,7 +143,10 @@ def build_report(
         metric=request.metric or MEASURED_BY[plan.task].TUNED_BY,
         calibrated=choice.is_calibrated,
         prediction_interval=IntervalReport(**asdict(predictor.interval)) if predictor.interval else None,
-        warnings=[*cautions(plan, examples, evaluation, measured, rng), *examples.warnings, *plan.warnings],
+        event_time=plan.event_time,
+        ageing=measure_ageing(plan, examples, evaluation),
+        new_levels=new_levels,
+        warnings=[*new_level_warnings(new_levels, measured, sample.classes), *warnings],
         folds=[
             FoldReport(
                 train_rows=len(fold.split.train),

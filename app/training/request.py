@@ -10,7 +10,7 @@ from app.core.sample import Task
 from app.registry.names import Name, Ref
 from app.tables.profile import Value
 from app.training.strict import Strict
-from app.training.validation import KFold, Validation
+from app.training.validation import Validation
 
 if TYPE_CHECKING:
     AlgorithmName = str
@@ -55,8 +55,12 @@ class TrainingRequest(MeasuringRequest):
     )
     exclude: list[str] = Field([], description="Columns to leave out of the default features.")
     task: Task | None = Field(None, description="By default regression for fractions or over 20 distinct numbers.")
-    positive_label: Value | None = Field(None, description="By default 1 or true, else the rarer class.")
-    validation: Validation | None = Field(None, description="By default five stratified folds.")
+    positive_label: Value | None = Field(
+        None, description="By default the live version's, else a word such as 1, yes or fraud, else the rarer class."
+    )
+    validation: Validation | None = Field(
+        None, description="By default five folds: forward in the event time if there is one, else random."
+    )
     pca: Components | PcaStep | None = Field(None, description="Train on this many principal components.")
     metric: MetricName | None = Field(None, description="What tuning optimises: by default `log_loss` or `rmse`.")
     calibrate: bool = Field(True, description="False serves the algorithm's own probabilities.")
@@ -67,10 +71,6 @@ class TrainingRequest(MeasuringRequest):
     )
     seed: int = Field(0, ge=0, lt=2**63)
     promote: bool = Field(False, description="Make the new version live. A model's first always is.")
-
-    @property
-    def folding(self) -> Validation:
-        return self.validation or KFold()
 
     @property
     def validation_column(self) -> str | None:

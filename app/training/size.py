@@ -16,7 +16,7 @@ def job_memory_mb(settings: Settings) -> int:
     return settings.max_job_memory_mb or int(0.8 * usable_memory() / MEGABYTE)
 
 
-def check_size(request: TrainingRequest, rows: int, features: int, settings: Settings) -> None:
+def check_size(request: TrainingRequest, rows: int, features: int, folds: int, settings: Settings) -> None:
     table = f"{rows:,} rows of {features:,} features"
     if (megabytes := LEAST_COPIES * 8 * rows * features / MEGABYTE) > (most := job_memory_mb(settings)):
         raise InvalidInputError(
@@ -24,7 +24,7 @@ def check_size(request: TrainingRequest, rows: int, features: int, settings: Set
             "(ODDSMITH_MAX_JOB_MEMORY_MB). Use fewer rows or features."
         )
     width = min(request.pca, features) if isinstance(request.pca, int) else features
-    turns = math.ceil((getattr(request.folding, "folds", 0) + 1) / job_cores(settings))
+    turns = math.ceil((folds + 1) / job_cores(settings))
     if (seconds := turns * CATALOGUE[request.algorithm].least_seconds(rows, width)) > settings.max_job_seconds:
         raise InvalidInputError(
             f"`{request.algorithm}` cannot cope with {table}: it would take at least {seconds:,.0f} seconds, and the "

@@ -1,14 +1,13 @@
 """What task a target sets, and whether its classes can be learnt."""
 
-from collections.abc import Sequence
-
 from app.core.algorithms.catalogue import CATALOGUE
 from app.core.errors import InvalidInputError, listed, quoted
 from app.core.evaluation.tasks import UNLABELLED
 from app.core.sample import Task
 from app.settings import Settings
-from app.tables.profile import Column, Value
-from app.tables.values import spelling
+from app.tables.profile import Column
+from app.training.classes import find_label, merge_classes
+from app.training.features import has_one_value
 from app.training.request import TrainingRequest
 
 MOST_NUMERIC_CLASSES = 20
@@ -31,7 +30,7 @@ def _supervised_task(request: TrainingRequest, target: Column) -> Task:
     name, tasks = quoted(target.name), CATALOGUE[request.algorithm].tasks
     if target.type in ("datetime", "id"):
         raise InvalidInputError(f"The target {name} has the type {target.type}, which cannot be predicted.")
-    if target.distinct < 2:
+    if has_one_value(target):
         raise InvalidInputError(f"The target {name} has fewer than two classes or values: there is nothing to learn.")
     is_quantity = target.type == "number" and not (target.whole and target.distinct <= MOST_NUMERIC_CLASSES)
     task = request.task or ("regression" if is_quantity else "classification")
@@ -48,23 +47,19 @@ def _supervised_task(request: TrainingRequest, target: Column) -> Task:
     return task
 
 
-def check_classes(request: TrainingRequest, target: Column, settings: Settings) -> None:
-    count = f"The target {quoted(target.name)} has {target.distinct:,} classes"
-    if target.distinct > settings.max_classes:
+def check_classes(request: TrainingRequest, target: Column, settings: Settings) -> int:
+    """Returns how many there are, as far as the profile shows."""
+    labels = merge_classes({entry.value: entry.rows for entry in target.common})
+    classes = target.distinct - len(target.common) + len(labels)
+    count = f"The target {quoted(target.name)} has {classes:,} classes"
+    if classes > settings.max_classes:
         raise InvalidInputError(f"{count}; the limit is {settings.max_classes} (ODDSMITH_MAX_CLASSES).")
-    if target.distinct > (most := CATALOGUE[request.algorithm].most_classes or target.distinct):
+    if classes > (most := CATALOGUE[request.algorithm].most_classes or classes):
         raise InvalidInputError(
             f'{count}, but `{request.algorithm}` takes {most}. If it is a quantity, set "task": "regression".'
         )
-    labels = [entry.value for entry in target.common]
-    if request.positive_label is not None and len(labels) == 2 and find_label(request.positive_label, labels) is None:
+    if request.positive_label is not None and classes == 2 and find_label(request.positive_label, labels) is None:
         raise InvalidInputError(
             f"`positive_label` {quoted(request.positive_label)} is not one of the classes {listed(labels)}."
         )
-
-
-def find_label(wanted: Value, labels: Sequence[Value]) -> int | None:
-    """The class that a value names: 1 and "1" are one class, and so are true and "True"."""
-    spellings = [spelling(label) for label in labels]
-    text = spelling(wanted).lower() if isinstance(labels[0], bool) else spelling(wanted)
-    return spellings.index(text) if text in spellings else None
+    return classes

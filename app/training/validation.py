@@ -51,13 +51,15 @@ class Time(Strict):
     """Each fold tests on a later stretch of time than it trains on."""
 
     method: Literal["time"]
-    column: str
+    column: str | None = Field(None, description="By default the table's event time, which then stays a feature.")
     folds: int = Field(5, ge=1, le=MOST_FOLDS)
     gap: str | Annotated[float, Field(ge=0)] = Field(
         0, description='How late labels arrive: such as "7d" or "36h", or a number if the column holds numbers.'
     )
 
     def build(self, columns: dict[str, Column]) -> splits.Timed:
+        if self.column is None:
+            raise InvalidInputError("No column is plainly the time of each row. Name one in `validation.column`.")
         name, kind = quoted(self.column), columns[self.column].type
         if kind not in ("datetime", "number"):
             raise InvalidInputError(f"Time folds need dates or numbers, but column {name} has the type {kind}.")

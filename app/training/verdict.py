@@ -1,18 +1,22 @@
 """A report in a few plain sentences, for a reader who is no statistician."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Literal
 
 from app.core.evaluation.tasks import UNLABELLED
 from app.tables.values import spelling
 from app.training.measurement import Metric
+from app.training.outlook import headline_metric
 from app.training.report import Report
-from app.wording import figure, percent, validation_text
+from app.wording import age_text, figure, percent, validation_text
 
 Standing = Literal["sound", "doubtful", "useless", "unmeasured"]
 
 # Warnings that put the figures themselves in doubt.
 _DOUBTS = {"likely_leak", "duplicate_rows", "one_sided", "rare_class", "uneven_weights", "outlier"}
+_DOUBTS |= {"random_folds", "new_levels"}
+_METRIC_WORDS = {"r2": "an R²", "average_precision": "an average precision", "accuracy": "an accuracy"}
 _HEADLINES: dict[Standing, str] = {
     "sound": "This model clearly beats the baseline.",
     "doubtful": "This model beats the baseline, but the warnings put its figures in doubt.",
@@ -33,6 +37,9 @@ def verdict(report: Report) -> list[str]:
         _HEADLINES[standing(report)],
         *(_values(report) if report.task == "regression" else _classes(report)),
         f"That was measured on {tested:,} rows that it had not seen, by {how}. The ranges are 95% intervals.",
+        *_event_time(report),
+        *_ageing(report),
+        *_new_levels(report),
         *_weighting(report),
     ]
 
@@ -91,6 +98,42 @@ def _structure(report: Report) -> Iterator[str]:
     yield "There are no labels, so this does not say whether they mean anything. The ranges are 95% intervals."
 
 
+def _event_time(report: Report) -> Iterator[str]:
+    if report.event_time and report.validation.get("column") == report.event_time:
+        delay = "" if report.validation.get("gap") else ", or give it a `gap` if labels arrive late"
+        yield (
+            f"{report.event_time} was taken for the time of each row, so each fold was tested on rows later than it "
+            f"had learnt from. Set `validation` to use another column or random folds{delay}."
+        )
+
+
+def _ageing(report: Report) -> Iterator[str]:
+    if not report.ageing:
+        return
+    name, first, last = headline_metric(len(report.classes)), report.ageing.periods[0], report.ageing.periods[-1]
+    fresh, old = first.metrics[name], last.metrics[name]
+    if fresh.value is None or old.value is None:
+        return
+    if old.ends[1] < fresh.ends[0]:
+        yield "It gets worse as it ages, so retrain it often."
+    spell = partial(age_text, in_seconds=report.ageing.in_seconds)
+    yield (
+        f"An early fold's model had {_METRIC_WORDS[name]} of {_ranged(fresh)} until it was {spell(first.max_age)} "
+        f"old, and {_ranged(old)} from {spell(last.min_age)} on. This table cannot show how a model does after "
+        f"{spell(last.max_age)}."
+    )
+
+
+def _new_levels(report: Report) -> Iterator[str]:
+    name = headline_metric(len(report.classes))
+    for result in report.new_levels:
+        if (new := result.metrics[name]).value is not None:
+            yield (
+                f"Where the {result.column} is one that it has never seen, it has {_METRIC_WORDS[name]} of "
+                f"{_ranged(new)}, against {figure(report.metrics[name].value, 2)} overall."
+            )
+
+
 def _weighting(report: Report) -> Iterator[str]:
     if report.weight_column:
         yield f"Every figure and count weighs each row by its {report.weight_column}."
@@ -101,9 +144,12 @@ def _weighting(report: Report) -> Iterator[str]:
 def _saying(sentence: str, metric: Metric, spell: Callable[[float | None], str] = percent) -> Iterator[str]:
     """Fills in the figure with its range, then the baseline. An undefined figure says nothing."""
     if metric.value is not None:
-        low, high = (spell(end) for end in (metric.low, metric.high))
-        spread = "" if low == high else f" ({low} to {high})"
-        yield sentence.format(spell(metric.value) + spread, spell(metric.baseline))
+        yield sentence.format(_ranged(metric, spell), spell(metric.baseline))
+
+
+def _ranged(metric: Metric, spell: Callable[[float | None], str] = lambda value: figure(value, 2)) -> str:
+    low, high = spell(metric.low), spell(metric.high)
+    return spell(metric.value) + ("" if low == high else f" ({low} to {high})")
 
 
 def _literal(text: str) -> str:

@@ -10,9 +10,11 @@ from matplotlib.axes import Axes
 from app.core.arrays import Floats
 from app.core.evaluation.tasks import UNLABELLED
 from app.training.cost_curve import THRESHOLDS, CostCurves
+from app.training.outlook import headline_metric
 from app.training.report import Candidate, Report
 from app.web.drawing import BASELINE, COLOURS, canvas, legend, logarithmic, svg
 from app.web.words import HEADLINE_METRICS, metric_name, settings_text
+from app.wording import time_unit
 
 SHARES = (-0.02, 1.02)
 
@@ -28,7 +30,7 @@ Drawn = Iterator[tuple[str, str, Axes]]
 
 def report_charts(report: Report, costs: CostCurves | None) -> list[Chart]:
     drawn = [*_ranking(report), *_calibration(report), *_costs(costs)]
-    for draw in (_residuals, _variance, _choice_of_k, _anomalies, _folds, _tuning, _lasso_path, _learning):
+    for draw in (_residuals, _variance, _choice_of_k, _anomalies, _ageing, _folds, _tuning, _lasso_path, _learning):
         drawn += draw(report)
     return [Chart(title, caption, svg(axes)) for title, caption, axes in drawn]
 
@@ -124,6 +126,21 @@ def _anomalies(report: Report) -> Drawn:
         axes.plot(curve["score"], "o-")
         axes.set_xticks(range(len(curve["share"])), [f"{100 * share:g}" for share in curve["share"]])
         yield "Anomaly scores", "To flag one row in a hundred, set the alarm at the score for 99%.", axes
+
+
+def _ageing(report: Report) -> Drawn:
+    if ageing := report.ageing:
+        name = headline_metric(len(report.classes))
+        unit, length = time_unit(ageing.periods[-1].max_age) if ageing.in_seconds else (report.validation["column"], 1)
+        axes = canvas(f"The model's age, in {unit}", metric_name(name))
+        ages = [(period.min_age + period.max_age) / 2 / length for period in ageing.periods]
+        metrics = [period.metrics[name] for period in ageing.periods]
+        values, lows, highs, baselines = np.array([(m.value, m.low, m.high, m.baseline) for m in metrics], float).T
+        axes.vlines(ages, lows, highs, "#d5dbe4", linewidth=7)
+        axes.plot(ages, values, "o-", color=COLOURS[0])
+        axes.plot(ages, baselines, **BASELINE)
+        caption = "One early fold's model on ever later rows. Retrain before it falls. Grey: 95% intervals."
+        yield "As the model ages", f"{caption} Dashed: the baseline.", axes
 
 
 def _folds(report: Report) -> Drawn:

@@ -43,7 +43,7 @@ class TrainingForm(BaseModel):
         if self.method:
             fields["validation"] = _filled({"method": self.method, "column": self.column, "gap": _typed(self.gap)})
         elif self.column or self.gap:
-            raise InvalidInputError("Random folds take no column and no gap. Choose another way to hold rows out.")
+            raise InvalidInputError("A column or a gap needs a way to hold rows out. Choose one.")
         return TrainingRequest(dataset=dataset, **_filled(fields))
 
 

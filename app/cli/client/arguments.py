@@ -61,7 +61,7 @@ def validation_of(
 ) -> dict[str, Any]:
     methods: dict[str, dict[str, Any] | None] = {
         "--group": {"method": "group", "column": group} if group else None,
-        "--time": {"method": "time", "column": time} if time else None,
+        "--time": given(method="time", column=time) if time or gap else None,
         "--fold-column": {"method": "column", "column": fold_column} if fold_column else None,
         "--holdout": None if holdout is None else {"method": "holdout", "test": holdout},
         "--no-validation": None if validate else {"method": "none"},
@@ -69,8 +69,6 @@ def validation_of(
     chosen = {flag: method for flag, method in methods.items() if method}
     if len(chosen) > 1:
         raise typer.BadParameter("choose one way to validate.", param_hint=list(chosen))
-    if gap and not time:
-        raise typer.BadParameter("it needs --time COLUMN.", param_hint="--gap")
-    if folds is not None and chosen and not (group or time):
+    if folds is not None and chosen and not (group or time or gap):
         raise typer.BadParameter(f"it does not go with {next(iter(chosen))}.", param_hint="--folds")
     return next(iter(chosen.values()), {}) | given(folds=folds, gap=gap and value_of(gap))

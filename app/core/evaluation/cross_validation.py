@@ -11,6 +11,7 @@ import numpy as np
 from numpy.random import Generator
 
 from app.core.arrays import Ints
+from app.core.evaluation.ageing import Period, ageing_fold, later_periods
 from app.core.evaluation.classification import ClassPredictions
 from app.core.evaluation.predictions import Predictions
 from app.core.evaluation.regression import PredictionInterval, ValuePredictions
@@ -38,6 +39,7 @@ class Fold:
     choice: Summary
     predictions: Predictions
     metrics: dict[str, float]
+    later: list[Period]  # for the one time fold whose model is watched as it ages
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,7 @@ def cross_validate(
     splits, cores = recipe.validation.tests(sample, split_rng), cores or Cores()
     rngs, deadline = folds_rng.spawn(len(splits)), monotonic() + recipe.seconds
     efforts, final_effort = [len(split.train) + 1.0 for split in splits], SERVED_EFFORT * len(sample)
+    watched = ageing_fold(len(splits)) if isinstance(recipe.validation, Timed) else None
     lanes = _deal(efforts, final_effort, cores.count)
 
     def test(lane: list[int], effort_after: float = 0, tell: Progress | None = None) -> dict[int, Fold]:
@@ -76,7 +79,7 @@ def cross_validate(
                 tell(done / (len(lane) + 1), f"fold {index + 1} of {len(splits)}")
             share = efforts[index] / (sum(efforts[later] for later in lane[done:]) + effort_after)
             own_deadline = (now := monotonic()) + (deadline - now) * share
-            folds[index] = _test(sample, splits[index], recipe, rngs[index], own_deadline)
+            folds[index] = _test(sample, splits[index], recipe, rngs[index], own_deadline, is_watched=index == watched)
         return folds
 
     def test_and_serve() -> tuple[dict[int, Fold], Tuned]:
@@ -108,7 +111,8 @@ def _deal(efforts: list[float], final_effort: float, count: int) -> list[list[in
     return list(map(sorted, lanes))
 
 
-def _test(sample: Sample, split: Split, recipe: Recipe, rng: Generator, deadline: float) -> Fold:
+def _test(sample: Sample, split: Split, recipe: Recipe, rng: Generator, deadline: float, *, is_watched: bool) -> Fold:
     tuned = tune(sample.take(split.train), recipe, rng, deadline=deadline)
     predictions = judge(tuned.model.assess(sample.take(split.test)), sample, split.test)
-    return Fold(split, tuned.choice.summary, predictions, predictions.metrics())
+    later = later_periods(tuned.model, sample, split) if is_watched else []
+    return Fold(split, tuned.choice.summary, predictions, predictions.metrics(), later)

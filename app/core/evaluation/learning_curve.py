@@ -6,8 +6,7 @@ import numpy as np
 from numpy.random import Generator
 
 from app.core.arrays import Floats
-from app.core.contract import Model
-from app.core.evaluation.search import Choice, Member
+from app.core.evaluation.search import Choice
 from app.core.evaluation.splits import Validation
 from app.core.evaluation.tasks import judge
 from app.core.evaluation.trials import MOST_TRAINING_ROWS_SCORED
@@ -24,14 +23,9 @@ def learning_curve(sample: Sample, choice: Choice, validation: Validation, rng: 
         training, development, points = sample.take(train), sample.take(test), []
         for share in SHARES:
             part = training.take(stratified_subset(training, ceil(share * len(training)), rng))
-            model = choice.assemble([_refit(member, part, rng) for member in choice.served])
+            model = choice.refit(part, rng)
             seen = part.take(stratified_subset(part, MOST_TRAINING_ROWS_SCORED, rng))
             points.append([len(part), *(judge(model.predict(rows.x), rows).loss() for rows in (seen, development))])
         curves.append(points)
     means = np.mean(curves, axis=0).T if curves else np.empty((3, 0))
     return {"rows": means[0].round(), "training_loss": means[1], "development_loss": means[2]}
-
-
-def _refit(member: Member, sample: Sample, rng: Generator) -> Model:
-    learner = member.trial.learner
-    return learner.trainer(sample)(None, [learner.settings(**member.params)], rng)[0]

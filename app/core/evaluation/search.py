@@ -71,6 +71,14 @@ class Choice:
         algorithm, params = ("blend", {}) if others else (first.trial.learner.name, dict(first.params))
         return Summary(algorithm, params, self.is_untuned, self.is_cut_short)
 
+    def refit(self, sample: Sample, rng: Generator) -> Model:
+        """The same settings, weights and calibration, fitted on other rows."""
+        fitted: list[Model] = []
+        for member in self.served:
+            learner = member.trial.learner
+            fitted += learner.trainer(sample)(None, [learner.settings(**member.params)], rng)
+        return self.assemble(fitted)
+
     def assemble(self, fitted: list[Model]) -> Model:
         """The model to serve, from a fit of each member that has a weight."""
         models = tuple(member.trial.outcome.finish(model) for member, model in zip(self.served, fitted, strict=True))

@@ -1,0 +1,74 @@
+"""A target's classes: which spellings are one class, and which class `score` is about."""
+
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from app.tables.levels import choose_matching, group_spellings, level_key
+from app.tables.profile import Value
+from app.tables.values import BOOLEANS, spelling
+
+_POSITIVE = re.compile(
+    r"ja|oui|s[ií]|pos(itive)?|(is.|confirmed.)?fraud\w*|chargeback|scam|spam|bad|churn(ed)?|default(ed)?"
+    r"|anomal(y|ous)|malicious|suspicious"
+)
+_NEGATIVE = re.compile(r"false|no|nein|non|neg(ative)?|legit\w*|genuine|good|normal|ok|ham|benign|(no[tn]?)[ _-].+")
+
+
+class Classes(NamedTuple):
+    labels: tuple[Value, ...]
+    positive: int | None
+
+
+def merge_classes(rows: Mapping[Value, int]) -> list[Value]:
+    """Each class in its commonest spelling. `rows` counts the target's values."""
+    texts = {value: count for value, count in rows.items() if isinstance(value, str)}
+    if not texts:
+        return list(rows)
+    return [*sorted(group[0] for group in group_spellings(texts, choose_matching("", texts)))]
+
+
+def find_label(wanted: Value, labels: Sequence[Value]) -> int | None:
+    """The class that a value names: 1, "1.0" and "yes" are one class, and so are "Fraud" and "fraud"."""
+    names, text = [spelling(label) for label in labels], spelling(wanted)
+    if text not in names and not isinstance(labels[0], str):
+        with suppress(ValueError):
+            text = spelling(float(text))
+    if text in names:
+        return names.index(text)
+    matching = choose_matching("", names)
+    keys = [level_key(name, matching) for name in names]
+    return keys.index(key) if keys.count(key := level_key(text, matching)) == 1 else None
+
+
+def settle_classes(rows: Mapping[Value, int], wanted: Value | None, live: Classes | None) -> Classes:
+    """A retrained model keeps the live version's spellings and positive label, since callers act on both."""
+    labels = tuple(merge_classes(rows))
+    if live and _are_same(labels, live.labels):
+        if wanted is None and live.positive is not None:
+            wanted = live.labels[live.positive]
+        if isinstance(labels[0], str) and isinstance(live.labels[0], str):
+            labels = live.labels
+    if len(labels) != 2:
+        return Classes(labels, None)
+    if wanted is not None:
+        return Classes(labels, find_label(wanted, labels))
+    first, second = map(_positiveness, labels)
+    if first != second:
+        return Classes(labels, int(second > first))
+    second_rows = sum(count for value, count in rows.items() if find_label(value, labels) == 1)
+    return Classes(labels, int(2 * second_rows <= sum(rows.values())))
+
+
+def _are_same(ours: Sequence[Value], theirs: Sequence[Value]) -> bool:
+    everything = set(range(len(ours)))
+    pairs = ((ours, theirs), (theirs, ours))
+    return len(ours) == len(theirs) and all({find_label(v, other) for v in own} == everything for own, other in pairs)
+
+
+def _positiveness(label: Value) -> int:
+    word = spelling(label).casefold()
+    if _POSITIVE.fullmatch(word) or BOOLEANS.get(word) == 1:
+        return 1
+    return -1 if _NEGATIVE.fullmatch(word) else 0
