@@ -33,7 +33,8 @@ _OTHER_FORMATS = {
     "encrypted Parquet": rb"PARE.{0,40}[\0-\x08]",
     "compressed, but not with gzip": rb"BZh\d1AY&SY|\xfd7zXZ|\x28\xb5\x2f\xfd|7z\xbc\xaf|Rar!\x1a",
 }
-_JSON_START = re.compile(rb'\s*(\[\s*([][{"]|$)|\{\s*(["}]|$)|```json)')  # not a header such as [id],[amount]
+# Not a header such as [id],[amount]. A fence or comment is no valid JSON, but the error should speak of JSON.
+_JSON_START = re.compile(rb'\s*(\[\s*([][{"]|$)|\{\s*(["}]|$)|```json|((//|#).*\n)+\[?\s*\{\s*")')
 
 
 @contextmanager

@@ -126,6 +126,7 @@ BROKEN = {
     "not valid on line 2, column 7": '{"a": 1}\n{"a": oops}\n{"a": 3}\n',
     "not valid on line 1": '[{"a": 1}, {"a": 2}',
     "not valid on line 1, column 1:": '```json\n[{"a": 1}]\n```\n',
+    "JSON is not valid on line 1": '// payments\n{"a": 1, "b": 2}\n{"a": 3, "b": 4}\n',
     "table inside 'rows'": '{"rows": [{"a": 1}]}',
     "'A17' on line 4 is not a number": '{"a": 1}\n{"a": 2}\n\n{"a": "A17"}\n',
     "'true' in record 3 is not a number": '[{"a": 2}, {"a": 3}, {"a": true}]',
