@@ -1,4 +1,4 @@
-"""The worker's standing duties: shadow scores, retention, and the monitor's figures for Prometheus."""
+"""The worker's standing duties: shadow scores, retention, unfinished deletions, and the monitor's figures."""
 
 import time
 from collections.abc import Callable
@@ -10,11 +10,14 @@ from app.monitoring.shadow import ShadowScorer
 from app.processes import release_memory
 from app.registry.events import Selection
 from app.registry.files import Files
+from app.registry.overwriting import overwrite_deleted
 from app.registry.registry import Registry
 from app.settings import Settings
 
 DAY = 86_400
 RETRY_SECONDS, REVIEW_SECONDS, TIDY_SECONDS = 5, 5, 20
+DELETION_SECONDS = 1
+RETENTION_SECONDS = 5
 # Labels take weeks, but drift should show within a day.
 WINDOW_DAYS = {"1d": 1, "30d": 30}
 
@@ -36,21 +39,32 @@ def start_upkeep(settings: Settings) -> None:
                 started = time.thread_time()
                 try:
                     _review(name, registry)
-                except Exception:  # one bad model must not stop the others' retention or figures
+                except Exception:  # one bad model must not stop the others' figures
                     log_failure("review failed", model=name)
                 due[name] = time.monotonic() + max(REVIEW_SECONDS, 20 * len(names) * (time.thread_time() - started))
 
     _keep_doing(score_shadows, pause=0.2)
     _keep_doing(review_all, pause=1)
+    _keep_doing(registry.retention.apply, RETENTION_SECONDS)
+    start_finishing_deletions(registry)
     start_tidying(registry.files)
 
 
 def _review(name: str, registry: Registry) -> None:
-    if kept_days := registry.settings.event_retention_days:
-        registry.events.purge(Selection(name, until=time.time() - kept_days * DAY))
-    windows = {label: Selection(name, since=time.time() - days * DAY) for label, days in WINDOW_DAYS.items()}
+    now = registry.database.now().timestamp()
+    windows = {label: Selection(name, since=now - days * DAY) for label, days in WINDOW_DAYS.items()}
     figures = {label: monitor(window, registry).model_dump(mode="json") for label, window in windows.items()}
     registry.policies.note_figures(name, figures)
+
+
+def start_finishing_deletions(registry: Registry) -> None:
+    """Those that a kill cut short, or that a long reader held up."""
+
+    def overwrite() -> None:
+        overwrite_deleted(registry.database)
+
+    _keep_doing(registry.models.purge_deleted, DELETION_SECONDS)
+    _keep_doing(overwrite, DELETION_SECONDS)
 
 
 def start_tidying(files: Files) -> None:

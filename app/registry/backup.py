@@ -3,21 +3,23 @@
 import zlib
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from datetime import datetime
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile
 
-from sqlalchemy import Connection, Select, Table, func, insert, select, update
+from sqlalchemy import Connection, Select, Table, delete, false, func, insert, select, true, update
 
 from app.core.errors import ConflictError, InvalidInputError, NotFoundError, UnavailableError
 from app.registry.database import DATABASE_FILE, Database
+from app.registry.events import OF_DELETED_MODEL
 from app.registry.faults import StorageError
 from app.registry.files import move_durably
 from app.registry.migrate import migrate
 from app.registry.model_file import check_model
 from app.registry.registry import STORAGE_MARK, Registry
-from app.registry.tables import Alias, Base, Counter, Dataset, Event, ModelVersion
+from app.registry.tables import Alias, ApiKey, Base, Counter, Dataset, DeletedModel, Event, ModelVersion, SignIn, now
 from app.settings import Settings
 from app.tables.table import check_table
 
@@ -44,8 +46,11 @@ def back_up(registry: Registry, target: Path) -> list[str]:
     return sorted(set(faulty.values()))
 
 
-def restore(source: Path, registry: Registry) -> None:
-    """Into an empty registry. The rows come last and in one commit, so a failure leaves it empty."""
+def restore(source: Path, registry: Registry, *, keep_keys: bool = False) -> list[str]:
+    """Into an empty registry. The rows come last and in one commit, so a failure leaves it empty.
+
+    Returns lines that tell the operator what may have come back.
+    """
     with registry.database.reading() as session:
         _refuse_unless_empty(session.connection())
     registry.check_storage()
@@ -59,14 +64,43 @@ def restore(source: Path, registry: Registry) -> None:
                 with registry.database.writing() as writer:
                     _refuse_unless_empty(writer.connection())
                     _copy_rows(session.connection(), writer.connection(), registry.database)
+                    return [*_what_is_back(archive, writer.connection()), _settle_keys(writer.connection(), keep_keys)]
     except (BadZipFile, KeyError, EOFError, zlib.error) as error:
         raise InvalidInputError(f"{source} is damaged, or is not a backup of Oddsmith: {error}") from None
+
+
+def _what_is_back(archive: ZipFile, connection: Connection) -> list[str]:
+    try:
+        made = f"at {datetime.fromisoformat(archive.comment.decode()):%Y-%m-%d %H:%M:%S %Z}"
+    except ValueError:  # it was not recorded, but a zip archive dates its members
+        made = "at about {}-{:02}-{:02} {:02}:{:02}, local time".format(*archive.getinfo(DATABASE_FILE).date_time)
+    kinds = {"events": Event.id, "models": ModelVersion.name.distinct(), "data sets": Dataset.name.distinct()}
+    counts = [f"{kind}: {connection.scalar(select(func.count(column))):,}" for kind, column in kinds.items()]
+    return [
+        f"The backup was made {made} ({', '.join(counts)}).",
+        "Events erased since then are back, as are models and data sets deleted since then. Remove them again.",
+    ]
+
+
+def _settle_keys(connection: Connection, keep_keys: bool) -> str:
+    """A backup cannot know which of its keys were revoked later. Returns what became of them."""
+    is_active = ApiKey.revoked_at.is_(None)
+    count = connection.scalar(select(func.count()).where(is_active))
+    if keep_keys:
+        return f"Keys kept: {count:,}. Any that were revoked since then work again: check `oddsmith keys list`."
+    connection.execute(update(ApiKey).where(is_active).values(revoked_at=now()))
+    connection.execute(delete(SignIn))
+    return (
+        f"Keys revoked: {count:,}, and all sign-ins ended. Make new keys with `oddsmith keys create`, "
+        "or restore afresh with --keep-keys."
+    )
 
 
 def _write(registry: Registry, draft: Path) -> dict[str, str]:
     """Returns the files that are not sound, with their owners."""
     faulty = {}
     with ZipFile(draft, "w") as archive, TemporaryDirectory(dir=draft.parent) as folder:
+        archive.comment = registry.database.now().isoformat().encode()
         with registry.database.reading() as session:
             for key, owner in _owners(session.connection()).items():
                 try:
@@ -99,8 +133,13 @@ def _owners(connection: Connection) -> dict[str, str]:
 
 
 def _contents(table: Table) -> Select[Any]:
-    """The storage's mark belongs to one place, so it stays there."""
-    return select(table).where(Counter.name != STORAGE_MARK) if table is Counter.__table__ else select(table)
+    """The storage's mark belongs to one place, so it stays there. So does what is left of a deleted model."""
+    conditions = {
+        Counter.__table__: Counter.name != STORAGE_MARK,
+        Event.__table__: ~OF_DELETED_MODEL,
+        DeletedModel.__table__: false(),
+    }
+    return select(table).where(conditions.get(table, true()))
 
 
 def _copy_rows(source: Connection, target: Connection, database: Database) -> None:

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import datetime
 from typing import TYPE_CHECKING, TypeVar
 
-from sqlalchemy import URL, Select, func, make_url, select, update
+from sqlalchemy import URL, Select, func, make_url, select, type_coerce, update
 from sqlalchemy.orm import Session
 
 from app.registry.sqlite import Sqlite
-from app.registry.tables import Counter
+from app.registry.tables import Counter, Instant
 from app.settings import Settings
 
 if TYPE_CHECKING:
@@ -44,6 +45,11 @@ class Database:
         """One transaction. Writers take turns, so what one reads stays true until it commits."""
         with Session(self.dialect.writer, expire_on_commit=False) as session, session.begin():
             yield session
+
+    def now(self) -> datetime:
+        """By the database's clock. With SQLite that is this machine's."""
+        with self.reading() as session:
+            return session.execute(select(type_coerce(self.dialect.clock(), Instant))).scalar_one()
 
     def close(self) -> None:
         self.dialect.reader.dispose()

@@ -82,8 +82,9 @@ class Jobs:
         with self._database.writing() as session:
             if not (job := session.scalar(waiting)):
                 return None
-            if job.attempt >= MOST_ATTEMPTS and job.version is None:
-                _finish(job, "failed", f"The worker died, or lost its database or storage, {job.attempt} times.")
+            deaths = job.attempt - job.releases
+            if deaths >= MOST_ATTEMPTS and job.version is None:
+                _finish(job, "failed", f"The worker died, or lost its database or storage, {deaths} times.")
                 return None
             job.status, job.stage, job.heartbeat_at = "running", "starting", self._clock()
             job.attempt += 1
@@ -103,7 +104,7 @@ class Jobs:
         with self._database.writing() as session:
             job = claimed_job(session, claim)
             job.status, job.stage, job.progress = "queued", "queued", 0.0
-            job.attempt -= 1
+            job.releases += 1
 
     def finish(self, claim: Claim, error: str | None) -> Job:
         """A job that has published its version has succeeded, whatever happened to its worker next."""

@@ -7,14 +7,26 @@ from sqlalchemy import delete, func, select
 from sqlalchemy.orm import Session, undefer
 
 from app.core.errors import ConflictError, NotFoundError, listed, quoted
+from app.logs import log
 from app.registry.database import Database, next_number
 from app.registry.directory import changing_directory, outwait_leases, read_directory, version_of
-from app.registry.events import Events, Selection
+from app.registry.events import OVERWRITE_TIMEOUT_SECONDS, Events, Selection, count_events
 from app.registry.files import Files
 from app.registry.jobs import Claim, claimed_job
 from app.registry.names import LIVE
+from app.registry.overwriting import overwrite_deleted
 from app.registry.policies import add_policy
-from app.registry.tables import Alias, AliasChange, Document, Event, Figures, ModelVersion, Policy
+from app.registry.tables import (
+    Alias,
+    AliasChange,
+    Counter,
+    DeletedModel,
+    Document,
+    Event,
+    Figures,
+    ModelVersion,
+    Policy,
+)
 
 
 class Family(NamedTuple):
@@ -41,13 +53,16 @@ class Models:
         self._database, self._files, self._events = database, files, events
 
     def publish(self, claim: Claim, draft: Draft, *, promote: bool) -> None:
-        """The version, its alias and the job's result are one transaction: all appear, or none."""
+        """The version, its alias and the job's result are one transaction: all appear once, or none."""
         with (
             self._files.adding(draft.model) as file,
             self._files.adding(draft.held_out) as held_out,
             changing_directory(self._database, wait=False) as session,
         ):
             job = claimed_job(session, claim)
+            if job.version is not None:
+                self._files.delete(file, held_out)
+                return
             is_first = not _versions(session, job.model)
             job.version, job.live = next_number(session, f"model:{job.model}"), is_first or promote
             session.add(
@@ -124,17 +139,52 @@ class Models:
             files = _delete_versions(session, name, [version])
         self._files.delete(*files)
 
-    def delete(self, name: str) -> None:
-        """All versions, with their aliases, history, policies and events."""
+    def delete(self, name: str, *, with_events: bool = False) -> None:
+        """One commit removes the versions, aliases, history and policies, and hides the events until their purge."""
         self._files.check()
-        self._events.purge(Selection(name))  # the bulk of them, without holding up other writers
+        with self._database.reading() as session:  # a long log is counted without holding up writers
+            _family(session, name)
+            count = count_events(session, Selection(name))
+        if not with_events:
+            _refuse_to_lose(name, count)
         with changing_directory(self._database) as session:
             versions = _family(session, name).versions
-            for table in (Alias, AliasChange, Policy, Event, Figures):
+            if not with_events:
+                _refuse_to_lose(name, count_events(session, Selection(name)))
+            for table in (Alias, AliasChange, Policy, Figures):
                 session.execute(delete(table).where(table.model == name))
-            files = _delete_versions(session, name, versions)
-        self._events.purge(Selection(name))  # those decided under an old lease
-        self._files.delete(*files)
+            # Events outlive a version that was deleted alone, so the newest one that is left will not do.
+            last_version = session.get_one(Counter, f"model:{name}").value
+            deleted = DeletedModel(
+                name=name, last_version=last_version, files=_delete_versions(session, name, versions)
+            )
+            session.add(deleted)
+        log("model deleted", model=name, events=count)
+        self._purge(deleted)
+        overwrite_deleted(self._database, OVERWRITE_TIMEOUT_SECONDS)
+
+    def purge_deleted(self) -> None:
+        """Finishes what an interrupted `delete` has left."""
+        with self._database.reading() as session:
+            unfinished = session.scalars(select(DeletedModel)).all()
+        for deleted in unfinished:
+            self._purge(deleted)
+
+    def _purge(self, deleted: DeletedModel) -> None:
+        self._events.purge(Event.model == deleted.name, Event.version <= deleted.last_version)
+        self._files.delete(*deleted.files)
+        own = DeletedModel.name == deleted.name, DeletedModel.last_version == deleted.last_version
+        with self._database.writing() as session:
+            session.execute(delete(DeletedModel).where(*own))
+
+
+def _refuse_to_lose(name: str, events: int) -> None:
+    if events:
+        raise ConflictError(
+            f"Model {quoted(name)} has {events:,} event{'s' * (events > 1)}, which would be lost. To keep them, read "
+            f"GET /v1/models/{name}/events, or make a data set of the labelled ones with "
+            f"POST /v1/models/{name}/events/export. Then repeat this call with ?events=delete."
+        )
 
 
 def _delete_versions(session: Session, name: str, versions: list[int]) -> list[str]:

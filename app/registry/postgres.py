@@ -34,8 +34,9 @@ class Postgres:
         """The server's, because machines' own clocks differ."""
         return func.timezone("UTC", func.clock_timestamp())
 
-    def forget_deleted(self) -> None:
-        """That is left to the server's vacuuming."""
+    def empty_log(self) -> bool:
+        """There is nothing to wait for: the server reuses its log and its dead rows' space when it sees fit."""
+        return True
 
     def continue_numbering(self, connection: Connection, table: str) -> None:
         """After rows were inserted with ids of their own."""

@@ -11,6 +11,7 @@ from app.registry.jobs import Jobs
 from app.registry.keys import Keys
 from app.registry.models import Models
 from app.registry.policies import Policies
+from app.registry.retention import Retention
 from app.registry.sign_ins import SignIns
 from app.registry.tables import Counter
 from app.settings import Settings
@@ -30,6 +31,7 @@ class Registry:
         self.events = Events(self.database)
         self.models = Models(self.database, self.files, self.events)
         self.policies = Policies(self.database)
+        self.retention = Retention(self.database, self.events, settings.event_retention_days)
         self.keys = Keys(self.database)
         self.sign_ins = SignIns(self.database)
 

@@ -1,7 +1,6 @@
 """What is particular to SQLite."""
 
 import sqlite3
-import time
 from contextlib import closing
 from datetime import datetime
 
@@ -10,7 +9,6 @@ from sqlalchemy.dialects.sqlite import insert
 
 from app.registry.tables import now
 
-CHECKPOINT_TRIES = 150
 PRAGMAS = (
     "journal_mode = WAL",
     "synchronous = FULL",  # a commit is on disk before it returns
@@ -34,17 +32,18 @@ class Sqlite:
     def clock(self) -> datetime:
         return now()
 
-    def forget_deleted(self) -> None:
-        """Deleted rows are overwritten in the database, but linger in its write-ahead log until that is emptied.
+    def empty_log(self) -> bool:
+        """Deleted rows are overwritten in the database, but linger in its write-ahead log. False if that is in use.
 
-        Emptying it holds up writers while it waits for readers, so each try is short.
+        Truncating holds up writers, so the pages are copied back first, and readers get only a moment to finish.
         """
         with closing(sqlite3.connect(str(self.reader.url.database), timeout=0.02)) as connection:
-            for _ in range(CHECKPOINT_TRIES):
+            try:
+                connection.execute("PRAGMA wal_checkpoint(PASSIVE)")
                 is_busy, _, _ = connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
-                if not is_busy:
-                    return
-                time.sleep(0.2)
+            except sqlite3.OperationalError:  # locked, or no room to copy them
+                return False
+        return not is_busy
 
     def continue_numbering(self, connection: Connection, table: str) -> None:
         """SQLite does so by itself."""

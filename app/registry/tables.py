@@ -62,7 +62,7 @@ class Base(DeclarativeBase):
 
 
 class Counter(Base):
-    """Each name's last version and last policy, the directory's revision, and the storage's mark."""
+    """Each name's last version and last policy, the directory's revision, and marks that other modules keep."""
 
     __tablename__ = "counters"
 
@@ -93,6 +93,7 @@ class Job(Base):
     stage: Mapped[str] = mapped_column(default="queued")
     progress: Mapped[float] = mapped_column(default=0.0)
     attempt: Mapped[int] = mapped_column(default=0)
+    releases: Mapped[int] = mapped_column(server_default="0")  # attempts that a stopping worker handed back
     heartbeat_at: Mapped[datetime | None]
     version: Mapped[int | None]
     live: Mapped[bool] = mapped_column(default=False)
@@ -112,6 +113,16 @@ class ModelVersion(Base):
     card: Mapped[Document]
     report: Mapped[Document] = mapped_column(deferred=True)
     created_at: Mapped[datetime] = mapped_column(default=now)
+
+
+class DeletedModel(Base):
+    """Stays until its events and files are purged. A new model of that name has only later versions."""
+
+    __tablename__ = "deleted_models"
+
+    name: Mapped[str] = mapped_column(primary_key=True)
+    last_version: Mapped[int] = mapped_column(primary_key=True)
+    files: Mapped[list[str]] = mapped_column(JSON)
 
 
 class Alias(Base):

@@ -2,17 +2,24 @@ import re
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from datetime import UTC, datetime, timedelta
 from itertools import count, takewhile
+from pathlib import Path
 from zipfile import ZipFile
 
 import pytest
 
+from app.registry.backup import back_up, restore
+from app.registry.events import Selection
+from app.registry.keys import key_hash
+from tests.operations.stored import registry_of
 from tests.samples import payments
-from tests.service import Server, eventually, new_name, succeeded
+from tests.service import Server, eventually, new_name, refused, succeeded
 
 ROWS = [[500, 1]]
 READS = ["/v1/models/m", "/v1/models/m/history", "/v1/models/m/policies", "/v1/models/m@2/report/predictions.csv"]
 READS += ["/v1/datasets/d/rows", "/v1/models/m/events/first"]
+OWN_ROWS = "figures|api_keys|sign_ins|'storage'|'directory'|'clock'"  # a restored service changes these
 
 
 @pytest.fixture(scope="module")
@@ -45,9 +52,11 @@ def saved(tmp_path_factory):
 
 def assert_restores(archive, answers, key, server):
     server.cli("restore", archive)
-    server.headers["Authorization"] = f"Bearer {key}"
+    renewed = server.cli("keys", "create", "renewed", "--scope", "admin")
+    server.headers["Authorization"] = f"Bearer {renewed}"
     server.start()
     try:
+        refused(server.get("/v1/models", headers={"Authorization": f"Bearer {key}"}), 401)
         assert {path: server.get(path).text for path in READS} == answers
         for dataset in succeeded(server.get("/v1/datasets"))["items"]:
             succeeded(server.get(f"/v1/datasets/{dataset['name']}/rows"))
@@ -78,8 +87,34 @@ def test_a_backup_moves_a_service_to_postgresql_and_s3_and_back(saved, tmp_path,
     for archive in (saved[0], again):
         with ZipFile(archive) as opened, closing(sqlite3.connect(opened.extract("registry.db", tmp_path))) as database:
             dumps.append({name: opened.read(name) for name in opened.namelist() if name != "registry.db"})
-            dumps[-1]["rows"] = {line for line in database.iterdump() if not re.search("figures|'storage'", line)}
+            dumps[-1]["rows"] = {line for line in database.iterdump() if not re.search(OWN_ROWS, line)}
     assert dumps[0] == dumps[1]
+
+
+@pytest.mark.parametrize("keep_keys", [False, True])
+def test_a_restore_ends_keys_and_sign_ins_unless_asked_and_says_what_is_back(saved, tmp_path, keep_keys):
+    archive, _, key = saved
+    hashed = key_hash(key.encode())
+    with closing(Server(tmp_path / "first")) as server, registry_of(server) as registry:
+        restore(archive, registry, keep_keys=True)
+        token = registry.sign_ins.begin(hashed)
+        events = registry.events.count(Selection("m"))
+        datasets = registry.datasets.page(0, 0)[1]
+        back_up(registry, tmp_path / "again.zip")
+    with closing(Server(tmp_path / "second")) as server, registry_of(server) as registry:
+        made, back, keys = restore(tmp_path / "again.zip", registry, keep_keys=keep_keys)
+        assert [own.revoked_at is None for own in registry.keys.all()] == [keep_keys]
+        assert bool(registry.sign_ins.key_of(token, [hashed])) == keep_keys
+    assert datetime.now(UTC) - datetime.fromisoformat(re.search("at (.*) UTC", made)[1] + "Z") < timedelta(minutes=1)
+    assert f"events: {events:,}, models: 1, data sets: {datasets}" in made
+    assert "erased since then are back" in back
+    assert keys.startswith("Keys kept: 1." if keep_keys else "Keys revoked: 1,")
+
+
+def test_a_backup_that_did_not_record_its_time_is_dated_by_its_archive(tmp_path):
+    with closing(Server(tmp_path)) as server, registry_of(server) as registry:
+        lines = restore(Path(__file__).parents[1] / "releases/0.1.0.zip", registry)
+    assert "at about 2027-01-02 12:18" in lines[0]
 
 
 def test_a_damaged_backup_is_refused_and_a_sound_one_can_follow(saved, tmp_path):

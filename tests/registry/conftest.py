@@ -3,8 +3,11 @@ from contextlib import closing
 import pytest
 
 from app.registry.migrate import migrate
+from app.registry.models import Draft
 from app.registry.registry import Registry
+from app.registry.tables import Policy
 from app.settings import Settings
+from app.tables.profile import Profile
 
 
 @pytest.fixture
@@ -17,3 +20,39 @@ def registry(settings):
     migrate(settings)
     with closing(Registry(settings)) as opened:
         yield opened
+
+
+@pytest.fixture
+def submit(registry, tmp_path):
+    (tmp_path / "table").touch()
+    dataset = registry.datasets.add("table", tmp_path / "table", Profile(rows=0, columns=[], warnings=[]), "")
+    return lambda: registry.jobs.submit("model", dataset, {})
+
+
+@pytest.fixture
+def publish(registry, tmp_path):
+    def run(claim, report=None):
+        draft = Draft(tmp_path / "model.npz", tmp_path / "held_out.npz", {}, report or {})
+        draft.model.touch()
+        draft.held_out.touch()
+        registry.models.publish(claim, draft, promote=False)
+
+    return run
+
+
+@pytest.fixture
+def new_model(registry, submit, publish):
+    """Makes `model` with a policy. Returns what records an event of it for each (id, time)."""
+
+    def make():
+        submit()
+        publish(claim := registry.jobs.claim())
+        version = registry.jobs.finish(claim, None).version
+        policy = registry.policies.set(Policy(model="model", version=version, request={}, rule={}))
+        common = {"model": "model", "version": version, "policy": policy.number, "score": 0.5, "decision": "approve"}
+        common |= {"row": "{}", "grounds": "{}"}
+        return lambda times: registry.events.record(
+            "model", [common | {"event_id": str(event_id), "at": at} for event_id, at in times.items()]
+        )
+
+    return make

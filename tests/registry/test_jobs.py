@@ -7,26 +7,6 @@ from sqlalchemy.exc import StatementError
 from app.core.errors import ConflictError, NotFoundError
 from app.registry import jobs
 from app.registry.jobs import MOST_ATTEMPTS, ClaimLostError
-from app.registry.models import Draft
-from app.tables.profile import Profile
-
-
-@pytest.fixture
-def submit(registry, tmp_path):
-    (tmp_path / "table").touch()
-    dataset = registry.datasets.add("table", tmp_path / "table", Profile(rows=0, columns=[], warnings=[]), "")
-    return lambda: registry.jobs.submit("model", dataset, {})
-
-
-@pytest.fixture
-def publish(registry, tmp_path):
-    def run(claim, report=None):
-        draft = Draft(tmp_path / "model.npz", tmp_path / "held_out.npz", {}, report or {})
-        draft.model.touch()
-        draft.held_out.touch()
-        registry.models.publish(claim, draft, promote=False)
-
-    return run
 
 
 @pytest.fixture
@@ -56,6 +36,36 @@ def test_a_job_that_keeps_killing_workers_fails_with_a_reason(registry, submit):
     job = submit()
     assert [bool(registry.jobs.claim()) for _ in range(MOST_ATTEMPTS + 1)] == [True] * MOST_ATTEMPTS + [False]
     assert "worker died" in registry.jobs.get(job.id).error
+
+
+def test_a_worker_that_handed_its_job_back_cannot_publish_as_well(registry, submit, publish):
+    submit()
+    registry.jobs.release(first := registry.jobs.claim())
+    second = registry.jobs.claim()
+    with pytest.raises(ClaimLostError):
+        publish(first)
+    publish(second)
+    assert registry.models.family("model").versions == [1]
+
+
+def test_a_job_publishes_once_however_often_it_is_told_to(registry, submit, publish, tmp_path):
+    submit()
+    publish(first := registry.jobs.claim())
+    publish(first)
+    registry.jobs.release(first)
+    publish(second := registry.jobs.claim())
+    assert registry.jobs.finish(second, None).version == 1
+    assert registry.models.family("model").versions == [1]
+    assert len(list(tmp_path.rglob("*.npz"))) == 2
+
+
+@pytest.mark.usefixtures("_workers_go_silent")
+def test_handing_a_job_back_does_not_count_against_it(registry, submit):
+    job = submit()
+    for _ in range(MOST_ATTEMPTS + 1):
+        registry.jobs.release(registry.jobs.claim())
+    assert [bool(registry.jobs.claim()) for _ in range(MOST_ATTEMPTS + 1)] == [True] * MOST_ATTEMPTS + [False]
+    assert f"{MOST_ATTEMPTS} times" in registry.jobs.get(job.id).error
 
 
 def test_a_version_appears_whole_or_not_at_all(registry, submit, publish, tmp_path):

@@ -2,10 +2,11 @@
 
 import json
 from datetime import datetime
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter, Path, Query
-from pydantic import Field
+from fastapi import APIRouter, Path, Query, Response
+from fastapi.responses import JSONResponse
+from pydantic import BaseModel, Field
 
 from app.api.options import ModelName, Page, Paging, example
 from app.api.routes.decisions import Decided
@@ -36,6 +37,18 @@ class EventOut(Decided):
     shadow_score: float | None
 
 
+class PendingErasure(BaseModel):
+    status: Literal["pending"] = "pending"
+    detail: str = (
+        "The event is deleted, but a backup or another long reader keeps it in the database's files. "
+        "Overwriting it is pending, and happens by itself when that reader has finished."
+    )
+
+
+class ConfirmedClock(BaseModel):
+    clock: datetime = Field(description="The database's time, which retention now believes.")
+
+
 def _shown(events: list[Event], name: str, service: Service) -> list[EventOut]:
     classes = {spelling(label): label for label in service.registry.models.get(name).card["classes"]}
     return [
@@ -61,6 +74,19 @@ def get_event(name: ModelName, event_id: EventId, service: Running) -> EventOut:
     return _shown([service.registry.events.get(service.registry.models.family(name).name, event_id)], name, service)[0]
 
 
-@router.delete("/v1/models/{name}/events/{event_id:path}", status_code=204, summary="Erase an event")
-def erase_event(name: ModelName, event_id: EventId, service: Running) -> None:
-    service.registry.events.erase(name, event_id)
+@router.delete(
+    "/v1/models/{name}/events/{event_id:path}",
+    status_code=204,
+    summary="Erase an event",
+    responses={202: {"model": PendingErasure, "description": "The event is deleted, but not yet overwritten."}},
+)
+def erase_event(name: ModelName, event_id: EventId, service: Running) -> Response:
+    if service.registry.events.erase(name, event_id):
+        return Response(status_code=204)
+    return JSONResponse(PendingErasure().model_dump(), 202)
+
+
+@router.post("/v1/retention/confirm-clock", summary="Let retention go on after a long outage")
+def confirm_clock(service: Running) -> ConfirmedClock:
+    """Retention stops when the clock seems to have jumped ahead. Check the `clock` that the worker logged first."""
+    return ConfirmedClock(clock=service.registry.retention.confirm_clock())

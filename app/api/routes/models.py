@@ -1,13 +1,14 @@
 """Models, their versions and their aliases."""
 
 from datetime import datetime
-from typing import Annotated
+from typing import Annotated, Literal
 
-from fastapi import APIRouter, Body, Path
+from fastapi import APIRouter, Body, Path, Query
 from pydantic import BaseModel, ConfigDict, Field
 
 from app.api.options import ModelName, ModelRef, Page, Paged, example
 from app.api.service import Running
+from app.core.errors import InvalidInputError
 from app.registry.names import AliasName, Ref
 from app.tables.profile import Notice
 from app.training.card import Card
@@ -84,7 +85,18 @@ def get_history(name: ModelName, paging: Paged, service: Running) -> Page[AliasC
 
 
 @router.delete("/v1/models/{ref}", status_code=204, summary="Delete a version or a whole model")
-def delete_model(ref: Annotated[Ref, Path(openapi_examples=example("cards-linear"))], service: Running) -> None:
-    """`NAME@2` deletes one version, unless an alias holds it. `NAME` deletes them all, with every event."""
-    models = service.registry.models
-    (models.delete_version if "@" in ref else models.delete)(ref)
+def delete_model(
+    ref: Annotated[Ref, Path(openapi_examples=example("cards-linear"))],
+    service: Running,
+    events: Annotated[Literal["delete"] | None, Query(description="Delete the model's events with it.")] = None,
+) -> None:
+    """`NAME@2` deletes one version, unless an alias holds it, and leaves its events.
+
+    `NAME` deletes them all. That is a 409 while the model has events, unless `events` is `delete`.
+    """
+    if "@" not in ref:
+        service.registry.models.delete(ref, with_events=events == "delete")
+    elif events:
+        raise InvalidInputError("`events=delete` is for a whole model. A version's events stay when it is deleted.")
+    else:
+        service.registry.models.delete_version(ref)

@@ -1,0 +1,18 @@
+"""Deleted models whose events and files are still to be purged, and how often a job was handed back."""
+
+from alembic import op
+from sqlalchemy import JSON, Column, Integer, PrimaryKeyConstraint, String
+
+revision = "0004"
+down_revision = "0003"
+
+
+def upgrade() -> None:
+    op.add_column("jobs", Column("releases", Integer, nullable=False, server_default="0"))
+    op.create_table(
+        "deleted_models",
+        Column("name", String),
+        Column("last_version", Integer),
+        Column("files", JSON, nullable=False),
+        PrimaryKeyConstraint("name", "last_version", name="pk_deleted_models"),
+    )
