@@ -66,7 +66,6 @@ class Server(httpx.Client):
     def __init__(self, folder, *flags, command=(ODDSMITH,), variables=None, **settings):
         folder.mkdir(exist_ok=True)
         settings = {"database_url": self.database_of(folder) or ""} | settings
-        settings.setdefault("no_auth", "max_open_requests" in settings)  # such tests hold bare sockets open
         self.port = free_port()
         key = settings.get("admin_key")
         super().__init__(

@@ -41,7 +41,9 @@ def export_events(window: Selection, request: ExportRequest, registry: Registry)
         raise InvalidInputError("No event in this window is labelled. Post labels first.")
 
     columns = {"event_id": TypedColumn("event_id", "id")}
-    columns |= {f.name: TypedColumn(f.name, f.type, f.decimal or ".", f.date_order) for f in predictor.schema.features}
+    columns |= {
+        f.name: TypedColumn(f.name, f.type, f.decimal or ".", f.date_order, f.zones) for f in predictor.schema.features
+    }
     if (policy := registry.policies.in_force(window.model)) and (amount := policy.rule["amount_column"]):
         columns.setdefault(amount, TypedColumn(amount, "number", "."))
     if extras := [name for name in request.columns if name not in columns and name != predictor.target]:

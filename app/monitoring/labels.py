@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from functools import cache, partial
+from operator import not_
 from pathlib import Path
 from typing import Annotated
 
@@ -13,7 +14,7 @@ from app.settings import Settings
 from app.tables.cells import Cells
 from app.tables.formats import open_table
 from app.tables.options import ReadOptions
-from app.tables.profile import Value
+from app.tables.profile import Notice, Value
 from app.tables.values import spelling
 from app.training.classes import find_label
 from app.training.strict import Strict
@@ -34,19 +35,23 @@ class Labelled(BaseModel):
     labelled: int
     unknown: list[str] = Field(description=f"Ids that name no event: the first {MOST_UNKNOWN_LISTED:,}.")
     unknown_count: int
+    warnings: list[Notice] = Field([], description="If any: about how a file was read.", exclude_if=not_)
 
 
-def labels_in_file(upload: Path, target: str, options: ReadOptions, settings: Settings) -> list[tuple[str, Value]]:
+def labels_in_file(
+    upload: Path, target: str, options: ReadOptions, settings: Settings
+) -> tuple[list[tuple[str, Value]], list[Notice]]:
     """From the columns `event_id` and `label`, or the target's name. A row with a blank says nothing."""
     with open_table(upload, options, settings, expected=["event_id", "label", target]) as source:
         label = "label" if source.find(["label"]) or not source.find([target]) else target
-        ids, labels = source.positions(["event_id", label], "Labels need")
+        names = ["event_id", label] if options.header else ["column_1", "column_2"]
+        ids, labels = source.positions(names, "Labels need")
         cells = Cells.load(source, upload.with_name("cells"), options, settings, [ids, labels])
         cells.drop_total_row()
         pairs = cells.query(f"SELECT c{ids}, c{labels} FROM {cells.table} WHERE c{ids} || c{labels} IS NOT NULL")
     if not pairs:
         raise InvalidInputError("No row of the file has both an event id and a label.")
-    return pairs
+    return pairs, cells.warnings
 
 
 def apply_labels(name: str, pairs: Iterable[tuple[str, Value | None]], registry: Registry) -> Labelled:

@@ -33,7 +33,6 @@ class Directory:
     revision: int | None
     models: dict[str, Entry]  # by every valid reference, with no zeros before a version's number
     scopes: dict[str, Scope]  # by the hash of each key that is valid
-    has_keys: bool  # revoked ones too: revoking the last key must not open the service
     policies: dict[Entry, Policy] = field(default_factory=dict)
 
     def find(self, ref: str) -> Entry | None:
@@ -65,9 +64,7 @@ def read_directory(session: Session, known: Directory | None = None) -> Director
     in_order = session.scalars(select(Policy).order_by(Policy.number))
     policies = {models[ref]: policy for policy in in_order if (ref := f"{policy.model}@{policy.version}") in models}
     keys = session.scalars(select(ApiKey)).all()
-    return Directory(
-        revision, models, {key.sha256: key.scope for key in keys if not key.revoked_at}, bool(keys), policies
-    )
+    return Directory(revision, models, {key.sha256: key.scope for key in keys if not key.revoked_at}, policies)
 
 
 def version_of(session: Session, ref: str) -> tuple[str, int] | None:

@@ -54,7 +54,9 @@ class FeatureFile:
             message = f"{self.cells.blank_rows:,} blank rows were left out, and `row` does not count them."
             self.cells.warnings.append(Notice(code="blank_rows", message=message))
 
-        wanted = {index: Wanted(f.type, f.decimal, f.date_order) for index, f in features.items()}
+        wanted = {
+            index: Wanted(f.type, f.decimal, f.date_order, f.zones, f.time_of_day) for index, f in features.items()
+        }
         readings = read_columns(self.cells, wanted, options, _REMEDY)
         self._codes: dict[Feature, Floats] = {}
         picks = {

@@ -39,6 +39,7 @@ class Column(BaseModel):
     common: list[Count] = Field([], description="The commonest values. Numbers list them only if few.")
     decimal: DecimalMark | None = Field(None, description="The decimal mark that the file used.")
     date_order: DateOrder | None = Field(None, description="How the file spelt dates such as 03/04/26.")
+    zones: str | None = Field(None, description="What the names of time zones were said to stand for.")
 
 
 class Profile(BaseModel):

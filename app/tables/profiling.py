@@ -37,6 +37,7 @@ def profile_values(name: str, kind: ColumnType, reading: Reading, values: Floats
         distinct=distinct,
         decimal=reading.decimal,
         date_order=reading.date_order,
+        zones=reading.zones,
     )
     if not distinct:
         return column

@@ -16,7 +16,7 @@ import numpy as np
 from app.core.arrays import Floats, Ints, blocks
 from app.core.errors import InvalidInputError, quoted
 from app.core.stored import Stored
-from app.tables.datetimes import hour_and_weekday, read_instant
+from app.tables.datetimes import hour_and_weekday, is_time_of_day, read_instant
 from app.tables.levels import Matching, choose_matching, group_spellings, level_key
 from app.tables.numbers import CODE, PLAIN
 from app.tables.profile import DateOrder, DecimalMark, Value
@@ -36,13 +36,18 @@ class Feature(Stored):
     date_order: DateOrder | None = None
     optional: bool = False  # a named row may leave it out
     matching: Matching = "exact"  # which other spellings of a level count as that level
+    zones: str | None = None
+    time_of_day: bool = False  # training had times without dates
 
     @classmethod
     def of(cls, series: Series) -> Self:
         column = series.column
         if column.type in ("category", "id"):
             return cls.category(column.name, [series])
-        return cls(column.name, column.type, (), column.decimal, column.date_order)
+        time_of_day = column.type == "datetime" and str(column.max).startswith("1970-01-01")
+        return cls(
+            column.name, column.type, (), column.decimal, column.date_order, zones=column.zones, time_of_day=time_of_day
+        )
 
     @classmethod
     def category(cls, name: str, columns: Sequence[Series]) -> Self:
@@ -87,6 +92,10 @@ class Feature(Stored):
                 f"The model needs numbers in {quoted(self.name)}, but that column has the type {kind}. "
                 f"Upload it with `types={self.name}:number`."
             )
+        if self.type == "category" and kind == "datetime":  # its levels are dates as the training file spelt them
+            order, zones = series.column.date_order or "dmy", series.column.zones
+            codes = {read_instant(level, order, zones): code for code, level in enumerate(self.levels)}
+            return series.mapped(lambda value: codes.get(read_instant(str(value), order), self.unseen))
         try:
             return series.mapped(self.cell)
         except ValueError as expected:
@@ -111,10 +120,11 @@ class Feature(Stored):
 
     def _instant(self, text: str) -> float:
         orders: list[DateOrder] = [self.date_order] if self.date_order else ["dmy", "mdy"]
-        instants = {instant for order in orders if (instant := read_instant(text, order)) is not None}
-        if len(instants) != 1:
+        instants = {instant for order in orders if (instant := read_instant(text, order, self.zones)) is not None}
+        instant = instants.pop() if len(instants) == 1 else None
+        if instant is None or (instant < 86_400 and not self.time_of_day and is_time_of_day(text)):
             raise ValueError("a date and time such as 2026-03-01T14:30:00Z")
-        return instants.pop()
+        return instant
 
 
 @dataclass(frozen=True, eq=False)

@@ -22,6 +22,7 @@ class TypedColumn(NamedTuple):
     type: ColumnType | None  # None is text, which is an id if nearly every row has its own
     decimal: DecimalMark | None = None
     date_order: DateOrder | None = None
+    zones: str | None = None
 
     @property
     def is_text(self) -> bool:
@@ -51,7 +52,9 @@ def write_rows(columns: Sequence[TypedColumn], rows: Iterable[Row], parquet: Pat
         profiles = [
             profile_text(TextColumn(cells, index), kind)
             if kind is None or columns[index].is_text
-            else profile_values(source.names[index], kind, Reading(f"c{index}", decimal, date_order), next(arrays))
-            for index, (_, kind, decimal, date_order) in enumerate(columns)
+            else profile_values(
+                source.names[index], kind, Reading(f"c{index}", decimal, date_order, zones), next(arrays)
+            )
+            for index, (_, kind, decimal, date_order, zones) in enumerate(columns)
         ]
     return Profile(rows=count, columns=profiles, warnings=[])

@@ -150,6 +150,7 @@ def test_a_file_without_a_header_trains_and_is_scored(server):
         ("{:02}:30:00", {}),
         ("2026-03-01 {:02}:00:00 PST", {}),
         ("Sun Mar 01 {:02}:00:00 +0100 2026", {}),
+        ("2026-03-01 {:02}:00:00 IST", {"zones": "IST:+05:30"}),
         ("3.{}.26", {"date_order": "dmy"}),
     ],
 )
@@ -169,6 +170,14 @@ def test_a_model_that_took_months_as_categories_goes_on_doing_so(server):
     name = server.train(server.upload({"v": months * 40, "y": ["yes", "no", "no"] * 40}, types="v:category"))
     response = post(server, name, {"v": months})
     assert (scores(response), warnings(response)) == (server.scores(name, [[month] for month in months]), {})
+    later = {"v": months * 9, "y": ["yes", "no", "no"] * 9}
+    as_text, as_dates = server.upload(later, types="v:category"), server.upload(later)
+    assert server.evaluate(name, as_dates)["metrics"] == server.evaluate(name, as_text)["metrics"]
+
+
+def test_a_time_of_day_is_no_date(server, model):
+    assert "is not a date" in refused(post(server, model, columns(ONE | {"at": "14:30"})))
+    assert "expected a date" in refused(server.try_predict(model, [ONE | {"at": "14:30"}]))
 
 
 def test_a_last_row_that_starts_with_a_level_is_no_total(server):
@@ -257,6 +266,7 @@ def test_labels_come_in_every_format(server):
         answer = succeeded(server.post(f"/v1/models/{name}/labels", content=content))
         assert answer == {"labelled": 3, "unknown": [], "unknown_count": 0}, way
         assert server.get(f"/v1/models/{name}/events/7").json()["label"] == "1", way
+    assert succeeded(server.post(f"/v1/models/{name}/labels?header=false", content="007,1\n"))["labelled"] == 1
     assert "'c'" in refused(server.post(f"/v1/models/{name}/labels", params={"sheet": "c"}, content=content))
 
 

@@ -142,3 +142,9 @@ def test_two_spellings_of_a_group_stay_in_one_fold(server):
     name = server.train(table, validation={"method": "group", "column": "shop"})
     held_out = csv.DictReader(io.StringIO(server.get(f"/v1/models/{name}/report/predictions.csv").text))
     assert len({(shops[int(row["row"])], row["fold"]) for row in held_out}) == 20
+
+
+def test_a_file_of_labels_names_the_encoding_that_was_assumed(server):
+    name = server.train({"x": SIGNAL, "y": np.where(IS_FRAUD, "böse", "gut")})
+    answer = server.post(f"/v1/models/{name}/labels", content="event_id,label\na,böse\n".encode("cp1252"))
+    assert [warning["code"] for warning in succeeded(answer)["warnings"]] == ["encoding"]

@@ -50,8 +50,7 @@ def test_the_readme_runs_as_it_stands(demo):
 
 def test_the_guides_run_as_they_stand(demo):
     [auth] = re.findall(r"(?m)^AUTH=.*", commands_in("README.md"))
-    commands = "".join(commands_in(f"docs/{page}.md") for page in ("console", "protocols"))
-    commands += re.sub(r'curl (?!-H "\$AUTH")', 'curl -H "$AUTH" ', commands_in("docs/fraud-scoring.md"))
+    commands = "".join(commands_in(f"docs/{page}.md") for page in ("console", "protocols", "fraud-scoring"))
     run(demo, f"URL={demo.base_url}\n{auth}\n{commands}")
     assert demo.get("/v1/datasets/labelled").json()["rows"] == 1
     assert demo.get("/v1/models/cards/policy").json()["version"] == 2

@@ -291,7 +291,9 @@ def test_lists_and_settings_are_read_as_typed():
     }
 
 
-@pytest.mark.parametrize("flags", [{"group": "a", "time": "b"}, {"gap": "7d"}, {"folds": 3, "holdout": 0.2}])
+@pytest.mark.parametrize(
+    "flags", [{"group": "a", "time": "b"}, {"gap": "7d", "group": "a"}, {"folds": 3, "holdout": 0.2}]
+)
 def test_validation_flags_that_clash_are_refused(flags):
     with pytest.raises(typer.BadParameter):
         validation_of(

@@ -16,7 +16,9 @@ ROW = {"z": 500, "a": 1}
 @pytest.fixture(scope="module")
 def small(tmp_path_factory):
     limits = {"queued_jobs": 2, "open_requests": 8, "open_uploads": 2, "request_mb": 2, "job_seconds": 3}
-    with Server(tmp_path_factory.mktemp("small"), **{f"max_{name}": most for name, most in limits.items()}) as server:
+    with Server(
+        tmp_path_factory.mktemp("small"), "--no-auth", **{f"max_{name}": most for name, most in limits.items()}
+    ) as server:
         eventually(lambda: server.try_train(server.upload(payments()), name="m").is_success)
         server.set_policy("m", decline_at=0.5)
         yield server

@@ -41,5 +41,7 @@ def test_it_opens_and_answers_as_it_did(archive, way, tmp_path):
         server.headers["Authorization"] = f"Bearer {expected['keys']['valid']}"
         for call, then in expected["answers"]:
             assert_holds(answer(server, *call), then, call[1])
+        shouted = dict.fromkeys(["z", "a", "at", "away", "flag"]) | {"home": "ANN"}  # it matched levels exactly
+        assert "never saw 'ANN'" in server.try_predict("cards", [shouted]).text
         assert server.get("/v1/models/cards/report.html").is_success
         assert succeeded(server.try_train("table", name="cards", exclude=["won"], promote=True))["version"] == 3

@@ -24,7 +24,7 @@ from app.monitoring.monitor import Monitor, monitor
 from app.registry.names import event_id_text
 from app.settings import MEGABYTE
 from app.tables.options import ReadOptions
-from app.tables.profile import Value
+from app.tables.profile import Notice, Value
 
 router = APIRouter(tags=["Decisions"])
 
@@ -45,12 +45,15 @@ async def post_labels(
 
     A label replaces any earlier one."""
     async with received(request, service) as upload:
-        return await run_in_threadpool(
-            lambda: apply_labels(name, _label_pairs(upload, name, options, service), service.registry)
-        )
+        pairs, warnings = await run_in_threadpool(_read_labels, upload, name, options, service)
+    labelled = await run_in_threadpool(apply_labels, name, pairs, service.registry)
+    labelled.warnings = warnings
+    return labelled
 
 
-def _label_pairs(upload: Path, name: str, options: ReadOptions, service: Service) -> Sequence[tuple[str, Value | None]]:
+def _read_labels(
+    upload: Path, name: str, options: ReadOptions, service: Service
+) -> tuple[Sequence[tuple[str, Value | None]], list[Notice]]:
     with upload.open("rb") as file:
         if options.format or not _REQUEST_START.match(file.peek(1).removeprefix(BOM_UTF8)):
             target = service.registry.models.get(name).card["target"] or ""
@@ -63,7 +66,7 @@ def _label_pairs(upload: Path, name: str, options: ReadOptions, service: Service
             raise RequestValidationError([item | {"loc": ("body", *item["loc"])} for item in error.errors()]) from None
         except (ValueError, RecursionError) as error:
             raise InvalidInputError(f"The body is not valid JSON: {error}.") from None
-    return [(event_id_text(entry.event_id), entry.label) for entry in labels]
+    return [(event_id_text(entry.event_id), entry.label) for entry in labels], []
 
 
 @router.get("/v1/models/{name}/monitor", summary="Volume, live metrics, drift and the challenger")

@@ -39,10 +39,12 @@ Decimal = Annotated[Literal[".", ","] | None, _reading("The decimal mark.")]
 DateOrder = Annotated[Literal["dmy", "mdy", "ymd"] | None, _reading("The order in dates such as 03/04/26.")]
 SkipRows = Annotated[int | None, _reading("How many rows stand above the header.")]
 Sheet = Annotated[str | None, _reading("Which sheet of a workbook.")]
+Header = Annotated[Literal["true", "false"] | None, _reading("false if the first row is data, to number the columns.")]
+Zones = Annotated[str | None, _reading("What zone names stand for, such as CST:-06:00,ET:America/New_York.")]
 
 
 def _reading_options(context: typer.Context) -> dict[str, Any]:
-    names = ("types", "format", "encoding", "decimal", "date_order", "skip_rows", "sheet")
+    names = ("types", "format", "encoding", "decimal", "date_order", "skip_rows", "sheet", "header", "zones")
     return given(**{name: context.params[name] for name in names})
 
 
@@ -75,10 +77,12 @@ def train(
     uncalibrated: Annotated[bool, _model("Serve the algorithm's own probabilities.", "--no-calibrate")] = False,
     time_budget: Annotated[float | None, _model("By default 60 for auto.", metavar="SECONDS")] = None,
     seed: Annotated[int | None, _model("The same seed gives the same model.", show_default="0")] = None,
-    folds: Annotated[int | None, _validation("How many folds.", show_default="5")] = None,
+    folds: Annotated[
+        int | None, _validation("How many folds. Alone, it asks for random ones.", show_default="5")
+    ] = None,
     group: Annotated[str | None, _validation("Keep rows that share a value together.", metavar="COLUMN")] = None,
     time: Annotated[str | None, _validation("Test on later rows than were trained on.", metavar="COLUMN")] = None,
-    gap: Annotated[str | None, _validation("With --time: how late labels arrive, such as 7d.")] = None,
+    gap: Annotated[str | None, _validation("For time folds: how late labels arrive, such as 7d.")] = None,
     fold_column: Annotated[str | None, _validation("Each value is a fold.", metavar="COLUMN")] = None,
     holdout: Annotated[float | None, _validation("Test once, on this share of the rows.", metavar="SHARE")] = None,
     unvalidated: Annotated[bool, _validation("Hold nothing out, so measure nothing.", "--no-validation")] = False,
@@ -90,6 +94,8 @@ def train(
     date_order: DateOrder = None,
     skip_rows: SkipRows = None,
     sheet: Sheet = None,
+    header: Header = None,
+    zones: Zones = None,
     url: Url = DEFAULT_URL,
     key: Key = None,
     data_dir: DataDir = DEFAULT_DATA_DIR,
@@ -149,6 +155,8 @@ def predict(
     date_order: DateOrder = None,
     skip_rows: SkipRows = None,
     sheet: Sheet = None,
+    header: Header = None,
+    zones: Zones = None,
     url: Url = DEFAULT_URL,
     key: Key = None,
     data_dir: DataDir = DEFAULT_DATA_DIR,
