@@ -36,7 +36,7 @@ from app.api.routes import (
     reports,
 )
 from app.api.service import Service
-from app.monitoring.upkeep import start_tidying
+from app.monitoring.upkeep import start_finishing_deletions, start_tidying
 from app.settings import Settings
 
 DESCRIPTION = """
@@ -71,6 +71,7 @@ def create_app(settings: Settings) -> ASGIApp:
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         renewing = asyncio.create_task(service.models.keep_fresh())
         start_tidying(service.registry.files)
+        start_finishing_deletions(service.registry)
         _notice_shutdown(service)
         gc.freeze()  # the collector would otherwise rescan every imported object in the middle of a batch
         yield

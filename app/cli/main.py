@@ -62,10 +62,14 @@ def backup(file: Annotated[Path, typer.Argument(help="The zip archive to write."
 
 
 @cli.command()
-def restore(file: Annotated[Path, typer.Argument(help="What `backup` wrote.")], data_dir: DataDir = None) -> None:
+def restore(
+    file: Annotated[Path, typer.Argument(help="What `backup` wrote.")],
+    keep_keys: Annotated[bool, typer.Option("--keep-keys", help="Keep the backup's keys and sign-ins valid.")] = False,
+    data_dir: DataDir = None,
+) -> None:
     """Fill a new data directory, or an empty database and bucket, from a backup."""
     from app.registry import backup
 
     with opened_registry(data_dir, may_create=True) as registry:
-        backup.restore(file, registry)
-        typer.echo(f"Restored {file} to {registry.database}")
+        lines = backup.restore(file, registry, keep_keys=keep_keys)
+        typer.echo("\n".join([f"Restored {file} to {registry.database}", *lines]))

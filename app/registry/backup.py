@@ -16,6 +16,7 @@ from app.registry.database import DATABASE_FILE, Database
 from app.registry.events import OF_DELETED_MODEL
 from app.registry.faults import StorageError
 from app.registry.files import move_durably
+from app.registry.keys import FIRST_KEY_NAME
 from app.registry.migrate import migrate
 from app.registry.model_file import check_model
 from app.registry.registry import STORAGE_MARK, Registry
@@ -155,7 +156,10 @@ def _copy_rows(source: Connection, target: Connection, database: Database) -> No
 
 
 def _is_empty(connection: Connection) -> bool:
-    return not any(connection.execute(_contents(table).limit(1)).first() for table in Base.metadata.sorted_tables)
+    """A service that was only started holds nothing but its first key and a sign-in link."""
+    contents = {table.name: _contents(table) for table in Base.metadata.sorted_tables if table is not SignIn.__table__}
+    contents[ApiKey.__tablename__] = select(ApiKey).where(ApiKey.name != FIRST_KEY_NAME)
+    return not any(connection.execute(query.limit(1)).first() for query in contents.values())
 
 
 def _refuse_unless_empty(connection: Connection) -> None:

@@ -112,7 +112,7 @@ class Events:
             query = query.where(Event.id % 2**31 * 2654435761 % 4294967291 % every == 0)
         with self._database.reading() as session:
             query = query.where(*_visible(session, selection))
-            yield from session.connection().execute(query.execution_options(yield_per=5000))
+            yield from session.connection().execute(query.execution_options(yield_per=200))
 
     def label(self, model: str, labels: dict[str, str | None]) -> list[str]:
         """Returns the ids that name no event."""

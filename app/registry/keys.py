@@ -12,6 +12,8 @@ from app.registry.database import Database, next_number
 from app.registry.directory import REVISION, changing_directory
 from app.registry.tables import ApiKey, Scope, now
 
+FIRST_KEY_NAME = "first start"
+
 
 def key_hash(key: bytes) -> str:
     return hashlib.sha256(key).hexdigest()
@@ -36,7 +38,7 @@ class Keys:
         with self._database.writing() as session:
             hashes = list(session.scalars(active.order_by(ApiKey.created_at)))
             if not hashes:
-                save(_add(session, "first start", "admin"))
+                save(_add(session, FIRST_KEY_NAME, "admin"))
                 next_number(session, REVISION)
         return hashes
 

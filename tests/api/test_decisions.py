@@ -131,7 +131,7 @@ def test_a_retry_gets_the_first_answer_whatever_is_live(server, dataset, model):
     assert server.decide(model, "7", {"a": 3.0, "z": 640}) == first
     assert server.decide(model, 7, [640, 3]) == first
     assert "another row" in refused(server.try_decide(model, 7, ROW), 409)
-    server.delete(f"/v1/models/{model}")
+    server.delete(f"/v1/models/{model}?events=delete")
     server.set_policy(server.train(dataset, name=model), decline_at=0.5)
     assert server.decide(model, 7, ROW)["version"] == 3
 

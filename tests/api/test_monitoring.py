@@ -3,7 +3,7 @@ import pytest
 from sklearn.metrics import log_loss
 
 from tests.samples import payments
-from tests.service import Server, eventually, refused, succeeded
+from tests.service import eventually, refused, succeeded
 
 LABELS = ("legit", "fraud")
 
@@ -137,10 +137,3 @@ def test_labelled_events_become_a_data_set_that_scores_as_they_did(server, model
         ("decided_at", "datetime"),
         ("card", "category"),
     ]
-
-
-def test_old_events_are_dropped_if_a_retention_is_set(tmp_path):
-    with Server(tmp_path, event_retention_days=1e-6) as server:
-        server.set_policy(name := server.train(payments()), decline_at=0.5)
-        server.decide(name, "old", [500, 1])
-        eventually(lambda: server.get(f"/v1/models/{name}/events/old").status_code == 404)

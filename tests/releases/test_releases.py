@@ -34,8 +34,7 @@ def test_it_opens_and_answers_as_it_did(archive, way, tmp_path):
             opened.extractall(tmp_path / "data")
         else:
             with closing(Server(tmp_path)) as unstarted:
-                unstarted.cli("restore", archive)
-                expected["keys"]["valid"] = unstarted.cli("keys", "create", "renewed", "--scope", "admin")
+                assert "Events erased since then are back" in unstarted.cli("restore", archive, "--keep-keys")
     with Server(tmp_path) as server:
         refused(server.get("/v1/models", headers={"Authorization": f"Bearer {expected['keys']['revoked']}"}), 401)
         server.headers["Authorization"] = f"Bearer {expected['keys']['valid']}"
