@@ -9,11 +9,11 @@ from collections import defaultdict
 import numpy as np
 
 from app.core.algorithms.catalogue import CATALOGUE
-from app.core.evaluation.cross_validation import cross_validate
-from app.core.evaluation.intervals import across_folds, bootstrap
-from app.core.evaluation.search import Recipe
-from app.core.evaluation.splits import Grouped, Stratified, Timed
-from app.core.evaluation.tasks import judge
+from app.core.metrics.intervals import across_folds, bootstrap
+from app.core.metrics.tasks import judge
+from app.core.model_selection.cross_validation import cross_validate
+from app.core.model_selection.search import Recipe
+from app.core.model_selection.splits import Grouped, Stratified, Timed
 from benchmarks.tables import header, row
 from tests.samples import sample_of
 

@@ -19,7 +19,7 @@ from sklearn.metrics import log_loss
 from sklearn.preprocessing import scale
 from threadpoolctl import threadpool_limits
 
-from app.core.algorithms.logistic import LogisticSettings
+from app.core.algorithms.logistic.logistic import LogisticSettings
 from benchmarks.boosting import REGULARISED
 from benchmarks.files import fresh_server, send
 from benchmarks.tables import header, row

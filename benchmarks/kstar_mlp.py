@@ -16,9 +16,10 @@ from sklearn import datasets
 from sklearn.metrics import log_loss
 from sklearn.neural_network import MLPClassifier
 
-from app.core.algorithms import kstar, mlp
+from app.core.algorithms.kstar import kstar
+from app.core.algorithms.mlp import mlp
 from app.core.algorithms.mlp.descent import LARGEST_BATCH
-from app.core.evaluation.search import Recipe, tune
+from app.core.model_selection.search import Recipe, tune
 from benchmarks.tables import header, row
 from benchmarks.timing import Timed, report, timed
 from benchmarks.weka import run_weka

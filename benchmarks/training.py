@@ -22,10 +22,10 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.preprocessing import scale
 
 from app.core.algorithms.catalogue import CATALOGUE
-from app.core.evaluation.classification import ClassPredictions
-from app.core.evaluation.intervals import bootstrap
-from app.core.evaluation.search import Recipe, tune
-from app.core.evaluation.splits import Stratified
+from app.core.metrics.classification import ClassPredictions
+from app.core.metrics.intervals import bootstrap
+from app.core.model_selection.search import Recipe, tune
+from app.core.model_selection.splits import Stratified
 from app.core.sample import Split
 from benchmarks.tables import header
 from benchmarks.timing import Timed, gap, report, timed

@@ -12,7 +12,7 @@ from sklearn import datasets
 from sklearn.tree import DecisionTreeClassifier
 
 from app.core.algorithms.catalogue import CATALOGUE
-from app.core.evaluation.search import Recipe, tune
+from app.core.model_selection.search import Recipe, tune
 from benchmarks.tables import header, row
 from benchmarks.timing import Timed, report, timed
 from benchmarks.weka import run_weka

@@ -10,9 +10,9 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.multiprocess import MultiProcessCollector
 from prometheus_client.registry import Collector
 
-from app.registry.directory import Entry
+from app.registry.orm import Document, JobStatus
 from app.registry.registry import Registry
-from app.registry.tables import Document, JobStatus
+from app.registry.snapshot import Entry
 
 BUCKETS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 5.0, 30.0)
 MONITOR_GAUGES = {  # a description, then any labels of its own

@@ -5,19 +5,19 @@ from typing import Annotated
 
 from fastapi import Depends, Request
 
-from app.api.access import Access
-from app.api.bodies import refuse_deep_json
-from app.api.capacity import Capacity
+from app.api.auth import Access
 from app.api.compression import decompressed
 from app.api.metrics import Metrics
-from app.registry.database import Database
+from app.api.middleware.capacity import Capacity
+from app.api.middleware.limits import refuse_deep_json
+from app.api.protocols.kserve import infer
+from app.api.protocols.mlflow import invoke
+from app.decisions.decider import Decider
+from app.registry.db.database import Database
 from app.registry.events import Events
 from app.registry.registry import Registry
-from app.scoring.decider import Decider
 from app.scoring.lease import Lease
-from app.scoring.loaded import LoadedModels
-from app.scoring.peers.inference import infer
-from app.scoring.peers.invocations import invoke
+from app.scoring.model_cache import LoadedModels
 from app.scoring.scorer import Scorer
 from app.settings import Settings
 

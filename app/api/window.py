@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field, PlainValidator, WithJsonSchema
 from app.api.service import Service
 from app.core.errors import InvalidInputError
 from app.registry.events import Selection
-from app.tables.datetimes import read_instant
+from app.tables.parsing.datetimes import read_instant
 from app.training.validation import seconds_in
 
 

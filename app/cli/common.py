@@ -22,7 +22,7 @@ def prepared(*, may_create: bool = True, **flags: Any) -> Iterator["Settings"]:
     from pydantic import ValidationError
     from sqlalchemy.exc import SQLAlchemyError
 
-    from app.registry.migrate import migrate
+    from app.registry.db.migrate import migrate
     from app.settings import Settings
 
     try:

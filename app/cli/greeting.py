@@ -7,13 +7,13 @@ from datetime import timedelta
 from functools import partial
 
 from app.cli.key_file import KEY_FILE, read_key
+from app.jobs import demo
 from app.logs import log
-from app.registry.files import move_durably
 from app.registry.keys import key_hash
 from app.registry.registry import Registry
 from app.registry.sign_ins import LINK_LIFETIME
+from app.registry.storage.files import move_durably
 from app.settings import Settings
-from app.training import demo
 
 
 def greet(registry: Registry, with_demo: bool) -> None:

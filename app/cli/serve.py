@@ -13,15 +13,15 @@ from starlette.types import ASGIApp
 from threadpoolctl import threadpool_limits
 from uvicorn.supervisors import Multiprocess
 
-from app.api.protocol import OnePacketProtocol
+from app.api.middleware.transport import OnePacketProtocol
 from app.cli.greeting import greet
 from app.cli.worker import run_worker
 from app.core.errors import UnavailableError
+from app.jobs import demo
 from app.logs import configure_logging
 from app.processes import end_with_parent, supervised
 from app.registry.registry import Registry
 from app.settings import Settings
-from app.training import demo
 
 DRAIN_SECONDS = 10
 
@@ -63,7 +63,7 @@ def run_service(settings: Settings, *, with_worker: bool, with_demo: bool) -> No
 
 
 def _api_process(settings: Settings) -> ASGIApp:
-    from app.api.application import create_app  # only now is PROMETHEUS_MULTIPROC_DIR settled
+    from app.server import create_app  # only now is PROMETHEUS_MULTIPROC_DIR settled
 
     configure_logging()
     end_with_parent()

@@ -4,9 +4,9 @@ import os
 
 from threadpoolctl import threadpool_limits
 
-from app.monitoring.upkeep import start_upkeep
+from app.jobs.periodic import start_upkeep
+from app.jobs.worker import take_jobs
 from app.settings import Settings
-from app.training.worker import take_jobs
 
 NICENESS = 10
 

@@ -9,16 +9,16 @@ from pydantic import BaseModel, Field
 from app.core.arrays import Floats, Ints
 from app.core.decisions import DECISIONS
 from app.core.drift import LEAST_ROWS, Histogram
-from app.core.evaluation.classification import ClassPredictions
-from app.core.evaluation.intervals import bootstrap, paired_differences
+from app.core.metrics.classification import ClassPredictions
+from app.core.metrics.intervals import bootstrap, paired_differences
 from app.registry.events import Selection
 from app.registry.names import CHALLENGER
+from app.registry.orm import Event
 from app.registry.registry import Registry
-from app.registry.tables import Event
+from app.reports.measurement import Figure, Interval
 from app.scoring.predictor import Predictor
 from app.scoring.rows import RowReader
 from app.tables.profile import Notice
-from app.training.measurement import Figure, Interval
 
 DRIFT_SAMPLE = 20_000
 MOST_LABELLED = 500_000

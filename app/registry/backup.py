@@ -12,15 +12,15 @@ from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile
 from sqlalchemy import Connection, Select, Table, delete, false, func, insert, select, true, update
 
 from app.core.errors import ConflictError, InvalidInputError, NotFoundError, UnavailableError
-from app.registry.database import DATABASE_FILE, Database
+from app.registry.db.database import DATABASE_FILE, Database
+from app.registry.db.migrate import migrate
 from app.registry.events import OF_DELETED_MODEL
 from app.registry.faults import StorageError
-from app.registry.files import move_durably
 from app.registry.keys import FIRST_KEY_NAME
-from app.registry.migrate import migrate
-from app.registry.model_file import check_model
+from app.registry.orm import Alias, ApiKey, Base, Counter, Dataset, DeletedModel, Event, ModelVersion, SignIn, now
 from app.registry.registry import STORAGE_MARK, Registry
-from app.registry.tables import Alias, ApiKey, Base, Counter, Dataset, DeletedModel, Event, ModelVersion, SignIn, now
+from app.registry.storage.files import move_durably
+from app.registry.storage.model_file import check_model
 from app.settings import Settings
 from app.tables.table import check_table
 

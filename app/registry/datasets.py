@@ -6,10 +6,10 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from app.core.errors import ConflictError, NotFoundError, quoted, suggestion
-from app.registry.database import Database, next_number
-from app.registry.files import Files
+from app.registry.db.database import Database, next_number
 from app.registry.names import split_ref
-from app.registry.tables import Dataset, Document, Job
+from app.registry.orm import Dataset, Document, Job
+from app.registry.storage.files import Files
 from app.tables.profile import Profile
 from app.tables.table import Table
 

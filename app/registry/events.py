@@ -11,10 +11,10 @@ from sqlalchemy.orm import Session
 from app.core.arrays import blocks
 from app.core.decisions import Decision
 from app.core.errors import NotFoundError, quoted
-from app.registry.database import Database
+from app.registry.db.database import Database
 from app.registry.names import CHALLENGER
+from app.registry.orm import Alias, DeletedModel, Document, Event, Policy
 from app.registry.overwriting import delete_events, overwrite_deleted
-from app.registry.tables import Alias, DeletedModel, Document, Event, Policy
 
 # Bulk changes take the write lock for this many events at a time, so that decisions get their turn.
 CHUNK = 1000

@@ -12,9 +12,9 @@ from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from app.core.errors import NotFoundError, TooManyError, quoted
-from app.registry.database import Database
 from app.registry.datasets import find_datasets
-from app.registry.tables import Dataset, Document, Job, JobStatus, now
+from app.registry.db.database import Database
+from app.registry.orm import Dataset, Document, Job, JobStatus, now
 
 ABANDONED_AFTER = timedelta(seconds=5)
 MOST_ATTEMPTS = 3

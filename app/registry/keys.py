@@ -8,9 +8,9 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from app.core.errors import NotFoundError, quoted
-from app.registry.database import Database, next_number
-from app.registry.directory import REVISION, changing_directory
-from app.registry.tables import ApiKey, Scope, now
+from app.registry.db.database import Database, next_number
+from app.registry.orm import ApiKey, Scope, now
+from app.registry.snapshot import REVISION, changing_directory
 
 FIRST_KEY_NAME = "first start"
 

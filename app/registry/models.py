@@ -8,25 +8,15 @@ from sqlalchemy.orm import Session, undefer
 
 from app.core.errors import ConflictError, NotFoundError, listed, quoted
 from app.logs import log
-from app.registry.database import Database, next_number
-from app.registry.directory import changing_directory, outwait_leases, read_directory, version_of
+from app.registry.db.database import Database, next_number
 from app.registry.events import OVERWRITE_TIMEOUT_SECONDS, Events, Selection, count_events
-from app.registry.files import Files
 from app.registry.jobs import Claim, claimed_job
 from app.registry.names import LIVE
+from app.registry.orm import Alias, AliasChange, Counter, DeletedModel, Document, Event, Figures, ModelVersion, Policy
 from app.registry.overwriting import overwrite_deleted
 from app.registry.policies import add_policy
-from app.registry.tables import (
-    Alias,
-    AliasChange,
-    Counter,
-    DeletedModel,
-    Document,
-    Event,
-    Figures,
-    ModelVersion,
-    Policy,
-)
+from app.registry.snapshot import changing_directory, outwait_leases, read_directory, version_of
+from app.registry.storage.files import Files
 
 
 class Family(NamedTuple):

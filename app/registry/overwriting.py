@@ -8,8 +8,8 @@ import time
 from sqlalchemy import ColumnElement, delete, select
 from sqlalchemy.orm import Session
 
-from app.registry.database import Database, next_number
-from app.registry.tables import Counter, Event
+from app.registry.db.database import Database, next_number
+from app.registry.orm import Counter, Event
 
 DELETIONS = "deletions"
 OVERWRITTEN = "overwritten"

@@ -3,9 +3,9 @@
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from app.registry.database import Database, next_number
-from app.registry.directory import changing_directory, read_directory, version_of
-from app.registry.tables import Document, Figures, Policy
+from app.registry.db.database import Database, next_number
+from app.registry.orm import Document, Figures, Policy
+from app.registry.snapshot import changing_directory, read_directory, version_of
 
 
 class Policies:

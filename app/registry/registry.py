@@ -3,17 +3,17 @@
 import secrets
 
 from app.core.errors import ConflictError
-from app.registry.database import Database
 from app.registry.datasets import Datasets
+from app.registry.db.database import Database
 from app.registry.events import Events
-from app.registry.files import Files, MissingFileError
 from app.registry.jobs import Jobs
 from app.registry.keys import Keys
 from app.registry.models import Models
+from app.registry.orm import Counter
 from app.registry.policies import Policies
 from app.registry.retention import Retention
 from app.registry.sign_ins import SignIns
-from app.registry.tables import Counter
+from app.registry.storage.files import Files, MissingFileError
 from app.settings import Settings
 
 STORAGE_MARK = "storage"

@@ -13,9 +13,9 @@ from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from app.logs import log, logger
-from app.registry.database import Database
+from app.registry.db.database import Database
 from app.registry.events import Events, Selection
-from app.registry.tables import Counter, Event, Job, Policy
+from app.registry.orm import Counter, Event, Job, Policy
 
 MINUTE = 60
 HOUR = 3600

@@ -11,8 +11,8 @@ from datetime import timedelta
 
 from sqlalchemy import delete, select
 
-from app.registry.database import Database
-from app.registry.tables import SignIn, now
+from app.registry.db.database import Database
+from app.registry.orm import SignIn, now
 
 LIFETIME = timedelta(hours=12)
 LINK_LIFETIME = timedelta(minutes=15)

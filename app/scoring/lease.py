@@ -7,8 +7,8 @@ from time import monotonic
 from sqlalchemy.exc import SQLAlchemyError
 
 from app.core.errors import UnavailableError
-from app.registry.database import Database
-from app.registry.directory import LEASE_SECONDS, Directory, read_directory
+from app.registry.db.database import Database
+from app.registry.snapshot import LEASE_SECONDS, Directory, read_directory
 
 
 class Lease:

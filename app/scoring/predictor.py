@@ -10,13 +10,13 @@ import numpy as np
 from app.core.arrays import Floats, Ints
 from app.core.contract import Model
 from app.core.drift import Histogram
-from app.core.evaluation.regression import PredictionInterval
+from app.core.metrics.regression import PredictionInterval
 from app.core.sample import Task
 from app.core.stored import Stored
 from app.core.terms import Explanation, Terms
+from app.features.schema import Schema
+from app.tables.parsing.values import spelling
 from app.tables.profile import Value
-from app.tables.schema import Schema
-from app.tables.values import spelling
 
 Prediction = dict[str, Any]
 

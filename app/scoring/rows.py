@@ -15,8 +15,8 @@ from msgspec.structs import astuple
 
 from app.core.arrays import LARGEST_NUMBER, Floats
 from app.core.errors import InvalidInputError, TooLargeError, listed, quoted
-from app.tables.schema import Feature, Schema
-from app.tables.values import spelling
+from app.features.schema import Feature, Schema
+from app.tables.parsing.values import spelling
 
 Number = Annotated[float, msgspec.Meta(ge=-LARGEST_NUMBER, le=LARGEST_NUMBER)] | None
 Scalar = str | int | float | bool | None

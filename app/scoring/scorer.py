@@ -12,7 +12,7 @@ import msgspec
 from anyio import to_thread
 
 from app.core.errors import InvalidInputError, TooLargeError
-from app.registry.directory import Entry
+from app.registry.snapshot import Entry
 from app.scoring.predictor import Prediction, Predictor
 from app.scoring.reasons import reasons
 from app.scoring.rows import Cells, RowReader, Rows, Warnings

@@ -6,14 +6,14 @@ from pathlib import Path
 from app.core.errors import listed
 from app.settings import Settings
 from app.tables import duck
-from app.tables.cells import Cells, TextColumn
-from app.tables.formats import open_table
-from app.tables.inference import ID_NAME, infer_type
 from app.tables.options import ReadOptions
+from app.tables.parsing.columns import Wanted, read_columns
+from app.tables.parsing.staging import Cells, TextColumn
+from app.tables.parsing.types import ID_NAME, infer_type
 from app.tables.profile import Column, ColumnType, Notice, Profile
 from app.tables.profiling import profile_text, profile_values
-from app.tables.readings import Wanted, read_columns
-from app.tables.source import Source
+from app.tables.readers.formats import open_table
+from app.tables.readers.source import Source
 
 _DATE_NAME = re.compile(r"(?i)date|datum|time|day|[_ ](at|on)$")
 _REMEDY = "Mend it, or pass `types={name}:category` to keep the whole column as text."

@@ -4,8 +4,8 @@ from typing import Annotated, Literal, cast, get_args
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
+from app.tables.parsing.zones import read_zone, split_zones
 from app.tables.profile import ColumnType, DateOrder, DecimalMark
-from app.tables.zones import read_zone, split_zones
 
 
 def _check_type(override: str) -> str:

@@ -3,11 +3,11 @@
 import numpy as np
 
 from app.core.arrays import Floats
-from app.tables.cells import TextColumn
-from app.tables.inference import is_id
+from app.tables.parsing.columns import Reading
+from app.tables.parsing.staging import TextColumn
+from app.tables.parsing.types import is_id
+from app.tables.parsing.values import shown
 from app.tables.profile import MOST_COMMON, Column, ColumnType, Count
-from app.tables.readings import Reading
-from app.tables.values import shown
 
 LEAST_COUNTER_ROWS = 20
 

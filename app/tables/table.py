@@ -16,8 +16,8 @@ import numpy as np
 from app.core.arrays import Floats
 from app.core.errors import UnavailableError
 from app.tables import duck
+from app.tables.parsing.values import shown
 from app.tables.profile import Column, Profile, Value
-from app.tables.values import shown
 
 
 class Series(NamedTuple):

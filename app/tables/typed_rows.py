@@ -8,11 +8,11 @@ import msgspec
 
 from app.settings import MEGABYTE, Settings
 from app.tables import duck
-from app.tables.cells import Cells, TextColumn
+from app.tables.parsing.columns import Reading
+from app.tables.parsing.staging import Cells, TextColumn
 from app.tables.profile import ColumnType, DateOrder, DecimalMark, Profile
 from app.tables.profiling import profile_text, profile_values
-from app.tables.readings import Reading
-from app.tables.source import Source, check_shape
+from app.tables.readers.source import Source, check_shape
 
 Row = Sequence[float | str | None]  # as `table.py` stores them
 

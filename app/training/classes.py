@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from app.tables.levels import choose_matching, group_spellings, level_key
+from app.features.levels import choose_matching, group_spellings, level_key
+from app.tables.parsing.values import BOOLEANS, spelling
 from app.tables.profile import Value
-from app.tables.values import BOOLEANS, spelling
 
 _POSITIVE = re.compile(
     r"ja|oui|s[ií]|pos(itive)?|(is.|confirmed.)?fraud\w*|chargeback|scam|spam|bad|churn(ed)?|default(ed)?"

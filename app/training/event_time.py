@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from enum import IntEnum
 
-from app.tables.datetimes import read_instant
+from app.tables.parsing.datetimes import read_instant
 from app.tables.profile import Column
 
 DAY = 86_400

@@ -8,9 +8,9 @@ from app.core.algorithms.elo import EloSettings
 from app.core.arrays import Floats, Ints
 from app.core.contract import Params
 from app.core.errors import InvalidInputError, listed, quoted, suggestion
-from app.core.evaluation.splits import Forward
+from app.core.model_selection.splits import Forward
+from app.features.schema import Feature, Schema
 from app.tables.profile import Column
-from app.tables.schema import Feature, Schema
 from app.tables.table import Series
 from app.training.request import TrainingRequest
 from app.training.validation import NoValidation, Time

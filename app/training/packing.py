@@ -4,14 +4,14 @@ import numpy as np
 
 from app.core.arrays import Floats
 from app.core.drift import Histogram, Kind
-from app.core.evaluation.classification import ClassPredictions
-from app.core.evaluation.cross_validation import Evaluation
+from app.core.metrics.classification import ClassPredictions
+from app.core.model_selection.cross_validation import Evaluation
 from app.core.subsets import inspected_rows
+from app.features.schema import FeatureType
 from app.scoring.predictor import Predictor
 from app.tables.profile import Value
-from app.tables.schema import FeatureType
 from app.tables.table import Series
-from app.training.examples import Examples
+from app.training.data import Examples
 from app.training.plan import Plan
 
 SPECIMEN_CELLS = 6000

@@ -9,14 +9,14 @@ from app.core.algorithms.pca import PcaSettings
 from app.core.algorithms.staged import Projected
 from app.core.contract import Params
 from app.core.errors import InvalidInputError, listed, quoted, suggestion
-from app.core.evaluation.search import Recipe
-from app.core.evaluation.splits import InSample
-from app.core.evaluation.tasks import MEASURED_BY, UNLABELLED
+from app.core.metrics.tasks import MEASURED_BY, UNLABELLED
+from app.core.model_selection.search import Recipe
+from app.core.model_selection.splits import InSample
 from app.core.sample import Task
 from app.settings import Settings
 from app.tables.profile import Column, Notice, Profile
 from app.training.event_time import find_event_time
-from app.training.features import choose_features
+from app.training.feature_selection import choose_features
 from app.training.games import Games
 from app.training.params import checked_params
 from app.training.request import MeasuringRequest, PcaStep, TrainingRequest

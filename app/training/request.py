@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from pydantic import Field
 
 from app.core.algorithms.catalogue import CATALOGUE
-from app.core.evaluation.tasks import MEASURED_BY
+from app.core.metrics.tasks import MEASURED_BY
 from app.core.sample import Task
 from app.registry.names import Name, Ref
+from app.strict import Strict
 from app.tables.profile import Value
-from app.training.strict import Strict
 from app.training.validation import Validation
 
 if TYPE_CHECKING:

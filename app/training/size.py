@@ -4,9 +4,9 @@ import math
 
 from app.core.algorithms.catalogue import CATALOGUE
 from app.core.errors import InvalidInputError
+from app.jobs.parallel import job_cores
 from app.processes import usable_memory
 from app.settings import MEGABYTE, Settings
-from app.training.cores import job_cores
 from app.training.request import TrainingRequest
 
 LEAST_COPIES = 2  # of the table as float64

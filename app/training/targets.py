@@ -2,12 +2,12 @@
 
 from app.core.algorithms.catalogue import CATALOGUE
 from app.core.errors import InvalidInputError, listed, quoted
-from app.core.evaluation.tasks import UNLABELLED
+from app.core.metrics.tasks import UNLABELLED
 from app.core.sample import Task
 from app.settings import Settings
 from app.tables.profile import Column
 from app.training.classes import find_label, merge_classes
-from app.training.features import has_one_value
+from app.training.feature_selection import has_one_value
 from app.training.request import TrainingRequest
 
 MOST_NUMERIC_CLASSES = 20

@@ -6,9 +6,9 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Discriminator, Field, Tag, model_validator
 
 from app.core.errors import InvalidInputError, quoted
-from app.core.evaluation import splits
+from app.core.model_selection import splits
+from app.strict import Strict
 from app.tables.profile import Column
-from app.training.strict import Strict
 
 MOST_FOLDS = 100
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}

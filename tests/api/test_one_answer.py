@@ -8,9 +8,9 @@ from contextlib import closing
 
 import pytest
 
-from app.registry.database import Database
-from app.registry.directory import Entry
+from app.registry.db.database import Database
 from app.registry.registry import Registry
+from app.registry.snapshot import Entry
 from app.scoring.predictor import Predictor
 from app.scoring.scorer import Scorer
 from app.settings import Settings

@@ -11,9 +11,9 @@ from datetime import timedelta
 import pytest
 
 from app.cli.greeting import greet
-from app.registry.migrate import migrate
+from app.registry.db.migrate import migrate
+from app.registry.orm import now
 from app.registry.registry import Registry
-from app.registry.tables import now
 from app.settings import Settings
 from tests.service import ODDSMITH, Server, refused
 

@@ -2,10 +2,10 @@ from contextlib import closing
 
 import pytest
 
-from app.registry.migrate import migrate
+from app.registry.db.migrate import migrate
 from app.registry.models import Draft
+from app.registry.orm import Policy
 from app.registry.registry import Registry
-from app.registry.tables import Policy
 from app.settings import Settings
 from app.tables.profile import Profile
 

@@ -11,7 +11,7 @@ from app.core.errors import ConflictError, NotFoundError
 from app.registry import models
 from app.registry.backup import back_up
 from app.registry.events import Selection
-from app.registry.tables import Event
+from app.registry.orm import Event
 
 ALL = Selection("model")
 

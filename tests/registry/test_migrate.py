@@ -7,8 +7,8 @@ from alembic.migration import MigrationContext
 from sqlalchemy import text
 
 from app.core.errors import ConflictError
-from app.registry.migrate import migrate
-from app.registry.tables import Base
+from app.registry.db.migrate import migrate
+from app.registry.orm import Base
 from tests.service import Server
 
 

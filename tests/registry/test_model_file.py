@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from app.core.algorithms.logistic import ALGORITHM
+from app.core.algorithms.logistic.logistic import ALGORITHM
 from app.core.errors import UnavailableError
-from app.registry.model_file import FORMAT_VERSION, load_model, save_model
+from app.registry.storage.model_file import FORMAT_VERSION, load_model, save_model
 from tests.samples import fit_one, mixed_sample
 
 

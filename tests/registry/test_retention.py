@@ -5,8 +5,8 @@ from datetime import timedelta
 import pytest
 
 from app.registry.events import Selection
+from app.registry.orm import Event, now
 from app.registry.retention import Retention
-from app.registry.tables import Event, now
 
 
 @pytest.fixture

@@ -211,7 +211,7 @@ def test_the_profile_counts_every_row():
 
 def test_ids_and_usual_dates_are_not_read_one_by_one(monkeypatch):
     calls = []
-    monkeypatch.setattr("app.tables.datetimes.read_instant", lambda *arguments: calls.append(arguments))
+    monkeypatch.setattr("app.tables.parsing.datetimes.read_instant", lambda *arguments: calls.append(arguments))
     rows = (f"{n:03}-45-6789,2026-03-01T10:{n % 60:02}:00+02:00,4/13/2026 1:{n % 60:02} PM\n" for n in range(32, 999))
     types = [kind for kind, _ in read("key,iso,us\n" + "".join(rows)).values()]
     assert types == ["id", "datetime", "datetime"]

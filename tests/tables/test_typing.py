@@ -9,8 +9,16 @@ from hypothesis import strategies as st
 
 from app.core.errors import InvalidInputError
 from app.tables import duck
-from app.tables.datetimes import _PLAIN_TIME, _YEAR_LAST, ORDERS, PLAIN_ISO, instant_sql, read_instant, teach_instants
-from app.tables.values import MISSING, spelling, spelling_sql, spreadsheet_safe, spreadsheet_safe_sql
+from app.tables.parsing.datetimes import (
+    _PLAIN_TIME,
+    _YEAR_LAST,
+    ORDERS,
+    PLAIN_ISO,
+    instant_sql,
+    read_instant,
+    teach_instants,
+)
+from app.tables.parsing.values import MISSING, spelling, spelling_sql, spreadsheet_safe, spreadsheet_safe_sql
 from tests.service import csv_text
 from tests.tables.files import read
 

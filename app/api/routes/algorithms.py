@@ -5,7 +5,7 @@ from typing import Any
 from fastapi import APIRouter
 from pydantic import BaseModel, Field
 
-from app.api.options import Page, Paged
+from app.api.parameters import Page, Paged
 from app.core.algorithms.catalogue import CATALOGUE
 from app.core.sample import Task
 from app.training.params import params_model

@@ -9,12 +9,12 @@ from fastapi import APIRouter, Path, Query, Request
 from fastapi.concurrency import run_in_threadpool
 from pydantic import BaseModel, Field
 
-from app.api.options import Page, Paged, example
+from app.api.parameters import Page, Paged, example
 from app.api.service import Running, Service
 from app.api.uploads import file_body, received
-from app.registry.files import file_sha256
 from app.registry.names import Name, Ref
-from app.registry.tables import Dataset
+from app.registry.orm import Dataset
+from app.registry.storage.files import file_sha256
 from app.tables.ingest import ingest
 from app.tables.options import ReadOptions
 from app.tables.profile import Profile, Value

@@ -5,14 +5,14 @@ from typing import Any
 from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel, Field
 
-from app.api.fast_lane import ROUTES
-from app.api.options import ModelRef, json_body
+from app.api.middleware.fast_lane import ROUTES
+from app.api.parameters import ModelRef, json_body
 from app.api.routes.predictions import Reason
 from app.api.service import Running
 from app.core.decisions import Decision
+from app.jobs.demo import SUSPICIOUS_PAYMENT
+from app.strict import Strict
 from app.tables.profile import Notice, Value
-from app.training.demo import SUSPICIOUS_PAYMENT
-from app.training.strict import Strict
 
 router = APIRouter(tags=["Decisions"])
 

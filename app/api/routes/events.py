@@ -8,14 +8,14 @@ from fastapi import APIRouter, Path, Query, Response
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel, Field
 
-from app.api.options import ModelName, Page, Paging, example
+from app.api.parameters import ModelName, Page, Paging, example
 from app.api.routes.decisions import Decided
 from app.api.service import Running, Service
 from app.api.window import Window
 from app.core.decisions import Decision
-from app.registry.tables import Event
+from app.registry.orm import Event
+from app.tables.parsing.values import spelling
 from app.tables.profile import Value
-from app.tables.values import spelling
 
 router = APIRouter(tags=["Decisions"])
 

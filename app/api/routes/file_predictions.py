@@ -12,15 +12,15 @@ from fastapi.concurrency import run_in_threadpool
 from pydantic import Field
 from starlette.requests import ClientDisconnect
 
-from app.api.options import ModelRef
+from app.api.parameters import ModelRef
 from app.api.routes.reports import CsvResponse
 from app.api.service import Running
 from app.api.uploads import file_body, received
-from app.scoring.file_scoring import score_file
+from app.jobs.demo import SUSPICIOUS_PAYMENT
+from app.scoring.files import score_file
 from app.settings import MEGABYTE
 from app.tables.options import ReadOptions
 from app.tables.profile import Notice
-from app.training.demo import SUSPICIOUS_PAYMENT
 
 router = APIRouter(tags=["Prediction"])
 

@@ -9,11 +9,11 @@ from fastapi import APIRouter, Body, Path, Response
 from fastapi.concurrency import run_in_threadpool
 from pydantic import BaseModel, ConfigDict, Field
 
-from app.api.options import Page, Paged, Wait, example
-from app.api.problems import problem
+from app.api.errors import problem
+from app.api.parameters import Page, Paged, Wait, example
 from app.api.service import Running, Service
-from app.registry.tables import Job, JobStatus
-from app.training.job import submit
+from app.jobs.training import submit
+from app.registry.orm import Job, JobStatus
 from app.training.request import TrainingRequest
 
 router = APIRouter(tags=["Training"])

@@ -6,14 +6,14 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Body, Path, Query
 from pydantic import BaseModel, ConfigDict, Field
 
-from app.api.options import ModelName, ModelRef, Page, Paged, example
+from app.api.parameters import ModelName, ModelRef, Page, Paged, example
 from app.api.service import Running
 from app.core.errors import InvalidInputError
+from app.decisions.promotion import point_alias
 from app.registry.names import AliasName, Ref
+from app.reports.card import Card
+from app.strict import Strict
 from app.tables.profile import Notice
-from app.training.card import Card
-from app.training.promotion import point_alias
-from app.training.strict import Strict
 
 router = APIRouter(tags=["Models"])
 

@@ -12,14 +12,14 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.exceptions import RequestValidationError
 from pydantic import ValidationError
 
-from app.api.options import ModelName, example, json_body
+from app.api.parameters import ModelName, example, json_body
 from app.api.routes.datasets import DatasetOut
 from app.api.service import Running, Service
 from app.api.uploads import received
 from app.api.window import Window
 from app.core.errors import InvalidInputError, TooLargeError
-from app.monitoring.export import ExportRequest, export_events
-from app.monitoring.labels import Labelled, Labels, apply_labels, labels_in_file
+from app.decisions.export import ExportRequest, export_events
+from app.decisions.labels import Labelled, Labels, apply_labels, labels_in_file
 from app.monitoring.monitor import Monitor, monitor
 from app.registry.names import event_id_text
 from app.settings import MEGABYTE

@@ -6,12 +6,12 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Body
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
-from app.api.options import ModelName, ModelRef, Page, Paged, example
+from app.api.parameters import ModelName, ModelRef, Page, Paged, example
 from app.api.service import Running
 from app.core.errors import NotFoundError
-from app.registry.tables import Policy
-from app.training.demo import POLICY
-from app.training.policy import Outcome, PolicyRequest, policy_for
+from app.decisions.policy import Outcome, PolicyRequest, policy_for
+from app.jobs.demo import POLICY
+from app.registry.orm import Policy
 
 router = APIRouter(tags=["Decisions"])
 

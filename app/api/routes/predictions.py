@@ -3,12 +3,12 @@
 from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel, Field
 
-from app.api.fast_lane import ROUTES
-from app.api.options import ModelRef, json_body
+from app.api.middleware.fast_lane import ROUTES
+from app.api.parameters import ModelRef, json_body
 from app.api.service import Running
+from app.jobs.demo import SUSPICIOUS_PAYMENT
+from app.strict import Strict
 from app.tables.profile import Notice, Value
-from app.training.demo import SUSPICIOUS_PAYMENT
-from app.training.strict import Strict
 
 router = APIRouter(tags=["Prediction"])
 

@@ -6,20 +6,20 @@ from fastapi import APIRouter, Body, Query
 from fastapi.responses import HTMLResponse, Response, StreamingResponse
 from pydantic import BaseModel, ConfigDict, Field
 
-from app.api.options import ModelRef, example
+from app.api.parameters import ModelRef, example
 from app.api.service import Running
+from app.console.report_page import boundary_picture, report_context
+from app.console.templating import PAGE_HEADERS, render
 from app.core.errors import InvalidInputError
 from app.registry.names import Ref
-from app.training.boundary import Boundary, boundary
-from app.training.evaluate import Evaluated, evaluate
-from app.training.explanation import explanation_of
-from app.training.held_out import HeldOut
-from app.training.measurement import Interval
-from app.training.report import Report
+from app.reports.boundary import Boundary, boundary
+from app.reports.building import Report
+from app.reports.evaluate import Evaluated, evaluate
+from app.reports.explanation import explanation_of
+from app.reports.held_out import HeldOut
+from app.reports.measurement import Interval
+from app.reports.verdict import verdict
 from app.training.request import MeasuringRequest
-from app.training.verdict import verdict
-from app.web.report_page import boundary_picture, report_context
-from app.web.templating import PAGE_HEADERS, render
 
 router = APIRouter(tags=["Reports"])
 

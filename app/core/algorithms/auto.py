@@ -6,8 +6,10 @@ tables, and the net follows smooth curves. The cheapest and the strongest run fi
 
 from dataclasses import dataclass
 
-from app.core.algorithms import linear, logistic, mlp
 from app.core.algorithms.ensembles import boosting
+from app.core.algorithms.linear import linear
+from app.core.algorithms.logistic import logistic
+from app.core.algorithms.mlp import mlp
 from app.core.algorithms.staged import Squash, staged
 from app.core.contract import Algorithm, Grid, Params, Settings
 from app.core.sample import Sample

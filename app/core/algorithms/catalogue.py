@@ -2,8 +2,13 @@
 
 from typing import Any
 
-from app.core.algorithms import auto, elo, kmeans, knn, kstar, linear, logistic, mlp, naive_bayes, pca
+from app.core.algorithms import auto, elo, knn, naive_bayes, pca
 from app.core.algorithms.ensembles import boosting, forest
+from app.core.algorithms.kmeans import kmeans
+from app.core.algorithms.kstar import kstar
+from app.core.algorithms.linear import linear
+from app.core.algorithms.logistic import logistic
+from app.core.algorithms.mlp import mlp
 from app.core.algorithms.trees import c45, part, ripper
 from app.core.contract import Algorithm
 

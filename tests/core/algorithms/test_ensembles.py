@@ -11,9 +11,9 @@ from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 from app.core.algorithms.ensembles import boosting, forest
 from app.core.algorithms.ensembles.bins import Bins
 from app.core.algorithms.ensembles.oblivious import choose_splits
-from app.core.algorithms.ensembles.signals import Signals
-from app.core.evaluation.search import Recipe, tune
-from app.core.evaluation.tasks import judge
+from app.core.algorithms.ensembles.tree_features import Signals
+from app.core.metrics.tasks import judge
+from app.core.model_selection.search import Recipe, tune
 from tests.samples import fit_one, mixed_sample, sample_of
 
 

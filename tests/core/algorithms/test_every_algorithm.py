@@ -10,11 +10,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from app.core.algorithms.catalogue import CATALOGUE
 from app.core.arrays import LARGEST_NUMBER
-from app.core.evaluation.search import Recipe, tune
-from app.core.evaluation.splits import Forward, InSample, Stratified
-from app.core.evaluation.tasks import UNLABELLED, judge
+from app.core.metrics.tasks import UNLABELLED, judge
+from app.core.model_selection.search import Recipe, tune
+from app.core.model_selection.splits import Forward, InSample, Stratified
 from app.core.terms import Terms
-from app.registry.model_file import load_model, save_model
+from app.registry.storage.model_file import load_model, save_model
 from tests.samples import cases, mixed_sample, sample_of
 
 each_case = pytest.mark.parametrize(("name", "classes"), cases(2, 4, 0))

@@ -7,8 +7,8 @@ from sklearn import datasets, metrics
 from sklearn.cluster import KMeans
 from sklearn.preprocessing import StandardScaler
 
-from app.core.algorithms.kmeans import ALGORITHM
-from app.core.evaluation.tasks import judge
+from app.core.algorithms.kmeans.kmeans import ALGORITHM
+from app.core.metrics.tasks import judge
 from tests.samples import fit_one, sample_of
 
 

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import brentq
 
-from app.core.algorithms.kstar import ALGORITHM
-from app.core.evaluation.search import Recipe, tune
+from app.core.algorithms.kstar.kstar import ALGORITHM
+from app.core.model_selection.search import Recipe, tune
 from tests import weka
 from tests.samples import fit_one, mixed_sample, sample_of
 

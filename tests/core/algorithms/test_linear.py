@@ -4,7 +4,7 @@ from numpy.testing import assert_allclose
 from sklearn.linear_model import Lasso, LinearRegression, Ridge
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
-from app.core.algorithms.linear import LASSO, LEAST_SQUARES, RIDGE, STEPWISE
+from app.core.algorithms.linear.linear import LASSO, LEAST_SQUARES, RIDGE, STEPWISE
 from tests.samples import HARD_SHAPES, fit_one, hard_table, sample_of
 
 each_shape = pytest.mark.parametrize("shape", HARD_SHAPES)

@@ -10,7 +10,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
-from app.core.algorithms.logistic import ALGORITHM
+from app.core.algorithms.logistic.logistic import ALGORITHM
 from tests.samples import HARD_SHAPES, fit_one, hard_table, mixed_sample, sample_of
 
 

@@ -8,13 +8,13 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.datasets import make_friedman1
 
-from app.core.algorithms import mlp
-from app.core.algorithms.mlp import ALGORITHM, descent
+from app.core.algorithms.mlp import mlp
 from app.core.algorithms.mlp.adam import Adam
+from app.core.algorithms.mlp.mlp import ALGORITHM, descent
 from app.core.algorithms.mlp.network import Rows, Shape
 from app.core.arrays import softmax
-from app.core.evaluation.search import Recipe, tune
-from app.core.evaluation.tasks import judge
+from app.core.metrics.tasks import judge
+from app.core.model_selection.search import Recipe, tune
 from app.core.terms import Terms
 from tests.samples import fit_one, mixed_sample, sample_of
 

@@ -8,11 +8,11 @@ from sklearn.model_selection import cross_val_predict
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from app.core.algorithms import logistic
+from app.core.algorithms.logistic import logistic
 from app.core.algorithms.pca import ALGORITHM, PcaSettings
 from app.core.algorithms.staged import Projected
-from app.core.evaluation.cross_validation import cross_validate
-from app.core.evaluation.search import Recipe
+from app.core.model_selection.cross_validation import cross_validate
+from app.core.model_selection.search import Recipe
 from tests.samples import HARD_SHAPES, fit_one, hard_table, sample_of
 
 

@@ -15,7 +15,7 @@ from app.core.algorithms.ensembles.bins import Bins
 from app.core.algorithms.ensembles.gradients import output_of
 from app.core.algorithms.ensembles.rounds import Rounds, Shape
 from app.core.algorithms.ensembles.scorers import ObliviousTrees
-from app.core.algorithms.ensembles.signals import Signals
+from app.core.algorithms.ensembles.tree_features import Signals
 from app.core.arrays import Floats
 from app.core.contract import Learner, Model, Params, Settings, setting
 from app.core.sample import Sample, Split

@@ -15,7 +15,7 @@ from numpy.random import Generator
 
 from app.core.algorithms.ensembles.bins import Bins
 from app.core.algorithms.ensembles.scorers import DeepTrees
-from app.core.algorithms.ensembles.signals import Signals
+from app.core.algorithms.ensembles.tree_features import Signals
 from app.core.arrays import Floats, Ints, cross_sums
 from app.core.contract import Learner, Model, Settings, afresh, setting
 from app.core.sample import Sample

@@ -16,7 +16,7 @@ from app.core.algorithms.ensembles.gradients import LogLoss, SquaredError, outpu
 from app.core.algorithms.ensembles.oblivious import choose_splits
 from app.core.algorithms.ensembles.scorers import ObliviousTrees
 from app.core.arrays import Floats, Ints
-from app.core.evaluation.tasks import judge
+from app.core.metrics.tasks import judge
 from app.core.sample import Sample
 
 MOST_TREES = 1500

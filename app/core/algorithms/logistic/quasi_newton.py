@@ -4,7 +4,7 @@ from collections import deque
 
 import numpy as np
 
-from app.core.algorithms.logistic.curvature import Curvature
+from app.core.algorithms.logistic.hessian import Curvature
 from app.core.algorithms.logistic.loss import CrossEntropy, Point
 from app.core.algorithms.logistic.solver import Solver
 from app.core.arrays import Floats

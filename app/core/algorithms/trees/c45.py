@@ -14,7 +14,7 @@ from numpy.random import Generator
 from app.core.algorithms.trees.gain_ratio import Chooser
 from app.core.algorithms.trees.nesting import Step, run
 from app.core.algorithms.trees.outcomes import Outcomes, overall_shares, smoothed
-from app.core.algorithms.trees.pessimism import SLACK, Pessimist
+from app.core.algorithms.trees.pessimistic_error import SLACK, Pessimist
 from app.core.algorithms.trees.settings import confidence_setting, min_leaf_setting, smoothing_setting
 from app.core.algorithms.trees.table import NEAR, Rows, Table, Test
 from app.core.algorithms.trees.tree import LEAF, TreeModel

@@ -16,7 +16,7 @@ from numpy.random import Generator
 from app.core.algorithms.trees.conditions import Condition
 from app.core.algorithms.trees.gain_ratio import Chooser, information
 from app.core.algorithms.trees.nesting import Step, run
-from app.core.algorithms.trees.pessimism import SLACK, Pessimist
+from app.core.algorithms.trees.pessimistic_error import SLACK, Pessimist
 from app.core.algorithms.trees.rules import Rule, RulesModel, apply_rule
 from app.core.algorithms.trees.settings import confidence_setting, min_leaf_setting, smoothing_setting
 from app.core.algorithms.trees.table import NEAR, Rows, Table

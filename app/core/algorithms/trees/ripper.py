@@ -12,7 +12,7 @@ from functools import cache
 import numpy as np
 from numpy.random import Generator
 
-from app.core.algorithms.trees.description import Code
+from app.core.algorithms.trees.description_length import Code
 from app.core.algorithms.trees.foil import grow, meeting
 from app.core.algorithms.trees.rules import Rule, RulesModel, apply_rule
 from app.core.algorithms.trees.settings import smoothing_setting

@@ -1,0 +1,153 @@
+"""The Open Inference Protocol (KServe V2, REST). The fast lane answers most `infer` requests."""
+
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Path, Request, Response
+from pydantic import BaseModel, Field
+
+from app.api.errors import PROBLEM_RESPONSES
+from app.api.middleware.fast_lane import ROUTES
+from app.api.parameters import ModelName, ModelRef, example, json_body
+from app.api.protocols.kserve import signature
+from app.api.protocols.tensors import DTYPES
+from app.api.service import Running
+from app.jobs.demo import SUSPICIOUS_PAYMENT
+from app.registry.names import Name
+from app.tables.profile import Value
+
+Version = Annotated[Name, Path(description="A version's number, or an alias.", openapi_examples=example("1"))]
+Parameters = dict[str, Value]
+
+
+class Error(BaseModel):
+    error: str = Field(description="The cause and the remedy.")
+
+
+class ServerMetadata(BaseModel):
+    name: str
+    version: str
+    extensions: list[str]
+
+
+class ModelReadiness(BaseModel):
+    name: str
+    ready: bool
+
+
+class TensorMetadata(BaseModel):
+    name: str
+    datatype: str = Field(json_schema_extra={"enum": list(DTYPES)})
+    shape: list[int]
+    parameters: Parameters = Field(
+        {}, description="`binary_data_size` for a binary tensor. On `predict_proba`, `classes`: its columns, as JSON."
+    )
+
+
+class ModelMetadata(BaseModel):
+    name: str
+    versions: list[str]
+    platform: str
+    inputs: list[TensorMetadata]
+    outputs: list[TensorMetadata]
+
+
+class Tensor(TensorMetadata):
+    data: list[Value | list[Value | None] | None] = Field([], description="Row after row. Absent if it is binary.")
+
+
+class RequestedOutput(BaseModel):
+    name: str
+    parameters: Parameters = Field({}, description="`binary_data`: whether to answer with a binary tensor.")
+
+
+class InferenceRequest(BaseModel):
+    inputs: list[Tensor] = Field(min_length=1, description="One `[rows, features]` tensor, or one for each feature.")
+    outputs: list[RequestedOutput] = Field([], description="All of them by default.")
+    id: str | None = None
+    parameters: Parameters = Field({}, description="`binary_data_output`: the default of each output's `binary_data`.")
+
+
+class InferenceResponse(BaseModel):
+    model_name: str
+    model_version: str
+    id: str | None = Field(None, description="The request's.")
+    parameters: Parameters = Field({}, description="`warnings`, if there are any.")
+    outputs: list[Tensor]
+
+
+_DATATYPE_OF = {str: "BYTES", float: "FP64", int: "INT64", bool: "BOOL"}
+_EXAMPLE = {
+    "inputs": [
+        {"name": name, "shape": [1], "datatype": _DATATYPE_OF[type(value)], "data": [value]}
+        for name, value in SUSPICIOUS_PAYMENT.items()
+    ]
+}
+_INFERENCE: dict[str, Any] = {
+    "description": "With binary tensors, a request or a response is the JSON followed by their bytes, and its header "
+    "`Inference-Header-Content-Length` gives the JSON's length. A request may be compressed with gzip or deflate.",
+    "response_model": InferenceResponse,
+    "responses": {200: {"content": {"application/octet-stream": {"schema": {"type": "string"}}}}},
+    "openapi_extra": json_body(InferenceRequest, _EXAMPLE, "application/octet-stream"),
+}
+
+router = APIRouter(
+    tags=["Peers' protocols"],
+    responses={
+        status: {"description": about["description"], "model": Error} for status, about in PROBLEM_RESPONSES.items()
+    },
+)
+
+
+@router.get("/v2", summary="Open Inference Protocol: the server's metadata")
+async def server_metadata(request: Request) -> ServerMetadata:
+    return ServerMetadata(name="oddsmith", version=request.app.version, extensions=["binary_tensor_data"])
+
+
+@router.get("/v2/health/live", summary="Is the process up?")
+async def server_live() -> dict[str, bool]:
+    return {"live": True}
+
+
+@router.get("/v2/health/ready", summary="Can it reach its registry?")
+async def server_ready(service: Running) -> dict[str, bool]:
+    await service.lease.directory()
+    return {"ready": True}
+
+
+@router.get("/v2/models/{ref}", summary="A model's input and output tensors", response_model_exclude_unset=True)
+async def model_metadata(ref: ModelRef, service: Running) -> ModelMetadata:
+    scorer, directory = await service.models.scorer(ref), await service.lease.directory()
+    name = scorer.entry.name
+    versions = sorted({entry.version for entry in directory.models.values() if entry.name == name})
+    return ModelMetadata(name=name, versions=list(map(str, versions)), platform="oddsmith", **await signature(scorer))
+
+
+@router.get("/v2/models/{ref}/ready", summary="Load a model, and say that it is ready")
+async def model_ready(ref: ModelRef, service: Running) -> ModelReadiness:
+    return ModelReadiness(name=(await service.models.scorer(ref)).entry.name, ready=True)
+
+
+@router.post(ROUTES["infer"], summary="Score tensors", **_INFERENCE)
+async def infer(ref: ModelRef, request: Request, service: Running) -> Response:
+    scorer = await service.models.scorer(ref)
+    answer, headers = await service.infer(scorer, await request.body(), request.headers.raw)
+    return Response(answer, headers={name.decode(): value.decode() for name, value in headers})
+
+
+@router.get(
+    "/v2/models/{name}/versions/{version}",
+    summary="A version's input and output tensors",
+    response_model_exclude_unset=True,
+)
+async def version_metadata(name: ModelName, version: Version, service: Running) -> ModelMetadata:
+    return await model_metadata(f"{name}@{version}", service)
+
+
+@router.get("/v2/models/{name}/versions/{version}/ready", summary="Load a version, and say that it is ready")
+async def version_ready(name: ModelName, version: Version, service: Running) -> ModelReadiness:
+    return await model_ready(f"{name}@{version}", service)
+
+
+@router.post(ROUTES["infer_version"], summary="Score tensors with a version", **_INFERENCE)
+async def infer_version(name: ModelName, version: Version, request: Request, service: Running) -> Response:
+    return await infer(f"{name}@{version}", request, service)

@@ -1,0 +1,98 @@
+"""What every chart has in common: its size, its colours, and its way to SVG. Importing this takes half a second."""
+
+import io
+import re
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import matplotlib
+from markupsafe import Markup
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
+from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
+
+from app.tables.parsing.values import spelling
+from app.tables.profile import Value
+from app.wording import figure
+
+COLOURS = (
+    *("#2563c9", "#d9480f", "#0b8a5f", "#8b3fc4", "#b88600"),
+    *("#0b8fa8", "#c92a7a", "#6b7d1a", "#7a5545", "#475569"),
+)
+GREY = "#7c8798"
+BASELINE: dict[str, Any] = {"color": GREY, "linestyle": (0, (4, 3)), "linewidth": 1.1}
+
+matplotlib.rcParams.update(
+    {
+        "svg.fonttype": "none",  # the browser sets the text, in any script
+        "svg.hashsalt": "oddsmith",
+        "text.parse_math": False,
+        "font.size": 9,
+        "font.sans-serif": ["DejaVu Sans"],
+        "axes.prop_cycle": cycler(color=COLOURS),
+        "axes.edgecolor": "#c5ccd6",
+        "axes.labelcolor": "#3b4656",
+        "axes.spines.top": False,
+        "axes.spines.right": False,
+        "axes.grid": True,
+        "axes.axisbelow": True,
+        "grid.color": "#e9edf2",
+        "xtick.color": "#566172",
+        "ytick.color": "#566172",
+        "xtick.major.size": 0,
+        "ytick.major.size": 0,
+        "lines.linewidth": 1.8,
+        "lines.markersize": 4,
+        "legend.fontsize": 8,
+        "legend.edgecolor": "none",
+        "legend.framealpha": 0.85,
+    }
+)
+warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")  # the browser has them
+
+
+def canvas(x_label: str, y_label: str, size: tuple[float, float] = (4.1, 3.0), left: float = 0.17) -> Axes:
+    """Margins are fixed, because measuring them would take as long as drawing."""
+    axes = Figure(size).add_axes((left, 0.48 / size[1], 0.97 - left, 1 - 0.58 / size[1]))
+    axes.set(xlabel=short(x_label, 44), ylabel=short(y_label, 36))
+    for axis in (axes.xaxis, axes.yaxis):
+        _plain_ticks(axis)
+    axes.locator_params(nbins=5)
+    return axes
+
+
+def logarithmic(axes: Axes) -> None:
+    axes.set_xscale("log")
+    axes.xaxis.set_major_locator(LogLocator(numticks=5))
+    axes.xaxis.set_minor_locator(NullLocator())
+    _plain_ticks(axes.xaxis)
+
+
+def legend(axes: Axes, entries: Sequence[tuple[Artist, Value]], most_letters: int = 34, **placing: Any) -> None:
+    """Handing over the labels keeps those that start with an underscore."""
+    axes.legend([artist for artist, _ in entries], [short(label, most_letters) for _, label in entries], **placing)
+
+
+def short(value: Value, most: int) -> str:
+    text = "".join(letter if letter.isprintable() else " " for letter in spelling(value))
+    return text if len(text) <= most else f"{text[: most - 1]}…"
+
+
+def svg(axes: Axes) -> Markup:
+    text = io.StringIO()
+    axes.figure.canvas.print_figure(text, format="svg", metadata=dict.fromkeys(["Date", "Creator", "Format", "Type"]))
+    drawing = text.getvalue()
+    return Markup(re.sub(r'<g id="[^"]*"', "<g", drawing[drawing.index("<svg") :]))  # ids would repeat in a page
+
+
+def _plain_ticks(axis: Axis) -> None:
+    def label(value: float, _: int) -> str:
+        ticks = axis.get_majorticklocs()
+        digits = next((n for n in range(4, 17) if len({figure(tick, n) for tick in ticks}) == len(ticks)), 4)
+        return figure(value, digits)
+
+    axis.set_major_formatter(FuncFormatter(label))

@@ -1,0 +1,54 @@
+"""How pages spell figures, values and the names of metrics."""
+
+import re
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Any
+
+from markupsafe import Markup, escape
+
+from app.core.sample import Task
+from app.tables.parsing.values import spelling
+from app.tables.profile import Value
+from app.wording import NOTHING, figure
+
+HEADLINE_METRICS: dict[Task, tuple[str, ...]] = {
+    "classification": ("roc_auc", "average_precision", "log_loss", "calibration_error"),
+    "regression": ("r2", "rmse", "mae"),
+    "clustering": ("silhouette", "explained_variance"),
+    "projection": ("explained_variance",),
+    "rating": ("brier", "accuracy", "roc_auc", "log_loss"),
+}
+LOWER_IS_BETTER = {"log_loss", "brier", "calibration_error", "rmse", "mae", "inertia"}
+_METRIC_NAMES = {
+    "roc_auc": "ROC AUC",
+    "log_loss": "Log-loss",
+    "brier": "Brier score",
+    "f1": "F1",
+    "recall_at_1pct_fpr": "Recall at 1% false alarms",
+    "rmse": "RMSE",
+    "mae": "Mean error",
+    "r2": "R²",
+}
+
+
+def metric_name(name: str) -> str:
+    return _METRIC_NAMES.get(name) or name.replace("_", " ").capitalize()
+
+
+def value_text(value: Value | None) -> str:
+    return NOTHING if value is None else f"{value:.10g}" if isinstance(value, float) else spelling(value)
+
+
+def settings_text(settings: Mapping[str, Any]) -> str:
+    given = {name: value for name, value in settings.items() if value not in (None, "")}
+    return ", ".join(f"{name} {figure(own) if type(own) is float else value_text(own)}" for name, own in given.items())
+
+
+def with_code(message: str) -> Markup:
+    """Sets what a message has between backticks as code."""
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(message))))
+
+
+def moment(instant: datetime | None) -> str:
+    return f"{instant:%Y-%m-%d %H:%M} UTC" if instant else NOTHING

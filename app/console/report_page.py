@@ -1,0 +1,57 @@
+"""Gathers what a version's report page shows. Charts are drawn once, since a version never changes.
+
+The modules that draw are imported late, so that a process which only scores never loads matplotlib.
+"""
+
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
+
+from markupsafe import Markup
+
+from app.core.terms import Explanation
+from app.decisions.cost_curve import cost_curves
+from app.registry.orm import ModelVersion
+from app.registry.registry import Registry
+from app.reports.boundary import Boundary
+from app.reports.building import Report
+from app.reports.explanation import explanation_of
+from app.reports.verdict import standing, verdict
+
+if TYPE_CHECKING:
+    from app.console.charts.report import Chart
+
+MOST_NODES = 60
+
+
+def report_context(model: ModelVersion, registry: Registry) -> dict[str, Any]:
+    report, ref = Report(**model.report), f"{model.name}@{model.version}"
+    policy, explanation = registry.policies.in_force(ref), explanation_of(model.file, registry.files)
+    return {
+        "model": model,
+        "report": report,
+        "verdict": verdict(report),
+        "standing": standing(report),
+        "policy": policy,
+        "charts": _charts(ref, policy and policy.number, registry),
+        "explanation": explanation,
+        "shown_nodes": _top_of_tree(explanation.get("tree", [])),
+    }
+
+
+def boundary_picture(grid: Boundary) -> Markup:
+    from app.console.charts.boundary import boundary_svg
+
+    return boundary_svg(grid)
+
+
+@lru_cache(maxsize=16)
+def _charts(ref: str, policy_number: int | None, registry: Registry) -> list["Chart"]:
+    from app.console.charts.report import report_charts
+
+    model = registry.models.get(ref)
+    return report_charts(Report(**model.report), cost_curves(model, registry.policies.in_force(ref), registry))
+
+
+def _top_of_tree(nodes: list[Explanation]) -> set[int]:
+    """No node has more rows than its parent, so the fullest ones form a tree."""
+    return {node["id"] for node in sorted(nodes, key=lambda node: -node["rows"])[:MOST_NODES]}

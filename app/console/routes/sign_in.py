@@ -1,0 +1,66 @@
+"""Signing in with a key or a link, and out again."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Form, Request, Response
+from fastapi.concurrency import run_in_threadpool
+
+from app.api.auth import SIGN_IN_COOKIE
+from app.api.service import Running, Service
+from app.console.pages import Refusal, noting_refusal, page, see
+from app.core.errors import ForbiddenError, UnauthorizedError
+from app.registry.keys import key_hash
+
+router = APIRouter()
+
+
+@router.get("/console/sign-in")
+async def sign_in_form(request: Request, service: Running, token: str = "") -> Response:
+    """With a `token`, this is the link that `oddsmith serve` prints."""
+    if not token:
+        return page(request, "sign_in.html", then="/")
+    keys, sign_ins = service.access.scopes(await service.lease.directory()), service.registry.sign_ins
+    if hashed := await run_in_threadpool(sign_ins.use_link, token, keys):
+        return await _begin(request, service, hashed, "/")
+    if await run_in_threadpool(sign_ins.key_of, request.cookies.get(SIGN_IN_COOKIE, ""), keys):  # a second click
+        return see("/")
+    refusal = Refusal(
+        401, "That link has been used, or has expired. Give a key, or restart the service for a new link."
+    )
+    return page(request, "sign_in.html", refusal, then="/")
+
+
+@router.post("/console/sign-in")
+async def sign_in(
+    request: Request, service: Running, key: Annotated[str, Form()] = "", then: Annotated[str, Form()] = "/"
+) -> Response:
+    with noting_refusal() as refusal:
+        hashed = key_hash(key.strip().encode())
+        if (scope := service.access.scopes(await service.lease.directory()).get(hashed)) is None:
+            raise UnauthorizedError("That key is unknown, or has been revoked.")
+        if scope == "score":
+            raise ForbiddenError("That key can only score. The console needs one with the scope `read` or `admin`.")
+        return await _begin(request, service, hashed, then if then.startswith("/console/") else "/")
+    return page(request, "sign_in.html", refusal, then=then)
+
+
+@router.post("/console/sign-out")
+async def sign_out(request: Request, service: Running) -> Response:
+    await _end(request, service)
+    (response := see("/")).delete_cookie(SIGN_IN_COOKIE)
+    return response
+
+
+async def _begin(request: Request, service: Service, hashed: str, then: str) -> Response:
+    await _end(request, service)  # the browser is about to forget that token, so could never sign it out
+    token = await run_in_threadpool(service.registry.sign_ins.begin, hashed)
+    is_behind_tls = any(request.headers.get(name, "").startswith("https") for name in ("origin", "x-forwarded-proto"))
+    response = see(then)
+    response.set_cookie(SIGN_IN_COOKIE, token, httponly=True, samesite="lax", secure=is_behind_tls)
+    return response
+
+
+async def _end(request: Request, service: Service) -> None:
+    if token := request.cookies.get(SIGN_IN_COOKIE):
+        keys = service.access.scopes(await service.lease.directory())
+        await run_in_threadpool(service.registry.sign_ins.end, token, keys)

@@ -1,0 +1,57 @@
+"""The form that scores one row. Its fields are numbered, because features' names are users' text."""
+
+import json
+from contextlib import suppress
+from typing import Any
+
+from fastapi import APIRouter, Request, Response
+from fastapi.concurrency import run_in_threadpool
+
+from app.api.service import Running, Service
+from app.console.pages import Refusal, noting_refusal, page
+from app.features.schema import Feature
+from app.registry.names import Ref
+from app.scoring.scorer import Scorer
+from app.tables.parsing.values import spelling
+
+router = APIRouter()
+
+
+@router.get("/console/models/{ref}/try")
+async def trying_page(ref: Ref, request: Request, service: Running) -> Response:
+    scorer = await service.models.scorer(ref)
+    texts = ["" if value is None else spelling(value) for value in scorer.predictor.example]
+    return await run_in_threadpool(_page, request, service, scorer, texts)
+
+
+@router.post("/console/models/{ref}/try")
+async def trying_form(ref: Ref, request: Request, service: Running) -> Response:
+    scorer, answer = await service.models.scorer(ref), None
+    features = scorer.predictor.schema.features
+    form = await request.form(max_fields=len(features) + 1)
+    texts = [str(form.get(f"f{index}", "")).strip() for index in range(len(features))]
+    with noting_refusal() as refusal:
+        body = {"rows": [list(map(_value, features, texts))], "explain": True}
+        answer = json.loads(await service.predict(scorer, json.dumps(body).encode()))
+    return await run_in_threadpool(_page, request, service, scorer, texts, answer, refusal)
+
+
+def _value(feature: Feature, text: str) -> float | str | None:
+    """Text that is no number is passed on, for scoring to refuse in its own words."""
+    with suppress(ValueError):
+        if feature.type == "number":
+            return float(text)
+    return text or None
+
+
+def _page(
+    request: Request,
+    service: Service,
+    scorer: Scorer,
+    texts: list[str],
+    answer: dict[str, Any] | None = None,
+    refusal: Refusal | None = None,
+) -> Response:
+    model = service.registry.models.get(f"{scorer.entry.name}@{scorer.entry.version}")
+    fields = list(zip(scorer.predictor.schema.features, texts, strict=True))
+    return page(request, "try.html", refusal, model=model, fields=fields, answer=answer)

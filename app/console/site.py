@@ -1,0 +1,16 @@
+"""Puts the console's pages and files on the application."""
+
+from fastapi import FastAPI
+from fastapi.staticfiles import StaticFiles
+
+from app.console.routes import datasets, jobs, models, sign_in
+from app.console.routes import try_row as trying
+from app.console.templating import STATIC
+
+PAGES = models, trying, datasets, jobs, sign_in
+
+
+def add_console(app: FastAPI) -> None:
+    for module in PAGES:
+        app.include_router(module.router, include_in_schema=False)
+    app.mount("/console/assets", StaticFiles(directory=STATIC))

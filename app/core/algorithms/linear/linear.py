@@ -1,0 +1,142 @@
+"""Least squares and its relatives: minimise  mean squared error / 2 + strength * penalty  on prepared features.
+
+The penalty is half the sum of squared weights (ridge) or the sum of their sizes (lasso). Stepwise selection
+limits the number of weights instead.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+from numpy.random import Generator
+
+from app.core.algorithms.affine import Affine, spell_formula
+from app.core.algorithms.linear.moments import Moments, moments_of
+from app.core.algorithms.linear.paths import forward_path, lasso_path, ridge_path
+from app.core.arrays import Floats
+from app.core.contract import Learner, Model, Params, Settings, setting
+from app.core.preparation import MOST_DENSE_LEVELS, Encoder
+from app.core.sample import Sample, Split
+from app.core.terms import Explanation, Terms
+
+EDGE = 1e-3
+
+
+@dataclass(frozen=True)
+class RidgeSettings(Settings):
+    strength: float = setting(
+        1e-2,
+        "The penalty's weight beside the mean loss, on standardised features.",
+        search=[100.0, 10.0, 3.0, 1.0, 0.3, 0.1, 0.03, 1e-2, 1e-3, 1e-4, 1e-6],
+        ge=0,
+        le=1e12,
+    )
+
+
+@dataclass(frozen=True)
+class LassoSettings(Settings):
+    strength: float = setting(
+        1e-2,
+        "The penalty's weight beside the mean loss, on standardised features. "
+        "By default twenty values are searched, from the target's standard deviation down.",
+        ge=0,
+        le=1e50,
+    )
+
+
+@dataclass(frozen=True)
+class StepwiseSettings(Settings):
+    max_features: int = setting(
+        10,
+        "How many columns to select. Each level of a category is a column.",
+        search=[1, 2, 3, 4, 5, 6, 8, 10, 15, 20, 30, 50],
+        ge=1,
+        le=1000,
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class LinearModel(Model):
+    affine: Affine
+    has_classes: bool  # then the value is the second class's probability
+
+    def predict(self, x: Floats) -> Floats:
+        return self._output(self.affine.scores(x))
+
+    @classmethod
+    def predict_together(cls, models: Sequence[Self], x: Floats) -> Floats:
+        return models[0]._output(Affine.scores_together([model.affine for model in models], x)[..., None])
+
+    def explain(self, terms: Terms) -> Explanation:
+        affine = self.affine.mixed(-np.eye(1), 1.0) if terms.positive == 0 else self.affine
+        intercept, weights = affine.formula(0, terms)
+        subject = terms.target if terms.positive is None else f"probability of {terms.classes[terms.positive]}"
+        return {"intercept": intercept, "coefficients": weights, "text": spell_formula(subject, intercept, weights)}
+
+    def _output(self, values: Floats) -> Floats:
+        if not self.has_classes:
+            return values
+        # Near 0 and 1 the line bends rather than being cut off, so that no two scores become one.
+        shares = np.concatenate([1 - values, values], axis=-1)
+        shares = np.where(shares < EDGE, EDGE**2 / (2 * EDGE - np.minimum(shares, EDGE)), shares)
+        return np.where(shares > 0.5, 1 - shares[..., ::-1], shares)
+
+
+class _Trainer:
+    def __init__(self, path: Callable[[Moments, Sequence[Any]], Sequence[Floats]], sample: Sample) -> None:
+        self._path, self._has_classes, self._encoder = path, bool(sample.classes), Encoder.fit(sample)
+        self._moments = moments_of(self._encoder.encode(sample.x), sample.y, sample.weights)
+
+    def __call__(self, split: Split | None, candidates: Sequence[Settings], rng: Generator) -> list[LinearModel]:
+        moments = self._moments.of_rows(split.train) if split else self._moments
+        return [
+            LinearModel(Affine.fold(self._encoder, moments.intercept(weights), weights[None]), self._has_classes)
+            for weights in self._path(moments, candidates)
+        ]
+
+
+def _lasso_search(params: Params, sample: Sample) -> Params:
+    # Weaker penalties would admit thousands of levels, each on the evidence of a row or two.
+    weakest = 3 / len(sample) if sample.levels.max() > MOST_DENSE_LEVELS else 1e-4
+    return {"strength": [float(f"{strength:.3g}") for strength in sample.y.std() * np.geomspace(1, weakest, 20)]}
+
+
+LEAST_SQUARES = Learner(
+    name="linear",
+    summary="Ordinary least squares.",
+    settings=Settings,
+    tasks=("regression",),
+    trainer=partial(_Trainer, lambda moments, candidates: ridge_path(moments, [0.0] * len(candidates))),
+)
+RIDGE = Learner(
+    name="ridge",
+    summary="Least squares with an L2 penalty, which shrinks all weights.",
+    settings=RidgeSettings,
+    tasks=("regression",),
+    trainer=partial(
+        _Trainer, lambda moments, candidates: ridge_path(moments, [settings.strength for settings in candidates])
+    ),
+)
+LASSO = Learner(
+    name="lasso",
+    summary="Least squares with an L1 penalty, which sets weights to exactly zero.",
+    settings=LassoSettings,
+    tasks=("regression",),
+    trainer=partial(
+        _Trainer, lambda moments, candidates: lasso_path(moments, [settings.strength for settings in candidates])
+    ),
+    adapt_search=_lasso_search,
+    has_path=True,
+)
+STEPWISE = Learner(
+    name="stepwise",
+    summary="Least squares on columns chosen one at a time. For two classes it fits 0 and 1, and cuts at 0.5.",
+    settings=StepwiseSettings,
+    tasks=("classification", "regression"),
+    most_classes=2,
+    trainer=partial(
+        _Trainer, lambda moments, candidates: forward_path(moments, [settings.max_features for settings in candidates])
+    ),
+)

@@ -1,0 +1,74 @@
+"""Labels that arrive after the decision."""
+
+from collections.abc import Iterable
+from functools import cache, partial
+from operator import not_
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import BaseModel, Field
+
+from app.core.errors import InvalidInputError, listed, quoted
+from app.registry.registry import Registry
+from app.settings import Settings
+from app.strict import Strict
+from app.tables.options import ReadOptions
+from app.tables.parsing.staging import Cells
+from app.tables.parsing.values import spelling
+from app.tables.profile import Notice, Value
+from app.tables.readers.formats import open_table
+from app.training.classes import find_label
+
+MOST_UNKNOWN_LISTED = 1000
+
+
+class Label(Strict):
+    event_id: Annotated[str, Field(max_length=200)] | int
+    label: Value | None = Field(description="One of the model's classes. Null takes a label back.")
+
+
+class Labels(Strict):
+    labels: list[Label]
+
+
+class Labelled(BaseModel):
+    labelled: int
+    unknown: list[str] = Field(description=f"Ids that name no event: the first {MOST_UNKNOWN_LISTED:,}.")
+    unknown_count: int
+    warnings: list[Notice] = Field([], description="If any: about how a file was read.", exclude_if=not_)
+
+
+def labels_in_file(
+    upload: Path, target: str, options: ReadOptions, settings: Settings
+) -> tuple[list[tuple[str, Value]], list[Notice]]:
+    """From the columns `event_id` and `label`, or the target's name. A row with a blank says nothing."""
+    with open_table(upload, options, settings, expected=["event_id", "label", target]) as source:
+        label = "label" if source.find(["label"]) or not source.find([target]) else target
+        names = ["event_id", label] if options.header else ["column_1", "column_2"]
+        ids, labels = source.positions(names, "Labels need")
+        cells = Cells.load(source, upload.with_name("cells"), options, settings, [ids, labels])
+        cells.drop_total_row()
+        pairs = cells.query(f"SELECT c{ids}, c{labels} FROM {cells.table} WHERE c{ids} || c{labels} IS NOT NULL")
+    if not pairs:
+        raise InvalidInputError("No row of the file has both an event id and a label.")
+    return pairs, cells.warnings
+
+
+def apply_labels(name: str, pairs: Iterable[tuple[str, Value | None]], registry: Registry) -> Labelled:
+    """All are checked before any is stored. A later label replaces an earlier one."""
+    if len(classes := registry.models.get(name).card["classes"]) != 2:
+        raise InvalidInputError("Labels are for decisions, which need a model of two classes.")
+
+    class_of = cache(partial(find_label, labels=classes))
+    labels: dict[str, str | None] = {}
+    for event_id, label in pairs:
+        index = None if label is None else class_of(spelling(label))
+        if label is not None and index is None:
+            raise InvalidInputError(
+                f"The label {quoted(label)} of event {quoted(event_id)} is not one of the classes {listed(classes)}."
+            )
+        labels[event_id] = None if index is None else spelling(classes[index])
+    unknown = registry.events.label(name, labels)
+    return Labelled(
+        labelled=len(labels) - len(unknown), unknown=unknown[:MOST_UNKNOWN_LISTED], unknown_count=len(unknown)
+    )

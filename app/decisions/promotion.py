@@ -1,0 +1,39 @@
+"""Points an alias at a version, and sees to what that means for the model's policy."""
+
+from app.core.errors import quoted
+from app.decisions.policy import carry_policy
+from app.registry.models import Family, carried_over, check_same_classes
+from app.registry.names import CHALLENGER, LIVE
+from app.registry.orm import Document
+from app.registry.registry import Registry
+from app.tables.profile import Notice
+from app.training.classes import find_label
+
+
+def point_alias(name: str, alias: str, version: int, registry: Registry) -> tuple[Family, list[Notice]]:
+    derived, warnings = None, []
+    model = registry.models.get(ref := f"{name}@{version}")
+    live, own = map(registry.policies.in_force, (name, ref))
+    if live and alias == CHALLENGER:
+        check_same_classes(registry.models.get(name).card, model.card)
+    if live and alias == LIVE and own is None:
+        derived = carry_policy(live, model.card, registry.files.load(model.held_out_file), registry)
+    if alias == LIVE:
+        warnings += _positive_label_change(registry.models.get(name).card, model.card)
+    family = registry.models.set_alias(name, alias, version, derived)
+    if derived:
+        warnings.append(Notice(code="policy_derived", message=carried_over(derived)))
+    elif live and own and alias == LIVE and own.number < live.number and own.request != live.request:
+        message = (
+            f"This version's own policy {own.number} is back in force, in place of the newer policy {live.number}."
+        )
+        warnings.append(Notice(code="older_policy", message=message))
+    return family, warnings
+
+
+def _positive_label_change(live: Document, card: Document) -> list[Notice]:
+    before, after = live["positive_label"], card["positive_label"]
+    if before is None or after is None or find_label(before, card["classes"]) == card["classes"].index(after):
+        return []
+    message = f"`score` was the probability of {quoted(before)}, and is now that of {quoted(after)}."
+    return [Notice(code="positive_label", message=message)]

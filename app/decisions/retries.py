@@ -1,0 +1,47 @@
+"""Whether a request that repeats an event's id also repeats its row."""
+
+from typing import Any
+
+from app.core.errors import ConflictError, listed, quoted
+from app.features.schema import Feature, Schema
+from app.registry.orm import Document
+from app.scoring.rows import typed_value
+
+
+def check_same_row(event_id: str, first: Document, row: Document | list[Any], schema: Schema | None) -> None:
+    """`schema` is that of the version that decided the event, or None if that version was deleted.
+
+    Features are compared as that version reads them, and other fields as JSON. An absent field is null.
+    """
+    if isinstance(row, list):
+        names = schema.names if schema else list(first)  # a row is stored with its features first, in their order
+        if len(row) != len(names):
+            raise _conflict(event_id, f"whose values were {listed(names)}")
+        row = dict(zip(names, row, strict=True))
+    features = {feature.name: feature for feature in schema.features} if schema else {}
+    if changed := [name for name in first | row if not _same_value(features.get(name), first.get(name), row.get(name))]:
+        raise _conflict(event_id, f"which differs in {listed(changed)}")
+
+
+def same_json(one: Any, other: Any) -> bool:
+    """Unlike `==`, this tells true from 1. The order of keys means nothing, and 3 is 3.0."""
+    if isinstance(one, dict) and isinstance(other, dict):
+        return one.keys() == other.keys() and all(same_json(value, other[key]) for key, value in one.items())
+    if isinstance(one, list) and isinstance(other, list):
+        return len(one) == len(other) and all(map(same_json, one, other))
+    return bool(one == other) and isinstance(one, bool) == isinstance(other, bool)
+
+
+def _same_value(feature: Feature | None, one: Any, other: Any) -> bool:
+    if feature is None:
+        return same_json(one, other)
+    try:
+        return typed_value(feature, one) == typed_value(feature, other)
+    except ValueError:
+        return False
+
+
+def _conflict(event_id: str, difference: str) -> ConflictError:
+    return ConflictError(
+        f"Event {quoted(event_id)} was decided with another row, {difference}. Use a new id for a new payment."
+    )

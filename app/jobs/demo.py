@@ -1,0 +1,117 @@
+"""The demo: synthetic card payments, and a model trained on them."""
+
+import csv
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from app.core.errors import ConflictError, NotFoundError, UnavailableError
+from app.decisions.policy import PolicyRequest, policy_for
+from app.jobs.training import submit
+from app.registry.registry import Registry
+from app.registry.storage.files import file_sha256
+from app.tables.ingest import ingest
+from app.tables.options import ReadOptions
+from app.training.request import TrainingRequest
+
+DATASET, MODEL, JOB = "payments", "cards", "demo"
+POLICY: dict[str, Any] = {
+    "amount_column": "amount",
+    "false_decline_cost": 15,
+    "review_cost": 3,
+    "max_review_rate": 0.01,
+}
+SUSPICIOUS_PAYMENT = {
+    "paid_at": "2026-03-01T03:12:00Z",
+    "amount": 940.0,
+    "country": "US",
+    "merchant_type": "gift cards",
+    "card_present": False,
+    "account_age_days": 12,
+    "payments_last_hour": 3,
+    "km_from_home": 310.0,
+}
+# Each level's share of the payments, and what it adds to the log-odds of fraud.
+_COUNTRIES = {"DE": (0.35, 0.0), "FR": (0.2, 0.1), "GB": (0.2, 0.2), "US": (0.15, 0.9), "BR": (0.1, 0.6)}
+_MERCHANTS = {
+    "groceries": (0.4, -0.8),
+    "fuel": (0.15, 0.0),
+    "restaurants": (0.2, -0.3),
+    "travel": (0.1, 0.8),
+    "electronics": (0.1, 1.3),
+    "gift cards": (0.05, 2.0),
+}
+
+
+def write_payments(path: Path) -> None:
+    """Eight weeks of made-up payments, about one in sixty of them fraud. No real person is behind them."""
+    rng, rows = np.random.default_rng(0), 20_000
+
+    def draw(levels: dict[str, tuple[float, float]]) -> tuple[Any, Any]:
+        shares, risks = np.array(list(levels.values())).T
+        picks = rng.choice(len(levels), rows, p=shares)
+        return np.array(list(levels))[picks], risks[picks]
+
+    seconds = np.sort(rng.integers(56, size=rows) * 86_400 + rng.normal(14, 5, rows) % 24 * 3600).astype(int)
+    (country, country_risk), (merchant, merchant_risk) = draw(_COUNTRIES), draw(_MERCHANTS)
+    amount = rng.lognormal(3.4 + 0.4 * merchant_risk, 0.9).round(2)
+    is_present, age, recent = (rng.random(rows) < 0.6, rng.exponential(700, rows).astype(int), rng.poisson(0.4, rows))
+    distance = rng.lognormal(2, 1.3, rows).round(1)
+    log_odds = (
+        -7.3
+        + country_risk
+        + merchant_risk
+        + 0.9 * np.log1p(amount / 60)
+        + 1.6 * ~is_present
+        + 1.7 * (age < 60)
+        + 0.9 * recent
+        + 1.5 * (seconds % 86_400 < 5 * 3600)
+        + 1.4 * (is_present & (distance > 100))
+    )
+    columns = {
+        "payment_id": [f"p-{number:06}" for number in range(rows)],
+        "paid_at": np.datetime_as_string(np.datetime64("2026-01-05T00:00:00") + seconds, timezone="UTC"),
+        "amount": amount,
+        "country": country,
+        "merchant_type": merchant,
+        "card_present": np.where(is_present, "true", "false"),
+        "account_age_days": age,
+        "payments_last_hour": recent,
+        "km_from_home": np.where(is_present, distance.astype(str), ""),
+        "fraud": (rng.logistic(size=rows) < log_odds).astype(int),
+    }
+    with path.open("w", newline="") as file:
+        csv.writer(file).writerows([list(columns), *zip(*columns.values(), strict=True)])
+
+
+def load_demo(registry: Registry) -> None:
+    """Needs a running worker. What an earlier start loaded is kept."""
+    with suppress(NotFoundError):
+        registry.models.get(MODEL)
+        return
+    with registry.files.scratch() as folder:
+        upload, parquet = folder / "upload", folder / "table.parquet"
+        write_payments(upload)
+        sha256 = file_sha256(upload)
+        with suppress(NotFoundError):
+            if registry.datasets.get(DATASET).sha256 != sha256:
+                raise ConflictError(f"The demo would hide your data set '{DATASET}'. Give it another --data-dir.")
+        registry.datasets.add(DATASET, parquet, ingest(upload, parquet, ReadOptions(), registry.settings), sha256)
+    job_id: str | None = JOB  # the documentation's examples name it
+    with suppress(NotFoundError):
+        registry.jobs.get(JOB)
+        job_id = None
+    job = submit(
+        TrainingRequest(name=MODEL, dataset=DATASET, target="fraud", algorithm="boosting", params={"depth": 4}),
+        registry,
+        job_id,
+    )
+    while not job.finished_at:
+        time.sleep(0.05)
+        job = registry.jobs.get(job.id)
+    if job.status != "succeeded":
+        raise UnavailableError(f"The demo's model was not trained. {job.error}")
+    registry.policies.set(policy_for(MODEL, PolicyRequest(**POLICY), registry))

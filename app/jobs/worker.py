@@ -1,0 +1,115 @@
+"""The worker: takes jobs from the queue and runs each in a warm child process that can be killed."""
+
+import os
+import signal
+import time
+from concurrent.futures import wait
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from threading import Event
+
+from pebble import ProcessExpired, ProcessPool
+from threadpoolctl import threadpool_limits
+
+from app.core.errors import OddsmithError
+from app.jobs.training import train
+from app.logs import configure_logging, log, log_failure
+from app.processes import SPAWN, children_exceed, end_with_parent, release_memory
+from app.registry.faults import DISK_IS_FULL, PASSING_FAULTS, is_disk_full
+from app.registry.jobs import Claim, ClaimLostError, Jobs
+from app.registry.registry import Registry
+from app.settings import MEGABYTE, Settings
+from app.training.size import job_memory_mb
+
+POLL_SECONDS = 0.04
+HEARTBEAT_SECONDS = 0.25
+RETRY_SECONDS = 1
+
+
+def take_jobs(settings: Settings) -> None:
+    configure_logging()
+    stopping = Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: stopping.set())
+    end_with_parent()
+    pool = ProcessPool(1, initializer=_warm_up, initargs=(settings,), context=SPAWN)
+    try:
+        pool.schedule(os.getpid)  # starts the child before any job needs it
+        jobs = Registry(settings).jobs
+        log("worker started", pid=os.getpid())
+        while not stopping.is_set():
+            try:
+                if claim := jobs.claim():
+                    with suppress(ClaimLostError):
+                        _see_through(claim, jobs, pool, settings, stopping)
+                else:
+                    time.sleep(POLL_SECONDS)
+            except PASSING_FAULTS:  # a job that this leaves without heartbeats is taken up again
+                log_failure("the registry cannot be used")
+                stopping.wait(RETRY_SECONDS)
+    finally:
+        pool.stop()
+        pool.join()
+
+
+def _see_through(claim: Claim, jobs: Jobs, pool: ProcessPool, settings: Settings, stopping: Event) -> None:
+    log("job started", job=claim.job_id, attempt=claim.attempt)
+    future, error = pool.schedule(_train, (claim, settings), timeout=settings.max_job_seconds), None
+    try:
+        while not (wait([future], HEARTBEAT_SECONDS).done or stopping.is_set() or (error := _overgrown(settings))):
+            with suppress(*PASSING_FAULTS):  # the fit need not be lost for that
+                jobs.heartbeat(claim)
+        if stopping.is_set():
+            jobs.release(claim)
+            return
+        error = error or future.result()
+    except TimeoutError:
+        error = (
+            f"The job ran for over {settings.max_job_seconds:g} seconds (ODDSMITH_MAX_JOB_SECONDS). "
+            "Use fewer rows, folds or settings, or a quicker algorithm."
+        )
+    except ProcessExpired as death:
+        error = f"The training process died (exit code {death.exitcode}). Is memory short?"
+    finally:
+        future.cancel()
+        pool.schedule(release_memory)
+    log("job finished", job=claim.job_id, status=jobs.finish(claim, error).status)
+
+
+def _overgrown(settings: Settings) -> str | None:
+    if children_exceed((most_mb := job_memory_mb(settings)) * MEGABYTE):
+        return f"The job took over {most_mb:,} MB (ODDSMITH_MAX_JOB_MEMORY_MB). Use fewer rows or features."
+    return None
+
+
+def _warm_up(settings: Settings) -> None:
+    configure_logging()
+    end_with_parent(signal.SIGKILL)
+    with suppress(OSError):  # when memory runs out, Linux should end the fit and spare the API
+        Path("/proc/self/oom_score_adj").write_text("1000")
+    threadpool_limits(1)  # the cores go to the folds
+    _registry(settings)
+
+
+@cache
+def _registry(settings: Settings) -> Registry:
+    return Registry(settings)
+
+
+def _train(claim: Claim, settings: Settings) -> str | None:
+    """Runs in the child. Returns why the job failed, if it did."""
+    try:
+        train(claim, _registry(settings))
+    except Exception as error:
+        if is_disk_full(error):
+            return DISK_IS_FULL
+        if isinstance(error, (ClaimLostError, *PASSING_FAULTS)):
+            raise
+        if isinstance(error, OddsmithError):
+            return str(error)
+        if isinstance(error, MemoryError):
+            return "Training ran out of memory. Use fewer rows or features, or a larger machine."
+        log_failure("job failed", job=claim.job_id)
+        return f"Training failed unexpectedly ({type(error).__name__}). The worker's log says where."
+    return None

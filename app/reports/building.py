@@ -1,0 +1,202 @@
+"""The cross-validation report."""
+
+from dataclasses import asdict
+from time import monotonic
+from typing import Any
+
+import numpy as np
+from pydantic import BaseModel, Field
+
+from app.core.metrics.intervals import across_folds
+from app.core.metrics.predictions import Predictions
+from app.core.metrics.tasks import MEASURED_BY, UNLABELLED
+from app.core.model_selection.cross_validation import Cores, Evaluation
+from app.core.model_selection.learning_curve import learning_curve
+from app.core.model_selection.penalty_path import penalty_path
+from app.core.model_selection.search import Choice
+from app.core.sample import Task
+from app.reports.measurement import Figure, Interval, Measurement, as_lists, measure
+from app.reports.outlook import Ageing, NewLevels, measure_ageing, measure_new_levels, new_level_warnings
+from app.reports.warnings import cautions
+from app.scoring.predictor import Predictor
+from app.tables.profile import Notice, Value
+from app.training.data import Examples
+from app.training.plan import Plan
+
+
+class FoldReport(BaseModel):
+    train_rows: int = Field(description="Development rows included: the fold's model is refitted on all of them.")
+    test_rows: int
+    algorithm: str
+    params: dict[str, Any]
+    metrics: dict[str, Figure]
+
+
+class Candidate(BaseModel):
+    algorithm: str
+    params: dict[str, Any]
+    training_loss: Figure = Field(description="Log-loss or RMSE on rows that it was fitted on.")
+    development_loss: Figure = Field(description="The same on development rows.")
+    score: Figure = Field(description="The tuning metric on development rows.")
+    metrics: dict[str, Figure] = Field(description="With no target: every metric, on all rows.")
+    chosen: bool
+
+
+class Contender(BaseModel):
+    algorithm: str
+    params: dict[str, Any]
+    development_loss: Figure
+    weight: float = Field(description="Its share in the served model.")
+
+
+class IntervalReport(BaseModel):
+    level: float = Field(description="The share of true values that the interval is built to cover.")
+    below: float = Field(description="A prediction's `low` is its value plus this.")
+    above: float
+
+
+class Cluster(BaseModel):
+    rows: int
+    center: dict[str, float]
+
+
+class Component(BaseModel):
+    explained_variance_ratio: float
+    loadings: dict[str, float]
+
+
+class Setup(BaseModel):
+    algorithm: str
+    chosen_algorithm: str = Field(description="Differs from `algorithm` only for `auto`, where it may be `blend`.")
+    task: Task
+    target: str | None
+    rows: int
+    classes: list[Value]
+    positive_label: Value | None
+    weight_column: str | None
+    base_rate: float | None
+    validation: dict[str, Any]
+    event_time: str | None = Field(None, description="The column that was found to say when each row happened.")
+    params: dict[str, Any] = Field(description="The served model's settings. A blend's are in `leaderboard`.")
+    metric: str = Field(description="What tuning optimised.")
+    calibrated: bool = Field(description="Whether a calibration helped, and so is part of the served model.")
+    prediction_interval: IntervalReport | None
+    warnings: list[Notice]
+
+
+class Report(Measurement, Setup):
+    folds: list[FoldReport]
+    search: list[Candidate]
+    leaderboard: list[Contender] = Field(
+        description="For `auto`: each learner at its best and their blend, best first."
+    )
+    ageing: Ageing | None = Field(None, description="Under time folds: one model, on ever later rows.")
+    new_levels: list[NewLevels] = Field([], description="Under random folds: for many-level columns that matter.")
+    clusters: list[Cluster] = []
+    components: list[Component] = []
+    path: dict[str, list[float]] = Field(
+        {}, description="For `lasso`: the main terms' weights per standard deviation, under each entry of `search`."
+    )
+    seconds: float
+
+
+def build_report(
+    plan: Plan, examples: Examples, evaluation: Evaluation, predictor: Predictor, cores: Cores, started: float
+) -> Report:
+    request, sample, choice = plan.request, examples.sample, evaluation.served.choice
+    rng, trials = np.random.default_rng(request.seed), evaluation.served.trials
+    measured = Measurement()
+    groups, own_rows = plan.recipe.validation.groups(sample), choice.outcome.development
+    if plan.task in UNLABELLED and own_rows:
+        measured = measure(own_rows, examples, np.arange(len(sample)), groups)
+    elif evaluation.held_out:
+        measured = measure(evaluation.held_out, examples, evaluation.rows, groups)
+        for name, limits in evaluation.held_out.RANGES.items():
+            spread = (
+                across_folds([fold.metrics[name] for fold in evaluation.folds])
+                .spanning(*measured.metrics[name].ends)
+                .within(limits)
+            )
+            measured.metrics[name].across_folds = Interval(**spread._asdict())
+    if request.learning_curve:
+        measured.curves |= as_lists({"learning": learning_curve(sample, choice, plan.recipe.validation, rng)})
+    validation: dict[str, Any] = (
+        {"method": "forward"} if plan.games and evaluation.folds else plan.validation.model_dump()
+    )
+    if validation["method"] not in ("holdout", "none"):
+        validation["folds"] = len(evaluation.folds)
+    warnings = [*cautions(plan, examples, evaluation, measured, rng), *examples.warnings, *plan.warnings]
+    new_levels = measure_new_levels(plan, examples, evaluation, predictor, rng, cores)
+    return Report(
+        **dict(measured),
+        algorithm=request.algorithm,
+        chosen_algorithm=choice.summary.algorithm,
+        task=plan.task,
+        target=request.target,
+        rows=len(sample),
+        classes=list(examples.labels),
+        positive_label=None if sample.positive is None else examples.labels[sample.positive],
+        weight_column=request.weight_column,
+        base_rate=request.base_rate,
+        validation=validation,
+        params=choice.summary.params,
+        metric=request.metric or MEASURED_BY[plan.task].TUNED_BY,
+        calibrated=choice.is_calibrated,
+        prediction_interval=IntervalReport(**asdict(predictor.interval)) if predictor.interval else None,
+        event_time=plan.event_time,
+        ageing=measure_ageing(plan, examples, evaluation),
+        new_levels=new_levels,
+        warnings=[*new_level_warnings(new_levels, measured, sample.classes), *warnings],
+        folds=[
+            FoldReport(
+                train_rows=len(fold.split.train),
+                test_rows=len(fold.split.test),
+                algorithm=fold.choice.algorithm,
+                params=fold.choice.params,
+                metrics=dict(fold.metrics),
+            )
+            for fold in evaluation.folds
+        ],
+        search=[
+            Candidate(
+                algorithm=trial.learner.name,
+                params=asdict(trial.settings),
+                development_loss=trial.outcome.losses[0],
+                training_loss=trial.outcome.losses[1],
+                score=trial.outcome.score(request.metric),
+                metrics=dict(own.metrics()) if (own := trial.outcome.development) and plan.task in UNLABELLED else {},
+                chosen=any(trial is member.trial for member in choice.served),
+            )
+            for trial in trials
+        ],
+        leaderboard=_leaderboard(choice) if request.algorithm == "auto" else [],
+        **_structure(plan, own_rows, predictor),
+        path=penalty_path(sample, trials, predictor.terms, rng)
+        if len(trials) > 1 and trials[0].learner.has_path
+        else {},
+        seconds=round(monotonic() - started, 3),
+    )
+
+
+def _leaderboard(choice: Choice) -> list[Contender]:
+    entries = [(m.trial.learner.name, dict(m.params), m.trial.outcome.losses[0], m.weight) for m in choice.members]
+    if len(choice.served) > 1:
+        entries.append(("blend", {}, choice.outcome.losses[0], 1.0))
+    return [
+        Contender(algorithm=name, params=params, development_loss=loss, weight=weight)
+        for name, params, loss, weight in sorted(entries, key=lambda entry: entry[2])
+    ]
+
+
+def _structure(plan: Plan, own_rows: Predictions | None, predictor: Predictor) -> dict[str, Any]:
+    """With no target, what the model found is the report's main content."""
+    if plan.task not in UNLABELLED or not own_rows:
+        return {}
+    found = predictor.explanation()
+    if plan.task == "projection":
+        pairs = zip(found["explained_variance_ratio"], found["components"], strict=True)
+        return {"components": [Component(explained_variance_ratio=share, loadings=axis) for share, axis in pairs]}
+    sizes = np.bincount(own_rows.columns()["cluster"], minlength=len(found["centers"]))
+    return {
+        "clusters": [Cluster(rows=rows, center=center) for rows, center in zip(sizes, found["centers"], strict=True)]
+    }

@@ -1,0 +1,85 @@
+"""Measures a trained model on other labelled data."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from pydantic import Field
+
+from app.core.arrays import Ints
+from app.core.metrics.regression import ValuePredictions
+from app.core.metrics.tasks import judge
+from app.core.model_selection.splits import Grouped, Timed
+from app.registry.orm import ModelVersion
+from app.registry.registry import Registry
+from app.reports.measurement import Measurement, measure
+from app.reports.warnings import are_suspect
+from app.scoring.predictor import Predictor
+from app.tables.profile import Notice
+from app.training.data import Examples, evaluation_examples
+from app.training.games import Games
+from app.training.plan import check_columns, check_measuring
+from app.training.request import MeasuringRequest, TrainingRequest
+
+
+class Evaluated(Measurement):
+    dataset: str
+    dataset_version: int
+    rows: int
+    interval_coverage: float | None = Field(description="Regression: the share of rows within `low` and `high`.")
+    warnings: list[Notice]
+
+
+def evaluate(model: ModelVersion, request: MeasuringRequest, registry: Registry) -> Evaluated:
+    predictor: Predictor = registry.files.load(model.file)
+    dataset = registry.datasets.get(request.dataset)
+    table = registry.datasets.table(dataset)
+    columns = table.profile.by_name()
+    check_columns("dataset", [predictor.target, *predictor.schema.names], columns)
+    # How to count is carried over from training where the columns are there. Weights belong to one table.
+    trained = TrainingRequest.model_validate(model.card["lineage"]["request"])
+    if not request.precision_at_k and (top := trained.precision_at_k) and {top.day, top.entity} <= columns.keys():
+        request = request.model_copy(update={"precision_at_k": top})
+    check_measuring(request, columns, len(predictor.labels))
+    validation = model.report["validation"]
+    grouping, games = {"group": Grouped(), "time": Timed()}.get(validation["method"]), None
+    if predictor.task == "rating":
+        check_columns("dataset", [trained.validation_column], columns)
+        grouping, games = None, Games(trained, columns)
+    key = validation["column"] if grouping and validation["column"] in columns else None
+
+    examples = evaluation_examples(table, predictor, request, key, games)
+    sample = examples.sample
+    predictions = judge(predictor.model.assess(sample), sample)
+    coverage = None
+    if isinstance(predictions, ValuePredictions) and predictor.interval:
+        coverage = predictions.share_within(predictor.interval)
+    is_same_file = dataset.sha256 == model.card["lineage"]["dataset_sha256"]
+    warnings = _cautions(examples, trained, registry.files.load(model.held_out_file).hashes, is_same_file)
+    return Evaluated(
+        **dict(
+            measure(
+                predictions, examples, np.arange(len(sample)), grouping.groups(sample) if grouping and key else None
+            )
+        ),
+        dataset=dataset.name,
+        dataset_version=dataset.version,
+        rows=len(sample),
+        interval_coverage=coverage,
+        warnings=[*examples.warnings, *warnings],
+    )
+
+
+def _cautions(examples: Examples, trained: TrainingRequest, known_rows: Ints, is_same_file: bool) -> Iterator[Notice]:
+    sample, known_share = examples.sample, float(np.isin(examples.hashes, known_rows).mean())
+    if is_same_file or are_suspect(known_share, sample, len(known_rows)):
+        message = f"The model was trained on {known_share:.0%} of these rows, which flatters it. Use rows that are new."
+        yield Notice(code="training_data", message=message)
+    if (
+        trained.base_rate
+        and (share := np.average(sample.y == sample.positive, weights=sample.weights)) > 3 * trained.base_rate
+    ):
+        message = (
+            f"The model expects {trained.base_rate:.2%} positives, but these rows have {share:.2%}. "
+            "If they were sampled down too, pass `base_rate`."
+        )
+        yield Notice(code="base_rate", message=message)

@@ -1,0 +1,156 @@
+"""A report in a few plain sentences, for a reader who is no statistician."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Literal
+
+from app.core.metrics.tasks import UNLABELLED
+from app.reports.building import Report
+from app.reports.measurement import Metric
+from app.reports.outlook import headline_metric
+from app.tables.parsing.values import spelling
+from app.wording import age_text, figure, percent, validation_text
+
+Standing = Literal["sound", "doubtful", "useless", "unmeasured"]
+
+# Warnings that put the figures themselves in doubt.
+_DOUBTS = {"likely_leak", "duplicate_rows", "one_sided", "rare_class", "uneven_weights", "outlier"}
+_DOUBTS |= {"random_folds", "new_levels"}
+_METRIC_WORDS = {"r2": "an R²", "average_precision": "an average precision", "accuracy": "an accuracy"}
+_HEADLINES: dict[Standing, str] = {
+    "sound": "This model clearly beats the baseline.",
+    "doubtful": "This model beats the baseline, but the warnings put its figures in doubt.",
+    "useless": "This model is not clearly better than the baseline. Do not rely on it.",
+    "unmeasured": "Nothing was held out, so how good this model is has not been measured.",
+}
+
+
+def verdict(report: Report) -> list[str]:
+    """The first sentence can stand alone."""
+    if report.task in UNLABELLED:
+        return [*_structure(report), *_weighting(report)]
+    if not report.folds:
+        return [_HEADLINES["unmeasured"]]
+    tested = sum(fold.test_rows for fold in report.folds)
+    how = validation_text(report.validation)
+    return [
+        _HEADLINES[standing(report)],
+        *(_values(report) if report.task == "regression" else _classes(report)),
+        f"That was measured on {tested:,} rows that it had not seen, by {how}. The ranges are 95% intervals.",
+        *_event_time(report),
+        *_ageing(report),
+        *_new_levels(report),
+        *_weighting(report),
+    ]
+
+
+def standing(report: Report) -> Standing:
+    codes = {warning.code for warning in report.warnings}
+    if not report.folds or report.task in UNLABELLED:
+        return "unmeasured"
+    return "useless" if "no_better_than_baseline" in codes else "doubtful" if codes & _DOUBTS else "sound"
+
+
+def _classes(report: Report) -> Iterator[str]:
+    metrics = report.metrics
+    if report.task == "rating":
+        yield from _saying(
+            "It names the winner of {} of games, against {} for always picking one side.", metrics["accuracy"]
+        )
+    elif report.positive_label is None:
+        sentence = (
+            f"It names the right {_literal(str(report.target))} for {{}} of rows, against {{}} for the commonest one."
+        )
+        yield from _saying(sentence, metrics["accuracy"])
+    else:
+        positive = _literal(f"{report.target} = {spelling(report.positive_label)}")
+        yield from _saying(
+            f"It scores a row with {positive} above a row without in {{}} of pairs, against {{}} by chance.",
+            metrics["roc_auc"],
+        )
+        yield from _saying(
+            f"It catches {{}} of the rows with {positive} while flagging at most 1% of the others.",
+            metrics["recall_at_1pct_fpr"],
+        )
+    if (gap := metrics["calibration_error"].value) is not None:
+        points = figure(100 * gap, 2) if gap >= 1e-4 else "under 0.01"
+        yield f"Its probabilities are off by {points} percentage points on average."
+
+
+def _values(report: Report) -> Iterator[str]:
+    yield from _saying(
+        f"It misses {_literal(str(report.target))} by {{}} on average, against {{}} for always answering the mean.",
+        report.metrics["mae"],
+        figure,
+    )
+    if (report.metrics["r2"].value or 0) > 0:
+        yield from _saying("It explains {} of the variance.", report.metrics["r2"])
+
+
+def _structure(report: Report) -> Iterator[str]:
+    found = f"{len(report.clusters)} clusters" if report.clusters else f"{len(report.components)} components"
+    yield f"This model sums up {report.rows:,} rows in {found}."
+    yield from _saying("They keep {} of the variance.", report.metrics["explained_variance"])
+    if silhouette := report.metrics.get("silhouette"):
+        yield from _saying(
+            "Their silhouette is {}: near 1 they stand apart, and near 0 they overlap.", silhouette, figure
+        )
+    yield "There are no labels, so this does not say whether they mean anything. The ranges are 95% intervals."
+
+
+def _event_time(report: Report) -> Iterator[str]:
+    if report.event_time and report.validation.get("column") == report.event_time:
+        delay = "" if report.validation.get("gap") else ", or give it a `gap` if labels arrive late"
+        yield (
+            f"{report.event_time} was taken for the time of each row, so each fold was tested on rows later than it "
+            f"had learnt from. Set `validation` to use another column or random folds{delay}."
+        )
+
+
+def _ageing(report: Report) -> Iterator[str]:
+    if not report.ageing:
+        return
+    name, first, last = headline_metric(len(report.classes)), report.ageing.periods[0], report.ageing.periods[-1]
+    fresh, old = first.metrics[name], last.metrics[name]
+    if fresh.value is None or old.value is None:
+        return
+    if old.ends[1] < fresh.ends[0]:
+        yield "It gets worse as it ages, so retrain it often."
+    spell = partial(age_text, in_seconds=report.ageing.in_seconds)
+    yield (
+        f"An early fold's model had {_METRIC_WORDS[name]} of {_ranged(fresh)} until it was {spell(first.max_age)} "
+        f"old, and {_ranged(old)} from {spell(last.min_age)} on. This table cannot show how a model does after "
+        f"{spell(last.max_age)}."
+    )
+
+
+def _new_levels(report: Report) -> Iterator[str]:
+    name = headline_metric(len(report.classes))
+    for result in report.new_levels:
+        if (new := result.metrics[name]).value is not None:
+            yield (
+                f"Where the {result.column} is one that it has never seen, it has {_METRIC_WORDS[name]} of "
+                f"{_ranged(new)}, against {figure(report.metrics[name].value, 2)} overall."
+            )
+
+
+def _weighting(report: Report) -> Iterator[str]:
+    if report.weight_column:
+        yield f"Every figure and count weighs each row by its {report.weight_column}."
+    if report.base_rate:
+        yield f"Every figure and count weighs the negatives so that positives are {100 * report.base_rate:.3g}% of all."
+
+
+def _saying(sentence: str, metric: Metric, spell: Callable[[float | None], str] = percent) -> Iterator[str]:
+    """Fills in the figure with its range, then the baseline. An undefined figure says nothing."""
+    if metric.value is not None:
+        yield sentence.format(_ranged(metric, spell), spell(metric.baseline))
+
+
+def _ranged(metric: Metric, spell: Callable[[float | None], str] = lambda value: figure(value, 2)) -> str:
+    low, high = spell(metric.low), spell(metric.high)
+    return spell(metric.value) + ("" if low == high else f" ({low} to {high})")
+
+
+def _literal(text: str) -> str:
+    return text.replace("{", "{{").replace("}", "}}")

@@ -1,0 +1,130 @@
+"""Builds the ASGI application from settings."""
+
+import asyncio
+import gc
+import signal
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from importlib.metadata import version
+from types import FrameType
+from typing import Any
+
+from fastapi import Depends, FastAPI
+from fastapi_offline import FastAPIOffline
+from starlette.types import ASGIApp
+
+from app.api.auth import needed_scopes
+from app.api.errors import PROBLEM_RESPONSES, leave_errors_to_the_gate
+from app.api.middleware.fast_lane import FastLane
+from app.api.middleware.request import Gate
+from app.api.parameters import refuse_unknown_options
+from app.api.protocols import kserve_routes as inference
+from app.api.protocols import mlflow_routes as invocations
+from app.api.routes import (
+    algorithms,
+    datasets,
+    decisions,
+    events,
+    file_predictions,
+    health,
+    jobs,
+    models,
+    monitoring,
+    policies,
+    predictions,
+    reports,
+)
+from app.api.service import Service
+from app.console.site import add_console
+from app.jobs.periodic import start_finishing_deletions, start_tidying
+from app.settings import Settings
+
+DESCRIPTION = """
+Upload a table, train a named model, read its report and get calibrated probabilities.
+
+The examples run as they stand, from top to bottom, against `oddsmith serve --demo`. To try them, open the
+sign-in link that it printed, [sign in](/console/sign-in) with a key, or give one under Authorize.
+"""
+# In the order of the documentation, whose examples build on one another.
+ROUTERS = (
+    datasets,
+    algorithms,
+    jobs,
+    predictions,
+    file_predictions,
+    invocations,
+    inference,
+    reports,
+    policies,
+    decisions,
+    monitoring,
+    events,
+    models,
+    health,
+)
+
+
+def create_app(settings: Settings) -> ASGIApp:
+    service = Service(settings)
+
+    @asynccontextmanager
+    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+        renewing = asyncio.create_task(service.models.keep_fresh())
+        start_tidying(service.registry.files)
+        start_finishing_deletions(service.registry)
+        _notice_shutdown(service)
+        gc.freeze()  # the collector would otherwise rescan every imported object in the middle of a batch
+        yield
+        renewing.cancel()
+        service.close()
+
+    app = FastAPIOffline(
+        title="Oddsmith",
+        version=version("oddsmith"),
+        description=DESCRIPTION,
+        redoc_url=None,
+        static_url="/docs/assets",
+        swagger_ui_parameters={"validatorUrl": None, "tryItOutEnabled": True},
+        lifespan=lifespan,
+        dependencies=[Depends(refuse_unknown_options)],
+        responses=PROBLEM_RESPONSES,
+        generate_unique_id_function=lambda route: route.name,
+        telemetry={"tracing": False, "metrics": False, "logs": False},
+    )
+    app.state.service = service
+    for module in ROUTERS:
+        app.include_router(module.router)
+    add_console(app)
+    leave_errors_to_the_gate(app)
+    app.add_middleware(Gate, service=service)
+    _document_keys(app)
+    return FastLane(app, service)
+
+
+def _notice_shutdown(service: Service) -> None:
+    """The server tells the app only after requests have ended, but those that wait for a job must end first."""
+    servers_handlers = {number: signal.getsignal(number) for number in (signal.SIGTERM, signal.SIGINT)}
+
+    def handle(number: int, frame: FrameType | None) -> None:
+        service.is_stopping = True
+        if callable(handler := servers_handlers[signal.Signals(number)]):
+            handler(number, frame)
+
+    for number in servers_handlers:
+        signal.signal(number, handle)
+
+
+def _document_keys(app: FastAPI) -> None:
+    """The gate checks keys before any route runs, so FastAPI cannot know of them by itself."""
+    generate = app.openapi
+
+    def openapi() -> dict[str, Any]:
+        document = generate()
+        document["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+        for path, operations in document["paths"].items():
+            for method, operation in operations.items():
+                if scopes := needed_scopes(method.upper(), path):
+                    operation["security"] = [{"key": [scope]} for scope in scopes]
+        return document
+
+    app.openapi = openapi  # type: ignore[method-assign]
