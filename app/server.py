@@ -16,7 +16,7 @@ from starlette.types import ASGIApp
 from app.api.auth import needed_scopes
 from app.api.errors import PROBLEM_RESPONSES, leave_errors_to_the_gate
 from app.api.middleware.fast_lane import FastLane
-from app.api.middleware.request import Gate
+from app.api.middleware.request import RequestMiddleware
 from app.api.parameters import refuse_unknown_options
 from app.api.protocols import kserve_routes as inference
 from app.api.protocols import mlflow_routes as invocations
@@ -35,8 +35,10 @@ from app.api.routes import (
     reports,
 )
 from app.api.service import Service
+from app.console.pages import error_page
+from app.console.routes import downloads
 from app.console.site import add_console
-from app.jobs.periodic import start_finishing_deletions, start_tidying
+from app.jobs.periodic import start_cleanup, start_finishing_deletions
 from app.settings import Settings
 
 DESCRIPTION = """
@@ -55,6 +57,7 @@ ROUTERS = (
     invocations,
     inference,
     reports,
+    downloads,
     policies,
     decisions,
     monitoring,
@@ -70,7 +73,7 @@ def create_app(settings: Settings) -> ASGIApp:
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         renewing = asyncio.create_task(service.models.keep_fresh())
-        start_tidying(service.registry.files)
+        start_cleanup(service.registry.files)
         start_finishing_deletions(service.registry)
         _notice_shutdown(service)
         gc.freeze()  # the collector would otherwise rescan every imported object in the middle of a batch
@@ -96,7 +99,7 @@ def create_app(settings: Settings) -> ASGIApp:
         app.include_router(module.router)
     add_console(app)
     leave_errors_to_the_gate(app)
-    app.add_middleware(Gate, service=service)
+    app.add_middleware(RequestMiddleware, service=service, error_page=error_page)
     _document_keys(app)
     return FastLane(app, service)
 

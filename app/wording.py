@@ -6,14 +6,14 @@ from typing import Any
 NOTHING = "\N{EN DASH}"
 
 
-def figure(value: float | None, digits: int = 3) -> str:
+def format_number(value: float | None, digits: int = 3) -> str:
     """So many significant digits, with no exponent at everyday sizes."""
     if value is None:
         return NOTHING
     return f"{value:,.0f}" if 10 ** (digits - 1) <= abs(value) < 1e12 else f"{value:z.{digits}g}"
 
 
-def percent(share: float | None) -> str:
+def format_percent(share: float | None) -> str:
     """Only all is 100%, and only none is 0%."""
     if share is None:
         return NOTHING
@@ -30,7 +30,7 @@ def time_unit(seconds: float) -> tuple[str, int]:
 
 def age_text(age: float, in_seconds: bool) -> str:
     unit, length = time_unit(age) if in_seconds else ("units", 1)
-    return f"{figure(age / length, 2)} {unit}"
+    return f"{format_number(age / length, 2)} {unit}"
 
 
 def validation_text(validation: Mapping[str, Any]) -> str:

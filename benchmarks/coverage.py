@@ -10,10 +10,10 @@ import numpy as np
 
 from app.core.algorithms.catalogue import CATALOGUE
 from app.core.metrics.intervals import across_folds, bootstrap
-from app.core.metrics.tasks import judge
+from app.core.metrics.tasks import make_predictions
 from app.core.model_selection.cross_validation import cross_validate
-from app.core.model_selection.search import Recipe
-from app.core.model_selection.splits import Grouped, Stratified, Timed
+from app.core.model_selection.search import SearchConfig
+from app.core.model_selection.splits import GroupFolds, StratifiedFolds, TimeFolds
 from benchmarks.tables import header, row
 from tests.samples import sample_of
 
@@ -49,13 +49,13 @@ def daily_shocks(rng, rows):
 
 
 SCENARIOS = {
-    "Balanced, 500 rows": (two_classes(0), 500, Stratified()),
-    "1% positive, 5,000 rows": (two_classes(-5.7), 5000, Stratified()),
-    "1% positive, 20,000 rows": (two_classes(-5.7), 20_000, Stratified()),
-    "100 groups of 20 rows": (two_classes(-2, 20), 2000, Grouped()),
-    "Four classes, 1,000 rows": (four_classes, 1000, Stratified()),
-    "Regression, 300 rows": (skewed_values, 300, Stratified()),
-    "Regression, 100 days that each share a shock": (daily_shocks, 5000, Timed()),
+    "Balanced, 500 rows": (two_classes(0), 500, StratifiedFolds()),
+    "1% positive, 5,000 rows": (two_classes(-5.7), 5000, StratifiedFolds()),
+    "1% positive, 20,000 rows": (two_classes(-5.7), 20_000, StratifiedFolds()),
+    "100 groups of 20 rows": (two_classes(-2, 20), 2000, GroupFolds()),
+    "Four classes, 1,000 rows": (four_classes, 1000, StratifiedFolds()),
+    "Regression, 300 rows": (skewed_values, 300, StratifiedFolds()),
+    "Regression, 100 days that each share a shock": (daily_shocks, 5000, TimeFolds()),
 }
 
 
@@ -65,9 +65,9 @@ def simulate(draw, rows, validation):
     for seed in range(RUNS):
         rng = np.random.default_rng(seed)
         sample, fresh = draw(rng, rows), draw(rng, FRESH_ROWS)
-        recipe = Recipe(CATALOGUE["logistic" if sample.classes else "ridge"], validation=validation)
+        recipe = SearchConfig(CATALOGUE["logistic" if sample.classes else "ridge"], validation=validation)
         evaluation = cross_validate(sample, recipe, seed)
-        on_fresh = judge(evaluation.served.model.predict(fresh.x), fresh)
+        on_fresh = make_predictions(evaluation.served.model.predict(fresh.x), fresh)
         groups = validation.groups(sample)
         estimates = bootstrap(evaluation.held_out, None if groups is None else groups[evaluation.rows])
         per_fold = [fold.predictions.metrics() for fold in evaluation.folds]

@@ -18,8 +18,8 @@ from sklearn.neural_network import MLPClassifier
 
 from app.core.algorithms.kstar import kstar
 from app.core.algorithms.mlp import mlp
-from app.core.algorithms.mlp.descent import LARGEST_BATCH
-from app.core.model_selection.search import Recipe, tune
+from app.core.algorithms.mlp.descent import MAX_BATCH
+from app.core.model_selection.search import SearchConfig, tune
 from benchmarks.tables import header, row
 from benchmarks.timing import Timed, report, timed
 from benchmarks.weka import run_weka
@@ -28,7 +28,7 @@ from tests.samples import fit_one, sample_of
 
 REFERENCE = os.environ.get("ODDSMITH_REFERENCE_DIR")
 EQUAL = 0.02
-MOST_EPOCHS = 40
+MAX_EPOCHS = 40
 STRENGTH = 1e-4
 
 
@@ -46,7 +46,7 @@ def network(title, **options):
         return timed("Oddsmith", lambda: fit_one(mlp.ALGORITHM, sample, strength=STRENGTH, **params))
 
     def peer(epochs, rows):
-        settings = {"alpha": STRENGTH * LARGEST_BATCH, "batch_size": LARGEST_BATCH, "learning_rate_init": rate}
+        settings = {"alpha": STRENGTH * MAX_BATCH, "batch_size": MAX_BATCH, "learning_rate_init": rate}
         fitted, seconds = MLPClassifier(random_state=np.random.RandomState(0), **settings), 0.0
         for epoch in range(1, epochs + 1):
             started = time.perf_counter()
@@ -57,7 +57,7 @@ def network(title, **options):
 
     stopped, runs = ours(), []
     loss = log_loss(truth, stopped.answer.predict(queries))
-    for run in peer(MOST_EPOCHS, len(y)):
+    for run in peer(MAX_EPOCHS, len(y)):
         runs.append(run)
         if run.answer <= (1 + EQUAL) * loss:
             break
@@ -103,7 +103,7 @@ def kstar_quality(title):
     for name in weka.NAMES:
         table = weka.load(Path(REFERENCE), name)
         plain = table.held_out(partial(fit_one, kstar.ALGORITHM))
-        tuned = table.held_out(lambda rows: tune(rows, Recipe(kstar.ALGORITHM), np.random.default_rng(0)).model)
+        tuned = table.held_out(lambda rows: tune(rows, SearchConfig(kstar.ALGORITHM), np.random.default_rng(0)).model)
         theirs = [table.weka_score("KStar", metric) for metric in ("accuracy", "log_loss")]
         scores.append(
             [table.accuracy(plain), table.log_loss(plain), table.accuracy(tuned), table.log_loss(tuned), *theirs]

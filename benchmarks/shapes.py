@@ -18,7 +18,7 @@ from app.core.algorithms.catalogue import CATALOGUE
 from benchmarks.tables import header, row
 from tests.service import Server, csv_text
 
-SMALL, LARGE, MOST_SECONDS = 300, 8000, 120
+SMALL, LARGE, MAX_SECONDS = 300, 8000, 120
 MEASURES = ["Job, s", "One row, ms", "1,000 rows, ms", "Their file, ms", "`explain`, ms", "`decide`, ms", "Page, ms"]
 
 
@@ -43,7 +43,7 @@ def request_for(name, shape):
     algorithm = CATALOGUE[name]
     if algorithm.tasks == ("rating",):
         return {"target": "won", "params": {"first": "first", "second": "second"}}
-    task = "regression" if shape == "classes" and algorithm.most_classes else algorithm.tasks[0]
+    task = "regression" if shape == "classes" and algorithm.max_classes else algorithm.tasks[0]
     target = {"classification": "y", "regression": "v"}.get(task)
     others = {"y", "v", "won", "first", "second"} - {target}
     return {"target": target, "exclude": sorted(others), "validation": {"folds": 3}}
@@ -86,7 +86,7 @@ def measure(server, dataset, name, shape):
 def main(word):
     worst = defaultdict(list)
     header("Algorithm", "Table", *MEASURES)
-    with TemporaryDirectory() as folder, Server(Path(folder), max_job_seconds=MOST_SECONDS) as server:
+    with TemporaryDirectory() as folder, Server(Path(folder), max_job_seconds=MAX_SECONDS) as server:
         for shape in ("balanced", "wide", "categories", "classes", "missing"):
             for size, rows in [("small", SMALL), ("large", LARGE)]:
                 dataset = server.upload(table(shape, rows), name=f"{size}-{shape}")

@@ -24,8 +24,8 @@ from sklearn.preprocessing import scale
 from app.core.algorithms.catalogue import CATALOGUE
 from app.core.metrics.classification import ClassPredictions
 from app.core.metrics.intervals import bootstrap
-from app.core.model_selection.search import Recipe, tune
-from app.core.model_selection.splits import Stratified
+from app.core.model_selection.search import SearchConfig, tune
+from app.core.model_selection.splits import StratifiedFolds
 from app.core.sample import Split
 from benchmarks.tables import header
 from benchmarks.timing import Timed, gap, report, timed
@@ -36,7 +36,7 @@ STRENGTHS = np.geomspace(1, 1e-5, 10)
 
 
 @dataclass(frozen=True)
-class Fixed(Stratified):
+class Fixed(StratifiedFolds):
     splits: tuple = ()
 
     def development(self, sample, rng):
@@ -59,7 +59,7 @@ def folds(x, y):
 
 def search(x, y, splits, name, **params):
     def run():
-        recipe = Recipe(CATALOGUE[name], params, Fixed(splits=splits), calibrate=False)
+        recipe = SearchConfig(CATALOGUE[name], params, Fixed(splits=splits), calibrate=False)
         return [trial.outcome.losses[0] for trial in tune(sample, recipe, np.random.default_rng(0)).trials]
 
     sample = sample_of(x, y)

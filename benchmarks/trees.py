@@ -12,7 +12,7 @@ from sklearn import datasets
 from sklearn.tree import DecisionTreeClassifier
 
 from app.core.algorithms.catalogue import CATALOGUE
-from app.core.model_selection.search import Recipe, tune
+from app.core.model_selection.search import SearchConfig, tune
 from benchmarks.tables import header, row
 from benchmarks.timing import Timed, report, timed
 from benchmarks.weka import run_weka
@@ -45,7 +45,7 @@ def fit(title, name, rows, peers):
 
 def defaults(title, name, peer):
     def tuned(sample):
-        return tune(sample, Recipe(CATALOGUE[name]), np.random.default_rng(0)).model
+        return tune(sample, SearchConfig(CATALOGUE[name]), np.random.default_rng(0)).model
 
     if not (reference := os.environ.get("ODDSMITH_REFERENCE_DIR")):
         return

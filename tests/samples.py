@@ -53,7 +53,7 @@ def cases(*class_counts):
         for name, algorithm in CATALOGUE.items()
         for classes in class_counts
         if ("classification" if classes else "regression") in algorithm.tasks
-        and classes <= (algorithm.most_classes or classes)
+        and classes <= (algorithm.max_classes or classes)
     ]
 
 

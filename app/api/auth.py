@@ -7,8 +7,8 @@ from urllib.parse import urlsplit
 
 from app.core.errors import ForbiddenError, UnauthorizedError
 from app.registry.keys import key_hash
-from app.registry.orm import Scope
-from app.registry.snapshot import Directory
+from app.registry.orm import KeyScope
+from app.registry.snapshot import RegistrySnapshot
 from app.settings import Settings, is_loopback
 
 SIGN_IN_COOKIE = "oddsmith_sign_in"
@@ -20,7 +20,7 @@ _PUBLIC_PATH = re.compile(r"/(healthz|readyz|v2/health/(live|ready)|docs|openapi
 _FORWARDED = {b"forwarded", b"x-forwarded-for", b"x-forwarded-host", b"x-forwarded-proto", b"x-real-ip", b"via"}
 
 
-def needed_scopes(method: str, path: str) -> tuple[Scope, ...]:
+def needed_scopes(method: str, path: str) -> tuple[KeyScope, ...]:
     """Any one of them will do. Whatever is not named here needs `admin`, so a new route starts out closed."""
     if path in ("/console/sign-in", "/console/sign-out"):
         return ()
@@ -36,17 +36,17 @@ class Access:
         self._admin_hash = settings.admin_key and key_hash(settings.admin_key.get_secret_value().encode())
         self._no_auth = settings.no_auth
 
-    def scopes(self, directory: Directory) -> dict[str, Scope]:
+    def scopes(self, snapshot: RegistrySnapshot) -> dict[str, KeyScope]:
         """By the hash of each key that is valid."""
-        return {**directory.scopes, self._admin_hash: "admin"} if self._admin_hash else directory.scopes
+        return {**snapshot.scopes, self._admin_hash: "admin"} if self._admin_hash else snapshot.scopes
 
     def check(
         self,
         header_list: Iterable[tuple[bytes, bytes]],
-        needed: tuple[Scope, ...],
-        directory: Directory,
+        needed: tuple[KeyScope, ...],
+        snapshot: RegistrySnapshot,
         hashed: str | None = None,
-    ) -> Scope:
+    ) -> KeyScope:
         """The caller's scope. `hashed` is the key that a browser has signed in with."""
         headers = dict(header_list)
         if self._no_auth:
@@ -64,7 +64,7 @@ class Access:
                 "Send an API key in the header `Authorization: Bearer KEY`. "
                 "The service keeps its first key in the file admin.key in its data directory."
             )
-        scope: Scope | None = "admin" if hashed == self._admin_hash else directory.scopes.get(hashed)
+        scope: KeyScope | None = "admin" if hashed == self._admin_hash else snapshot.scopes.get(hashed)
         if scope is None:
             raise UnauthorizedError("The API key is unknown, or has been revoked.")
         if scope != "admin" and scope not in needed:

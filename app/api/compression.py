@@ -10,19 +10,19 @@ from app.settings import MEGABYTE
 _GZIP_OR_ZLIB = zlib.MAX_WBITS | 32  # whichever the stream's own header says
 
 
-async def decompressed(body: bytes, headers: dict[bytes, bytes], most_mb: int) -> bytes:
+async def decompressed(body: bytes, headers: dict[bytes, bytes], max_mb: int) -> bytes:
     encoding = headers.get(b"content-encoding", b"").decode("latin-1").lower()
     if encoding in ("", "identity"):
         return body
     if encoding not in ("gzip", "deflate"):
         raise InvalidInputError(f"The Content-Encoding {quoted(encoding)} is not supported. Use gzip or deflate.")
-    stream, most_bytes = zlib.decompressobj(_GZIP_OR_ZLIB), most_mb * MEGABYTE
+    stream, max_bytes = zlib.decompressobj(_GZIP_OR_ZLIB), max_mb * MEGABYTE
     try:
-        plain = await to_thread.run_sync(stream.decompress, body, most_bytes + 1)
+        plain = await to_thread.run_sync(stream.decompress, body, max_bytes + 1)
     except zlib.error:
         plain = b""
-    if len(plain) > most_bytes:
-        raise TooLargeError(f"Decompressed, the body is over {most_mb} MB (ODDSMITH_MAX_REQUEST_MB).")
+    if len(plain) > max_bytes:
+        raise TooLargeError(f"Decompressed, the body is over {max_mb} MB (ODDSMITH_MAX_REQUEST_MB).")
     if not stream.eof or stream.unused_data:
         raise InvalidInputError(f"Content-Encoding says {encoding}, but the body is not one whole stream of it.")
     return plain

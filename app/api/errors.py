@@ -15,7 +15,7 @@ from starlette.types import Scope
 
 from app.core import errors
 from app.logs import log_failure
-from app.registry.faults import DISK_IS_FULL, PASSING_FAULTS, is_disk_full
+from app.registry.faults import DISK_IS_FULL, TRANSIENT_ERRORS, is_disk_full
 
 MEDIA_TYPE = "application/problem+json"
 STATUS = {
@@ -81,7 +81,7 @@ def status_and_detail(error: Exception) -> tuple[int, str]:
     log_failure("request failed")
     if is_disk_full(error):
         return 503, DISK_IS_FULL
-    if isinstance(error, PASSING_FAULTS):
+    if isinstance(error, TRANSIENT_ERRORS):
         return 503, "The registry's database cannot be used just now. Try again shortly."
     return 500, "An unexpected error occurred. The service's log says where."
 

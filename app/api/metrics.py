@@ -12,7 +12,7 @@ from prometheus_client.registry import Collector
 
 from app.registry.orm import Document, JobStatus
 from app.registry.registry import Registry
-from app.registry.snapshot import Entry
+from app.registry.snapshot import ModelKey
 
 BUCKETS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 5.0, 30.0)
 MONITOR_GAUGES = {  # a description, then any labels of its own
@@ -44,8 +44,8 @@ class Metrics:
         decided = Counter("oddsmith_decisions", "Decisions made.", ["model", "version", "decision"], registry=own)
         # Binding labels costs more than counting, so each set is bound once.
         self.requests: Callable[[str, str, int], Histogram] = cache(seconds.labels)
-        self.predictions: Callable[[Entry], Counter] = cache(lambda entry: rows.labels(entry.name, entry.version))
-        self.decisions: Callable[[Entry, str], Counter] = cache(
+        self.predictions: Callable[[ModelKey], Counter] = cache(lambda entry: rows.labels(entry.name, entry.version))
+        self.decisions: Callable[[ModelKey, str], Counter] = cache(
             lambda entry, kind: decided.labels(entry.name, entry.version, kind)
         )
 

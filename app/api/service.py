@@ -17,11 +17,11 @@ from app.registry.db.database import Database
 from app.registry.events import Events
 from app.registry.registry import Registry
 from app.scoring.lease import Lease
-from app.scoring.model_cache import LoadedModels
+from app.scoring.model_cache import ModelCache
 from app.scoring.scorer import Scorer
 from app.settings import Settings
 
-DECIDE_PATIENCE_SECONDS = 3  # a payment cannot wait as long for the database as an upload can
+DECIDE_TIMEOUT_SECONDS = 3  # a payment cannot wait as long for the database as an upload can
 JSON = (b"content-type", b"application/json")
 BINARY = (b"content-type", b"application/octet-stream")
 JSON_LENGTH = b"inference-header-content-length"
@@ -36,9 +36,9 @@ class Service:
         self.access = Access(settings)
         self.capacity = Capacity(settings)
         self.lease = Lease(self.registry.database)
-        self.models = LoadedModels(self.lease, self.registry.files, settings)
+        self.models = ModelCache(self.lease, self.registry.files, settings)
         self.metrics = Metrics(self.registry)
-        self._impatient = Database(settings, DECIDE_PATIENCE_SECONDS)
+        self._impatient = Database(settings, DECIDE_TIMEOUT_SECONDS)
         self.decider = Decider(Events(self._impatient), self.models)
         self.is_stopping = False
 
@@ -66,7 +66,7 @@ class Service:
 
     async def decide(self, scorer: Scorer, body: bytes) -> bytes:
         refuse_deep_json(body, self.settings.max_json_depth)  # the row is kept whole
-        policy = (await self.lease.directory()).policies.get(scorer.entry)
+        policy = (await self.lease.snapshot()).policies.get(scorer.entry)
         answer, decision = await self.decider.decide(scorer, policy, body)
         if decision:
             self.metrics.decisions(scorer.entry, decision).inc()
@@ -78,4 +78,4 @@ async def _service(request: Request) -> Service:
     return service
 
 
-Running = Annotated[Service, Depends(_service)]
+ServiceDep = Annotated[Service, Depends(_service)]

@@ -7,13 +7,13 @@ from pydantic import BaseModel, Field, PlainValidator, WithJsonSchema
 
 from app.api.service import Service
 from app.core.errors import InvalidInputError
-from app.registry.events import Selection
-from app.tables.parsing.datetimes import read_instant
-from app.training.validation import seconds_in
+from app.registry.events import EventFilter
+from app.tables.parsing.datetimes import parse_instant
+from app.training.validation import parse_duration
 
 
 def _seconds(text: object) -> float:
-    if not isinstance(text, str) or (seconds := read_instant(text, "ymd")) is None or not text[:4].isdigit():
+    if not isinstance(text, str) or (seconds := parse_instant(text, "ymd")) is None or not text[:4].isdigit():
         raise ValueError("give a date, or a time such as 2026-03-01T14:30:00Z (a + in a URL is %2B)")
     return seconds
 
@@ -26,12 +26,12 @@ class Window(BaseModel):
     until: Moment | None = Field(None, description="Not included.")
     window: str | None = Field(None, description="Such as `7d`, in place of `since`.")
 
-    def of(self, name: str, service: Service, **filters: Any) -> Selection:
+    def of(self, name: str, service: Service, **filters: Any) -> EventFilter:
         since, until = self.since, self.until
         if self.window is not None:
-            if since is not None or (length := seconds_in(self.window)) is None:
+            if since is not None or (length := parse_duration(self.window)) is None:
                 raise InvalidInputError("Give `since`, or a `window` such as 36h or 7d.")
             since = max((until or time.time()) - length, 0)
         elif since is not None and until is not None and since > until:
             raise InvalidInputError("`since` is later than `until`.")
-        return Selection(service.registry.models.family(name).name, since, until, **filters)
+        return EventFilter(service.registry.models.registered(name).name, since, until, **filters)

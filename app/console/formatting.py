@@ -8,9 +8,9 @@ from typing import Any
 from markupsafe import Markup, escape
 
 from app.core.sample import Task
-from app.tables.parsing.values import spelling
+from app.tables.parsing.values import to_text
 from app.tables.profile import Value
-from app.wording import NOTHING, figure
+from app.wording import NOTHING, format_number
 
 HEADLINE_METRICS: dict[Task, tuple[str, ...]] = {
     "classification": ("roc_auc", "average_precision", "log_loss", "calibration_error"),
@@ -37,12 +37,14 @@ def metric_name(name: str) -> str:
 
 
 def value_text(value: Value | None) -> str:
-    return NOTHING if value is None else f"{value:.10g}" if isinstance(value, float) else spelling(value)
+    return NOTHING if value is None else f"{value:.10g}" if isinstance(value, float) else to_text(value)
 
 
 def settings_text(settings: Mapping[str, Any]) -> str:
     given = {name: value for name, value in settings.items() if value not in (None, "")}
-    return ", ".join(f"{name} {figure(own) if type(own) is float else value_text(own)}" for name, own in given.items())
+    return ", ".join(
+        f"{name} {format_number(own) if type(own) is float else value_text(own)}" for name, own in given.items()
+    )
 
 
 def with_code(message: str) -> Markup:

@@ -20,7 +20,7 @@ from app.reports.verdict import standing, verdict
 if TYPE_CHECKING:
     from app.console.charts.report import Chart
 
-MOST_NODES = 60
+MAX_NODES = 60
 
 
 def report_context(model: ModelVersion, registry: Registry) -> dict[str, Any]:
@@ -54,4 +54,4 @@ def _charts(ref: str, policy_number: int | None, registry: Registry) -> list["Ch
 
 def _top_of_tree(nodes: list[Explanation]) -> set[int]:
     """No node has more rows than its parent, so the fullest ones form a tree."""
-    return {node["id"] for node in sorted(nodes, key=lambda node: -node["rows"])[:MOST_NODES]}
+    return {node["id"] for node in sorted(nodes, key=lambda node: -node["rows"])[:MAX_NODES]}

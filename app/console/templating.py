@@ -40,8 +40,8 @@ def _environment() -> "Environment":
         auto_reload=False,
     )
     environment.filters |= {
-        "figure": wording.figure,
-        "percent": wording.percent,
+        "figure": wording.format_number,
+        "percent": wording.format_percent,
         "validation": wording.validation_text,
         "thousands": "{:,}".format,
         "value": words.value_text,

@@ -10,7 +10,7 @@ Ints = NDArray[np.integer[Any]]
 Bools = NDArray[np.bool_]
 
 # Inputs stay within this size, so that their squares and ratios are finite.
-LARGEST_NUMBER = 1e50
+MAX_NUMBER = 1e50
 
 
 def softmax(scores: Floats) -> Floats:

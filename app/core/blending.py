@@ -12,12 +12,12 @@ from app.core.terms import Explanation, Terms
 
 ROUNDS = 12
 BAGS = 8
-LEAST_WEIGHT = 0.06
-SMALLEST_PROBABILITY = 1e-12  # so that one member that is sure cannot overrule all the others
+MIN_WEIGHT = 0.06
+MIN_PROBABILITY = 1e-12  # so that one member that is sure cannot overrule all the others
 
 
 @dataclass(frozen=True, eq=False)
-class BlendModel(Model):
+class BlendModel(Model, tag="blend"):
     names: tuple[str, ...]
     weights: tuple[float, ...]
     members: tuple[Model, ...]
@@ -53,13 +53,13 @@ def blend_weights(members: Sequence[Predictions], rng: np.random.Generator) -> F
             best = int(np.argmin([replace(judge, output=_served((total + raw) / count)).loss() for raw in raws]))
             total += raws[best]
             weights[best] += 1
-    weights[weights < min(LEAST_WEIGHT * weights.sum(), weights.max())] = 0.0
+    weights[weights < min(MIN_WEIGHT * weights.sum(), weights.max())] = 0.0
     weights /= weights.sum()
     return weights
 
 
 def _raw(output: Floats) -> Floats:
-    return output if output.shape[1] == 1 else np.log(output + SMALLEST_PROBABILITY)
+    return output if output.shape[1] == 1 else np.log(output + MIN_PROBABILITY)
 
 
 def _served(raw: Floats) -> Floats:

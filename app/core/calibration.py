@@ -15,14 +15,14 @@ from app.core.terms import Explanation, Terms
 
 SQUASHES = (3.0, 1.0, 0.3)
 EXTREME_PROBABILITY = 1e-9
-SMALLEST_PROBABILITY = 1e-300
-LEAST_SLOPE = 1e-3
+MIN_PROBABILITY = 1e-300
+MIN_SLOPE = 1e-3
 # In nats over all development rows. Two idle parameters gain this much by chance one time in twenty.
-LEAST_GAIN = 3.0
+MIN_GAIN = 3.0
 
 
 @dataclass(frozen=True, eq=False)
-class Calibration(Stored):
+class Calibration(Stored, tag="calibration"):
     squash: float | None
     slope: float
     shifts: Floats
@@ -35,7 +35,7 @@ class Calibration(Stored):
 
 
 @dataclass(frozen=True, eq=False)
-class CalibratedModel(Model):
+class CalibratedModel(Model, tag="calibrated"):
     model: Model
     calibration: Calibration
 
@@ -74,11 +74,11 @@ def calibrate(probabilities: Floats, y: Ints, weights: Floats, *, may_squash: bo
     calibration = Calibration(squash, slope, shift * (np.arange(classes) == 1))
 
     before, after = (_squashed_logs(p[actual], None) for p in (probabilities, calibration.apply(probabilities)))
-    return calibration if weights @ (after - before) > LEAST_GAIN else None
+    return calibration if weights @ (after - before) > MIN_GAIN else None
 
 
 def _squashed_logs(probabilities: Floats, squash: float | None) -> Floats:
-    logs: Floats = np.log(np.maximum(probabilities, SMALLEST_PROBABILITY))
+    logs: Floats = np.log(np.maximum(probabilities, MIN_PROBABILITY))
     return logs if squash is None else -squash * np.log1p(logs / -squash)
 
 
@@ -104,7 +104,7 @@ def _fit(logs: Floats, targets: Floats, weights: Floats) -> tuple[float, float, 
         cross = weights @ (shares[1] * spread[1]) * has_shift
         shift_bend = weights @ (shares[0] * shares[1]) + 1e-9 if has_shift else np.inf
         free_slope = (cross * gradient[1] / shift_bend - gradient[0]) / max(bend - cross**2 / shift_bend, 1e-9)
-        slope_step = max(free_slope, LEAST_SLOPE - point[0])
+        slope_step = max(free_slope, MIN_SLOPE - point[0])
         step = np.array([slope_step, -(gradient[1] + cross * slope_step) / shift_bend])
         step /= max(1.0, np.abs(step).max() / 5)
         if -gradient @ step < 1e-3:

@@ -75,7 +75,7 @@ SettingsT = TypeVar("SettingsT", bound=Settings)
 Trainer = Callable[[Split | None, Sequence[SettingsT], Generator], Sequence[Model]]
 
 
-def afresh(
+def stateless_trainer(
     fit: Callable[[Sample, Sequence[SettingsT], Generator], Sequence[Model]],
 ) -> Callable[[Sample], Trainer[SettingsT]]:
     """The trainer of an algorithm whose fits have no work in common."""
@@ -106,10 +106,10 @@ class Algorithm(ABC, Generic[SettingsT]):
     summary: str
     settings: type[SettingsT]
     tasks: tuple[Task, ...]
-    most_classes: int | None = None
-    most_development_splits: int = 5
+    max_classes: int | None = None
+    max_development_splits: int = 5
     # For so many rows and features, where it can be hours: what one fold takes on a fast core.
-    least_seconds: Callable[[int, int], float] = lambda rows, features: 0.0
+    min_seconds: Callable[[int, int], float] = lambda rows, features: 0.0
 
     @abstractmethod
     def grids(self, params: Params, sample: Sample) -> list[Grid]:

@@ -46,6 +46,6 @@ class Costs:
         return spent
 
 
-def exceeded_by(values: Floats, weights: Floats, share: float) -> float:
+def upper_quantile(values: Floats, weights: Floats, share: float) -> float:
     """The least of the values that at most this share of the weight is above."""
     return float(np.quantile(values, min(max(1 - share - 1e-12, 0), 1), weights=weights, method="inverted_cdf"))

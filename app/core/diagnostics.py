@@ -6,21 +6,21 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.random import Generator
 
-from app.core.arrays import LARGEST_NUMBER, Floats, Ints, blocks
+from app.core.arrays import MAX_NUMBER, Floats, Ints, blocks
 from app.core.sample import Sample, Split
-from app.core.subsets import inspected_rows
+from app.core.subsets import balanced_subsample
 
 ROWS_INSPECTED = 20_000
 GOLDEN_RATIO = 0x9E3779B97F4A7C15  # in 64 bits; its powers are odd and far apart
 
 
-def lone_predictive_power(sample: Sample, rng: Generator) -> Floats:
+def single_feature_power(sample: Sample, rng: Generator) -> Floats:
     """For each feature, about the share of the target's variance that it explains by itself.
 
     As in Chatterjee's coefficient: sort the rows by the feature, and see how much less neighbours' targets
     differ than those of any two rows. It needs no model, and treats numbers, levels and gaps alike.
     """
-    rows = inspected_rows(sample, ROWS_INSPECTED, rng)
+    rows = balanced_subsample(sample, ROWS_INSPECTED, rng)
     y = sample.y[rows] if sample.classes else np.searchsorted(np.sort(sample.y[rows]), sample.y[rows])
     ordered = y[np.argsort(np.nan_to_num(sample.x[rows].T, nan=np.finfo(np.float64).max), axis=1)]
     if sample.classes:
@@ -44,7 +44,7 @@ def row_hashes(sample: Sample) -> Ints:
     return hashes
 
 
-def copies_across_folds(hashes: Ints, splits: Sequence[Split]) -> int:
+def duplicates_across_folds(hashes: Ints, splits: Sequence[Split]) -> int:
     """How many test rows have an exact copy among their fold's training rows."""
     distinct, kind = np.unique(hashes, return_inverse=True)
     return sum(
@@ -52,8 +52,8 @@ def copies_across_folds(hashes: Ints, splits: Sequence[Split]) -> int:
     )
 
 
-def copies_by_chance(sample: Sample, others: int) -> float:
+def duplicates_by_chance(sample: Sample, others: int) -> float:
     """The share of rows that would equal one of so many others, were the features independent of each other."""
-    some = np.nan_to_num(sample.x[:: 1 + len(sample) // 2000], nan=LARGEST_NUMBER)
+    some = np.nan_to_num(sample.x[:: 1 + len(sample) // 2000], nan=MAX_NUMBER)
     alike = [np.sum(np.unique(column, return_counts=True)[1] ** 2) / len(some) ** 2 for column in some.T]
     return -math.expm1(-others * math.prod(alike))

@@ -12,11 +12,11 @@ from app.core.arrays import Floats, Ints
 from app.core.stored import Stored
 
 COMMON_LEVELS = 15
-LEAST_SHARE = 1e-3  # for an empty bin, whose logarithm would be infinite
+MIN_SHARE = 1e-3  # for an empty bin, whose logarithm would be infinite
 NOTABLE_PSI = 0.2
-LEAST_ROWS = 200
+MIN_ROWS = 200
 
-Kind = Literal["deciles", "levels", "presence"]
+BinKind = Literal["deciles", "levels", "presence"]
 
 
 class Drift(NamedTuple):
@@ -27,47 +27,47 @@ class Drift(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Histogram(Stored):
+class Histogram(Stored, tag="histogram"):
     """Bins are deciles of a number, or a category's common levels and all others. The last bin is "missing"."""
 
-    marks: Floats
+    edges: Floats
     is_category: bool
     # With and without the row weights, which may undo a sampling or only stress some rows. The nearer one counts.
     shares: Floats
     rows: int
 
     @classmethod
-    def of(cls, values: Floats, weights: Floats, kind: Kind) -> Self:
+    def of(cls, values: Floats, weights: Floats, kind: BinKind) -> Self:
         known, is_category = values[~np.isnan(values) & (kind != "presence")], kind == "levels"
         if is_category:
             levels, counts = np.unique(known, return_counts=True)
             commonest = np.argsort(-counts, kind="stable")[:COMMON_LEVELS]
-            marks = np.sort(levels[commonest[counts[commonest] >= len(values) / 100]])
+            edges = np.sort(levels[commonest[counts[commonest] >= len(values) / 100]])
         else:
-            marks = np.unique(np.sort(known)[np.arange(1, 10) * len(known) // 10]) if len(known) else known
-        bins = _bins(values, marks, is_category)
-        size = 2 * len(marks) + 2
+            edges = np.unique(np.sort(known)[np.arange(1, 10) * len(known) // 10]) if len(known) else known
+        bins = _bins(values, edges, is_category)
+        size = 2 * len(edges) + 2
         shares = [np.bincount(bins, weights, size) / weights.sum(), np.bincount(bins, minlength=size) / len(values)]
-        return cls(marks, is_category, np.array(shares), len(values))
+        return cls(edges, is_category, np.array(shares), len(values))
 
     def drift(self, values: Floats) -> Drift:
         if not len(values):
             return Drift(np.nan, False, np.nan, float(self.shares[0, -1]))
-        now = np.bincount(_bins(values, self.marks, self.is_category), minlength=self.shares.shape[1]) / len(values)
-        floor = max(LEAST_SHARE, 0.5 / min(len(values), self.rows))
+        now = np.bincount(_bins(values, self.edges, self.is_category), minlength=self.shares.shape[1]) / len(values)
+        floor = max(MIN_SHARE, 0.5 / min(len(values), self.rows))
         floored_now, floored_then = np.maximum(now, floor), np.maximum(self.shares, floor)
         indices = np.vecdot(floored_now - floored_then, np.log(floored_now / floored_then))
         psi, then = float(indices.min()), self.shares[indices.argmin()]
         # Two samples of one population differ by about this much.
         by_chance = (np.count_nonzero(then) - 1) * (1 / len(values) + 1 / self.rows)
-        drifted = len(values) >= LEAST_ROWS and psi > NOTABLE_PSI + 2 * by_chance
+        drifted = len(values) >= MIN_ROWS and psi > NOTABLE_PSI + 2 * by_chance
         return Drift(psi, bool(drifted), float(now[-1]), float(then[-1]))
 
 
-def _bins(values: Floats, marks: Floats, is_category: bool) -> Ints:
+def _bins(values: Floats, edges: Floats, is_category: bool) -> Ints:
     """Each mark is a bin of its own, so a value that most rows share is told from those on either side of it."""
     bins = np.zeros(len(values), np.uint8)
-    for mark in marks:  # for so few, this is several times faster than a binary search
+    for mark in edges:  # for so few, this is several times faster than a binary search
         bins += values >= mark
         bins += values > mark
-    return np.where(np.isnan(values), 2 * len(marks) + 1, bins * (bins % 2) if is_category else bins)
+    return np.where(np.isnan(values), 2 * len(edges) + 1, bins * (bins % 2) if is_category else bins)

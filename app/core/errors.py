@@ -2,42 +2,60 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from typing import NamedTuple
+
+
+class FieldError(NamedTuple):
+    field: str  # a request's field or option, such as `validation.gap`, or a row's, such as `rows.3.amount`
+    message: str
 
 
 class OddsmithError(Exception):
-    pass
+    """Programs act on `code` and `errors`, so a code never changes. Messages may.
+
+    Give `field` where one field is at fault, and `errors` where several are.
+    """
+
+    code = "error"
+
+    def __init__(
+        self, message: str, *, code: str | None = None, field: str | None = None, errors: Iterable[FieldError] = ()
+    ) -> None:
+        super().__init__(message)
+        self.code = code or self.code
+        self.errors = [FieldError(field, message)] if field else list(errors)
 
 
 class InvalidInputError(OddsmithError):
-    pass
+    code = "invalid_input"
 
 
 class NotFoundError(OddsmithError):
-    pass
+    code = "not_found"
 
 
 class ConflictError(OddsmithError):
-    pass
+    code = "conflict"
 
 
 class TooLargeError(OddsmithError):
-    pass
+    code = "too_large"
 
 
 class TooManyError(OddsmithError):
-    pass
+    code = "too_many"
 
 
 class UnauthorizedError(OddsmithError):
-    pass
+    code = "unauthorized"
 
 
 class ForbiddenError(OddsmithError):
-    pass
+    code = "forbidden"
 
 
 class UnavailableError(OddsmithError):
-    pass
+    code = "unavailable"
 
 
 def quoted(value: object) -> str:

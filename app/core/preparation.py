@@ -8,15 +8,15 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import DTypeLike
 
-from app.core.arrays import LARGEST_NUMBER, Bools, Floats, Ints, blocks, ratio
+from app.core.arrays import MAX_NUMBER, Bools, Floats, Ints, blocks, ratio
 from app.core.sample import Sample
 from app.core.stored import Stored
 from app.core.terms import Terms
 
 BLOCK_CELLS = 1 << 16
 # Categories get real 0/1 columns while these stay few and small; the rest are kept as indices.
-MOST_DENSE_LEVELS = 256
-MOST_DENSE_CELLS = 1 << 25
+MAX_DENSE_LEVELS = 256
+MAX_DENSE_CELLS = 1 << 25
 
 
 class PowerSums(NamedTuple):
@@ -52,7 +52,7 @@ def power_sums(sample: Sample, weights_of: Callable[[slice], Floats]) -> PowerSu
 
 
 @dataclass(frozen=True, eq=False)
-class Numbers(Stored):
+class Standardiser(Stored, tag="standardiser"):
     """The numeric features, with the mean and standard deviation of their known training values."""
 
     columns: Ints
@@ -74,7 +74,7 @@ class Numbers(Stored):
     @classmethod
     def with_variances(cls, columns: Ints, means: Floats, variances: Floats) -> Self:
         scales = np.sqrt(np.maximum(variances, 0.0))
-        scales[scales < 1 / LARGEST_NUMBER] = 0.0
+        scales[scales < 1 / MAX_NUMBER] = 0.0
         return cls(columns, means, ratio(np.ones_like(scales), scales, 0.0), np.zeros(len(columns), dtype=bool))
 
     def standardise(self, x: Floats, out: Floats | None = None) -> tuple[Floats, Bools]:
@@ -88,7 +88,7 @@ class Numbers(Stored):
 
 
 @dataclass(frozen=True, eq=False)
-class Categories(Stored):
+class LevelIndex(Stored, tag="level_index"):
     """Numbers every level of every category feature as a cell. A feature's last cell means "missing"."""
 
     columns: Ints
@@ -121,7 +121,7 @@ class Categories(Stored):
 
 
 @dataclass(frozen=True, eq=False)
-class Design:
+class DesignMatrix:
     """A matrix of `width` columns: the `dense` ones, then 0/1 columns given by where each row has its ones.
 
     `ones[i]` holds column numbers; `width` itself stands for a level that has no column.
@@ -142,8 +142,8 @@ class Design:
             product += np.bincount(columns, values, self.width)
         return product
 
-    def take(self, rows: Ints) -> "Design":
-        return Design(self.dense[rows], self.ones[rows], self.width)
+    def take(self, rows: Ints) -> "DesignMatrix":
+        return DesignMatrix(self.dense[rows], self.ones[rows], self.width)
 
     def columns(self, wanted: Ints) -> Floats:
         """Those columns, all dense."""
@@ -156,11 +156,11 @@ class Design:
 
 
 @dataclass(frozen=True, eq=False)
-class Encoder(Stored):
-    """Lays rows out as a `Design`: numbers, then missing flags, then one column for each level seen."""
+class DesignEncoder(Stored, tag="design_encoder"):
+    """Lays rows out as a `DesignMatrix`: numbers, then missing flags, then one column for each level seen."""
 
-    numbers: Numbers
-    categories: Categories
+    numbers: Standardiser
+    categories: LevelIndex
     places: Ints  # each cell's design column
     is_dense: Bools  # for each category feature
     dense_width: int
@@ -168,13 +168,13 @@ class Encoder(Stored):
 
     @classmethod
     def fit(
-        cls, sample: Sample, numbers: Numbers | None = None, *, scale: bool = True, all_dense: bool = False
+        cls, sample: Sample, numbers: Standardiser | None = None, *, scale: bool = True, all_dense: bool = False
     ) -> Self:
         """With `all_dense`, only the commonest levels get columns, and the others count as unseen."""
-        numbers, categories = numbers or Numbers.fit(sample), Categories.of(sample)
+        numbers, categories = numbers or Standardiser.fit(sample), LevelIndex.of(sample)
         if not scale:
             numbers = replace(numbers, inverse_scales=np.ones_like(numbers.means))
-        owners, room = categories.owners, min(MOST_DENSE_LEVELS, MOST_DENSE_CELLS // len(sample))
+        owners, room = categories.owners, min(MAX_DENSE_LEVELS, MAX_DENSE_CELLS // len(sample))
         counts = np.bincount(categories.cells_of(sample).ravel(), minlength=len(owners))
         if all_dense:
             room = max(room, 4 * len(categories.columns))
@@ -210,7 +210,7 @@ class Encoder(Stored):
         values[:, :count] = numbers.means + ratio(dense[:, :count], numbers.inverse_scales, 0.0)
         return values
 
-    def encode(self, x: Floats, dtype: DTypeLike = np.float64) -> Design:
+    def encode(self, x: Floats, dtype: DTypeLike = np.float64) -> DesignMatrix:
         count, flagged = len(self.numbers.columns), np.flatnonzero(self.numbers.has_missing)
         dense = np.empty((len(x), self.dense_width), dtype)
         dense[:, count:] = 0.0
@@ -218,20 +218,20 @@ class Encoder(Stored):
             _, missing = self.numbers.standardise(x[rows], out=dense[rows, :count])
             dense[rows, count : count + len(flagged)] = missing[:, flagged]
         if not len(self.places):
-            return Design(dense, np.empty((len(x), 0), np.intp), self.width)
+            return DesignMatrix(dense, np.empty((len(x), 0), np.intp), self.width)
         places = self.places[self.categories.cells(x)]
         row, feature = np.nonzero(places < self.dense_width)
         dense[row, places[row, feature]] = 1.0
-        return Design(dense, places[:, ~self.is_dense], self.width)
+        return DesignMatrix(dense, places[:, ~self.is_dense], self.width)
 
-    def encode_by_column(self, sample: Sample, dtype: DTypeLike) -> Design:
+    def encode_by_column(self, sample: Sample, dtype: DTypeLike) -> DesignMatrix:
         """With each dense column in one piece, which BLAS multiplies by a vector several times faster."""
         dense = np.empty((len(sample), self.dense_width), dtype, order="F")
         ones = np.empty((len(sample), np.count_nonzero(~self.is_dense)), np.intp)
         for rows in blocks(len(sample), max(BLOCK_CELLS // max(self.dense_width, 1), 64)):
             part = self.encode(sample.x_of(rows), dtype)
             dense[rows], ones[rows] = part.dense, part.ones
-        return Design(dense, ones, self.width)
+        return DesignMatrix(dense, ones, self.width)
 
 
 def _pick(x: Floats, columns: Ints) -> Floats:

@@ -12,22 +12,26 @@ from numpy.typing import NDArray
 class Stored:
     """A frozen dataclass of arrays, plain values, tuples and other `Stored` objects.
 
-    Class and field names are part of the model file format. Loading builds no other class.
+    A model file names each object by its class's tag, as in `class TreeModel(Model, tag="tree")`, so classes can be
+    renamed and moved. Tags and field names are the format: to change one, add a step to `registry/storage/upgrade.py`.
+    Loading builds no class but these.
     """
 
-    kinds: ClassVar[dict[str, type["Stored"]]] = {}
+    TAG: ClassVar[str | None] = None  # an abstract class has none
+    BY_TAG: ClassVar[dict[str, type["Stored"]]] = {}
 
-    def __init_subclass__(cls) -> None:
-        if Stored.kinds.setdefault(cls.__name__, cls) is not cls:
-            raise TypeError(f"Two stored classes are named {cls.__name__}.")
+    def __init_subclass__(cls, tag: str | None = None) -> None:
+        cls.TAG = tag
+        if tag and Stored.BY_TAG.setdefault(tag, cls) is not cls:
+            raise TypeError(f"Two stored classes have the tag {tag!r}.")
 
 
 def pack(value: object, arrays: dict[str, NDArray[Any]]) -> Any:
     """The JSON form of `value`. Its arrays are added to `arrays`, and named in their place."""
     match value:
-        case Stored():
+        case Stored() if value.TAG:
             parts = {field.name: pack(getattr(value, field.name), arrays) for field in fields(value)}
-            return {"kind": type(value).__name__, "fields": parts}
+            return {"tag": value.TAG, "fields": parts}
         case np.ndarray():
             name = f"array{len(arrays)}"
             arrays[name] = value
@@ -36,13 +40,13 @@ def pack(value: object, arrays: dict[str, NDArray[Any]]) -> Any:
             return [pack(item, arrays) for item in value]
         case None | bool() | int() | float() | str():
             return value
-    raise TypeError(f"A {type(value).__name__} cannot be stored.")
+    raise TypeError(f"A {type(value).__name__} cannot be stored: it is no array, plain value or tagged class.")
 
 
 def unpack(packed: Any, arrays: Mapping[str, NDArray[Any]]) -> Any:
     match packed:
-        case {"kind": kind, "fields": parts}:
-            return Stored.kinds[kind](**{name: unpack(part, arrays) for name, part in parts.items()})
+        case {"tag": tag, "fields": parts}:
+            return Stored.BY_TAG[tag](**{name: unpack(part, arrays) for name, part in parts.items()})
         case {"array": name}:
             return arrays[name]
         case list():

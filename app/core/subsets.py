@@ -21,7 +21,7 @@ def stratified_subset(sample: Sample, count: int, rng: Generator) -> Ints:
     return np.sort(stratified_order(sample, rng)[(2 * np.arange(count) + 1) * len(sample) // (2 * count)])
 
 
-def inspected_rows(sample: Sample, count: int, rng: Generator) -> Ints:
+def balanced_subsample(sample: Sample, count: int, rng: Generator) -> Ints:
     """Up to about `count` rows in random order. A rare class keeps its rows when a large table is cut down."""
     rows = rng.permutation(len(sample))
     if not sample.classes or len(rows) <= count:

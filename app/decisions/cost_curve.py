@@ -7,10 +7,11 @@ import numpy as np
 
 from app.core.arrays import Floats
 from app.core.errors import InvalidInputError
-from app.decisions.decision_function import Rule
-from app.decisions.policy import PolicyRequest, Trialled, trialled
+from app.decisions.decision_function import DecisionFunction
+from app.decisions.policy import BacktestRows, PolicyRequest, backtest_rows
 from app.registry.orm import ModelVersion, Policy
 from app.registry.registry import Registry
+from app.reports.held_out import HeldOut
 
 THRESHOLDS = np.geomspace(0.001, 1, 120)
 MISS_COSTS = (1, 10, 100)  # in false alarms, where no policy says what errors cost
@@ -24,20 +25,22 @@ class CostCurves(NamedTuple):
 def cost_curves(model: ModelVersion, policy: Policy | None, registry: Registry) -> CostCurves | None:
     if model.card["positive_label"] is None:
         return None
-    held_out = registry.files.load(model.held_out_file)
+    held_out = registry.files.load(model.held_out_file, HeldOut)
     if policy and (outcome := policy.outcome) and outcome["cost_of_approving_all"]:
         request = PolicyRequest(**policy.request)
         with suppress(InvalidInputError):  # the amounts went with their data set
-            if request.false_decline_cost and (rows := trialled(request, model.card, held_out, registry)):
-                costs = _costs(rows, Rule.read(policy.rule).at_risk(rows.amounts), request.false_decline_cost)
+            if request.false_decline_cost and (rows := backtest_rows(request, model.card, held_out, registry)):
+                costs = _costs(
+                    rows, DecisionFunction.read(policy.rule).at_risk(rows.amounts), request.false_decline_cost
+                )
                 return CostCurves({"one threshold": costs}, outcome["cost"] / outcome["cost_of_approving_all"])
-    rows = trialled(PolicyRequest(decline_at=0.5), model.card, held_out, registry)
+    rows = backtest_rows(PolicyRequest(decline_at=0.5), model.card, held_out, registry)
     if not rows or not rows.is_fraud.any():
         return None
     return CostCurves({f"{cost} : 1": _costs(rows, cost, 1) for cost in MISS_COSTS})
 
 
-def _costs(rows: Trialled, of_miss: Floats | float, of_false_alarm: float) -> Floats:
+def _costs(rows: BacktestRows, of_miss: Floats | float, of_false_alarm: float) -> Floats:
     reached = np.searchsorted(THRESHOLDS, rows.scores, side="right")
     missed, spared = (
         np.bincount(reached, rows.weights * stakes, len(THRESHOLDS) + 1).cumsum()

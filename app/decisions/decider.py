@@ -20,20 +20,20 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from app.core.decisions import DECISIONS
 from app.core.errors import ConflictError, InvalidInputError, NotFoundError, UnavailableError, quoted
-from app.decisions.decision_function import Rule
+from app.decisions.decision_function import DecisionFunction
 from app.decisions.retries import check_same_row, same_json
 from app.logs import log_failure
 from app.registry.events import Events
-from app.registry.faults import PASSING_FAULTS, is_disk_full
+from app.registry.faults import TRANSIENT_ERRORS, is_disk_full
 from app.registry.names import MAX_EVENT_ID_LENGTH, event_id_text
 from app.registry.orm import Document, Event, Policy
-from app.scoring.model_cache import LoadedModels
+from app.scoring.model_cache import ModelCache
 from app.scoring.reasons import top_reasons
-from app.scoring.rows import Number, Rows
+from app.scoring.rows import Number, ParsedRows
 from app.scoring.scorer import Scorer
 
 REASONS = 3
-LARGEST_BATCH = 500
+MAX_BATCH = 500
 ANSWER_FIELDS = ("event_id", "model", "version", "policy", "score", "decision")
 
 EventId = Annotated[str, msgspec.Meta(pattern=r"\A(?![\s.])[^\x00-\x1f]*[^\x00-\x1f\s]\Z")] | int
@@ -50,13 +50,13 @@ class _Waiting:
     policy: Policy
     event_id: str
     row: Document
-    parsed: Rows
+    parsed: ParsedRows
     amount: float
     answer: "asyncio.Future[Document | Event]"
 
 
 class Decider:
-    def __init__(self, events: Events, models: LoadedModels) -> None:
+    def __init__(self, events: Events, models: ModelCache) -> None:
         self._events = events
         self._models = models
         self._queues: defaultdict[str, list[_Waiting]] = defaultdict(list)
@@ -92,7 +92,7 @@ class Decider:
 
     async def _write_all(self, name: str) -> None:
         while queue := self._queues[name]:
-            batch, self._queues[name] = queue[:LARGEST_BATCH], queue[LARGEST_BATCH:]
+            batch, self._queues[name] = queue[:MAX_BATCH], queue[MAX_BATCH:]
             results = await self._results(name, batch)
             for waiting, result in zip(batch, results, strict=True):
                 settle = waiting.answer.set_exception if isinstance(result, Exception) else waiting.answer.set_result
@@ -105,7 +105,7 @@ class Decider:
         try:
             return await asyncio.to_thread(self._write, name, batch)
         except Exception as error:
-            if len(batch) == 1 or isinstance(error, PASSING_FAULTS) or is_disk_full(error):
+            if len(batch) == 1 or isinstance(error, TRANSIENT_ERRORS) or is_disk_full(error):
                 log_failure("decisions failed", model=name)
                 cause = "The disk is full" if is_disk_full(error) else "The database did not confirm it"
                 unwritten = UnavailableError(f"The decision could not be recorded. {cause}. Retry with the same id.")
@@ -150,8 +150,8 @@ def _waiting(scorer: Scorer, policy: Policy | None, event_id: str, row: Document
 
 
 @lru_cache(maxsize=256)
-def _rule(policy: Policy) -> Rule:
-    return Rule.read(policy.rule)
+def _rule(policy: Policy) -> DecisionFunction:
+    return DecisionFunction.read(policy.rule)
 
 
 def _decided(scorer: Scorer, policy: Policy, group: list[_Waiting], now: float) -> list[Document]:

@@ -12,7 +12,7 @@ from app.registry.orm import Document
 
 
 @dataclass(frozen=True)
-class Rule:
+class DecisionFunction:
     thresholds: Thresholds | None = None
     costs: Costs | None = None  # where there are no thresholds
     amount_column: str | None = None

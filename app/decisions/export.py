@@ -8,10 +8,10 @@ from typing import Any
 import msgspec
 from pydantic import Field
 
-from app.core.arrays import LARGEST_NUMBER
+from app.core.arrays import MAX_NUMBER
 from app.core.errors import InvalidInputError, listed, quoted
-from app.features.schema import Feature, FeatureType
-from app.registry.events import Selection
+from app.features.encoders import ENCODERS, Encoder
+from app.registry.events import EventFilter
 from app.registry.names import Name
 from app.registry.orm import Dataset, Document, Event
 from app.registry.registry import Registry
@@ -19,11 +19,11 @@ from app.registry.storage.files import file_sha256
 from app.scoring.predictor import Predictor
 from app.scoring.rows import typed_value
 from app.strict import Strict
-from app.tables.parsing.datetimes import PLAIN_ISO, read_instant, spell_instant
+from app.tables.parsing.datetimes import PLAIN_ISO, format_instant, parse_instant
 from app.tables.parsing.numbers import PLAIN
 from app.tables.parsing.types import ID_NAME
-from app.tables.parsing.values import spelling
-from app.tables.profile import Notice
+from app.tables.parsing.values import to_text
+from app.tables.profile import FeatureType, Notice
 from app.tables.typed_rows import Row, TypedColumn, write_rows
 
 MIN_CODE = 10**15  # a whole number of so many digits, such as a card's, could lose some as a float
@@ -34,16 +34,16 @@ class ExportRequest(Strict):
     columns: list[str] = Field([], description="More fields of the events' rows, or `decided_at`, to have as columns.")
 
 
-def export_events(window: Selection, request: ExportRequest, registry: Registry) -> Dataset:
+def export_events(window: EventFilter, request: ExportRequest, registry: Registry) -> Dataset:
     """The event's id, the live version's features, the policy's amount, and the label under the target's name."""
-    predictor: Predictor = registry.files.load(registry.models.get(window.model).file)
+    predictor = registry.files.load(registry.models.get(window.model).file, Predictor)
     if not registry.events.count(window):
         raise InvalidInputError("No event in this window is labelled. Post labels first.")
 
     columns = {"event_id": TypedColumn("event_id", "id")}
-    columns |= {
-        f.name: TypedColumn(f.name, f.type, f.decimal or ".", f.date_order, f.zones) for f in predictor.schema.features
-    }
+    for feature in predictor.schema.features:
+        spec = feature.column_spec
+        columns[feature.name] = TypedColumn(feature.name, spec.type, spec.decimal or ".", spec.date_order, spec.zones)
     if (policy := registry.policies.in_force(window.model)) and (amount := policy.rule["amount_column"]):
         columns.setdefault(amount, TypedColumn(amount, "number", "."))
     if extras := [name for name in request.columns if name not in columns and name != predictor.target]:
@@ -66,12 +66,12 @@ def export_events(window: Selection, request: ExportRequest, registry: Registry)
         return registry.datasets.add(request.dataset, parquet, profile, file_sha256(parquet))
 
 
-def _records(window: Selection, predictor: Predictor, registry: Registry) -> Iterator[Document]:
+def _records(window: EventFilter, predictor: Predictor, registry: Registry) -> Iterator[Document]:
     """Each event's row with its id, time and label. Only a feature keeps one of those names for itself."""
     features = set(predictor.schema.names)
     columns = Event.event_id, Event.at, Event.row, Event.label
     for event_id, at, row, label in registry.events.scan(window, *columns, oldest_first=True):
-        own = {"event_id": event_id, "decided_at": spell_instant(at), predictor.target: label}
+        own = {"event_id": event_id, "decided_at": format_instant(at), predictor.target: label}
         yield msgspec.json.decode(row) | {name: value for name, value in own.items() if name not in features}
 
 
@@ -101,9 +101,9 @@ def _type_of(value: Any) -> FeatureType:
             return "boolean"
         case int() if abs(value) < MIN_CODE:
             return "number"
-        case float() if abs(value) <= LARGEST_NUMBER:
+        case float() if abs(value) <= MAX_NUMBER:
             return "number"
-        case str() if re.fullmatch(PLAIN_ISO, value) and read_instant(value, "ymd") is not None:
+        case str() if re.fullmatch(PLAIN_ISO, value) and parse_instant(value, "ymd") is not None:
             return "datetime"
     return "category"
 
@@ -112,7 +112,7 @@ def _typed_rows(
     records: Iterable[Document], columns: Sequence[TypedColumn], predictor: Predictor, misfits: Counter[str]
 ) -> Iterator[Row]:
     """An earlier version may have read a field differently, or not at all. `misfits` counts such values."""
-    features = {c.name: Feature(c.name, c.type) for c in columns if c.type and c.type != "id"}
+    features = {c.name: ENCODERS[c.type](c.name) for c in columns if c.type and c.type != "id"}
     features |= {feature.name: feature for feature in predictor.schema.features}
     for record in records:
         row = []
@@ -125,13 +125,13 @@ def _typed_rows(
         yield row
 
 
-def _stored(value: Any, column: TypedColumn, feature: Feature | None) -> float | str | None:
+def _stored(value: Any, column: TypedColumn, feature: Encoder | None) -> float | str | None:
     if value in (None, ""):
         return None
     if column.type == "id":
         return str(value)
     if feature is None:
-        return msgspec.json.encode(value).decode() if isinstance(value, list | dict) else spelling(value) or None
+        return msgspec.json.encode(value).decode() if isinstance(value, list | dict) else to_text(value) or None
     if feature.type == "number" and isinstance(value, str) and re.fullmatch(PLAIN, value):  # a label, or once a level
         value = float(value)
     return typed_value(feature, value)

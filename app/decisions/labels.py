@@ -13,13 +13,13 @@ from app.registry.registry import Registry
 from app.settings import Settings
 from app.strict import Strict
 from app.tables.options import ReadOptions
-from app.tables.parsing.staging import Cells
-from app.tables.parsing.values import spelling
+from app.tables.parsing.staging import StagedTable
+from app.tables.parsing.values import to_text
 from app.tables.profile import Notice, Value
 from app.tables.readers.formats import open_table
 from app.training.classes import find_label
 
-MOST_UNKNOWN_LISTED = 1000
+MAX_UNKNOWN_LISTED = 1000
 
 
 class Label(Strict):
@@ -33,7 +33,7 @@ class Labels(Strict):
 
 class Labelled(BaseModel):
     labelled: int
-    unknown: list[str] = Field(description=f"Ids that name no event: the first {MOST_UNKNOWN_LISTED:,}.")
+    unknown: list[str] = Field(description=f"Ids that name no event: the first {MAX_UNKNOWN_LISTED:,}.")
     unknown_count: int
     warnings: list[Notice] = Field([], description="If any: about how a file was read.", exclude_if=not_)
 
@@ -46,7 +46,7 @@ def labels_in_file(
         label = "label" if source.find(["label"]) or not source.find([target]) else target
         names = ["event_id", label] if options.header else ["column_1", "column_2"]
         ids, labels = source.positions(names, "Labels need")
-        cells = Cells.load(source, upload.with_name("cells"), options, settings, [ids, labels])
+        cells = StagedTable.load(source, upload.with_name("cells"), options, settings, [ids, labels])
         cells.drop_total_row()
         pairs = cells.query(f"SELECT c{ids}, c{labels} FROM {cells.table} WHERE c{ids} || c{labels} IS NOT NULL")
     if not pairs:
@@ -62,13 +62,13 @@ def apply_labels(name: str, pairs: Iterable[tuple[str, Value | None]], registry:
     class_of = cache(partial(find_label, labels=classes))
     labels: dict[str, str | None] = {}
     for event_id, label in pairs:
-        index = None if label is None else class_of(spelling(label))
+        index = None if label is None else class_of(to_text(label))
         if label is not None and index is None:
             raise InvalidInputError(
                 f"The label {quoted(label)} of event {quoted(event_id)} is not one of the classes {listed(classes)}."
             )
-        labels[event_id] = None if index is None else spelling(classes[index])
+        labels[event_id] = None if index is None else to_text(classes[index])
     unknown = registry.events.label(name, labels)
     return Labelled(
-        labelled=len(labels) - len(unknown), unknown=unknown[:MOST_UNKNOWN_LISTED], unknown_count=len(unknown)
+        labelled=len(labels) - len(unknown), unknown=unknown[:MAX_UNKNOWN_LISTED], unknown_count=len(unknown)
     )

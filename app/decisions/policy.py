@@ -7,10 +7,10 @@ import numpy as np
 from pydantic import BaseModel, Field, model_validator
 
 from app.core.arrays import Bools, Floats
-from app.core.decisions import APPROVE, DECISIONS, Costs, Thresholds, exceeded_by
+from app.core.decisions import APPROVE, DECISIONS, Costs, Thresholds, upper_quantile
 from app.core.errors import ConflictError, InvalidInputError, NotFoundError, OddsmithError, quoted
 from app.core.metrics.classification import ClassPredictions
-from app.decisions.decision_function import Rule
+from app.decisions.decision_function import DecisionFunction
 from app.registry.models import check_same_classes
 from app.registry.orm import Document, Policy
 from app.registry.registry import Registry
@@ -50,7 +50,7 @@ class PolicyRequest(Strict):
         return self
 
 
-class Outcome(BaseModel):
+class PolicyOutcome(BaseModel):
     """What the policy would have done on the version's held-out rows."""
 
     rows: int
@@ -62,7 +62,7 @@ class Outcome(BaseModel):
 
 
 @dataclass(frozen=True)
-class Trialled:
+class BacktestRows:
     """A version's held-out rows."""
 
     scores: Floats
@@ -74,38 +74,38 @@ class Trialled:
 def policy_for(ref: str, request: PolicyRequest, registry: Registry) -> Policy:
     """It is not yet stored."""
     model = registry.models.get(ref)
-    policy = _derive(request, model.card, registry.files.load(model.held_out_file), registry)
+    policy = _derive(request, model.card, registry.files.load(model.held_out_file, HeldOut), registry)
     policy.model, policy.version = model.name, model.version
     return policy
 
 
 def _derive(request: PolicyRequest, card: Document, held_out: HeldOut, registry: Registry) -> Policy:
-    rows = trialled(request, card, held_out, registry)
+    rows = backtest_rows(request, card, held_out, registry)
     if request.has_thresholds:
         marks = (NEVER if mark is None else mark for mark in (request.review_at, request.decline_at))
-        return _policy(request, Rule(Thresholds(*marks)), rows)
+        return _policy(request, DecisionFunction(Thresholds(*marks)), rows)
     if rows is None:
         raise InvalidInputError("Costs need held-out rows, and this version has none. Train it with a `validation`.")
-    rule = _with_amounts(Rule(), request, rows)
+    rule = _with_amounts(DecisionFunction(), request, rows)
     costs, least_saving = _costs(request), None if request.review_cost is None or request.max_review_rate == 0 else 0.0
     if least_saving is not None and request.max_review_rate is not None:
         savings = costs.savings(rows.scores, rule.at_risk(rows.amounts))
-        least_saving = max(exceeded_by(savings, rows.weights, request.max_review_rate), 0.0)
+        least_saving = max(upper_quantile(savings, rows.weights, request.max_review_rate), 0.0)
     return _policy(request, replace(rule, costs=replace(costs, least_saving=least_saving)), rows)
 
 
-def carry_policy(source: Policy, card: Document, held_out: HeldOut, registry: Registry) -> Policy:
+def derive_policy(source: Policy, card: Document, held_out: HeldOut, registry: Registry) -> Policy:
     """Another version's policy, derived again. Thresholds move so that the same shares are reviewed and declined."""
     request, before = PolicyRequest(**source.request), registry.models.get(f"{source.model}@{source.version}").card
     check_same_classes(before, card)
     try:
         if not request.has_thresholds:
             policy = _derive(request, card, held_out, registry)
-        elif source.outcome and (rows := trialled(request, card, held_out, registry)):
+        elif source.outcome and (rows := backtest_rows(request, card, held_out, registry)):
             marks, shares = source.rule["thresholds"], source.outcome["shares"]
             decline_at = _matching(marks["decline_at"], shares["decline"], rows)
             review_at = _matching(marks["review_at"], shares["decline"] + shares["review"], rows)
-            policy = _policy(request, Rule(Thresholds(review_at, decline_at)), rows)
+            policy = _policy(request, DecisionFunction(Thresholds(review_at, decline_at)), rows)
         else:
             raise InvalidInputError("One of the two versions has no held-out rows.")
     except OddsmithError as error:
@@ -116,14 +116,14 @@ def carry_policy(source: Policy, card: Document, held_out: HeldOut, registry: Re
     return policy
 
 
-def _matching(threshold: float, share: float, rows: Trialled) -> float:
+def _matching(threshold: float, share: float, rows: BacktestRows) -> float:
     if threshold in (0, NEVER):
         return threshold
-    just_above = float(np.nextafter(exceeded_by(rows.scores, rows.weights, share), NEVER))
+    just_above = float(np.nextafter(upper_quantile(rows.scores, rows.weights, share), NEVER))
     return just_above if share else max(just_above, threshold)
 
 
-def trialled(request: PolicyRequest, card: Document, held_out: HeldOut, registry: Registry) -> Trialled | None:
+def backtest_rows(request: PolicyRequest, card: Document, held_out: HeldOut, registry: Registry) -> BacktestRows | None:
     if card["positive_label"] is None:
         raise InvalidInputError("A policy needs a model of two classes.")
     if not isinstance(predictions := held_out.predictions, ClassPredictions):
@@ -141,26 +141,26 @@ def trialled(request: PolicyRequest, card: Document, held_out: HeldOut, registry
         if series.column.type != "number" or np.isnan(amounts := series.values[held_out.rows]).all():
             raise InvalidInputError(f"`amount_column` {quoted(request.amount_column)} must hold numbers.")
     scores = predictions.output[:, predictions.judged[0]]
-    return Trialled(scores, predictions.y == predictions.positive, predictions.weights, amounts)
+    return BacktestRows(scores, predictions.y == predictions.positive, predictions.weights, amounts)
 
 
 def _costs(request: PolicyRequest) -> Costs:
     return Costs(request.false_decline_cost or 0.0, request.review_cost or 0.0)
 
 
-def _with_amounts(rule: Rule, request: PolicyRequest, rows: Trialled) -> Rule:
+def _with_amounts(rule: DecisionFunction, request: PolicyRequest, rows: BacktestRows) -> DecisionFunction:
     if request.amount_column is None:
         return rule
     return replace(rule, amount_column=request.amount_column, usual_amount=float(np.nanmedian(np.abs(rows.amounts))))
 
 
-def _policy(request: PolicyRequest, rule: Rule, rows: Trialled | None) -> Policy:
+def _policy(request: PolicyRequest, rule: DecisionFunction, rows: BacktestRows | None) -> Policy:
     outcome = None
     if rows:
         rule = _with_amounts(rule, request, rows)
         decisions, fraud = rule.decide(rows.scores, rows.amounts), rows.weights * rows.is_fraud
         shares = np.bincount(decisions, rows.weights, len(DECISIONS)) / rows.weights.sum()
-        outcome = Outcome(
+        outcome = PolicyOutcome(
             rows=len(decisions),
             shares=dict(zip(DECISIONS, shares.tolist(), strict=True)),
             fraud_caught=fraud @ (decisions != APPROVE) / fraud.sum() if fraud.any() else None,

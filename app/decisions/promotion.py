@@ -1,23 +1,24 @@
 """Points an alias at a version, and sees to what that means for the model's policy."""
 
 from app.core.errors import quoted
-from app.decisions.policy import carry_policy
-from app.registry.models import Family, carried_over, check_same_classes
+from app.decisions.policy import derive_policy
+from app.registry.models import RegisteredModel, carried_over, check_same_classes
 from app.registry.names import CHALLENGER, LIVE
 from app.registry.orm import Document
 from app.registry.registry import Registry
+from app.reports.held_out import HeldOut
 from app.tables.profile import Notice
 from app.training.classes import find_label
 
 
-def point_alias(name: str, alias: str, version: int, registry: Registry) -> tuple[Family, list[Notice]]:
+def move_alias(name: str, alias: str, version: int, registry: Registry) -> tuple[RegisteredModel, list[Notice]]:
     derived, warnings = None, []
     model = registry.models.get(ref := f"{name}@{version}")
     live, own = map(registry.policies.in_force, (name, ref))
     if live and alias == CHALLENGER:
         check_same_classes(registry.models.get(name).card, model.card)
     if live and alias == LIVE and own is None:
-        derived = carry_policy(live, model.card, registry.files.load(model.held_out_file), registry)
+        derived = derive_policy(live, model.card, registry.files.load(model.held_out_file, HeldOut), registry)
     if alias == LIVE:
         warnings += _positive_label_change(registry.models.get(name).card, model.card)
     family = registry.models.set_alias(name, alias, version, derived)

@@ -3,7 +3,8 @@
 from typing import Any
 
 from app.core.errors import ConflictError, listed, quoted
-from app.features.schema import Feature, Schema
+from app.features.encoders import Encoder
+from app.features.schema import Schema
 from app.registry.orm import Document
 from app.scoring.rows import typed_value
 
@@ -32,7 +33,7 @@ def same_json(one: Any, other: Any) -> bool:
     return bool(one == other) and isinstance(one, bool) == isinstance(other, bool)
 
 
-def _same_value(feature: Feature | None, one: Any, other: Any) -> bool:
+def _same_value(feature: Encoder | None, one: Any, other: Any) -> bool:
     if feature is None:
         return same_json(one, other)
     try:

@@ -1,7 +1,6 @@
 """Runs a job's folds side by side, on the cores that it is given."""
 
 import multiprocessing
-import os
 import signal
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -14,22 +13,19 @@ from app.core.model_selection.cross_validation import Cores
 from app.core.sample import Sample
 from app.processes import end_with_parent
 from app.settings import MEGABYTE, Settings
+from app.training.size import job_cores
 
-LEAST_BYTES = 16_000  # for less, starting a process takes longer than the folds do
+MIN_BYTES = 16_000  # for less, starting a process takes longer than the folds do
 LARGE_BYTES = 256 * MEGABYTE
 WORKING_BYTES = 1024 * MEGABYTE  # each core needs about the table's size again
 
 Result = TypeVar("Result")
 
 
-def job_cores(settings: Settings) -> int:
-    return settings.job_cores or len(os.sched_getaffinity(0))
-
-
 def cores_for(sample: Sample, settings: Settings) -> Cores:
     """Only on large tables does NumPy let go of the interpreter long enough for threads to gain."""
     size, given = sample.table.nbytes, job_cores(settings)
-    if size < LEAST_BYTES:
+    if size < MIN_BYTES:
         return Cores()
     return Cores(min(given, max(WORKING_BYTES // size, 2)), _in_threads if size > LARGE_BYTES else _in_forks)
 

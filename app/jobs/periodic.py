@@ -8,7 +8,7 @@ from app.logs import log_failure
 from app.monitoring.monitor import monitor
 from app.monitoring.shadow import ShadowScorer
 from app.processes import release_memory
-from app.registry.events import Selection
+from app.registry.events import EventFilter
 from app.registry.overwriting import overwrite_deleted
 from app.registry.registry import Registry
 from app.registry.storage.files import Files
@@ -22,7 +22,7 @@ RETENTION_SECONDS = 5
 WINDOW_DAYS = {"1d": 1, "30d": 30}
 
 
-def start_upkeep(settings: Settings) -> None:
+def start_periodic_tasks(settings: Settings) -> None:
     registry = Registry(settings)
     shadow = ShadowScorer(registry)
 
@@ -47,12 +47,12 @@ def start_upkeep(settings: Settings) -> None:
     _keep_doing(review_all, pause=1)
     _keep_doing(registry.retention.apply, RETENTION_SECONDS)
     start_finishing_deletions(registry)
-    start_tidying(registry.files)
+    start_cleanup(registry.files)
 
 
 def _review(name: str, registry: Registry) -> None:
     now = registry.database.now().timestamp()
-    windows = {label: Selection(name, since=now - days * DAY) for label, days in WINDOW_DAYS.items()}
+    windows = {label: EventFilter(name, since=now - days * DAY) for label, days in WINDOW_DAYS.items()}
     figures = {label: monitor(window, registry).model_dump(mode="json") for label, window in windows.items()}
     registry.policies.note_figures(name, figures)
 
@@ -67,7 +67,7 @@ def start_finishing_deletions(registry: Registry) -> None:
     _keep_doing(overwrite, DELETION_SECONDS)
 
 
-def start_tidying(files: Files) -> None:
+def start_cleanup(files: Files) -> None:
     """Every machine has working folders and copies of its own, and every process its own heap."""
     _keep_doing(files.tidy, TIDY_SECONDS)
     _keep_doing(release_memory, TIDY_SECONDS)

@@ -8,23 +8,23 @@ import numpy as np
 
 from app.core.errors import ConflictError, NotFoundError
 from app.core.model_selection.cross_validation import Progress, cross_validate
-from app.core.model_selection.splits import Stratified, Timed
-from app.decisions.policy import carry_policy
+from app.core.model_selection.splits import StratifiedFolds, TimeFolds
+from app.decisions.policy import derive_policy
 from app.jobs.parallel import cores_for
 from app.processes import release_memory
-from app.registry.faults import PASSING_FAULTS
+from app.registry.faults import TRANSIENT_ERRORS
 from app.registry.jobs import Claim
 from app.registry.models import Draft
 from app.registry.orm import Job
 from app.registry.registry import Registry
-from app.registry.snapshot import outwait_leases
+from app.registry.snapshot import wait_for_leases
 from app.registry.storage.model_file import save_model
 from app.reports.building import build_report
 from app.reports.card import build_card
 from app.reports.held_out import HeldOut
 from app.tables.profile import Profile
 from app.training.classes import Classes
-from app.training.data import training_examples
+from app.training.data import load_training_data
 from app.training.packing import pack_predictor
 from app.training.plan import make_plan
 from app.training.request import TrainingRequest
@@ -43,23 +43,25 @@ def train(claim: Claim, registry: Registry) -> None:
     started = monotonic()
     job = registry.jobs.get(claim.job_id)
     if job.version is not None:  # an earlier attempt published it, and died before it could say so
-        outwait_leases()
+        wait_for_leases()
         return
     request = TrainingRequest.model_validate(job.request)
     dataset = registry.datasets.get(f"{job.dataset}@{job.dataset_version}")
     table = registry.datasets.table(dataset)
     plan = make_plan(request, table.profile, registry.settings)
-    examples = training_examples(table, plan, _live_classes(job.model, registry))
-    if request.validation is None and plan.key and not Timed().split(examples.sample, 5, np.random.default_rng(0)):
+    data = load_training_data(table, plan, _live_classes(job.model, registry))
+    if request.validation is None and plan.key and not TimeFolds().split(data.sample, 5, np.random.default_rng(0)):
         # The labelled rows are all of one moment, which the profile could not show.
-        plan = replace(plan, recipe=replace(plan.recipe, validation=Stratified()), validation=KFold(), event_time=None)
+        plan = replace(
+            plan, recipe=replace(plan.recipe, validation=StratifiedFolds()), validation=KFold(), event_time=None
+        )
 
     release_memory()
-    cores = cores_for(examples.sample, registry.settings)
-    evaluation = cross_validate(examples.sample, plan.recipe, request.seed, _progress(claim, registry), cores)
-    predictor = pack_predictor(plan, examples, evaluation)
-    held_out = HeldOut.of(evaluation, examples, plan.recipe.validation)
-    report = build_report(plan, examples, evaluation, predictor, cores, started)
+    cores = cores_for(data.sample, registry.settings)
+    evaluation = cross_validate(data.sample, plan.recipe, request.seed, _progress(claim, registry), cores)
+    predictor = pack_predictor(plan, data, evaluation)
+    held_out = HeldOut.of(evaluation, data, plan.recipe.validation)
+    report = build_report(plan, data, evaluation, predictor, cores, started)
     card = build_card(job, dataset, predictor, report)
     with registry.files.scratch() as folder:
         draft = Draft(folder / "model.npz", folder / "held_out.npz", card.model_dump(), report.model_dump())
@@ -67,7 +69,7 @@ def train(claim: Claim, registry: Registry) -> None:
         save_model(held_out, draft.held_out)
         if request.promote and (live := registry.policies.in_force(job.model)):
             try:
-                draft = draft._replace(policy=carry_policy(live, draft.card, held_out, registry))
+                draft = draft._replace(policy=derive_policy(live, draft.card, held_out, registry))
             except ConflictError as error:
                 draft = draft._replace(obstacle=str(error))
         registry.models.publish(claim, draft, promote=request.promote)
@@ -89,7 +91,7 @@ def _progress(claim: Claim, registry: Registry) -> Progress:
     def record(share: float, stage: str) -> None:
         nonlocal last
         if monotonic() - last > PROGRESS_SECONDS:
-            with suppress(*PASSING_FAULTS):
+            with suppress(*TRANSIENT_ERRORS):
                 registry.jobs.report_progress(claim, round(share, 3), stage)
             last = monotonic()
 

@@ -16,7 +16,7 @@ from app.core.errors import OddsmithError
 from app.jobs.training import train
 from app.logs import configure_logging, log, log_failure
 from app.processes import SPAWN, children_exceed, end_with_parent, release_memory
-from app.registry.faults import DISK_IS_FULL, PASSING_FAULTS, is_disk_full
+from app.registry.faults import DISK_IS_FULL, TRANSIENT_ERRORS, is_disk_full
 from app.registry.jobs import Claim, ClaimLostError, Jobs
 from app.registry.registry import Registry
 from app.settings import MEGABYTE, Settings
@@ -27,7 +27,7 @@ HEARTBEAT_SECONDS = 0.25
 RETRY_SECONDS = 1
 
 
-def take_jobs(settings: Settings) -> None:
+def process_jobs(settings: Settings) -> None:
     configure_logging()
     stopping = Event()
     for number in (signal.SIGTERM, signal.SIGINT):
@@ -42,10 +42,10 @@ def take_jobs(settings: Settings) -> None:
             try:
                 if claim := jobs.claim():
                     with suppress(ClaimLostError):
-                        _see_through(claim, jobs, pool, settings, stopping)
+                        run_job(claim, jobs, pool, settings, stopping)
                 else:
                     time.sleep(POLL_SECONDS)
-            except PASSING_FAULTS:  # a job that this leaves without heartbeats is taken up again
+            except TRANSIENT_ERRORS:  # a job that this leaves without heartbeats is taken up again
                 log_failure("the registry cannot be used")
                 stopping.wait(RETRY_SECONDS)
     finally:
@@ -53,12 +53,14 @@ def take_jobs(settings: Settings) -> None:
         pool.join()
 
 
-def _see_through(claim: Claim, jobs: Jobs, pool: ProcessPool, settings: Settings, stopping: Event) -> None:
+def run_job(claim: Claim, jobs: Jobs, pool: ProcessPool, settings: Settings, stopping: Event) -> None:
     log("job started", job=claim.job_id, attempt=claim.attempt)
     future, error = pool.schedule(_train, (claim, settings), timeout=settings.max_job_seconds), None
     try:
-        while not (wait([future], HEARTBEAT_SECONDS).done or stopping.is_set() or (error := _overgrown(settings))):
-            with suppress(*PASSING_FAULTS):  # the fit need not be lost for that
+        while not (
+            wait([future], HEARTBEAT_SECONDS).done or stopping.is_set() or (error := memory_limit_error(settings))
+        ):
+            with suppress(*TRANSIENT_ERRORS):  # the fit need not be lost for that
                 jobs.heartbeat(claim)
         if stopping.is_set():
             jobs.release(claim)
@@ -77,9 +79,9 @@ def _see_through(claim: Claim, jobs: Jobs, pool: ProcessPool, settings: Settings
     log("job finished", job=claim.job_id, status=jobs.finish(claim, error).status)
 
 
-def _overgrown(settings: Settings) -> str | None:
-    if children_exceed((most_mb := job_memory_mb(settings)) * MEGABYTE):
-        return f"The job took over {most_mb:,} MB (ODDSMITH_MAX_JOB_MEMORY_MB). Use fewer rows or features."
+def memory_limit_error(settings: Settings) -> str | None:
+    if children_exceed((max_mb := job_memory_mb(settings)) * MEGABYTE):
+        return f"The job took over {max_mb:,} MB (ODDSMITH_MAX_JOB_MEMORY_MB). Use fewer rows or features."
     return None
 
 
@@ -104,7 +106,7 @@ def _train(claim: Claim, settings: Settings) -> str | None:
     except Exception as error:
         if is_disk_full(error):
             return DISK_IS_FULL
-        if isinstance(error, (ClaimLostError, *PASSING_FAULTS)):
+        if isinstance(error, (ClaimLostError, *TRANSIENT_ERRORS)):
             raise
         if isinstance(error, OddsmithError):
             return str(error)

@@ -8,21 +8,22 @@ from pydantic import BaseModel, Field
 
 from app.core.arrays import Floats, Ints
 from app.core.decisions import DECISIONS
-from app.core.drift import LEAST_ROWS, Histogram
+from app.core.drift import MIN_ROWS, Histogram
 from app.core.metrics.classification import ClassPredictions
 from app.core.metrics.intervals import bootstrap, paired_differences
-from app.registry.events import Selection
+from app.features.encoders import CategoryEncoder
+from app.registry.events import EventFilter
 from app.registry.names import CHALLENGER
 from app.registry.orm import Event
 from app.registry.registry import Registry
-from app.reports.measurement import Figure, Interval
+from app.reports.measurement import Interval, MetricValue
 from app.scoring.predictor import Predictor
 from app.scoring.rows import RowReader
 from app.tables.profile import Notice
 
 DRIFT_SAMPLE = 20_000
-MOST_LABELLED = 500_000
-LEAST_LABELLED_SHARE = 0.9
+MAX_LABELLED = 500_000
+MIN_LABELLED_SHARE = 0.9
 
 
 class LiveMetric(Interval):
@@ -31,16 +32,16 @@ class LiveMetric(Interval):
 
 class ColumnDrift(BaseModel):
     feature: str
-    psi: Figure
+    psi: MetricValue
     drifted: bool
-    missing_rate: Figure
+    missing_rate: MetricValue
     training_missing_rate: float
-    unseen_rate: Figure = Field(None, description="For a category: the share of levels that training never saw.")
+    unseen_rate: MetricValue = Field(None, description="For a category: the share of levels that training never saw.")
 
 
-class Contest(BaseModel):
-    live: Figure
-    challenger: Figure
+class MetricComparison(BaseModel):
+    live: MetricValue
+    challenger: MetricValue
     difference: Interval = Field(description="The challenger's figure minus the live one.")
 
 
@@ -49,7 +50,7 @@ class Shadow(BaseModel):
     scored: int
     failed: int = Field(description="Events that lack what the challenger needs.")
     labelled: int
-    metrics: dict[str, Contest] = Field(description="On the labelled events that both scored.")
+    metrics: dict[str, MetricComparison] = Field(description="On the labelled events that both scored.")
 
 
 class Monitor(BaseModel):
@@ -67,9 +68,9 @@ class Monitor(BaseModel):
     warnings: list[Notice]
 
 
-def monitor(window: Selection, registry: Registry) -> Monitor:
+def monitor(window: EventFilter, registry: Registry) -> Monitor:
     model = registry.models.get(window.model)
-    predictor: Predictor = registry.files.load(model.file)
+    predictor = registry.files.load(model.file, Predictor)
     decisions = {name: registry.events.count(replace(window, decision=name)) for name in DECISIONS}
     events = sum(decisions.values())
     labelled = _Labelled(window, predictor, registry)
@@ -95,13 +96,13 @@ def monitor(window: Selection, registry: Registry) -> Monitor:
 class _Labelled:
     """The newest labelled events whose label is one of the live version's classes."""
 
-    def __init__(self, window: Selection, predictor: Predictor, registry: Registry) -> None:
+    def __init__(self, window: EventFilter, predictor: Predictor, registry: Registry) -> None:
         selection, columns = (
             replace(window, labelled=True),
             (Event.label, Event.score, Event.shadow_version, Event.shadow_score),
         )
-        rows = list(registry.events.scan(selection, *columns, most=MOST_LABELLED))
-        self.count = len(rows) if len(rows) < MOST_LABELLED else registry.events.count(selection)
+        rows = list(registry.events.scan(selection, *columns, most=MAX_LABELLED))
+        self.count = len(rows) if len(rows) < MAX_LABELLED else registry.events.count(selection)
         labels, *figures = zip(*rows, strict=True) if rows else [()] * 4
         positive = predictor.positive
         truths = (
@@ -118,7 +119,7 @@ class _Labelled:
 
 
 def _drift(
-    selection: Selection, predictor: Predictor, registry: Registry
+    selection: EventFilter, predictor: Predictor, registry: Registry
 ) -> tuple[list[ColumnDrift], ColumnDrift | None, int]:
     events = registry.events.count(selection)
     sampled = list(registry.events.scan(selection, Event.row, Event.score, every=1 + events // DRIFT_SAMPLE))
@@ -129,7 +130,7 @@ def _drift(
         return ColumnDrift(feature=name, **histogram.drift(values)._asdict(), unseen_rate=unseen_rate)
 
     features = [
-        figures(feature.name, histogram, values, feature.unseen if feature.type == "category" else None)
+        figures(feature.name, histogram, values, feature.unseen if isinstance(feature, CategoryEncoder) else None)
         for feature, histogram, values in zip(predictor.schema.features, predictor.histograms, cells.T, strict=True)
     ]
     scores = np.array([score for _, score in sampled], np.float64)
@@ -140,8 +141,8 @@ def _drift(
     )
 
 
-def _shadow(window: Selection, labelled: _Labelled, registry: Registry) -> Shadow | None:
-    if (version := registry.models.family(window.model).aliases.get(CHALLENGER)) is None:
+def _shadow(window: EventFilter, labelled: _Labelled, registry: Registry) -> Shadow | None:
+    if (version := registry.models.registered(window.model).aliases.get(CHALLENGER)) is None:
         return None
     tried, scored = registry.events.shadow_counts(window, version)
     rows, contests = np.flatnonzero((labelled.shadow_versions == version) & ~np.isnan(labelled.shadow_scores)), {}
@@ -149,7 +150,9 @@ def _shadow(window: Selection, labelled: _Labelled, registry: Registry) -> Shado
         live, challenger = (labelled.predictions(scores, rows) for scores in (labelled.scores, labelled.shadow_scores))
         ours, theirs = live.metrics(), challenger.metrics()
         contests = {
-            name: Contest(live=ours[name], challenger=theirs[name], difference=Interval(**difference._asdict()))
+            name: MetricComparison(
+                live=ours[name], challenger=theirs[name], difference=Interval(**difference._asdict())
+            )
             for name, difference in paired_differences(challenger, live, None).items()
         }
     return Shadow(version=version, scored=scored, failed=tried - scored, labelled=len(rows), metrics=contests)
@@ -157,19 +160,17 @@ def _shadow(window: Selection, labelled: _Labelled, registry: Registry) -> Shado
 
 def _warnings(events: int, labelled: int, sampled: int) -> list[Notice]:
     warnings = []
-    if sampled < LEAST_ROWS:
-        message = f"The live version has under {LEAST_ROWS} events in this window, too few for a drift alarm."
+    if sampled < MIN_ROWS:
+        message = f"The live version has under {MIN_ROWS} events in this window, too few for a drift alarm."
         warnings.append(Notice(code="few_events", message=message))
-    if 0 < labelled < LEAST_LABELLED_SHARE * events:
+    if 0 < labelled < MIN_LABELLED_SHARE * events:
         message = (
             f"Only {labelled:,} of {events:,} events are labelled. If fraud is labelled sooner than the rest, the "
             "metrics are biased: label the good payments too, and end the window where labels are complete."
         )
         warnings.append(Notice(code="partly_labelled", message=message))
-    if labelled > MOST_LABELLED:
-        warnings.append(
-            Notice(code="newest_only", message=f"Metrics use the newest {MOST_LABELLED:,} labelled events.")
-        )
+    if labelled > MAX_LABELLED:
+        warnings.append(Notice(code="newest_only", message=f"Metrics use the newest {MAX_LABELLED:,} labelled events."))
     return warnings
 
 

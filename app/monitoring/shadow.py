@@ -41,7 +41,7 @@ class ShadowScorer:
     def _read(self, name: str, version: int) -> tuple[Predictor, RowReader] | None:
         try:
             live, model = map(self._registry.models.get, (name, f"{name}@{version}"))
-            predictor: Predictor = self._registry.files.load(model.file)
+            predictor = self._registry.files.load(model.file, Predictor)
         except StorageError:  # it passes, and so must not be remembered
             raise
         except OddsmithError:

@@ -27,7 +27,7 @@ _POLICY = select(Policy.number).where(Policy.model == bindparam("model"), Policy
 
 
 @dataclass(frozen=True)
-class Selection:
+class EventFilter:
     """Some of a model's events. Times are seconds since 1970."""
 
     model: str
@@ -80,23 +80,25 @@ class Events:
 
     def find(self, model: str, event_id: str) -> Event | None:
         with self._database.reading() as session:
-            return session.scalar(select(Event).where(*_visible(session, Selection(model)), Event.event_id == event_id))
+            return session.scalar(
+                select(Event).where(*_visible(session, EventFilter(model)), Event.event_id == event_id)
+            )
 
     def get(self, model: str, event_id: str) -> Event:
         if event := self.find(model, event_id):
             return event
         raise NotFoundError(f"Model {quoted(model)} has no event {quoted(event_id)}.")
 
-    def page(self, selection: Selection, offset: int, limit: int) -> tuple[list[Event], int]:
+    def page(self, selection: EventFilter, offset: int, limit: int) -> tuple[list[Event], int]:
         with self._database.reading() as session:
             query = select(Event).where(*_visible(session, selection)).order_by(Event.at.desc(), Event.id.desc())
             return list(session.scalars(query.offset(offset).limit(limit))), count_events(session, selection)
 
-    def count(self, selection: Selection) -> int:
+    def count(self, selection: EventFilter) -> int:
         with self._database.reading() as session:
             return count_events(session, selection)
 
-    def shadow_counts(self, selection: Selection, version: int) -> tuple[int, int]:
+    def shadow_counts(self, selection: EventFilter, version: int) -> tuple[int, int]:
         """How many events that version has tried, and how many it could score."""
         counting = select(func.count(), func.count(Event.shadow_score)).where(Event.shadow_version == version)
         with self._database.reading() as session:
@@ -104,7 +106,7 @@ class Events:
         return tried, scored
 
     def scan(
-        self, selection: Selection, *columns: Any, every: int = 1, most: int | None = None, oldest_first: bool = False
+        self, selection: EventFilter, *columns: Any, every: int = 1, most: int | None = None, oldest_first: bool = False
     ) -> Iterator[Any]:
         """Those columns, by default newest first. `every` samples about one event in so many."""
         query = select(*columns).order_by(Event.at if oldest_first else Event.at.desc()).limit(most)
@@ -124,7 +126,7 @@ class Events:
         )
         for part in blocks(len(ids), CHUNK):
             with self._database.writing() as session:
-                own = _visible(session, Selection(model))
+                own = _visible(session, EventFilter(model))
                 found = select(Event.event_id, Event.id).where(*own, Event.event_id.in_(ids[part]))
                 keys = dict(session.execute(found).all())
                 changes = [
@@ -180,11 +182,11 @@ class Events:
                 connection.execute(change, [{"key": key, "new": score} for key, score in scores.items()])
 
 
-def count_events(session: Session, selection: Selection) -> int:
+def count_events(session: Session, selection: EventFilter) -> int:
     return session.execute(select(func.count()).select_from(Event).where(*_visible(session, selection))).scalar_one()
 
 
-def _visible(session: Session, selection: Selection) -> list[ColumnElement[bool]]:
+def _visible(session: Session, selection: EventFilter) -> list[ColumnElement[bool]]:
     """The further test is left out where it can be, since with it an index alone cannot answer a count."""
     if _is_being_purged(session, selection.model):
         return [*selection.conditions(), ~OF_DELETED_MODEL]

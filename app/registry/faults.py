@@ -12,7 +12,7 @@ class StorageError(UnavailableError):
 
 
 # A lost connection, a wait for a turn that took too long, a turn that was taken away, or no connection to spare.
-PASSING_FAULTS = (exc.OperationalError, exc.InterfaceError, exc.InternalError, exc.TimeoutError, StorageError)
+TRANSIENT_ERRORS = (exc.OperationalError, exc.InterfaceError, exc.InternalError, exc.TimeoutError, StorageError)
 _SIGNS = ("No space left on device", "Disk quota exceeded", "database or disk is full")
 
 

@@ -17,7 +17,7 @@ from app.registry.db.database import Database
 from app.registry.orm import Dataset, Document, Job, JobStatus, now
 
 ABANDONED_AFTER = timedelta(seconds=5)
-MOST_ATTEMPTS = 3
+MAX_ATTEMPTS = 3
 _ANY_UNFINISHED = select(Job.id).where((Job.status == "queued") | (Job.status == "running")).limit(1)
 
 
@@ -31,8 +31,8 @@ class ClaimLostError(Exception):
 
 
 class Jobs:
-    def __init__(self, database: Database, most_queued: int) -> None:
-        self._database, self._most_queued, self._clock = database, most_queued, database.dialect.clock
+    def __init__(self, database: Database, max_queued: int) -> None:
+        self._database, self._max_queued, self._clock = database, max_queued, database.dialect.clock
 
     def submit(self, model: str, dataset: Dataset, request: Document, job_id: str | None = None) -> Job:
         job = Job(
@@ -44,9 +44,9 @@ class Jobs:
         )
         with self._database.writing() as session:
             find_datasets(session, f"{dataset.name}@{dataset.version}", newest_only=True)  # not deleted since
-            if _count(session, "queued") >= self._most_queued:
+            if _count(session, "queued") >= self._max_queued:
                 raise TooManyError(
-                    f"{self._most_queued:,} jobs are queued already (ODDSMITH_MAX_QUEUED_JOBS). Try later."
+                    f"{self._max_queued:,} jobs are queued already (ODDSMITH_MAX_QUEUED_JOBS). Try later."
                 )
             session.add(job)
         return job
@@ -83,7 +83,7 @@ class Jobs:
             if not (job := session.scalar(waiting)):
                 return None
             deaths = job.attempt - job.releases
-            if deaths >= MOST_ATTEMPTS and job.version is None:
+            if deaths >= MAX_ATTEMPTS and job.version is None:
                 _finish(job, "failed", f"The worker died, or lost its database or storage, {deaths} times.")
                 return None
             job.status, job.stage, job.heartbeat_at = "running", "starting", self._clock()

@@ -9,8 +9,8 @@ from sqlalchemy.orm import Session
 
 from app.core.errors import NotFoundError, quoted
 from app.registry.db.database import Database, next_number
-from app.registry.orm import ApiKey, Scope, now
-from app.registry.snapshot import REVISION, changing_directory
+from app.registry.orm import ApiKey, KeyScope, now
+from app.registry.snapshot import REVISION, changing_snapshot
 
 FIRST_KEY_NAME = "first start"
 
@@ -23,9 +23,9 @@ class Keys:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def create(self, name: str, scope: Scope) -> str:
+    def create(self, name: str, scope: KeyScope) -> str:
         """The new key. It cannot be read again."""
-        with changing_directory(self._database) as session:
+        with changing_snapshot(self._database) as session:
             return _add(session, name, scope)
 
     def ensure_admin(self, save: Callable[[str], None]) -> list[str]:
@@ -47,13 +47,13 @@ class Keys:
             return list(session.scalars(select(ApiKey).order_by(ApiKey.created_at)))
 
     def revoke(self, identifier: str) -> None:
-        with changing_directory(self._database) as session:
+        with changing_snapshot(self._database) as session:
             if not (key := session.get(ApiKey, identifier)):
                 raise NotFoundError(f"There is no key with the id {quoted(identifier)}. See `oddsmith keys list`.")
             key.revoked_at = key.revoked_at or now()
 
 
-def _add(session: Session, name: str, scope: Scope) -> str:
+def _add(session: Session, name: str, scope: KeyScope) -> str:
     identifier = secrets.token_hex(4)
     key = f"odd_{identifier}_{secrets.token_urlsafe(32)}"
     session.add(ApiKey(id=identifier, name=name, scope=scope, sha256=key_hash(key.encode())))

@@ -9,17 +9,27 @@ from sqlalchemy.orm import Session, undefer
 from app.core.errors import ConflictError, NotFoundError, listed, quoted
 from app.logs import log
 from app.registry.db.database import Database, next_number
-from app.registry.events import OVERWRITE_TIMEOUT_SECONDS, Events, Selection, count_events
+from app.registry.events import OVERWRITE_TIMEOUT_SECONDS, EventFilter, Events, count_events
 from app.registry.jobs import Claim, claimed_job
 from app.registry.names import LIVE
-from app.registry.orm import Alias, AliasChange, Counter, DeletedModel, Document, Event, Figures, ModelVersion, Policy
+from app.registry.orm import (
+    Alias,
+    AliasChange,
+    Counter,
+    DeletedModel,
+    Document,
+    Event,
+    ModelVersion,
+    MonitorSnapshot,
+    Policy,
+)
 from app.registry.overwriting import overwrite_deleted
 from app.registry.policies import add_policy
-from app.registry.snapshot import changing_directory, outwait_leases, read_directory, version_of
+from app.registry.snapshot import changing_snapshot, read_snapshot, version_of, wait_for_leases
 from app.registry.storage.files import Files
 
 
-class Family(NamedTuple):
+class RegisteredModel(NamedTuple):
     """Everything under one model name."""
 
     name: str
@@ -47,7 +57,7 @@ class Models:
         with (
             self._files.adding(draft.model) as file,
             self._files.adding(draft.held_out) as held_out,
-            changing_directory(self._database, wait=False) as session,
+            changing_snapshot(self._database, wait=False) as session,
         ):
             job = claimed_job(session, claim)
             if job.version is not None:
@@ -73,13 +83,13 @@ class Models:
                     job.warning = carried_over(draft.policy) if draft.policy else None
                 except ConflictError as error:
                     job.live, job.warning = False, f"The version was not promoted. {draft.obstacle or error}"
-        # A reference that is new needs no wait: a process reads the directory again before it says "not found".
+        # A reference that is new needs no wait: a process reads the snapshot again before it says "not found".
         if job.live and not is_first:
-            outwait_leases()
+            wait_for_leases()
 
     def get(self, ref: str) -> ModelVersion:
         with self._database.reading() as session:
-            key = version_of(session, ref) or read_directory(session).resolve(ref)[:2]  # which says what is amiss
+            key = version_of(session, ref) or read_snapshot(session).resolve(ref)[:2]  # which says what is amiss
             return session.get_one(ModelVersion, key, options=[undefer(ModelVersion.report)])
 
     def versions(self, keys: list[tuple[str, int]]) -> list[ModelVersion]:
@@ -88,39 +98,39 @@ class Models:
             found = (session.get(ModelVersion, key, options=[undefer(ModelVersion.report)]) for key in keys)
             return [model for model in found if model]
 
-    def family(self, name: str) -> Family:
+    def registered(self, name: str) -> RegisteredModel:
         with self._database.reading() as session:
             return _family(session, name)
 
-    def page(self, offset: int, limit: int) -> tuple[list[Family], int]:
+    def page(self, offset: int, limit: int) -> tuple[list[RegisteredModel], int]:
         names, total = self._database.page(select(ModelVersion.name).distinct().order_by("name"), offset, limit)
         with self._database.reading() as session:
-            return [Family(name, _versions(session, name), _aliases(session, name)) for name in names], total
+            return [RegisteredModel(name, _versions(session, name), _aliases(session, name)) for name in names], total
 
     def history(self, name: str, offset: int, limit: int) -> tuple[list[AliasChange], int]:
-        self.family(name)
+        self.registered(name)
         changes = select(AliasChange).where(AliasChange.model == name).order_by(AliasChange.id)
         return self._database.page(changes, offset, limit)
 
-    def set_alias(self, name: str, alias: str, version: int, policy: Policy | None = None) -> Family:
-        with changing_directory(self._database) as session:
-            read_directory(session).resolve(f"{name}@{version}")
+    def set_alias(self, name: str, alias: str, version: int, policy: Policy | None = None) -> RegisteredModel:
+        with changing_snapshot(self._database) as session:
+            read_snapshot(session).resolve(f"{name}@{version}")
             if alias == LIVE:
                 _hand_over_policy(session, name, version, policy)
             _point(session, name, alias, version)
             return _family(session, name)
 
     def remove_alias(self, name: str, alias: str) -> None:
-        with changing_directory(self._database) as session:
-            read_directory(session).resolve(f"{name}@{alias}")
+        with changing_snapshot(self._database) as session:
+            read_snapshot(session).resolve(f"{name}@{alias}")
             if alias == LIVE:
                 raise ConflictError("The alias 'live' stays while the model exists. Point it to another version.")
             _point(session, name, alias, None)
 
     def delete_version(self, ref: str) -> None:
         self._files.check()
-        with changing_directory(self._database) as session:
-            name, version, _ = read_directory(session).resolve(ref)
+        with changing_snapshot(self._database) as session:
+            name, version, _ = read_snapshot(session).resolve(ref)
             if holders := [alias for alias, held in _aliases(session, name).items() if held == version]:
                 raise ConflictError(
                     f"Version {version} of {quoted(name)} is held by the alias {listed(holders)}. "
@@ -134,14 +144,14 @@ class Models:
         self._files.check()
         with self._database.reading() as session:  # a long log is counted without holding up writers
             _family(session, name)
-            count = count_events(session, Selection(name))
+            count = count_events(session, EventFilter(name))
         if not with_events:
             _refuse_to_lose(name, count)
-        with changing_directory(self._database) as session:
+        with changing_snapshot(self._database) as session:
             versions = _family(session, name).versions
             if not with_events:
-                _refuse_to_lose(name, count_events(session, Selection(name)))
-            for table in (Alias, AliasChange, Policy, Figures):
+                _refuse_to_lose(name, count_events(session, EventFilter(name)))
+            for table in (Alias, AliasChange, Policy, MonitorSnapshot):
                 session.execute(delete(table).where(table.model == name))
             # Events outlive a version that was deleted alone, so the newest one that is left will not do.
             last_version = session.get_one(Counter, f"model:{name}").value
@@ -195,9 +205,9 @@ def _aliases(session: Session, name: str) -> dict[str, int]:
     return {alias.alias: alias.version for alias in session.scalars(select(Alias).where(Alias.model == name))}
 
 
-def _family(session: Session, name: str) -> Family:
+def _family(session: Session, name: str) -> RegisteredModel:
     if versions := _versions(session, name):
-        return Family(name, versions, _aliases(session, name))
+        return RegisteredModel(name, versions, _aliases(session, name))
     raise NotFoundError(f"There is no model {quoted(name)}. GET /v1/models lists them.")
 
 
@@ -217,14 +227,14 @@ def check_same_classes(live: Document, other: Document) -> None:
 
 def _hand_over_policy(session: Session, name: str, version: int, derived: Policy | None) -> None:
     """Makes sure that a version about to go live has a policy if the live one has."""
-    directory = read_directory(session)
-    live = directory.policies.get(directory.models[name]) if name in directory.models else None
+    snapshot = read_snapshot(session)
+    live = snapshot.policies.get(snapshot.models[name]) if name in snapshot.models else None
     if live:
         check_same_classes(*(session.get_one(ModelVersion, (name, number)).card for number in (live.version, version)))
     if derived and live and derived.derived_from == live.number:
         derived.model, derived.version = name, version
         add_policy(session, derived)
-    elif derived or (live and directory.models[f"{name}@{version}"] not in directory.policies):
+    elif derived or (live and snapshot.models[f"{name}@{version}"] not in snapshot.policies):
         raise ConflictError("The live policy changed meanwhile. Promote the version again.")
 
 

@@ -8,7 +8,7 @@ from app.core.errors import InvalidInputError, quoted
 
 LIVE, CHALLENGER = "live", "challenger"
 _NAME = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}"
-LARGEST_VERSION = 2**31 - 1
+MAX_VERSION = 2**31 - 1
 MAX_EVENT_ID_LENGTH = 200
 
 
@@ -26,7 +26,7 @@ Ref = Annotated[str, StringConstraints(pattern=f"^{_NAME}(@{_NAME})?$")]
 def split_ref(ref: str) -> tuple[str, int | str | None]:
     """The name, and the version number or alias if there is one."""
     name, _, suffix = ref.partition("@")
-    return name, min(int(suffix), LARGEST_VERSION) if suffix.isdigit() else suffix or None
+    return name, min(int(suffix), MAX_VERSION) if suffix.isdigit() else suffix or None
 
 
 def event_id_text(event_id: str | int) -> str:

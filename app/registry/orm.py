@@ -21,7 +21,7 @@ from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 from app.core.decisions import Decision
 
 JobStatus = Literal["queued", "running", "succeeded", "failed", "cancelled"]
-Scope = Literal["score", "read", "admin"]
+KeyScope = Literal["score", "read", "admin"]
 Document = dict[str, Any]
 EVENT_NUMBER = BigInteger().with_variant(Integer, "sqlite")  # SQLite numbers rows only under that name
 
@@ -56,7 +56,7 @@ class Base(DeclarativeBase):
         datetime: Instant,
         Document: JSON,
         JobStatus: String,
-        Scope: String,
+        KeyScope: String,
         Decision: String,
     }
 
@@ -151,7 +151,7 @@ class ApiKey(Base):
 
     id: Mapped[str] = mapped_column(primary_key=True)
     name: Mapped[str]
-    scope: Mapped[Scope]
+    scope: Mapped[KeyScope]
     sha256: Mapped[str] = mapped_column(unique=True)
     created_at: Mapped[datetime] = mapped_column(default=now)
     revoked_at: Mapped[datetime | None]
@@ -204,7 +204,7 @@ class Event(Base):
     grounds: Mapped[str]  # the reasons and warnings that were answered
 
 
-class Figures(Base):
+class MonitorSnapshot(Base):
     """The monitor's latest figures, which the worker leaves here for /metrics."""
 
     __tablename__ = "figures"

@@ -4,8 +4,8 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from app.registry.db.database import Database, next_number
-from app.registry.orm import Document, Figures, Policy
-from app.registry.snapshot import changing_directory, read_directory, version_of
+from app.registry.orm import Document, MonitorSnapshot, Policy
+from app.registry.snapshot import changing_snapshot, read_snapshot, version_of
 
 
 class Policies:
@@ -13,8 +13,8 @@ class Policies:
         self._database = database
 
     def set(self, policy: Policy) -> Policy:
-        with changing_directory(self._database) as session:
-            read_directory(session).resolve(f"{policy.model}@{policy.version}")
+        with changing_snapshot(self._database) as session:
+            read_snapshot(session).resolve(f"{policy.model}@{policy.version}")
             add_policy(session, policy)
         return policy
 
@@ -33,11 +33,11 @@ class Policies:
     def note_figures(self, model: str, windows: Document) -> None:
         with self._database.writing() as session:
             if session.scalar(select(Policy.number).where(Policy.model == model).limit(1)):  # not deleted since
-                session.merge(Figures(model=model, windows=windows))
+                session.merge(MonitorSnapshot(model=model, windows=windows))
 
-    def figures(self) -> list[Figures]:
+    def figures(self) -> list[MonitorSnapshot]:
         with self._database.reading() as session:
-            return list(session.scalars(select(Figures)))
+            return list(session.scalars(select(MonitorSnapshot)))
 
     def page(self, model: str, offset: int, limit: int) -> tuple[list[Policy], int]:
         return self._database.page(select(Policy).where(Policy.model == model).order_by(Policy.number), offset, limit)

@@ -14,7 +14,7 @@ from sqlalchemy.orm import Session
 
 from app.logs import log, logger
 from app.registry.db.database import Database
-from app.registry.events import Events, Selection
+from app.registry.events import EventFilter, Events
 from app.registry.orm import Counter, Event, Job, Policy
 
 MINUTE = 60
@@ -79,10 +79,10 @@ class Retention:
     def _is_due(self, model: str, now: float) -> bool:
         """A little late, so that a busy model is not purged every few seconds."""
         overdue = now - self._period - min(MINUTE, self._period / 100)
-        return overdue > 0 and bool(list(self._events.scan(Selection(model, until=overdue), Event.id, most=1)))
+        return overdue > 0 and bool(list(self._events.scan(EventFilter(model, until=overdue), Event.id, most=1)))
 
     def _purge(self, model: str, now: float) -> None:
-        expired = Selection(model, until=now - self._period)
+        expired = EventFilter(model, until=now - self._period)
         log("retention purge", model=model, count=self._events.count(expired), cutoff=_text(now - self._period))
         self._events.purge(*expired.conditions())
 
@@ -92,7 +92,7 @@ class Retention:
         self._refused_at[model] = now
         details = {
             "model": model,
-            "count": self._events.count(Selection(model, until=now - self._period)),
+            "count": self._events.count(EventFilter(model, until=now - self._period)),
             "cutoff": _text(now - self._period),
             "clock": _text(now),
             "detail": (

@@ -16,30 +16,30 @@ from sqlalchemy.orm import Session
 from app.core.errors import NotFoundError, quoted, suggestion
 from app.registry.db.database import Database, next_number
 from app.registry.names import LIVE, split_ref
-from app.registry.orm import Alias, ApiKey, Counter, ModelVersion, Policy, Scope
+from app.registry.orm import Alias, ApiKey, Counter, KeyScope, ModelVersion, Policy
 
 LEASE_SECONDS = 0.25
-REVISION = "directory"
+REVISION = "directory"  # the name that it is stored under
 
 
-class Entry(NamedTuple):
+class ModelKey(NamedTuple):
     name: str
     version: int
     file: str
 
 
 @dataclass(frozen=True)
-class Directory:
+class RegistrySnapshot:
     revision: int | None
-    models: dict[str, Entry]  # by every valid reference, with no zeros before a version's number
-    scopes: dict[str, Scope]  # by the hash of each key that is valid
-    policies: dict[Entry, Policy] = field(default_factory=dict)
+    models: dict[str, ModelKey]  # by every valid reference, with no zeros before a version's number
+    scopes: dict[str, KeyScope]  # by the hash of each key that is valid
+    policies: dict[ModelKey, Policy] = field(default_factory=dict)
 
-    def find(self, ref: str) -> Entry | None:
+    def find(self, ref: str) -> ModelKey | None:
         name, suffix = split_ref(ref)
         return self.models.get(f"{name}@{LIVE if suffix is None else suffix}")
 
-    def resolve(self, ref: str) -> Entry:
+    def resolve(self, ref: str) -> ModelKey:
         if entry := self.find(ref):
             return entry
         name, _, suffix = ref.partition("@")
@@ -50,13 +50,13 @@ class Directory:
         raise NotFoundError(f"There is no model {quoted(name)}. {suggestion(name, names)}")
 
 
-def read_directory(session: Session, known: Directory | None = None) -> Directory:
+def read_snapshot(session: Session, known: RegistrySnapshot | None = None) -> RegistrySnapshot:
     """`known` itself if nothing has changed since it was read."""
     revision = session.scalar(select(Counter.value).where(Counter.name == REVISION))
     if known and known.revision == revision:
         return known
     versions = session.execute(select(ModelVersion.name, ModelVersion.version, ModelVersion.file))
-    models = {f"{name}@{version}": Entry(name, version, file) for name, version, file in versions}
+    models = {f"{name}@{version}": ModelKey(name, version, file) for name, version, file in versions}
     for alias in session.scalars(select(Alias)):
         models[f"{alias.model}@{alias.alias}"] = entry = models[f"{alias.model}@{alias.version}"]
         if alias.alias == LIVE:
@@ -64,11 +64,11 @@ def read_directory(session: Session, known: Directory | None = None) -> Director
     in_order = session.scalars(select(Policy).order_by(Policy.number))
     policies = {models[ref]: policy for policy in in_order if (ref := f"{policy.model}@{policy.version}") in models}
     keys = session.scalars(select(ApiKey)).all()
-    return Directory(revision, models, {key.sha256: key.scope for key in keys if not key.revoked_at}, policies)
+    return RegistrySnapshot(revision, models, {key.sha256: key.scope for key in keys if not key.revoked_at}, policies)
 
 
 def version_of(session: Session, ref: str) -> tuple[str, int] | None:
-    """One reference, without reading the whole directory."""
+    """One reference, without reading the whole snapshot."""
     name, suffix = split_ref(ref)
     if isinstance(suffix, int):
         query = select(ModelVersion.version).where(ModelVersion.name == name, ModelVersion.version == suffix)
@@ -78,13 +78,13 @@ def version_of(session: Session, ref: str) -> tuple[str, int] | None:
 
 
 @contextmanager
-def changing_directory(database: Database, *, wait: bool = True) -> Iterator[Session]:
+def changing_snapshot(database: Database, *, wait: bool = True) -> Iterator[Session]:
     with database.writing() as session:
         yield session
         next_number(session, REVISION)
     if wait:
-        outwait_leases()
+        wait_for_leases()
 
 
-def outwait_leases() -> None:
+def wait_for_leases() -> None:
     time.sleep(LEASE_SECONDS)

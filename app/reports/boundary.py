@@ -1,7 +1,6 @@
 """A classifier's answers over two of its features, with the others held at the example row."""
 
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 from pydantic import BaseModel, Field
@@ -9,24 +8,22 @@ from pydantic import BaseModel, Field
 from app.core.arrays import Floats
 from app.core.errors import InvalidInputError, NotFoundError, quoted, suggestion
 from app.core.sample import Sample
-from app.core.subsets import inspected_rows
-from app.features.schema import Feature
+from app.core.subsets import balanced_subsample
+from app.features.encoders import MAX_GRID_LEVELS, Encoder, Scale
 from app.registry.orm import ModelVersion
 from app.registry.registry import Registry
 from app.reports.explanation import explanation_of
 from app.scoring.predictor import Predictor
-from app.tables.parsing.datetimes import hour_and_weekday
 from app.tables.profile import Notice, Value
 from app.training.classes import find_label
 
-STEPS, MOST_LEVELS, POINTS = 60, 12, 600
-HOUR, DAY = 3600, 86_400
+POINTS = 600
 
 
 class Axis(BaseModel):
     feature: str
-    scale: Literal["number", "levels", "hour"] = Field(description="A datetime goes by its hour, in UTC.")
-    values: list[Value] = Field(description=f"A category has its {MOST_LEVELS} commonest levels.")
+    scale: Scale = Field(description="A datetime goes by its hour, in UTC.")
+    values: list[Value] = Field(description=f"A category has its {MAX_GRID_LEVELS} commonest levels.")
 
 
 class Point(BaseModel):
@@ -49,12 +46,12 @@ class Boundary(BaseModel):
 
 def boundary(model: ModelVersion, x: str | None, y: str | None, registry: Registry) -> Boundary:
     """A feature that is not named is the most important one left."""
-    predictor: Predictor = registry.files.load(model.file)
+    predictor = registry.files.load(model.file, Predictor)
     columns = [predictor.schema.names.index(name) for name in _pair(model, x, y, registry)]
     try:
         (cells, classes), warnings = _training_rows(model, predictor, columns, registry), []
     except NotFoundError:
-        cells, classes = predictor.specimens[:, columns], []
+        cells, classes = predictor.background_rows[:, columns], []
         warnings = [Notice(code="no_points", message="The training data set was deleted, so there are no points.")]
     across, up = (
         _Ruler.over(predictor.schema.features[column], values, predictor.typical_cells[column])
@@ -102,7 +99,7 @@ def _training_rows(
     cells = np.column_stack([feature.cells(own) for feature, own in zip(features, series, strict=True)])
     cells, y = cells[~np.isnan(y)], y[~np.isnan(y)].astype(np.intp)
     sample = Sample(cells, np.zeros(2, np.intp), y, np.ones(len(y)), len(predictor.labels))
-    rows = inspected_rows(sample, POINTS, np.random.default_rng(0))
+    rows = balanced_subsample(sample, POINTS, np.random.default_rng(0))
     return cells[rows], [predictor.labels[index] for index in y[rows]]
 
 
@@ -110,43 +107,18 @@ def _training_rows(
 class _Ruler:
     """The cells that one feature takes in the grid."""
 
-    feature: Feature
+    feature: Encoder
     cells: Floats
 
     @classmethod
-    def over(cls, feature: Feature, seen: Floats, typical: float) -> "_Ruler":
+    def over(cls, feature: Encoder, seen: Floats, typical: float) -> "_Ruler":
         seen = seen[~np.isnan(seen)] if not np.isnan(seen).all() else np.nan_to_num([typical])
-        match feature.type:
-            case "number":
-                low, high = np.quantile(seen, [0.005, 0.995], method="nearest")  # one outlier must not squash the rest
-                margin = (high - low) / 25 or max(abs(low), 1) / 2
-                return cls(feature, np.linspace(low - margin, high + margin, STEPS))
-            case "datetime":
-                return cls(feature, np.nan_to_num(typical) // DAY * DAY + HOUR * np.arange(24.0))
-            case "boolean":
-                return cls(feature, np.arange(2.0))
-            case "category":
-                codes, counts = np.unique(seen, return_counts=True)
-                return cls(feature, np.sort(codes[np.argsort(-counts, kind="stable")[:MOST_LEVELS]]))
+        return cls(feature, feature.grid(seen, typical))
 
     def axis(self) -> Axis:
-        kind = self.feature.type
-        return Axis(
-            feature=self.feature.name,
-            scale="number" if kind == "number" else "hour" if kind == "datetime" else "levels",
-            values=["" if (value := self.value(cell)) is None else value for cell in self.cells.tolist()],
-        )
+        values = ["" if (value := self.value(cell)) is None else value for cell in self.cells.tolist()]
+        return Axis(feature=self.feature.name, scale=self.feature.SCALE, values=values)
 
     def value(self, cell: float) -> Value | None:
         """None where it is missing, or off the grid."""
-        if np.isnan(cell):
-            return None
-        match self.feature.type:
-            case "number":
-                return cell if self.cells[0] <= cell <= self.cells[-1] else None
-            case "datetime":
-                return int(hour_and_weekday(np.array(cell))[0])
-            case "boolean":
-                return bool(cell)
-            case "category":
-                return self.feature.levels[int(cell)] if cell in self.cells and cell != self.feature.unseen else None
+        return None if np.isnan(cell) else self.feature.axis_value(cell, self.cells)

@@ -9,18 +9,18 @@ from pydantic import BaseModel, Field
 
 from app.core.metrics.intervals import across_folds
 from app.core.metrics.predictions import Predictions
-from app.core.metrics.tasks import MEASURED_BY, UNLABELLED
-from app.core.model_selection.cross_validation import Cores, Evaluation
+from app.core.metrics.tasks import PREDICTIONS_BY_TASK, UNSUPERVISED_TASKS
+from app.core.model_selection.cross_validation import Cores, CrossValidation
 from app.core.model_selection.learning_curve import learning_curve
 from app.core.model_selection.penalty_path import penalty_path
-from app.core.model_selection.search import Choice
+from app.core.model_selection.search import ModelChoice
 from app.core.sample import Task
-from app.reports.measurement import Figure, Interval, Measurement, as_lists, measure
+from app.reports.measurement import Interval, Measurement, MetricValue, as_lists, measure
 from app.reports.outlook import Ageing, NewLevels, measure_ageing, measure_new_levels, new_level_warnings
-from app.reports.warnings import cautions
+from app.reports.warnings import report_warnings
 from app.scoring.predictor import Predictor
 from app.tables.profile import Notice, Value
-from app.training.data import Examples
+from app.training.data import TrainingData
 from app.training.plan import Plan
 
 
@@ -29,23 +29,23 @@ class FoldReport(BaseModel):
     test_rows: int
     algorithm: str
     params: dict[str, Any]
-    metrics: dict[str, Figure]
+    metrics: dict[str, MetricValue]
 
 
 class Candidate(BaseModel):
     algorithm: str
     params: dict[str, Any]
-    training_loss: Figure = Field(description="Log-loss or RMSE on rows that it was fitted on.")
-    development_loss: Figure = Field(description="The same on development rows.")
-    score: Figure = Field(description="The tuning metric on development rows.")
-    metrics: dict[str, Figure] = Field(description="With no target: every metric, on all rows.")
+    training_loss: MetricValue = Field(description="Log-loss or RMSE on rows that it was fitted on.")
+    development_loss: MetricValue = Field(description="The same on development rows.")
+    score: MetricValue = Field(description="The tuning metric on development rows.")
+    metrics: dict[str, MetricValue] = Field(description="With no target: every metric, on all rows.")
     chosen: bool
 
 
-class Contender(BaseModel):
+class LeaderboardEntry(BaseModel):
     algorithm: str
     params: dict[str, Any]
-    development_loss: Figure
+    development_loss: MetricValue
     weight: float = Field(description="Its share in the served model.")
 
 
@@ -87,7 +87,7 @@ class Setup(BaseModel):
 class Report(Measurement, Setup):
     folds: list[FoldReport]
     search: list[Candidate]
-    leaderboard: list[Contender] = Field(
+    leaderboard: list[LeaderboardEntry] = Field(
         description="For `auto`: each learner at its best and their blend, best first."
     )
     ageing: Ageing | None = Field(None, description="Under time folds: one model, on ever later rows.")
@@ -101,16 +101,16 @@ class Report(Measurement, Setup):
 
 
 def build_report(
-    plan: Plan, examples: Examples, evaluation: Evaluation, predictor: Predictor, cores: Cores, started: float
+    plan: Plan, data: TrainingData, evaluation: CrossValidation, predictor: Predictor, cores: Cores, started: float
 ) -> Report:
-    request, sample, choice = plan.request, examples.sample, evaluation.served.choice
+    request, sample, choice = plan.request, data.sample, evaluation.served.choice
     rng, trials = np.random.default_rng(request.seed), evaluation.served.trials
     measured = Measurement()
     groups, own_rows = plan.recipe.validation.groups(sample), choice.outcome.development
-    if plan.task in UNLABELLED and own_rows:
-        measured = measure(own_rows, examples, np.arange(len(sample)), groups)
+    if plan.task in UNSUPERVISED_TASKS and own_rows:
+        measured = measure(own_rows, data, np.arange(len(sample)), groups)
     elif evaluation.held_out:
-        measured = measure(evaluation.held_out, examples, evaluation.rows, groups)
+        measured = measure(evaluation.held_out, data, evaluation.rows, groups)
         for name, limits in evaluation.held_out.RANGES.items():
             spread = (
                 across_folds([fold.metrics[name] for fold in evaluation.folds])
@@ -125,8 +125,8 @@ def build_report(
     )
     if validation["method"] not in ("holdout", "none"):
         validation["folds"] = len(evaluation.folds)
-    warnings = [*cautions(plan, examples, evaluation, measured, rng), *examples.warnings, *plan.warnings]
-    new_levels = measure_new_levels(plan, examples, evaluation, predictor, rng, cores)
+    warnings = [*report_warnings(plan, data, evaluation, measured, rng), *data.warnings, *plan.warnings]
+    new_levels = measure_new_levels(plan, data, evaluation, predictor, rng, cores)
     return Report(
         **dict(measured),
         algorithm=request.algorithm,
@@ -134,17 +134,17 @@ def build_report(
         task=plan.task,
         target=request.target,
         rows=len(sample),
-        classes=list(examples.labels),
-        positive_label=None if sample.positive is None else examples.labels[sample.positive],
+        classes=list(data.labels),
+        positive_label=None if sample.positive is None else data.labels[sample.positive],
         weight_column=request.weight_column,
         base_rate=request.base_rate,
         validation=validation,
         params=choice.summary.params,
-        metric=request.metric or MEASURED_BY[plan.task].TUNED_BY,
+        metric=request.metric or PREDICTIONS_BY_TASK[plan.task].TUNED_BY,
         calibrated=choice.is_calibrated,
         prediction_interval=IntervalReport(**asdict(predictor.interval)) if predictor.interval else None,
         event_time=plan.event_time,
-        ageing=measure_ageing(plan, examples, evaluation),
+        ageing=measure_ageing(plan, data, evaluation),
         new_levels=new_levels,
         warnings=[*new_level_warnings(new_levels, measured, sample.classes), *warnings],
         folds=[
@@ -164,7 +164,9 @@ def build_report(
                 development_loss=trial.outcome.losses[0],
                 training_loss=trial.outcome.losses[1],
                 score=trial.outcome.score(request.metric),
-                metrics=dict(own.metrics()) if (own := trial.outcome.development) and plan.task in UNLABELLED else {},
+                metrics=dict(own.metrics())
+                if (own := trial.outcome.development) and plan.task in UNSUPERVISED_TASKS
+                else {},
                 chosen=any(trial is member.trial for member in choice.served),
             )
             for trial in trials
@@ -178,19 +180,19 @@ def build_report(
     )
 
 
-def _leaderboard(choice: Choice) -> list[Contender]:
+def _leaderboard(choice: ModelChoice) -> list[LeaderboardEntry]:
     entries = [(m.trial.learner.name, dict(m.params), m.trial.outcome.losses[0], m.weight) for m in choice.members]
     if len(choice.served) > 1:
         entries.append(("blend", {}, choice.outcome.losses[0], 1.0))
     return [
-        Contender(algorithm=name, params=params, development_loss=loss, weight=weight)
+        LeaderboardEntry(algorithm=name, params=params, development_loss=loss, weight=weight)
         for name, params, loss, weight in sorted(entries, key=lambda entry: entry[2])
     ]
 
 
 def _structure(plan: Plan, own_rows: Predictions | None, predictor: Predictor) -> dict[str, Any]:
     """With no target, what the model found is the report's main content."""
-    if plan.task not in UNLABELLED or not own_rows:
+    if plan.task not in UNSUPERVISED_TASKS or not own_rows:
         return {}
     found = predictor.explanation()
     if plan.task == "projection":

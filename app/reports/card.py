@@ -5,11 +5,10 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
-from app.features.schema import FeatureType
 from app.registry.orm import Dataset, Job
 from app.reports.building import Report
 from app.scoring.predictor import Predictor
-from app.tables.profile import Value
+from app.tables.profile import FeatureType, Value
 
 
 class Lineage(BaseModel):

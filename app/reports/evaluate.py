@@ -6,19 +6,20 @@ import numpy as np
 from pydantic import Field
 
 from app.core.arrays import Ints
-from app.core.metrics.regression import ValuePredictions
-from app.core.metrics.tasks import judge
-from app.core.model_selection.splits import Grouped, Timed
+from app.core.metrics.regression import RegressionPredictions
+from app.core.metrics.tasks import make_predictions
+from app.core.model_selection.splits import GroupFolds, TimeFolds
 from app.registry.orm import ModelVersion
 from app.registry.registry import Registry
+from app.reports.held_out import HeldOut
 from app.reports.measurement import Measurement, measure
-from app.reports.warnings import are_suspect
+from app.reports.warnings import has_suspect_duplicates
 from app.scoring.predictor import Predictor
 from app.tables.profile import Notice
-from app.training.data import Examples, evaluation_examples
+from app.training.data import TrainingData, load_evaluation_data
 from app.training.games import Games
-from app.training.plan import check_columns, check_measuring
-from app.training.request import MeasuringRequest, TrainingRequest
+from app.training.plan import check_columns, check_evaluation_request
+from app.training.request import EvaluationRequest, TrainingRequest
 
 
 class Evaluated(Measurement):
@@ -29,8 +30,8 @@ class Evaluated(Measurement):
     warnings: list[Notice]
 
 
-def evaluate(model: ModelVersion, request: MeasuringRequest, registry: Registry) -> Evaluated:
-    predictor: Predictor = registry.files.load(model.file)
+def evaluate(model: ModelVersion, request: EvaluationRequest, registry: Registry) -> Evaluated:
+    predictor = registry.files.load(model.file, Predictor)
     dataset = registry.datasets.get(request.dataset)
     table = registry.datasets.table(dataset)
     columns = table.profile.by_name()
@@ -39,39 +40,37 @@ def evaluate(model: ModelVersion, request: MeasuringRequest, registry: Registry)
     trained = TrainingRequest.model_validate(model.card["lineage"]["request"])
     if not request.precision_at_k and (top := trained.precision_at_k) and {top.day, top.entity} <= columns.keys():
         request = request.model_copy(update={"precision_at_k": top})
-    check_measuring(request, columns, len(predictor.labels))
+    check_evaluation_request(request, columns, len(predictor.labels))
     validation = model.report["validation"]
-    grouping, games = {"group": Grouped(), "time": Timed()}.get(validation["method"]), None
+    grouping, games = {"group": GroupFolds(), "time": TimeFolds()}.get(validation["method"]), None
     if predictor.task == "rating":
         check_columns("dataset", [trained.validation_column], columns)
         grouping, games = None, Games(trained, columns)
     key = validation["column"] if grouping and validation["column"] in columns else None
 
-    examples = evaluation_examples(table, predictor, request, key, games)
-    sample = examples.sample
-    predictions = judge(predictor.model.assess(sample), sample)
+    data = load_evaluation_data(table, predictor, request, key, games)
+    sample = data.sample
+    predictions = make_predictions(predictor.model.assess(sample), sample)
     coverage = None
-    if isinstance(predictions, ValuePredictions) and predictor.interval:
+    if isinstance(predictions, RegressionPredictions) and predictor.interval:
         coverage = predictions.share_within(predictor.interval)
     is_same_file = dataset.sha256 == model.card["lineage"]["dataset_sha256"]
-    warnings = _cautions(examples, trained, registry.files.load(model.held_out_file).hashes, is_same_file)
+    warnings = _cautions(data, trained, registry.files.load(model.held_out_file, HeldOut).hashes, is_same_file)
     return Evaluated(
         **dict(
-            measure(
-                predictions, examples, np.arange(len(sample)), grouping.groups(sample) if grouping and key else None
-            )
+            measure(predictions, data, np.arange(len(sample)), grouping.groups(sample) if grouping and key else None)
         ),
         dataset=dataset.name,
         dataset_version=dataset.version,
         rows=len(sample),
         interval_coverage=coverage,
-        warnings=[*examples.warnings, *warnings],
+        warnings=[*data.warnings, *warnings],
     )
 
 
-def _cautions(examples: Examples, trained: TrainingRequest, known_rows: Ints, is_same_file: bool) -> Iterator[Notice]:
-    sample, known_share = examples.sample, float(np.isin(examples.hashes, known_rows).mean())
-    if is_same_file or are_suspect(known_share, sample, len(known_rows)):
+def _cautions(data: TrainingData, trained: TrainingRequest, known_rows: Ints, is_same_file: bool) -> Iterator[Notice]:
+    sample, known_share = data.sample, float(np.isin(data.hashes, known_rows).mean())
+    if is_same_file or has_suspect_duplicates(known_share, sample, len(known_rows)):
         message = f"The model was trained on {known_share:.0%} of these rows, which flatters it. Use rows that are new."
         yield Notice(code="training_data", message=message)
     if (

@@ -10,5 +10,5 @@ from app.scoring.reasons import importances
 
 @lru_cache(maxsize=16)
 def explanation_of(file: str, files: Files) -> Explanation:
-    predictor: Predictor = files.load(file)
+    predictor = files.load(file, Predictor)
     return {"importances": importances(predictor), **predictor.explanation()}

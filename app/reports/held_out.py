@@ -13,16 +13,16 @@ from app.core.arrays import Ints, blocks
 from app.core.errors import InvalidInputError
 from app.core.metrics.intervals import Estimate, paired_differences
 from app.core.metrics.predictions import Predictions
-from app.core.model_selection.cross_validation import Evaluation
-from app.core.model_selection.splits import Validation
+from app.core.model_selection.cross_validation import CrossValidation
+from app.core.model_selection.splits import Splitter
 from app.core.stored import Stored
-from app.tables.parsing.values import spelling, spreadsheet_safe
+from app.tables.parsing.values import spreadsheet_safe, to_text
 from app.tables.profile import Value
-from app.training.data import Examples
+from app.training.data import TrainingData
 
 
 @dataclass(frozen=True, eq=False)
-class HeldOut(Stored):
+class HeldOut(Stored, tag="held_out"):
     rows: Ints  # in the file
     folds: Ints
     groups: Ints | None
@@ -31,17 +31,10 @@ class HeldOut(Stored):
     hashes: Ints  # of every training row, so that an evaluation can tell if it meets them again
 
     @classmethod
-    def of(cls, evaluation: Evaluation, examples: Examples, validation: Validation) -> Self:
-        rows, groups = evaluation.rows, validation.groups(examples.sample)
+    def of(cls, evaluation: CrossValidation, data: TrainingData, validation: Splitter) -> Self:
+        rows, groups = evaluation.rows, validation.groups(data.sample)
         own_groups = None if groups is None else groups[rows]
-        return cls(
-            examples.file_rows[rows],
-            evaluation.fold_of,
-            own_groups,
-            examples.labels,
-            evaluation.held_out,
-            examples.hashes,
-        )
+        return cls(data.file_rows[rows], evaluation.fold_of, own_groups, data.labels, evaluation.held_out, data.hashes)
 
     def csv(self) -> Iterator[str]:
         columns: dict[str, NDArray[Any]] = {"row": self.rows, "fold": self.folds}
@@ -51,7 +44,7 @@ class HeldOut(Stored):
                 name: names[values] if self.labels else values for name, values in self.predictions.columns().items()
             }
             columns |= {
-                f"p_{spelling(label)}": self.predictions.output[:, index] for index, label in enumerate(self.labels)
+                f"p_{to_text(label)}": self.predictions.output[:, index] for index, label in enumerate(self.labels)
             }
         yield _lines([columns])
         file_order = np.argsort(self.rows)

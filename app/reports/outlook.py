@@ -6,14 +6,15 @@ from numpy.random import Generator
 from pydantic import BaseModel, Field
 
 from app.core.errors import quoted
-from app.core.model_selection.cross_validation import Cores, Evaluation
+from app.core.model_selection.cross_validation import Cores, CrossValidation
 from app.core.model_selection.new_levels import predict_new_levels
-from app.core.model_selection.splits import number_groups
+from app.core.model_selection.splits import group_ids
+from app.features.encoders import CategoryEncoder
 from app.reports.measurement import Measurement, Metric, measure_metrics
 from app.scoring.predictor import Predictor
 from app.scoring.reasons import importances
 from app.tables.profile import Notice
-from app.training.data import Examples
+from app.training.data import TrainingData
 from app.training.plan import Plan
 
 MIN_LEVELS = 30
@@ -46,11 +47,11 @@ def headline_metric(classes: int) -> str:
     return {0: "r2", 2: "average_precision"}.get(classes, "accuracy")
 
 
-def measure_ageing(plan: Plan, examples: Examples, evaluation: Evaluation) -> Ageing | None:
+def measure_ageing(plan: Plan, data: TrainingData, evaluation: CrossValidation) -> Ageing | None:
     fold = next((fold for fold in evaluation.folds if len(fold.later) > 1), None)
     if fold is None or plan.task not in ("classification", "regression"):
         return None
-    groups = plan.recipe.validation.groups(examples.sample)
+    groups = plan.recipe.validation.groups(data.sample)
     assert groups is not None
     periods = [
         AgeingPeriod(
@@ -61,22 +62,26 @@ def measure_ageing(plan: Plan, examples: Examples, evaluation: Evaluation) -> Ag
         )
         for period in fold.later
     ]
-    in_seconds = examples.columns[str(plan.key)].column.type == "datetime"
+    in_seconds = data.columns[str(plan.key)].column.type == "datetime"
     return Ageing(train_rows=len(fold.split.train), in_seconds=in_seconds, periods=periods)
 
 
 def measure_new_levels(
-    plan: Plan, examples: Examples, evaluation: Evaluation, predictor: Predictor, rng: Generator, cores: Cores
+    plan: Plan, data: TrainingData, evaluation: CrossValidation, predictor: Predictor, rng: Generator, cores: Cores
 ) -> list[NewLevels]:
     """For the many-level columns that carry the model, where random folds put each level on both sides."""
-    crowded = {f.name: index for index, f in enumerate(examples.schema.features) if len(f.levels) >= MIN_LEVELS}
+    crowded = {
+        feature.name: index
+        for index, feature in enumerate(data.schema.features)
+        if isinstance(feature, CategoryEncoder) and len(feature.levels) >= MIN_LEVELS
+    }
     if not (crowded and plan.is_split_at_random):
         return []
     carrying = [name for name, share in importances(predictor).items() if name in crowded and share >= MIN_IMPORTANCE]
-    sample, results = examples.sample, []
+    sample, results = data.sample, []
     for name in carrying[:MAX_COLUMNS]:
         rows, predictions = predict_new_levels(sample, crowded[name], evaluation.served.choice, rng, cores)
-        groups = number_groups(sample.x[rows, crowded[name]])
+        groups = group_ids(sample.x[rows, crowded[name]])
         results.append(NewLevels(column=name, rows=len(rows), metrics=measure_metrics(predictions, groups)))
     return results
 

@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Literal
 
-from app.core.metrics.tasks import UNLABELLED
+from app.core.metrics.tasks import UNSUPERVISED_TASKS
 from app.reports.building import Report
 from app.reports.measurement import Metric
 from app.reports.outlook import headline_metric
-from app.tables.parsing.values import spelling
-from app.wording import age_text, figure, percent, validation_text
+from app.tables.parsing.values import to_text
+from app.wording import age_text, format_number, format_percent, validation_text
 
 Standing = Literal["sound", "doubtful", "useless", "unmeasured"]
 
@@ -27,7 +27,7 @@ _HEADLINES: dict[Standing, str] = {
 
 def verdict(report: Report) -> list[str]:
     """The first sentence can stand alone."""
-    if report.task in UNLABELLED:
+    if report.task in UNSUPERVISED_TASKS:
         return [*_structure(report), *_weighting(report)]
     if not report.folds:
         return [_HEADLINES["unmeasured"]]
@@ -46,7 +46,7 @@ def verdict(report: Report) -> list[str]:
 
 def standing(report: Report) -> Standing:
     codes = {warning.code for warning in report.warnings}
-    if not report.folds or report.task in UNLABELLED:
+    if not report.folds or report.task in UNSUPERVISED_TASKS:
         return "unmeasured"
     return "useless" if "no_better_than_baseline" in codes else "doubtful" if codes & _DOUBTS else "sound"
 
@@ -63,7 +63,7 @@ def _classes(report: Report) -> Iterator[str]:
         )
         yield from _saying(sentence, metrics["accuracy"])
     else:
-        positive = _literal(f"{report.target} = {spelling(report.positive_label)}")
+        positive = _literal(f"{report.target} = {to_text(report.positive_label)}")
         yield from _saying(
             f"It scores a row with {positive} above a row without in {{}} of pairs, against {{}} by chance.",
             metrics["roc_auc"],
@@ -73,7 +73,7 @@ def _classes(report: Report) -> Iterator[str]:
             metrics["recall_at_1pct_fpr"],
         )
     if (gap := metrics["calibration_error"].value) is not None:
-        points = figure(100 * gap, 2) if gap >= 1e-4 else "under 0.01"
+        points = format_number(100 * gap, 2) if gap >= 1e-4 else "under 0.01"
         yield f"Its probabilities are off by {points} percentage points on average."
 
 
@@ -81,7 +81,7 @@ def _values(report: Report) -> Iterator[str]:
     yield from _saying(
         f"It misses {_literal(str(report.target))} by {{}} on average, against {{}} for always answering the mean.",
         report.metrics["mae"],
-        figure,
+        format_number,
     )
     if (report.metrics["r2"].value or 0) > 0:
         yield from _saying("It explains {} of the variance.", report.metrics["r2"])
@@ -93,7 +93,7 @@ def _structure(report: Report) -> Iterator[str]:
     yield from _saying("They keep {} of the variance.", report.metrics["explained_variance"])
     if silhouette := report.metrics.get("silhouette"):
         yield from _saying(
-            "Their silhouette is {}: near 1 they stand apart, and near 0 they overlap.", silhouette, figure
+            "Their silhouette is {}: near 1 they stand apart, and near 0 they overlap.", silhouette, format_number
         )
     yield "There are no labels, so this does not say whether they mean anything. The ranges are 95% intervals."
 
@@ -130,7 +130,7 @@ def _new_levels(report: Report) -> Iterator[str]:
         if (new := result.metrics[name]).value is not None:
             yield (
                 f"Where the {result.column} is one that it has never seen, it has {_METRIC_WORDS[name]} of "
-                f"{_ranged(new)}, against {figure(report.metrics[name].value, 2)} overall."
+                f"{_ranged(new)}, against {format_number(report.metrics[name].value, 2)} overall."
             )
 
 
@@ -141,13 +141,13 @@ def _weighting(report: Report) -> Iterator[str]:
         yield f"Every figure and count weighs the negatives so that positives are {100 * report.base_rate:.3g}% of all."
 
 
-def _saying(sentence: str, metric: Metric, spell: Callable[[float | None], str] = percent) -> Iterator[str]:
+def _saying(sentence: str, metric: Metric, spell: Callable[[float | None], str] = format_percent) -> Iterator[str]:
     """Fills in the figure with its range, then the baseline. An undefined figure says nothing."""
     if metric.value is not None:
         yield sentence.format(_ranged(metric, spell), spell(metric.baseline))
 
 
-def _ranged(metric: Metric, spell: Callable[[float | None], str] = lambda value: figure(value, 2)) -> str:
+def _ranged(metric: Metric, spell: Callable[[float | None], str] = lambda value: format_number(value, 2)) -> str:
     low, high = spell(metric.low), spell(metric.high)
     return spell(metric.value) + ("" if low == high else f" ({low} to {high})")
 

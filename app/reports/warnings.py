@@ -6,62 +6,62 @@ import numpy as np
 from numpy.random import Generator
 
 from app.core.arrays import effective_rows
-from app.core.diagnostics import copies_across_folds, copies_by_chance, lone_predictive_power
+from app.core.diagnostics import duplicates_across_folds, duplicates_by_chance, single_feature_power
 from app.core.errors import listed, quoted
-from app.core.metrics.regression import ValuePredictions
-from app.core.metrics.tasks import UNLABELLED
-from app.core.model_selection.cross_validation import Evaluation
-from app.core.model_selection.search import Choice
+from app.core.metrics.regression import RegressionPredictions
+from app.core.metrics.tasks import UNSUPERVISED_TASKS
+from app.core.model_selection.cross_validation import CrossValidation
+from app.core.model_selection.search import ModelChoice
 from app.core.sample import Sample
 from app.reports.measurement import Measurement
 from app.tables.parsing.values import MISSING
 from app.tables.profile import Notice
-from app.training.data import Examples
+from app.training.data import TrainingData
 from app.training.plan import Plan
 
 LEAK_POWER = {"classification": 0.75, "regression": 0.97}
-LEAST_ROWS_FOR_LEAK = 20
-MOST_COPIES = 0.01
-LEAST_CLASS_ROWS = 10
+MIN_ROWS_FOR_LEAK = 20
+MAX_COPIES = 0.01
+MIN_CLASS_ROWS = 10
 # Overfit: development loss exceeds training loss by these shares of itself and of the baseline's loss.
 OVERFIT_OF_OWN, OVERFIT_OF_BASELINE = 0.3, 0.2
 FIT_CLOSELY = ("auto", "forest")  # averages of such models are none the worse for it
 
 
-def cautions(
-    plan: Plan, examples: Examples, evaluation: Evaluation, measured: Measurement, rng: Generator
+def report_warnings(
+    plan: Plan, data: TrainingData, evaluation: CrossValidation, measured: Measurement, rng: Generator
 ) -> list[Notice]:
-    if plan.task in UNLABELLED:
+    if plan.task in UNSUPERVISED_TASKS:
         return []
     found = (
-        [*_one_sided(examples), *_baseline(measured)]
+        [*_one_sided(data), *_baseline(measured)]
         if plan.games
         else [
-            *_leaks(plan, examples, rng),
-            *_copies(examples, evaluation),
-            *_few_rows(plan, examples, evaluation),
-            *_classes(examples, evaluation),
+            *_leaks(plan, data, rng),
+            *_copies(data, evaluation),
+            *_few_rows(plan, data, evaluation),
+            *_classes(data, evaluation),
             *_baseline(measured),
             *([] if plan.request.algorithm in FIT_CLOSELY else _overfit(evaluation.served.choice)),
-            *_gaps_in_validation(plan, examples, evaluation),
+            *_gaps_in_validation(plan, data, evaluation),
         ]
     )
     return [Notice(code=code, message=message) for code, message in found]
 
 
-Cautions = Iterator[tuple[str, str]]
+Warnings = Iterator[tuple[str, str]]
 
 
-def _one_sided(examples: Examples) -> Cautions:
-    results = examples.sample.y[:, 0]
-    if len(results) >= LEAST_ROWS_FOR_LEAK and (results.min() >= 0.5 or results.max() <= 0.5):
+def _one_sided(data: TrainingData) -> Warnings:
+    results = data.sample.y[:, 0]
+    if len(results) >= MIN_ROWS_FOR_LEAK and (results.min() >= 0.5 or results.max() <= 0.5):
         yield "one_sided", "One side never loses. If the table lists winners first, set `advantage` to 0."
 
 
-def _leaks(plan: Plan, examples: Examples, rng: Generator) -> Cautions:
-    names, _ = examples.schema.vocabulary()
-    suspects = np.flatnonzero(lone_predictive_power(examples.sample, rng) >= LEAK_POWER[plan.task])
-    if len(suspects) and len(examples.sample) >= LEAST_ROWS_FOR_LEAK:
+def _leaks(plan: Plan, data: TrainingData, rng: Generator) -> Warnings:
+    names = [output.name for output in data.schema.outputs]
+    suspects = np.flatnonzero(single_feature_power(data.sample, rng) >= LEAK_POWER[plan.task])
+    if len(suspects) and len(data.sample) >= MIN_ROWS_FOR_LEAK:
         yield (
             "likely_leak",
             (
@@ -71,9 +71,9 @@ def _leaks(plan: Plan, examples: Examples, rng: Generator) -> Cautions:
         )
 
 
-def _copies(examples: Examples, evaluation: Evaluation) -> Cautions:
-    copies = copies_across_folds(examples.hashes, [fold.split for fold in evaluation.folds])
-    if copies and are_suspect(copies / len(evaluation.rows), examples.sample, len(examples.sample)):
+def _copies(data: TrainingData, evaluation: CrossValidation) -> Warnings:
+    copies = duplicates_across_folds(data.hashes, [fold.split for fold in evaluation.folds])
+    if copies and has_suspect_duplicates(copies / len(evaluation.rows), data.sample, len(data.sample)):
         yield (
             "duplicate_rows",
             (
@@ -83,31 +83,31 @@ def _copies(examples: Examples, evaluation: Evaluation) -> Cautions:
         )
 
 
-def are_suspect(copied_share: float, sample: Sample, others: int) -> bool:
+def has_suspect_duplicates(copied_share: float, sample: Sample, others: int) -> bool:
     """Tables with few possible rows repeat them by chance."""
-    return copied_share > MOST_COPIES and copied_share > MOST_COPIES + 2 * copies_by_chance(sample, others)
+    return copied_share > MAX_COPIES and copied_share > MAX_COPIES + 2 * duplicates_by_chance(sample, others)
 
 
-def _few_rows(plan: Plan, examples: Examples, evaluation: Evaluation) -> Cautions:
-    weights, held_out = examples.sample.weights, evaluation.held_out
+def _few_rows(plan: Plan, data: TrainingData, evaluation: CrossValidation) -> Warnings:
+    weights, held_out = data.sample.weights, evaluation.held_out
     if plan.request.weight_column and (worth := effective_rows(weights)) < min(len(weights) / 10, 100):
         yield (
             "uneven_weights",
             f"A few rows hold most of the weight: the table is worth {worth:.0f} rows. Cap the weights.",
         )
-    errors = held_out.weights * held_out.residuals**2 if isinstance(held_out, ValuePredictions) else np.zeros(1)
+    errors = held_out.weights * held_out.residuals**2 if isinstance(held_out, RegressionPredictions) else np.zeros(1)
     if held_out and len(errors) >= 50 and errors.max() > errors.sum() / 2 and held_out.metrics()["r2"] < 0.999:
-        row = examples.file_rows[evaluation.rows[errors.argmax()]]
+        row = data.file_rows[evaluation.rows[errors.argmax()]]
         yield "outlier", f"Row {row} (counted from 0) causes most of the error. Check it for a mistyped value."
     if (interval := evaluation.prediction_interval(plan.request.interval)) and interval.level < plan.request.interval:
         yield "narrow_interval", f"So few rows allow a prediction interval of only {interval.level:.0%}. Add more rows."
 
 
-def _classes(examples: Examples, evaluation: Evaluation) -> Cautions:
-    if not examples.labels:
+def _classes(data: TrainingData, evaluation: CrossValidation) -> Warnings:
+    if not data.labels:
         return
-    least, counts = max(LEAST_CLASS_ROWS, len(evaluation.folds)), np.bincount(examples.sample.y)
-    if rare := [label for label, count in zip(examples.labels, counts, strict=True) if count < least]:
+    least, counts = max(MIN_CLASS_ROWS, len(evaluation.folds)), np.bincount(data.sample.y)
+    if rare := [label for label, count in zip(data.labels, counts, strict=True) if count < least]:
         yield (
             "rare_class",
             (
@@ -115,11 +115,11 @@ def _classes(examples: Examples, evaluation: Evaluation) -> Cautions:
                 "Collect more rows of it, or merge it with another class."
             ),
         )
-    if blanks := [label for label in examples.labels if str(label).lower() in MISSING - {"none", "missing", "unknown"}]:
+    if blanks := [label for label in data.labels if str(label).lower() in MISSING - {"none", "missing", "unknown"}]:
         yield "placeholder_class", f"{listed(blanks)} was learnt as a class. If it means no label, leave it blank."
 
 
-def _baseline(measured: Measurement) -> Cautions:
+def _baseline(measured: Measurement) -> Warnings:
     metrics = measured.metrics
     skill, loss = (metrics.get(name) for name in (("r2", "rmse") if "r2" in metrics else ("roc_auc", "log_loss")))
     if not (skill and loss):
@@ -143,7 +143,7 @@ def _baseline(measured: Measurement) -> Cautions:
         )
 
 
-def _overfit(choice: Choice) -> Cautions:
+def _overfit(choice: ModelChoice) -> Warnings:
     if not choice.outcome.development:
         return
     development, training = choice.outcome.losses
@@ -158,8 +158,8 @@ def _overfit(choice: Choice) -> Cautions:
         )
 
 
-def _gaps_in_validation(plan: Plan, examples: Examples, evaluation: Evaluation) -> Cautions:
-    method, keys = plan.validation.method, examples.sample.keys
+def _gaps_in_validation(plan: Plan, data: TrainingData, evaluation: CrossValidation) -> Warnings:
+    method, keys = plan.validation.method, data.sample.keys
     if not evaluation.folds:
         yield "not_validated", "Nothing was held out. Call `evaluate` with other labelled data before relying on it."
     if plan.event_time and plan.is_split_at_random:

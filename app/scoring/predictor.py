@@ -15,14 +15,14 @@ from app.core.sample import Task
 from app.core.stored import Stored
 from app.core.terms import Explanation, Terms
 from app.features.schema import Schema
-from app.tables.parsing.values import spelling
+from app.tables.parsing.values import to_text
 from app.tables.profile import Value
 
 Prediction = dict[str, Any]
 
 
 @dataclass(frozen=True, eq=False)
-class Predictor(Stored):
+class Predictor(Stored, tag="predictor"):
     schema: Schema
     model: Model
     task: Task
@@ -31,7 +31,7 @@ class Predictor(Stored):
     positive: int | None
     interval: PredictionInterval | None  # for regression
     example: tuple[Value | None, ...]  # a typical row
-    specimens: Floats  # some training rows as cells, to measure importances on
+    background_rows: Floats  # some training rows as cells, to measure importances on
     histograms: tuple[Histogram, ...]  # of each feature in training, to measure drift from
     score_histogram: Histogram | None
     file_rows: Ints  # where each training row stands in its file, for a model that names its neighbours
@@ -39,15 +39,22 @@ class Predictor(Stored):
     @cached_property
     def typical_cells(self) -> Floats:
         pairs = zip(self.schema.features, self.example, strict=True)
-        return np.array([value if feature.type == "number" else feature.cell(value) for feature, value in pairs], float)
+        return np.array([feature.cell(value) for feature, value in pairs], float)
 
     @cached_property
     def class_names(self) -> list[str]:
-        return [spelling(label) for label in self.labels]
+        return [to_text(label) for label in self.labels]
 
     @property
     def terms(self) -> Terms:
-        return Terms(*self.schema.vocabulary(), self.class_names, self.positive, self.target or "")
+        outputs = self.schema.outputs
+        return Terms(
+            [own.name for own in outputs],
+            [own.levels for own in outputs],
+            self.class_names,
+            self.positive,
+            self.target or "",
+        )
 
     @cached_property
     def margins(self) -> tuple[float, float]:
@@ -58,7 +65,7 @@ class Predictor(Stored):
         return self.model.explain(self.terms)
 
     def output(self, cells: Floats) -> Floats:
-        return self.model.predict(self.schema.expand(cells))
+        return self.model.predict(self.schema.transform(cells))
 
     def predict(self, cells: Floats) -> list[Prediction]:
         rows = self.output(cells).tolist()

@@ -23,7 +23,7 @@ def reasons(predictor: Predictor, cells: Floats, values: Sequence[Sequence[Any]]
         {"raw_score": base + total, "base": base, "reasons": own}
         for base, total, own in zip(bases.tolist(), credits.sum(axis=1).tolist(), ranked, strict=True)
     ]
-    if found := predictor.model.neighbours(predictor.schema.expand(cells)):
+    if found := predictor.model.neighbours(predictor.schema.transform(cells)):
         for answer, rows, distances in zip(
             answers, predictor.file_rows[found[0]].tolist(), found[1].tolist(), strict=True
         ):
@@ -39,7 +39,7 @@ def top_reasons(
 
 def importances(predictor: Predictor) -> dict[str, float]:
     """Each feature's share of the contributions' sizes, over a sample of the training rows."""
-    sizes = np.abs(_contributions(predictor, predictor.specimens)[1]).sum(axis=0)
+    sizes = np.abs(_contributions(predictor, predictor.background_rows)[1]).sum(axis=0)
     return {
         predictor.schema.features[i].name: float(sizes[i] / (sizes.sum() or 1))
         for i in np.argsort(-sizes, kind="stable")

@@ -13,31 +13,32 @@ import msgspec
 import numpy as np
 from msgspec.structs import astuple
 
-from app.core.arrays import LARGEST_NUMBER, Floats
+from app.core.arrays import MAX_NUMBER, Floats
 from app.core.errors import InvalidInputError, TooLargeError, listed, quoted
-from app.features.schema import Feature, Schema
-from app.tables.parsing.values import spelling
+from app.features.encoders import CategoryEncoder, Encoder
+from app.features.schema import Schema
+from app.tables.parsing.values import to_text
 
-Number = Annotated[float, msgspec.Meta(ge=-LARGEST_NUMBER, le=LARGEST_NUMBER)] | None
+Number = Annotated[float, msgspec.Meta(ge=-MAX_NUMBER, le=MAX_NUMBER)] | None
 Scalar = str | int | float | bool | None
 Cells = list[float | None]  # row after row
 Warnings = list[dict[str, str]]
 
-FINITE_NUMBER = f"a finite number below {LARGEST_NUMBER:g}"
+FINITE_NUMBER = f"a finite number below {MAX_NUMBER:g}"
 _BODY_SHAPE = 'Send {"rows": [...]}, where each row is an object, or an array in the model\'s feature order.'
 _LONE_SURROGATE = re.compile(r"[\ud800-\udfff]")  # `json` reads one, but no answer could hold it
 _NOT_IN_STRUCT_NAMES = re.compile(r'["\\\x00-\x1f]')
 
 
-class Rows(msgspec.Struct, gc=False):
+class ParsedRows(msgspec.Struct, gc=False):
     cells: Cells
     warnings: Warnings
     to_explain: list[tuple[Any, ...]] | None  # the rows as they were sent, if reasons were asked for
 
 
 class RowReader:
-    def __init__(self, schema: Schema, most_rows: int) -> None:
-        self._schema, self._most_rows = schema, most_rows
+    def __init__(self, schema: Schema, max_rows: int) -> None:
+        self._schema, self._max_rows = schema, max_rows
         self._names = schema.names
         self._blank_row = dict.fromkeys(self._names)
         self._others = [(i, feature) for i, feature in enumerate(schema.features) if feature.type != "number"]
@@ -53,13 +54,13 @@ class RowReader:
             msgspec.defstruct("Body", [("rows", rows), ("explain", bool, False)], forbid_unknown_fields=True)
         )
 
-    def read(self, body: bytes) -> Rows:
+    def read(self, body: bytes) -> ParsedRows:
         try:
             decoded = self._decoder.decode(body)
             rows, explain = [row if type(row) is tuple else astuple(row) for row in decoded.rows], decoded.explain
         except (msgspec.DecodeError, UnicodeError):
             rows, explain = self._read_row_by_row(body)
-        if not 0 < len(rows) <= self._most_rows:
+        if not 0 < len(rows) <= self._max_rows:
             self.check_count(len(rows))
 
         values: Cells = reduce(iadd, rows, [])
@@ -67,7 +68,7 @@ class RowReader:
         warnings: Warnings = []
         for position, feature in self._others:
             values[position::width] = read_values(feature, values[position::width], warnings)
-        return Rows(values, warnings, rows if explain else None)
+        return ParsedRows(values, warnings, rows if explain else None)
 
     def matrix(self, cells: Cells) -> Floats:
         try:
@@ -89,8 +90,8 @@ class RowReader:
     def check_count(self, count: int, remedy_for_none: str = _BODY_SHAPE) -> None:
         if not count:
             raise InvalidInputError(f"There are no rows. {remedy_for_none}")
-        if count > self._most_rows:
-            raise TooLargeError(f"{count:,} rows are over the limit of {self._most_rows:,} (ODDSMITH_MAX_BATCH_ROWS).")
+        if count > self._max_rows:
+            raise TooLargeError(f"{count:,} rows are over the limit of {self._max_rows:,} (ODDSMITH_MAX_BATCH_ROWS).")
 
     def _read_row_by_row(self, body: bytes) -> tuple[list[tuple[Any, ...]], bool]:
         """The slow way, which can say what is wrong. It also reads names that a Struct cannot have."""
@@ -136,7 +137,7 @@ class RowReader:
         return tuple(values)
 
 
-def read_values(feature: Feature, values: list[Any], warnings: Warnings, rows: Sequence[int] = ()) -> list[float]:
+def read_values(feature: Encoder, values: list[Any], warnings: Warnings, rows: Sequence[int] = ()) -> list[float]:
     """The cells of a feature that is no number. `rows` says where each value stood, if not at its index."""
     cells: list[float] = []
     try:
@@ -144,26 +145,26 @@ def read_values(feature: Feature, values: list[Any], warnings: Warnings, rows: S
     except ValueError as expected:
         index = len(cells)
         raise bad_value(rows[index] if rows else index, feature, values[index], str(expected)) from None
-    if feature.type == "category" and feature.unseen in cells:
+    if isinstance(feature, CategoryEncoder) and feature.unseen in cells:
         unseen = dict.fromkeys(value for value, cell in zip(values, cells, strict=True) if cell == feature.unseen)
         message = f"Training never saw {listed(unseen)} in {quoted(feature.name)}, so the model knows nothing about it."
         warnings.append({"code": "unseen_category", "message": message})
     return cells
 
 
-def typed_value(feature: Feature, value: Any) -> float | str | None:
+def typed_value(feature: Encoder, value: Any) -> float | str | None:
     """A JSON value as the feature reads it: a level's text, or else its cell. Raises `ValueError` if it cannot."""
     if feature.type == "number":
         number: float | None = msgspec.convert(value, Number)
         return number
     if math.isnan(cell := feature.cell(msgspec.convert(value, Scalar))):
         return None
-    if feature.type == "category":
-        return spelling(value) if cell == feature.unseen else feature.levels[int(cell)]
+    if isinstance(feature, CategoryEncoder):
+        return to_text(value) if cell == feature.unseen else feature.levels[int(cell)]
     return cell
 
 
-def bad_value(index: int, feature: Feature, value: object, expected: str) -> InvalidInputError:
+def bad_value(index: int, feature: Encoder, value: object, expected: str) -> InvalidInputError:
     return InvalidInputError(
         f"Row {index}, field {quoted(feature.name)}: got {_as_json(value)}, expected {expected} or null."
     )

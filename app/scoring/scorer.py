@@ -12,10 +12,10 @@ import msgspec
 from anyio import to_thread
 
 from app.core.errors import InvalidInputError, TooLargeError
-from app.registry.snapshot import Entry
+from app.registry.snapshot import ModelKey
 from app.scoring.predictor import Prediction, Predictor
 from app.scoring.reasons import reasons
-from app.scoring.rows import Cells, RowReader, Rows, Warnings
+from app.scoring.rows import Cells, ParsedRows, RowReader, Warnings
 from app.settings import Settings
 
 # Work beyond these sizes leaves the event loop. For less, a thread would cost more than it spared others.
@@ -48,10 +48,10 @@ class _Batch:
 
 
 class Scorer:
-    def __init__(self, entry: Entry, predictor: Predictor, settings: Settings) -> None:
+    def __init__(self, entry: ModelKey, predictor: Predictor, settings: Settings) -> None:
         self.entry, self.predictor = entry, predictor
         self.reader = RowReader(predictor.schema, settings.max_batch_rows)
-        self._most_explained = settings.max_explained_rows
+        self._max_explained = settings.max_explained_rows
         self._width = len(predictor.schema.features)
         self._open_batch = _Batch()
         self.inline_cells = self._cells_in(INLINE_SECONDS)
@@ -80,11 +80,9 @@ class Scorer:
             return self._answer_alone(rows)
         return self._encode(batch.predictions[first : first + len(cells) // self._width], warnings)
 
-    def _answer_alone(self, rows: Rows) -> tuple[bytes, int]:
-        if rows.to_explain and len(rows.to_explain) > self._most_explained:
-            raise TooLargeError(
-                f"At most {self._most_explained:,} rows can be explained (ODDSMITH_MAX_EXPLAINED_ROWS)."
-            )
+    def _answer_alone(self, rows: ParsedRows) -> tuple[bytes, int]:
+        if rows.to_explain and len(rows.to_explain) > self._max_explained:
+            raise TooLargeError(f"At most {self._max_explained:,} rows can be explained (ODDSMITH_MAX_EXPLAINED_ROWS).")
         predictions = self._predict(rows.cells)
         if rows.to_explain:
             explained = reasons(self.predictor, self.reader.matrix(rows.cells), rows.to_explain)

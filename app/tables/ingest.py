@@ -7,8 +7,8 @@ from app.core.errors import listed
 from app.settings import Settings
 from app.tables import duck
 from app.tables.options import ReadOptions
-from app.tables.parsing.columns import Wanted, read_columns
-from app.tables.parsing.staging import Cells, TextColumn
+from app.tables.parsing.columns import ColumnSpec, parse_columns
+from app.tables.parsing.staging import StagedTable, TextColumn
 from app.tables.parsing.types import ID_NAME, infer_type
 from app.tables.profile import Column, ColumnType, Notice, Profile
 from app.tables.profiling import profile_text, profile_values
@@ -25,13 +25,15 @@ def ingest(upload: Path, parquet: Path, options: ReadOptions, settings: Settings
         everything = list(source.find(source.names).values())  # refuses a repeated name
         declared = source.declared_types(options)
         numbers = [index for index in everything if _may_be_plain(source.names[index], declared.get(index))]
-        cells = Cells.load(source, upload.with_name("cells"), options, settings, everything, may_be_numbers=numbers)
+        cells = StagedTable.load(
+            source, upload.with_name("cells"), options, settings, everything, may_be_numbers=numbers
+        )
         cells.drop_total_row()
         types: list[ColumnType] = [
             declared.get(index) or ("number" if index in cells.plain else infer_type(TextColumn(cells, index), options))
             for index in everything
         ]
-        readings = read_columns(cells, dict(enumerate(map(Wanted, types))), options, _REMEDY)
+        readings = parse_columns(cells, dict(enumerate(map(ColumnSpec, types))), options, _REMEDY)
 
         typed, picks = cells.path, [readings[index].sql for index in everything]
         if picks != [f"c{index}" for index in everything]:

@@ -5,11 +5,12 @@ from typing import Literal
 from pydantic import BaseModel, Field
 
 ColumnType = Literal["number", "category", "boolean", "datetime", "id"]
+FeatureType = Literal["number", "category", "boolean", "datetime"]
 DecimalMark = Literal[".", ","]
 DateOrder = Literal["dmy", "mdy", "ymd"]
 Value = bool | int | float | str
 
-MOST_COMMON = 20
+MAX_COMMON_VALUES = 20
 
 
 class Notice(BaseModel):

@@ -3,18 +3,18 @@
 import numpy as np
 
 from app.core.arrays import Floats
-from app.tables.parsing.columns import Reading
+from app.tables.parsing.columns import ParsedColumn
 from app.tables.parsing.staging import TextColumn
 from app.tables.parsing.types import is_id
-from app.tables.parsing.values import shown
-from app.tables.profile import MOST_COMMON, Column, ColumnType, Count
+from app.tables.parsing.values import to_value
+from app.tables.profile import MAX_COMMON_VALUES, Column, ColumnType, Count
 
-LEAST_COUNTER_ROWS = 20
+MIN_COUNTER_ROWS = 20
 
 
 def profile_text(column: TextColumn, declared: ColumnType | None) -> Column:
     [(distinct, filled, commonest)] = column.cells.query(
-        f"""SELECT count(*), coalesce(sum(rows), 0), min((-rows, text), {MOST_COMMON})
+        f"""SELECT count(*), coalesce(sum(rows), 0), min((-rows, text), {MAX_COMMON_VALUES})
         FROM (SELECT {column.text} AS text, count(*) AS rows FROM {column.cells.table}
             WHERE text IS NOT NULL GROUP BY 1)"""
     )
@@ -23,7 +23,7 @@ def profile_text(column: TextColumn, declared: ColumnType | None) -> Column:
     return Column(name=column.name, type=kind, missing=column.cells.rows - filled, distinct=distinct, common=common)
 
 
-def profile_values(name: str, kind: ColumnType, reading: Reading, values: Floats) -> Column:
+def profile_values(name: str, kind: ColumnType, reading: ParsedColumn, values: Floats) -> Column:
     """Sorts `values` in place."""
     is_ascending = not np.any(values[1:] < values[:-1])
     values.sort()
@@ -41,16 +41,16 @@ def profile_values(name: str, kind: ColumnType, reading: Reading, values: Floats
     )
     if not distinct:
         return column
-    if distinct <= MOST_COMMON:
+    if distinct <= MAX_COMMON_VALUES:
         starts = np.flatnonzero(is_new)
         counts = np.diff(starts, append=len(known))
         commonest_first = np.argsort(-counts, kind="stable")
-        column.common = [Count(value=shown(known[starts[i]], kind), rows=counts[i]) for i in commonest_first]
+        column.common = [Count(value=to_value(known[starts[i]], kind), rows=counts[i]) for i in commonest_first]
     if kind != "boolean":
-        column.min, column.max = shown(known[0], kind), shown(known[-1], kind)
+        column.min, column.max = to_value(known[0], kind), to_value(known[-1], kind)
         column.spread, column.ascending = float(known[3 * len(known) // 4] - known[len(known) // 4]), is_ascending
     if kind == "number":
         column.mean, column.whole = float(known.mean()), bool(np.all(known == np.floor(known)))
         is_unbroken = distinct == rows == known[-1] - known[0] + 1
-        column.counter = column.whole and bool(is_unbroken) and rows >= LEAST_COUNTER_ROWS
+        column.counter = column.whole and bool(is_unbroken) and rows >= MIN_COUNTER_ROWS
     return column

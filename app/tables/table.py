@@ -16,7 +16,7 @@ import numpy as np
 from app.core.arrays import Floats
 from app.core.errors import UnavailableError
 from app.tables import duck
-from app.tables.parsing.values import shown
+from app.tables.parsing.values import to_value
 from app.tables.profile import Column, Profile, Value
 
 
@@ -28,7 +28,7 @@ class Series(NamedTuple):
     texts: tuple[str, ...]
 
     def value(self, stored: float) -> Value:
-        return self.texts[int(stored)] if self.texts else shown(stored, self.column.type)
+        return self.texts[int(stored)] if self.texts else to_value(stored, self.column.type)
 
     def counts(self) -> dict[Value, int]:
         """The rows that have each value, in the values' order."""
@@ -63,7 +63,7 @@ class Table:
             rows = database.execute(query, [limit, offset]).fetchall()
         return [
             {
-                column.name: None if value is None else shown(value, column.type)
+                column.name: None if value is None else to_value(value, column.type)
                 for column, value in zip(self.profile.columns, row, strict=True)
             }
             for row in rows

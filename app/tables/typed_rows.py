@@ -8,8 +8,8 @@ import msgspec
 
 from app.settings import MEGABYTE, Settings
 from app.tables import duck
-from app.tables.parsing.columns import Reading
-from app.tables.parsing.staging import Cells, TextColumn
+from app.tables.parsing.columns import ParsedColumn
+from app.tables.parsing.staging import StagedTable, TextColumn
 from app.tables.profile import ColumnType, DateOrder, DecimalMark, Profile
 from app.tables.profiling import profile_text, profile_values
 from app.tables.readers.source import Source, check_shape
@@ -46,14 +46,14 @@ def write_rows(columns: Sequence[TypedColumn], rows: Iterable[Row], parquet: Pat
         source = Source(database=database, header=names, query=query, damage="The rows could not be stored.")
         [(count,)] = source.scan(duck.write_parquet("FROM source", parquet, len(columns)))
         check_shape(settings, rows=count)
-        cells = Cells(source, parquet, plain={}, rows=count)
+        cells = StagedTable(source, parquet, plain={}, rows=count)
         valued = [f"c{index}" for index, column in enumerate(columns) if not column.is_text]
         arrays = duck.each_column(database, valued, cells.table, max(count, 1))
         profiles = [
             profile_text(TextColumn(cells, index), kind)
             if kind is None or columns[index].is_text
             else profile_values(
-                source.names[index], kind, Reading(f"c{index}", decimal, date_order, zones), next(arrays)
+                source.names[index], kind, ParsedColumn(f"c{index}", decimal, date_order, zones), next(arrays)
             )
             for index, (_, kind, decimal, date_order, zones) in enumerate(columns)
         ]

@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from app.features.levels import choose_matching, group_spellings, level_key
-from app.tables.parsing.values import BOOLEANS, spelling
+from app.tables.parsing.values import BOOLEANS, to_text
 from app.tables.profile import Value
 
 _POSITIVE = re.compile(
@@ -31,10 +31,10 @@ def merge_classes(rows: Mapping[Value, int]) -> list[Value]:
 
 def find_label(wanted: Value, labels: Sequence[Value]) -> int | None:
     """The class that a value names: 1, "1.0" and "yes" are one class, and so are "Fraud" and "fraud"."""
-    names, text = [spelling(label) for label in labels], spelling(wanted)
+    names, text = [to_text(label) for label in labels], to_text(wanted)
     if text not in names and not isinstance(labels[0], str):
         with suppress(ValueError):
-            text = spelling(float(text))
+            text = to_text(float(text))
     if text in names:
         return names.index(text)
     matching = choose_matching("", names)
@@ -68,7 +68,7 @@ def _are_same(ours: Sequence[Value], theirs: Sequence[Value]) -> bool:
 
 
 def _positiveness(label: Value) -> int:
-    word = spelling(label).casefold()
+    word = to_text(label).casefold()
     if _POSITIVE.fullmatch(word) or BOOLEANS.get(word) == 1:
         return 1
     return -1 if _NEGATIVE.fullmatch(word) else 0

@@ -10,22 +10,23 @@ from numpy.typing import NDArray
 from app.core.arrays import Floats, Ints
 from app.core.diagnostics import row_hashes
 from app.core.errors import InvalidInputError, listed, quoted
-from app.core.model_selection.splits import number_groups
+from app.core.model_selection.splits import group_ids
 from app.core.rounding import merge_rounded
 from app.core.sample import Sample, Task
-from app.features.schema import Feature, Schema
+from app.features.encoders import CategoryEncoder, fit_encoder
+from app.features.schema import Schema
 from app.scoring.predictor import Predictor
 from app.tables.profile import Notice, Value
 from app.tables.table import Series, Table
 from app.training.classes import Classes, find_label, settle_classes
 from app.training.games import Games
 from app.training.plan import Plan
-from app.training.request import MeasuringRequest
+from app.training.request import EvaluationRequest
 
 
 @dataclass(frozen=True)
-class Examples:
-    request: MeasuringRequest
+class TrainingData:
+    request: EvaluationRequest
     columns: dict[str, Series]  # of the usable rows
     file_rows: Ints  # where each of those stands in the file
     schema: Schema
@@ -40,17 +41,17 @@ class Examples:
     def days_and_entities(self, day: str, entity: str) -> tuple[Floats, Ints]:
         days = self.columns[day]
         per_day = 86_400 if days.column.type == "datetime" else 1
-        return days.values // per_day, number_groups(self.columns[entity].values)
+        return days.values // per_day, group_ids(self.columns[entity].values)
 
 
-def training_examples(table: Table, plan: Plan, live: Classes | None) -> Examples:
+def load_training_data(table: Table, plan: Plan, live: Classes | None) -> TrainingData:
     request, games = plan.request, plan.games
     key = None if games else plan.key
     columns, rows, warnings = _usable(table, request, request.target, plan.features, key, games)
     for name in plan.features:
         if columns[name].column.type == "number" and not columns[name].column.whole:
             columns[name] = columns[name]._replace(values=merge_rounded(columns[name].values))
-    schema = games.schema(columns) if games else Schema(tuple(Feature.of(columns[name]) for name in plan.features))
+    schema = games.schema(columns) if games else Schema(tuple(fit_encoder(columns[name]) for name in plan.features))
     classes, y = Classes((), None), _truth(plan.task, columns, request.target, games)
     if plan.task == "classification":
         target = columns[str(request.target)]
@@ -58,7 +59,7 @@ def training_examples(table: Table, plan: Plan, live: Classes | None) -> Example
         y = _class_numbers(target, classes.labels)
     if plan.task in ("classification", "regression") and y.min() == y.max():
         raise InvalidInputError("The rows with a weight above zero all have the same target.")
-    levels = {feature.name: len(feature.levels) for feature in schema.features if feature.levels}
+    levels = {feature.name: len(feature.levels) for feature in schema.features if isinstance(feature, CategoryEncoder)}
     levels |= {str(request.target): len(classes.labels)} if classes.labels else {}
     if merged := [name for name, count in levels.items() if count < len(columns[name].counts())]:
         message = (
@@ -67,12 +68,12 @@ def training_examples(table: Table, plan: Plan, live: Classes | None) -> Example
         )
         warnings.append(Notice(code="merged_spellings", message=message))
     sample = _sample(plan.task, schema, columns, y, len(classes.labels), classes.positive, request, key)
-    return Examples(request, columns, rows, schema, classes.labels, sample, warnings)
+    return TrainingData(request, columns, rows, schema, classes.labels, sample, warnings)
 
 
-def evaluation_examples(
-    table: Table, predictor: Predictor, request: MeasuringRequest, group: str | None, games: Games | None
-) -> Examples:
+def load_evaluation_data(
+    table: Table, predictor: Predictor, request: EvaluationRequest, group: str | None, games: Games | None
+) -> TrainingData:
     schema, labels = predictor.schema, predictor.labels
     names = schema.names
     columns, rows, warnings = _usable(table, request, predictor.target, names, group, games)
@@ -82,15 +83,17 @@ def evaluation_examples(
         y = _truth(predictor.task, columns, predictor.target, games)
     sample = _sample(predictor.task, schema, columns, y, len(labels), predictor.positive, request, group)
     for position, feature in enumerate(schema.features):
-        if feature.type == "category" and (unseen := np.count_nonzero(sample.x[:, position] == feature.unseen)):
+        if isinstance(feature, CategoryEncoder) and (
+            unseen := np.count_nonzero(sample.x[:, position] == feature.unseen)
+        ):
             message = f"{unseen:,} rows have a value in {quoted(feature.name)} that training never saw."
             warnings.append(Notice(code="unseen_category", message=message))
-    return Examples(request, columns, rows, schema, labels, sample, warnings)
+    return TrainingData(request, columns, rows, schema, labels, sample, warnings)
 
 
 def _usable(
     table: Table,
-    request: MeasuringRequest,
+    request: EvaluationRequest,
     target: str | None,
     features: list[str],
     key: str | None,
@@ -143,7 +146,7 @@ def _sample(
     y: NDArray[Any],
     classes: int,
     positive: int | None,
-    request: MeasuringRequest,
+    request: EvaluationRequest,
     key: str | None,
 ) -> Sample:
     weights = np.ones(len(y)) if request.weight_column is None else columns[request.weight_column].values
@@ -153,7 +156,7 @@ def _sample(
             raise InvalidInputError("`base_rate` needs rows of both classes.")
         stands_for = positives * (1 - request.base_rate) / (negatives * request.base_rate)
         weights = np.where(y == positive, weights, weights * stands_for)
-    x = schema.expand(schema.cells([columns[name] for name in schema.names]))
+    x = schema.transform(schema.cells([columns[name] for name in schema.names]))
     for position, feature in enumerate(schema.features):
         if feature.type == "number":  # its values are in the matrix now, and need not be held twice
             columns[feature.name] = columns[feature.name]._replace(values=x[:, position])
@@ -164,7 +167,7 @@ def _sample(
 
 def _keys(series: Series) -> Floats:
     """Two spellings of one card must not land in two folds."""
-    return Feature.of(series).cells(series) if series.column.type == "category" else series.values
+    return fit_encoder(series).cells(series) if series.column.type == "category" else series.values
 
 
 def _class_numbers(target: Series, labels: tuple[Value, ...]) -> Ints:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from enum import IntEnum
 
-from app.tables.parsing.datetimes import read_instant
+from app.tables.parsing.datetimes import parse_instant
 from app.tables.profile import Column
 
 DAY = 86_400
@@ -82,7 +82,7 @@ def _spread(column: Column) -> float:
     if column.type not in ("datetime", "number") or column.min is None or column.max is None or column.counter:
         return 0.0
     if column.type == "datetime":
-        low, high = (read_instant(str(end), "ymd") or 0.0 for end in (column.min, column.max))
+        low, high = (parse_instant(str(end), "ymd") or 0.0 for end in (column.min, column.max))
         unit = 1.0
     else:
         low, high = float(column.min), float(column.max)

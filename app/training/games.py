@@ -8,8 +8,9 @@ from app.core.algorithms.elo import EloSettings
 from app.core.arrays import Floats, Ints
 from app.core.contract import Params
 from app.core.errors import InvalidInputError, listed, quoted, suggestion
-from app.core.model_selection.splits import Forward
-from app.features.schema import Feature, Schema
+from app.core.model_selection.splits import ForwardFolds
+from app.features.encoders import BooleanEncoder, CategoryEncoder, fit_encoder
+from app.features.schema import Schema
 from app.tables.profile import Column
 from app.tables.table import Series
 from app.training.request import TrainingRequest
@@ -58,10 +59,12 @@ class Games:
     def schema(self, columns: dict[str, Series]) -> Schema:
         """Both columns of sides share their levels. A forecast may leave out the season and the ground."""
         first, second, *rest = (columns[name] for name in self.features)
-        sides = Feature.category(first.column.name, [first, second])
-        pair = sides, replace(sides, name=second.column.name)
-        optional = (replace(Feature.of(series), optional=True) for series in rest)
-        return Schema((*pair, *(replace(f, type="boolean") if f.name == self._named.neutral else f for f in optional)))
+        sides = CategoryEncoder.fit(first, second)
+        others = [
+            BooleanEncoder.fit(own) if own.column.name == self._named.neutral else fit_encoder(own) for own in rest
+        ]
+        optional = [replace(encoder, optional=True) for encoder in others]
+        return Schema((sides, replace(sides, name=second.column.name), *optional))
 
     def results_and_margins(self, columns: dict[str, Series]) -> Floats:
         named = self._named
@@ -84,11 +87,11 @@ def _named_columns(params: Params, columns: dict[str, Column]) -> Params:
     return named
 
 
-def _validation(request: TrainingRequest, columns: dict[str, Column]) -> tuple[Forward, str | None]:
+def _validation(request: TrainingRequest, columns: dict[str, Column]) -> tuple[ForwardFolds, str | None]:
     """The folds, and the column that orders the games: by default the table's one column of dates."""
     asked = request.validation
     if isinstance(asked, Time) and asked.column and not asked.build(columns).gap:
-        return Forward(asked.folds), asked.column
+        return ForwardFolds(asked.folds), asked.column
     if asked and not isinstance(asked, NoValidation):
         raise InvalidInputError(
             "`elo` is scored by forecasting forward, so `validation` is `time` with a `column` and no gap, or `none`."
@@ -98,4 +101,4 @@ def _validation(request: TrainingRequest, columns: dict[str, Column]) -> tuple[F
         raise InvalidInputError(
             f'Say which of {listed(dates)} orders the games: "validation": {{"method": "time", "column": ...}}.'
         )
-    return Forward(0 if asked else FOLDS), dates[0] if dates else None
+    return ForwardFolds(0 if asked else FOLDS), dates[0] if dates else None

@@ -10,7 +10,7 @@ from app.core.algorithms.catalogue import CATALOGUE
 from app.core.contract import Params
 from app.core.errors import InvalidInputError, quoted, suggestion
 
-MOST_LAYERS = 8
+MAX_LAYERS = 8
 
 
 @cache
@@ -22,7 +22,7 @@ def params_model(algorithm: str) -> type[BaseModel]:
         is_layers = get_origin(kind) is tuple
         one: Any = Annotated[int if is_layers else kind, Field(**item.metadata["bounds"])]
         # A list always means a search, so several layers are a list within the list.
-        entry: Any = one | Annotated[list[one], Field(min_length=1, max_length=MOST_LAYERS)] if is_layers else one
+        entry: Any = one | Annotated[list[one], Field(min_length=1, max_length=MAX_LAYERS)] if is_layers else one
         definitions[item.name] = (
             one | Annotated[list[entry], Field(min_length=1)],
             Field(search if is_layers or len(search) > 1 else search[0], description=item.metadata["description"]),

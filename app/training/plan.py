@@ -9,8 +9,8 @@ from app.core.algorithms.pca import PcaSettings
 from app.core.algorithms.staged import Projected
 from app.core.contract import Params
 from app.core.errors import InvalidInputError, listed, quoted, suggestion
-from app.core.metrics.tasks import MEASURED_BY, UNLABELLED
-from app.core.model_selection.search import Recipe
+from app.core.metrics.tasks import PREDICTIONS_BY_TASK, UNSUPERVISED_TASKS
+from app.core.model_selection.search import SearchConfig
 from app.core.model_selection.splits import InSample
 from app.core.sample import Task
 from app.settings import Settings
@@ -19,7 +19,7 @@ from app.training.event_time import find_event_time
 from app.training.feature_selection import choose_features
 from app.training.games import Games
 from app.training.params import checked_params
-from app.training.request import MeasuringRequest, PcaStep, TrainingRequest
+from app.training.request import EvaluationRequest, PcaStep, TrainingRequest
 from app.training.size import check_size
 from app.training.targets import check_classes, task_of
 from app.training.validation import Holdout, KFold, Time, Validation
@@ -32,7 +32,7 @@ TUNING_SHARE = 0.85  # of `time_budget`; the rest is for reading the table and w
 class Plan:
     request: TrainingRequest
     task: Task
-    recipe: Recipe
+    recipe: SearchConfig
     features: list[str]
     warnings: list[Notice]
     validation: Validation  # as it was asked for, or as it was chosen
@@ -65,22 +65,22 @@ def make_plan(request: TrainingRequest, profile: Profile, settings: Settings) ->
     target = None if request.target is None else columns[request.target]
     task = task_of(request, target)
     classes = check_classes(request, target, settings) if target and task == "classification" else 0
-    check_measuring(request, columns, classes)
-    if request.metric and request.metric not in (metrics := MEASURED_BY[task].RANGES):
+    check_evaluation_request(request, columns, classes)
+    if request.metric and request.metric not in (metrics := PREDICTIONS_BY_TASK[task].RANGES):
         raise InvalidInputError(f"`metric` {request.metric!r} does not measure {task}. {suggestion('', metrics)}")
     others = [column for column in profile.columns if column.name not in (request.target, request.weight_column)]
     event_time = find_event_time(others, profile.rows)
     chosen = _choose_validation(request, task, event_time)
     if task == "rating":
         games = Games(request, columns)
-        recipe = Recipe(algorithm, params, games.validation, request.metric, calibrate=False)
+        recipe = SearchConfig(algorithm, params, games.validation, request.metric, calibrate=False)
         return Plan(request, task, recipe, games.features, [], chosen, games=games)
 
     usable, folds = profile.rows - (target.missing if target else 0), getattr(chosen, "folds", 0)
     if usable < (least := max(folds, 2)):
         raise InvalidInputError(f"{usable} usable rows are too few for this `validation`. Upload at least {least}.")
     validation = chosen.build(columns)
-    if task in UNLABELLED:
+    if task in UNSUPERVISED_TASKS:
         validation = InSample(validation)
     if step := request.pca:
         algorithm = Projected.of(
@@ -88,7 +88,7 @@ def make_plan(request: TrainingRequest, profile: Profile, settings: Settings) ->
         )
     budget = request.time_budget or (AUTO_SECONDS if request.algorithm == "auto" else math.inf)
     seconds = budget * (0.4 if request.learning_curve else TUNING_SHARE)
-    recipe = Recipe(algorithm, params, validation, request.metric, request.calibrate, seconds)
+    recipe = SearchConfig(algorithm, params, validation, request.metric, request.calibrate, seconds)
     features, warnings = choose_features(request, profile.columns)
     check_size(request, usable, len(features), folds, settings)
     return Plan(request, task, recipe, features, warnings, chosen, event_time)
@@ -111,7 +111,7 @@ def check_columns(field: str, names: Sequence[str | None], columns: dict[str, Co
         )
 
 
-def check_measuring(request: MeasuringRequest, columns: dict[str, Column], classes: int) -> None:
+def check_evaluation_request(request: EvaluationRequest, columns: dict[str, Column], classes: int) -> None:
     check_columns("weight_column", [request.weight_column], columns)
     if request.weight_column is not None:
         weight = columns[request.weight_column]

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from pydantic import Field
 
 from app.core.algorithms.catalogue import CATALOGUE
-from app.core.metrics.tasks import MEASURED_BY
+from app.core.metrics.tasks import PREDICTIONS_BY_TASK
 from app.core.sample import Task
 from app.registry.names import Name, Ref
 from app.strict import Strict
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     MetricName = str
 else:
     AlgorithmName = Literal[*CATALOGUE]
-    MetricName = Literal[*(name for kind in MEASURED_BY.values() for name in kind.RANGES)]
+    MetricName = Literal[*(name for kind in PREDICTIONS_BY_TASK.values() for name in kind.RANGES)]
 
 
 class PrecisionAtK(Strict):
@@ -34,7 +34,7 @@ class PcaStep(Strict):
     scale: bool = True
 
 
-class MeasuringRequest(Strict):
+class EvaluationRequest(Strict):
     dataset: Ref = Field(description="`NAME` for the newest version, or `NAME@2`.")
     weight_column: str | None = Field(None, description="How much each row counts. It is no feature.")
     base_rate: float | None = Field(
@@ -43,7 +43,7 @@ class MeasuringRequest(Strict):
     precision_at_k: PrecisionAtK | None = Field(None, description="Adds the metric `precision_at_k`.")
 
 
-class TrainingRequest(MeasuringRequest):
+class TrainingRequest(EvaluationRequest):
     name: Name = Field(description="The model's name. Training a name again makes a new version.")
     target: str | None = Field(None, description="The column to predict. `kmeans` and `pca` have none.")
     algorithm: AlgorithmName = "auto"

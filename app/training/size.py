@@ -1,15 +1,19 @@
 """Refuses a job that plainly cannot fit its limits. The estimates are low, so that none is refused that might."""
 
 import math
+import os
 
 from app.core.algorithms.catalogue import CATALOGUE
 from app.core.errors import InvalidInputError
-from app.jobs.parallel import job_cores
 from app.processes import usable_memory
 from app.settings import MEGABYTE, Settings
 from app.training.request import TrainingRequest
 
-LEAST_COPIES = 2  # of the table as float64
+MIN_COPIES = 2  # of the table as float64
+
+
+def job_cores(settings: Settings) -> int:
+    return settings.job_cores or len(os.sched_getaffinity(0))
 
 
 def job_memory_mb(settings: Settings) -> int:
@@ -18,14 +22,14 @@ def job_memory_mb(settings: Settings) -> int:
 
 def check_size(request: TrainingRequest, rows: int, features: int, folds: int, settings: Settings) -> None:
     table = f"{rows:,} rows of {features:,} features"
-    if (megabytes := LEAST_COPIES * 8 * rows * features / MEGABYTE) > (most := job_memory_mb(settings)):
+    if (megabytes := MIN_COPIES * 8 * rows * features / MEGABYTE) > (most := job_memory_mb(settings)):
         raise InvalidInputError(
             f"Training on {table} takes at least {megabytes:,.0f} MB; the limit is {most:,} "
             "(ODDSMITH_MAX_JOB_MEMORY_MB). Use fewer rows or features."
         )
     width = min(request.pca, features) if isinstance(request.pca, int) else features
     turns = math.ceil((folds + 1) / job_cores(settings))
-    if (seconds := turns * CATALOGUE[request.algorithm].least_seconds(rows, width)) > settings.max_job_seconds:
+    if (seconds := turns * CATALOGUE[request.algorithm].min_seconds(rows, width)) > settings.max_job_seconds:
         raise InvalidInputError(
             f"`{request.algorithm}` cannot cope with {table}: it would take at least {seconds:,.0f} seconds, and the "
             f"limit is {settings.max_job_seconds:g} (ODDSMITH_MAX_JOB_SECONDS). Use fewer rows, or `boosting`."

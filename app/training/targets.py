@@ -2,7 +2,7 @@
 
 from app.core.algorithms.catalogue import CATALOGUE
 from app.core.errors import InvalidInputError, listed, quoted
-from app.core.metrics.tasks import UNLABELLED
+from app.core.metrics.tasks import UNSUPERVISED_TASKS
 from app.core.sample import Task
 from app.settings import Settings
 from app.tables.profile import Column
@@ -10,7 +10,7 @@ from app.training.classes import find_label, merge_classes
 from app.training.feature_selection import has_one_value
 from app.training.request import TrainingRequest
 
-MOST_NUMERIC_CLASSES = 20
+MAX_NUMERIC_CLASSES = 20
 
 
 def task_of(request: TrainingRequest, target: Column | None) -> Task:
@@ -21,7 +21,7 @@ def task_of(request: TrainingRequest, target: Column | None) -> Task:
         return _supervised_task(request, target)
     if request.task not in (None, *tasks) or request.learning_curve or request.pca:
         raise InvalidInputError(f"`{request.algorithm}` does {tasks[0]}, with no `learning_curve` or `pca` step.")
-    if target and tasks[0] in UNLABELLED:
+    if target and tasks[0] in UNSUPERVISED_TASKS:
         raise InvalidInputError(f"`{request.algorithm}` takes no `target`. To leave a column out, use `exclude`.")
     return tasks[0]
 
@@ -32,7 +32,7 @@ def _supervised_task(request: TrainingRequest, target: Column) -> Task:
         raise InvalidInputError(f"The target {name} has the type {target.type}, which cannot be predicted.")
     if has_one_value(target):
         raise InvalidInputError(f"The target {name} has fewer than two classes or values: there is nothing to learn.")
-    is_quantity = target.type == "number" and not (target.whole and target.distinct <= MOST_NUMERIC_CLASSES)
+    is_quantity = target.type == "number" and not (target.whole and target.distinct <= MAX_NUMERIC_CLASSES)
     task = request.task or ("regression" if is_quantity else "classification")
     if request.task is None and len(tasks) == 1 and (target.whole or not is_quantity):
         task = tasks[0]
@@ -54,7 +54,7 @@ def check_classes(request: TrainingRequest, target: Column, settings: Settings) 
     count = f"The target {quoted(target.name)} has {classes:,} classes"
     if classes > settings.max_classes:
         raise InvalidInputError(f"{count}; the limit is {settings.max_classes} (ODDSMITH_MAX_CLASSES).")
-    if classes > (most := CATALOGUE[request.algorithm].most_classes or classes):
+    if classes > (most := CATALOGUE[request.algorithm].max_classes or classes):
         raise InvalidInputError(
             f'{count}, but `{request.algorithm}` takes {most}. If it is a quantity, set "task": "regression".'
         )

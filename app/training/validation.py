@@ -10,14 +10,14 @@ from app.core.model_selection import splits
 from app.strict import Strict
 from app.tables.profile import Column
 
-MOST_FOLDS = 100
+MAX_FOLDS = 100
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
-Folds = Annotated[int, Field(ge=2, le=MOST_FOLDS)]
+Folds = Annotated[int, Field(ge=2, le=MAX_FOLDS)]
 Share = Annotated[float, Field(ge=0, lt=1)]
 
 
-def seconds_in(duration: str) -> float | None:
+def parse_duration(duration: str) -> float | None:
     parts = re.fullmatch(r"([0-9]{1,12}(?:\.[0-9]+)?) ?([smhdw])", duration)
     return float(parts[1]) * _SECONDS[parts[2]] if parts else None
 
@@ -28,8 +28,8 @@ class KFold(Strict):
     method: Literal["kfold"] = "kfold"
     folds: Folds = 5
 
-    def build(self, columns: dict[str, Column]) -> splits.Validation:
-        return splits.Stratified(self.folds)
+    def build(self, columns: dict[str, Column]) -> splits.Splitter:
+        return splits.StratifiedFolds(self.folds)
 
 
 class Group(Strict):
@@ -39,12 +39,12 @@ class Group(Strict):
     column: str
     folds: Folds = 5
 
-    def build(self, columns: dict[str, Column]) -> splits.Validation:
+    def build(self, columns: dict[str, Column]) -> splits.Splitter:
         if (column := columns[self.column]).distinct + column.missing < self.folds:
             raise InvalidInputError(
                 f"Column {quoted(self.column)} has {column.distinct} groups, too few for {self.folds} `folds`."
             )
-        return splits.Grouped(self.folds)
+        return splits.GroupFolds(self.folds)
 
 
 class Time(Strict):
@@ -52,26 +52,26 @@ class Time(Strict):
 
     method: Literal["time"]
     column: str | None = Field(None, description="By default the table's event time, which then stays a feature.")
-    folds: int = Field(5, ge=1, le=MOST_FOLDS)
+    folds: int = Field(5, ge=1, le=MAX_FOLDS)
     gap: str | Annotated[float, Field(ge=0)] = Field(
         0, description='How late labels arrive: such as "7d" or "36h", or a number if the column holds numbers.'
     )
 
-    def build(self, columns: dict[str, Column]) -> splits.Timed:
+    def build(self, columns: dict[str, Column]) -> splits.TimeFolds:
         if self.column is None:
             raise InvalidInputError("No column is plainly the time of each row. Name one in `validation.column`.")
         name, kind = quoted(self.column), columns[self.column].type
         if kind not in ("datetime", "number"):
             raise InvalidInputError(f"Time folds need dates or numbers, but column {name} has the type {kind}.")
         if self.gap in (0, "0", "0d"):
-            return splits.Timed(self.folds)
+            return splits.TimeFolds(self.folds)
         if kind == "number":
             if isinstance(self.gap, str):
                 raise InvalidInputError(f"Column {name} holds numbers, so give `gap` as a number in the same unit.")
-            return splits.Timed(self.folds, self.gap)
-        if (gap := seconds_in(str(self.gap))) is None:
+            return splits.TimeFolds(self.folds, self.gap)
+        if (gap := parse_duration(str(self.gap))) is None:
             raise InvalidInputError(f'Column {name} holds dates, so give `gap` a unit (s, m, h, d or w), as in "7d".')
-        return splits.Timed(self.folds, gap)
+        return splits.TimeFolds(self.folds, gap)
 
 
 class Holdout(Strict):
@@ -93,8 +93,8 @@ class Holdout(Strict):
             raise ValueError("`train`, `development` and `test` must add up to 1, with some rows to train and test")
         return self
 
-    def build(self, columns: dict[str, Column]) -> splits.Validation:
-        return splits.Holdout(development_share=self.development, test_share=self.test)
+    def build(self, columns: dict[str, Column]) -> splits.Splitter:
+        return splits.HoldoutSplit(development_share=self.development, test_share=self.test)
 
 
 class GivenFolds(Strict):
@@ -103,13 +103,13 @@ class GivenFolds(Strict):
     method: Literal["column"]
     column: str
 
-    def build(self, columns: dict[str, Column]) -> splits.Validation:
-        if (column := columns[self.column]).distinct + bool(column.missing) < 2 or column.distinct > MOST_FOLDS:
+    def build(self, columns: dict[str, Column]) -> splits.Splitter:
+        if (column := columns[self.column]).distinct + bool(column.missing) < 2 or column.distinct > MAX_FOLDS:
             raise InvalidInputError(
-                f"Column {quoted(self.column)} has {column.distinct:,} values, but must name 2 to {MOST_FOLDS} folds. "
+                f"Column {quoted(self.column)} has {column.distinct:,} values, but must name 2 to {MAX_FOLDS} folds. "
                 "To keep groups together, use the method `group`."
             )
-        return splits.Given()
+        return splits.PredefinedFolds()
 
 
 class NoValidation(Strict):
@@ -117,8 +117,8 @@ class NoValidation(Strict):
 
     method: Literal["none"]
 
-    def build(self, columns: dict[str, Column]) -> splits.Validation:
-        return splits.Unvalidated()
+    def build(self, columns: dict[str, Column]) -> splits.Splitter:
+        return splits.NoFolds()
 
 
 def _method(value: Any) -> str | None:

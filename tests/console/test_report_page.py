@@ -8,7 +8,7 @@ import pytest
 from sklearn.linear_model import Lasso
 
 from app.decisions.cost_curve import THRESHOLDS, _costs
-from app.decisions.policy import Trialled
+from app.decisions.policy import BacktestRows
 from tests.samples import cases, payments
 from tests.service import refused, succeeded
 
@@ -76,7 +76,7 @@ def test_the_cost_curve_adds_up_each_thresholds_errors():
     scores, amounts, weights, luck = np.random.default_rng(0).random((4, 300))
     is_fraud = luck < scores
     spent = [weights @ np.where(scores >= mark, 0.2 * ~is_fraud, amounts * is_fraud) for mark in THRESHOLDS]
-    costs = _costs(Trialled(scores, is_fraud, weights, amounts), amounts, 0.2)
+    costs = _costs(BacktestRows(scores, is_fraud, weights, amounts), amounts, 0.2)
     np.testing.assert_allclose(costs, spent / (weights @ (amounts * is_fraud)))
 
 

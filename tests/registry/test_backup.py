@@ -10,7 +10,7 @@ from zipfile import ZipFile
 import pytest
 
 from app.registry.backup import back_up, restore
-from app.registry.events import Selection
+from app.registry.events import EventFilter
 from app.registry.keys import key_hash
 from tests.registry.stored import registry_of
 from tests.samples import payments
@@ -98,7 +98,7 @@ def test_a_restore_ends_keys_and_sign_ins_unless_asked_and_says_what_is_back(sav
     with closing(Server(tmp_path / "first")) as server, registry_of(server) as registry:
         restore(archive, registry, keep_keys=True)
         token = registry.sign_ins.begin(hashed)
-        events = registry.events.count(Selection("m"))
+        events = registry.events.count(EventFilter("m"))
         datasets = registry.datasets.page(0, 0)[1]
         back_up(registry, tmp_path / "again.zip")
     with closing(Server(tmp_path / "second")) as server, registry_of(server) as registry:

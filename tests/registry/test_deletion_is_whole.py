@@ -10,10 +10,10 @@ from sqlalchemy import select
 from app.core.errors import ConflictError, NotFoundError
 from app.registry import models
 from app.registry.backup import back_up
-from app.registry.events import Selection
+from app.registry.events import EventFilter
 from app.registry.orm import Event
 
-ALL = Selection("model")
+ALL = EventFilter("model")
 
 
 @pytest.fixture

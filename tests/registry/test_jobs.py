@@ -6,7 +6,7 @@ from sqlalchemy.exc import StatementError
 
 from app.core.errors import ConflictError, NotFoundError
 from app.registry import jobs
-from app.registry.jobs import MOST_ATTEMPTS, ClaimLostError
+from app.registry.jobs import MAX_ATTEMPTS, ClaimLostError
 
 
 @pytest.fixture
@@ -28,13 +28,13 @@ def test_a_worker_given_up_for_dead_cannot_publish(registry, submit, publish):
     with pytest.raises(ClaimLostError):
         publish(first)
     publish(second)
-    assert registry.models.family("model").versions == [1]
+    assert registry.models.registered("model").versions == [1]
 
 
 @pytest.mark.usefixtures("_workers_go_silent")
 def test_a_job_that_keeps_killing_workers_fails_with_a_reason(registry, submit):
     job = submit()
-    assert [bool(registry.jobs.claim()) for _ in range(MOST_ATTEMPTS + 1)] == [True] * MOST_ATTEMPTS + [False]
+    assert [bool(registry.jobs.claim()) for _ in range(MAX_ATTEMPTS + 1)] == [True] * MAX_ATTEMPTS + [False]
     assert "worker died" in registry.jobs.get(job.id).error
 
 
@@ -45,7 +45,7 @@ def test_a_worker_that_handed_its_job_back_cannot_publish_as_well(registry, subm
     with pytest.raises(ClaimLostError):
         publish(first)
     publish(second)
-    assert registry.models.family("model").versions == [1]
+    assert registry.models.registered("model").versions == [1]
 
 
 def test_a_job_publishes_once_however_often_it_is_told_to(registry, submit, publish, tmp_path):
@@ -55,17 +55,17 @@ def test_a_job_publishes_once_however_often_it_is_told_to(registry, submit, publ
     registry.jobs.release(first)
     publish(second := registry.jobs.claim())
     assert registry.jobs.finish(second, None).version == 1
-    assert registry.models.family("model").versions == [1]
+    assert registry.models.registered("model").versions == [1]
     assert len(list(tmp_path.rglob("*.npz"))) == 2
 
 
 @pytest.mark.usefixtures("_workers_go_silent")
 def test_handing_a_job_back_does_not_count_against_it(registry, submit):
     job = submit()
-    for _ in range(MOST_ATTEMPTS + 1):
+    for _ in range(MAX_ATTEMPTS + 1):
         registry.jobs.release(registry.jobs.claim())
-    assert [bool(registry.jobs.claim()) for _ in range(MOST_ATTEMPTS + 1)] == [True] * MOST_ATTEMPTS + [False]
-    assert f"{MOST_ATTEMPTS} times" in registry.jobs.get(job.id).error
+    assert [bool(registry.jobs.claim()) for _ in range(MAX_ATTEMPTS + 1)] == [True] * MAX_ATTEMPTS + [False]
+    assert f"{MAX_ATTEMPTS} times" in registry.jobs.get(job.id).error
 
 
 def test_a_version_appears_whole_or_not_at_all(registry, submit, publish, tmp_path):
@@ -73,7 +73,7 @@ def test_a_version_appears_whole_or_not_at_all(registry, submit, publish, tmp_pa
     with pytest.raises((StatementError, TypeError)):
         publish(registry.jobs.claim(), {"cannot be stored": object()})
     with pytest.raises(NotFoundError):
-        registry.models.family("model")
+        registry.models.registered("model")
     assert registry.jobs.get(job.id).version is None
     assert not list(tmp_path.rglob("*.npz"))
 

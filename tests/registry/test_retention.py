@@ -4,7 +4,7 @@ from datetime import timedelta
 
 import pytest
 
-from app.registry.events import Selection
+from app.registry.events import EventFilter
 from app.registry.orm import Event, now
 from app.registry.retention import Retention
 
@@ -20,7 +20,7 @@ def log(registry, new_model, monkeypatch):
         def kept_on(self, day, retention=30):
             monkeypatch.setattr(registry.database, "now", lambda: start + timedelta(days=day))
             Retention(registry.database, registry.events, retention).apply()
-            return sorted(float(name) for (name,) in registry.events.scan(Selection("model"), Event.event_id))
+            return sorted(float(name) for (name,) in registry.events.scan(EventFilter("model"), Event.event_id))
 
     return Log()
 

@@ -15,10 +15,10 @@ from app.tables.parsing.datetimes import (
     ORDERS,
     PLAIN_ISO,
     instant_sql,
-    read_instant,
-    teach_instants,
+    parse_instant,
+    register_instant_parser,
 )
-from app.tables.parsing.values import MISSING, spelling, spelling_sql, spreadsheet_safe, spreadsheet_safe_sql
+from app.tables.parsing.values import MISSING, spreadsheet_safe, spreadsheet_safe_sql, to_text, to_text_sql
 from tests.service import csv_text
 from tests.tables.files import read
 
@@ -33,7 +33,7 @@ def column(texts, **options):
 @pytest.fixture(scope="module")
 def in_sql(tmp_path_factory):
     with duck.connect(tmp_path_factory.mktemp("sql")) as database:
-        teach_instants(database)
+        register_instant_parser(database)
         yield lambda sql, text: database.execute(f"SELECT {sql} FROM (SELECT ? AS text)", [text]).fetchone()[0]
 
 
@@ -71,7 +71,7 @@ def test_grouped_amounts_come_back_exactly(cents, marks, dress):
 def test_spelt_instants_come_back_exactly(moments, spelling):
     moments = [*moments, datetime(2026, 4, 13, tzinfo=UTC)]
     expected = [f"{moment:%Y-%m-%dT%H:%M}:00Z" for moment in moments]
-    assert column([moment.strftime(spelling) for moment in moments]) == ("datetime", expected)
+    assert column([moment.strftime(to_text) for moment in moments]) == ("datetime", expected)
 
 
 @settings(max_examples=40)
@@ -82,7 +82,7 @@ def test_any_column_is_refused_or_keeps_its_rows_and_its_text(texts):
     except InvalidInputError:
         return
     assert len(values) == len(texts)
-    for text, value in zip(map(spelling, texts), values, strict=True):
+    for text, value in zip(map(to_text, texts), values, strict=True):
         if kind == "category":
             assert value == (text or None)
         else:
@@ -98,11 +98,11 @@ def test_any_column_is_refused_or_keeps_its_rows_and_its_text(texts):
     st.sampled_from(ORDERS),
 )
 def test_a_file_and_a_request_read_an_instant_alike(in_sql, text, order):
-    instant = read_instant(text, order)
+    instant = parse_instant(text, order)
     assert in_sql(instant_sql("text", order), text) == (instant and pytest.approx(instant, rel=1e-15))
 
 
 @given(st.text("=+-@1.e% \t\n\xa0u\u0308"))
 def test_a_file_and_a_request_spell_text_alike(in_sql, text):
-    assert in_sql(spelling_sql("text"), text) == (spelling(text) or None)
-    assert in_sql(spreadsheet_safe_sql("text"), spelling(text)) == spreadsheet_safe(spelling(text))
+    assert in_sql(to_text_sql("text"), text) == (to_text(text) or None)
+    assert in_sql(spreadsheet_safe_sql("text"), to_text(text)) == spreadsheet_safe(to_text(text))

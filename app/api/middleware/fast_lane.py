@@ -23,7 +23,7 @@ ROUTES = {action: f"/v1/models/{{ref}}/{action}" for action in ("predict", "deci
     "infer_version": "/v2/models/{name}/versions/{version}/infer",
 }
 # A larger or slower body goes to the route: its overhead is lost in that, and the gate applies the limits.
-MOST_BYTES, MOST_SECONDS = MEGABYTE, 1
+MAX_BYTES, MAX_SECONDS = MEGABYTE, 1
 SCORING_PATH = re.compile(r"/v1/models/([^/]+)/(predict|decide)")
 INFERENCE_PATH = re.compile(r"/v2/models/([^/]+)(?:/versions/([^/]+))?/infer")
 
@@ -32,7 +32,7 @@ class FastLane:
     def __init__(self, routes: ASGIApp, service: Service) -> None:
         self._routes, self._service = routes, service
         self._open = service.capacity.requests
-        self._max_event_bytes = min(service.settings.max_event_kb * KILOBYTE, MOST_BYTES)
+        self._max_event_bytes = min(service.settings.max_event_kb * KILOBYTE, MAX_BYTES)
         self._seconds = {action: service.metrics.requests("POST", route, 200) for action, route in ROUTES.items()}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -54,12 +54,12 @@ class FastLane:
         if not call or (scorer := await self._scorer_for(scope, call[0])) is None:
             return await self._routes(scope, receive, send)
 
-        max_bytes = self._max_event_bytes if call[1] == "decide" else MOST_BYTES
+        max_bytes = self._max_event_bytes if call[1] == "decide" else MAX_BYTES
         messages = [message := await receive()]
         size = len(body := message.get("body", b""))
         while message.get("more_body") and size <= max_bytes:
             try:
-                async with asyncio.timeout(MOST_SECONDS):
+                async with asyncio.timeout(MAX_SECONDS):
                     messages.append(message := await receive())
             except TimeoutError:
                 break
@@ -89,11 +89,11 @@ class FastLane:
 
     async def _scorer_for(self, scope: Scope, ref: str) -> Scorer | None:
         try:
-            directory = await self._service.lease.directory()
-            self._service.access.check(scope["headers"], ("score",), directory)
+            snapshot = await self._service.lease.snapshot()
+            self._service.access.check(scope["headers"], ("score",), snapshot)
         except OddsmithError:
             return None
-        entry = directory.models.get(ref)
+        entry = snapshot.models.get(ref)
         return self._service.models.by_entry.get(entry) if entry else None
 
 

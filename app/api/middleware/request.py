@@ -1,28 +1,31 @@
 """What every routed request passes through: the key check, the size limit, errors, the log and metrics."""
 
 from asyncio import CancelledError
+from collections.abc import Callable
 from http import HTTPMethod
 from time import perf_counter
 
 from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import MutableHeaders
 from starlette.requests import Request
+from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from app.api.auth import CONSOLE_PATH, SIGN_IN_COOKIE, is_from_own_page, needed_scopes, refuse_other_sites
 from app.api.errors import problem_for
 from app.api.middleware.limits import UPLOAD_PATH, limited
 from app.api.service import Service
-from app.console.pages import error_page
 from app.core.errors import UnavailableError
 from app.logs import log
 
 UNLOGGED_ROUTES = {"/healthz", "/readyz", "/metrics", "/v2/health/live", "/v2/health/ready"}
 
 
-class Gate:
-    def __init__(self, app: ASGIApp, service: Service) -> None:
-        self._app, self._service = app, service
+class RequestMiddleware:
+    def __init__(self, app: ASGIApp, service: Service, error_page: Callable[[Request, Exception], Response]) -> None:
+        self._app = app
+        self._service = service
+        self._error_page = error_page
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -46,7 +49,7 @@ class Gate:
             if status:
                 raise
             error = fault if isinstance(fault, Exception) else UnavailableError("The service is stopping. Try again.")
-            refusal = error_page(Request(scope), error) if is_page else problem_for(error, scope)
+            refusal = self._error_page(Request(scope), error) if is_page else problem_for(error, scope)
             await refusal(scope, receive, noting_status)
         finally:
             self._record(scope, status, perf_counter() - started)
@@ -57,13 +60,13 @@ class Gate:
             refuse_other_sites(request.headers)
         if not (needed := needed_scopes(request.method, scope["path"])):
             return
-        directory, key = await service.lease.directory(), None
+        snapshot, key = await service.lease.snapshot(), None
         # A cookie may follow any link, but changes things only from our own pages: the console and /docs.
         token = request.cookies.get(SIGN_IN_COOKIE)
         if token and (is_page or request.method == "GET" or is_from_own_page(request.headers)):
-            key = await run_in_threadpool(service.registry.sign_ins.key_of, token, service.access.scopes(directory))
+            key = await run_in_threadpool(service.registry.sign_ins.key_of, token, service.access.scopes(snapshot))
         scope["is_signed_in"] = key is not None
-        scope["key_scope"] = service.access.check(scope["headers"], needed, directory, key)
+        scope["key_scope"] = service.access.check(scope["headers"], needed, snapshot, key)
 
     def _record(self, scope: Scope, status: int, seconds: float) -> None:
         # The route's template, never the path or the query: those are the caller's text.

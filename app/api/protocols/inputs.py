@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from app.api.protocols.tensors import Array, Tensor
-from app.core.arrays import LARGEST_NUMBER, Floats
+from app.core.arrays import MAX_NUMBER, Floats
 from app.core.errors import InvalidInputError, listed, quoted
-from app.features.schema import Feature, Schema
+from app.features.encoders import CategoryEncoder, Encoder
+from app.features.schema import Schema
 from app.scoring.rows import FINITE_NUMBER, Scalar, Warnings, bad_value, read_values
 
 # Clients pass each element of a BYTES tensor through Python's `str`.
@@ -58,8 +59,8 @@ def read_cells(schema: Schema, tensors: list[Tensor], binary: dict[str, memoryvi
                 table, dtype = arrays[feature.name]
                 cells[:, position] = _column(feature, table[:, 0], dtype, warnings)
 
-    if np.fmax.reduce(cells, axis=None) > LARGEST_NUMBER or np.fmin.reduce(cells, axis=None) < -LARGEST_NUMBER:
-        row, position = np.argwhere(np.abs(cells) > LARGEST_NUMBER)[0].tolist()
+    if np.fmax.reduce(cells, axis=None) > MAX_NUMBER or np.fmin.reduce(cells, axis=None) < -MAX_NUMBER:
+        row, position = np.argwhere(np.abs(cells) > MAX_NUMBER)[0].tolist()
         raise bad_value(row, features[position], cells[row, position], FINITE_NUMBER)
     return cells
 
@@ -78,14 +79,15 @@ def _widened(numbers: Array) -> Floats:
     return widened
 
 
-def _column(feature: Feature, values: Array, dtype: np.dtype[Any], warnings: Warnings) -> Floats | list[float]:
+def _column(feature: Encoder, values: Array, dtype: np.dtype[Any], warnings: Warnings) -> Floats | list[float]:
     if feature.type == "number":
         if _is_numeric(values):
             return _widened(values)
         return [_number(row, feature, value) for row, value in enumerate(values.tolist())]
     if values.dtype == object:
         sent = values.tolist()
-        meant = {text: _before_str(text) for text in set(sent).difference(feature.levels) if isinstance(text, str)}
+        levels = feature.levels if isinstance(feature, CategoryEncoder) else ()
+        meant = {text: _before_str(text) for text in set(sent).difference(levels) if isinstance(text, str)}
         return read_values(feature, [meant.get(value, value) for value in sent], warnings)
 
     is_float = dtype.kind == "f"
@@ -96,7 +98,7 @@ def _column(feature: Feature, values: Array, dtype: np.dtype[Any], warnings: War
     return np.array(read_values(feature, codes, warnings, first_rows), float)[places]
 
 
-def _number(row: int, feature: Feature, value: Scalar) -> float:
+def _number(row: int, feature: Encoder, value: Scalar) -> float:
     value = _PYTHON_WORDS.get(value, value) if isinstance(value, str) else value
     if not isinstance(value, bool):
         with suppress(ValueError, OverflowError):
@@ -111,7 +113,7 @@ def _before_str(text: str) -> Scalar:
     return _PYTHON_WORDS.get(text, text)
 
 
-def _code(row: int, feature: Feature, number: float, dtype: np.dtype[Any]) -> float | None:
+def _code(row: int, feature: Encoder, number: float, dtype: np.dtype[Any]) -> float | None:
     """The code that was meant: FP32 holds 0.1 as 0.10000000149, and cannot tell long codes apart."""
     if math.isnan(number):
         return None

@@ -10,7 +10,7 @@ from app.api.middleware.fast_lane import ROUTES
 from app.api.parameters import ModelName, ModelRef, example, json_body
 from app.api.protocols.kserve import signature
 from app.api.protocols.tensors import DTYPES
-from app.api.service import Running
+from app.api.service import ServiceDep
 from app.jobs.demo import SUSPICIOUS_PAYMENT
 from app.registry.names import Name
 from app.tables.profile import Value
@@ -109,26 +109,26 @@ async def server_live() -> dict[str, bool]:
 
 
 @router.get("/v2/health/ready", summary="Can it reach its registry?")
-async def server_ready(service: Running) -> dict[str, bool]:
-    await service.lease.directory()
+async def server_ready(service: ServiceDep) -> dict[str, bool]:
+    await service.lease.snapshot()
     return {"ready": True}
 
 
 @router.get("/v2/models/{ref}", summary="A model's input and output tensors", response_model_exclude_unset=True)
-async def model_metadata(ref: ModelRef, service: Running) -> ModelMetadata:
-    scorer, directory = await service.models.scorer(ref), await service.lease.directory()
+async def model_metadata(ref: ModelRef, service: ServiceDep) -> ModelMetadata:
+    scorer, snapshot = await service.models.scorer(ref), await service.lease.snapshot()
     name = scorer.entry.name
-    versions = sorted({entry.version for entry in directory.models.values() if entry.name == name})
+    versions = sorted({entry.version for entry in snapshot.models.values() if entry.name == name})
     return ModelMetadata(name=name, versions=list(map(str, versions)), platform="oddsmith", **await signature(scorer))
 
 
 @router.get("/v2/models/{ref}/ready", summary="Load a model, and say that it is ready")
-async def model_ready(ref: ModelRef, service: Running) -> ModelReadiness:
+async def model_ready(ref: ModelRef, service: ServiceDep) -> ModelReadiness:
     return ModelReadiness(name=(await service.models.scorer(ref)).entry.name, ready=True)
 
 
 @router.post(ROUTES["infer"], summary="Score tensors", **_INFERENCE)
-async def infer(ref: ModelRef, request: Request, service: Running) -> Response:
+async def infer(ref: ModelRef, request: Request, service: ServiceDep) -> Response:
     scorer = await service.models.scorer(ref)
     answer, headers = await service.infer(scorer, await request.body(), request.headers.raw)
     return Response(answer, headers={name.decode(): value.decode() for name, value in headers})
@@ -139,15 +139,15 @@ async def infer(ref: ModelRef, request: Request, service: Running) -> Response:
     summary="A version's input and output tensors",
     response_model_exclude_unset=True,
 )
-async def version_metadata(name: ModelName, version: Version, service: Running) -> ModelMetadata:
+async def version_metadata(name: ModelName, version: Version, service: ServiceDep) -> ModelMetadata:
     return await model_metadata(f"{name}@{version}", service)
 
 
 @router.get("/v2/models/{name}/versions/{version}/ready", summary="Load a version, and say that it is ready")
-async def version_ready(name: ModelName, version: Version, service: Running) -> ModelReadiness:
+async def version_ready(name: ModelName, version: Version, service: ServiceDep) -> ModelReadiness:
     return await model_ready(f"{name}@{version}", service)
 
 
 @router.post(ROUTES["infer_version"], summary="Score tensors with a version", **_INFERENCE)
-async def infer_version(name: ModelName, version: Version, request: Request, service: Running) -> Response:
+async def infer_version(name: ModelName, version: Version, request: Request, service: ServiceDep) -> Response:
     return await infer(f"{name}@{version}", request, service)

@@ -8,7 +8,7 @@ import msgspec
 from app.api.protocols.outputs import chosen, outputs
 from app.api.protocols.payload import read_payload
 from app.core.errors import InvalidInputError, listed, quoted
-from app.scoring.rows import RowReader, Rows, Scalar
+from app.scoring.rows import ParsedRows, RowReader, Scalar
 from app.scoring.scorer import Scorer, parse, run
 
 INLINE_BYTES = 1 << 16  # a payload is parsed twice, so less of it fits in a millisecond
@@ -42,7 +42,7 @@ async def invoke(scorer: Scorer, body: bytes) -> tuple[bytes, int]:
     return await run(len(rows.cells) <= scorer.inline_cells, _answer, scorer, rows, params.predict_method)
 
 
-def _read(scorer: Scorer, body: bytes) -> tuple[Rows, _Params]:
+def _read(scorer: Scorer, body: bytes) -> tuple[ParsedRows, _Params]:
     payload, reader = read_payload(body, _Payload, _REMEDY), scorer.reader
     forms = (payload.dataframe_split, payload.dataframe_records, payload.instances, payload.inputs)
     rows: Sequence[_Row]
@@ -86,7 +86,7 @@ def _column_rows(columns: _Columns, reader: RowReader) -> Sequence[_Row]:
     return [dict(zip(lists, row, strict=True)) for row in zip(*lists.values(), strict=True)]
 
 
-def _answer(scorer: Scorer, rows: Rows, method: str) -> tuple[bytes, int]:
+def _answer(scorer: Scorer, rows: ParsedRows, method: str) -> tuple[bytes, int]:
     predictor, (name, version, _) = scorer.predictor, scorer.entry
     predictions = chosen(outputs(predictor, scorer.reader.matrix(rows.cells)), method).tolist()
     answer = {"predictions": predictions, "model": name, "version": version, "warnings": rows.warnings}

@@ -4,7 +4,7 @@ from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel, Field
 
 from app.api.parameters import ModelRef, json_body
-from app.api.service import Running
+from app.api.service import ServiceDep
 from app.jobs.demo import SUSPICIOUS_PAYMENT
 from app.strict import Strict
 from app.tables.profile import Notice, Value
@@ -52,7 +52,7 @@ class Invoked(BaseModel):
         Invocation, {"dataframe_records": [SUSPICIOUS_PAYMENT], "params": {"predict_method": "predict_proba"}}
     ),
 )
-async def invocations(ref: ModelRef, request: Request, service: Running) -> Response:
+async def invocations(ref: ModelRef, request: Request, service: ServiceDep) -> Response:
     scorer = await service.models.scorer(ref)
     answer = await service.invoke(scorer, await request.body(), request.headers.raw)
     return Response(answer, media_type="application/json")

@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 from app.api.middleware.fast_lane import ROUTES
 from app.api.parameters import ModelRef, json_body
 from app.api.routes.predictions import Reason
-from app.api.service import Running
+from app.api.service import ServiceDep
 from app.core.decisions import Decision
 from app.jobs.demo import SUSPICIOUS_PAYMENT
 from app.strict import Strict
@@ -39,7 +39,7 @@ class Decided(BaseModel):
     response_model=Decided,
     openapi_extra=json_body(Payment, {"event_id": "t-1", "row": SUSPICIOUS_PAYMENT}),
 )
-async def decide(ref: ModelRef, request: Request, service: Running) -> Response:
+async def decide(ref: ModelRef, request: Request, service: ServiceDep) -> Response:
     """The decision is on disk before it is answered."""
     scorer = await service.models.scorer(ref)
     return Response(await service.decide(scorer, await request.body()), media_type="application/json")

@@ -10,11 +10,11 @@ from pydantic import BaseModel, Field
 
 from app.api.parameters import ModelName, Page, Paging, example
 from app.api.routes.decisions import Decided
-from app.api.service import Running, Service
+from app.api.service import Service, ServiceDep
 from app.api.window import Window
 from app.core.decisions import Decision
 from app.registry.orm import Event
-from app.tables.parsing.values import spelling
+from app.tables.parsing.values import to_text
 from app.tables.profile import Value
 
 router = APIRouter(tags=["Decisions"])
@@ -50,7 +50,7 @@ class ConfirmedClock(BaseModel):
 
 
 def _shown(events: list[Event], name: str, service: Service) -> list[EventOut]:
-    classes = {spelling(label): label for label in service.registry.models.get(name).card["classes"]}
+    classes = {to_text(label): label for label in service.registry.models.get(name).card["classes"]}
     return [
         EventOut(
             **vars(event)
@@ -62,7 +62,7 @@ def _shown(events: list[Event], name: str, service: Service) -> list[EventOut]:
 
 
 @router.get("/v1/models/{name}/events", summary="List events, newest first")
-def list_events(name: ModelName, query: Annotated[EventQuery, Query()], service: Running) -> Page[EventOut]:
+def list_events(name: ModelName, query: Annotated[EventQuery, Query()], service: ServiceDep) -> Page[EventOut]:
     """The review queue is `?decision=review&labelled=false`."""
     selection = query.of(name, service, decision=query.decision, labelled=query.labelled, version=query.version)
     events, total = service.registry.events.page(selection, query.offset, query.limit)
@@ -70,8 +70,10 @@ def list_events(name: ModelName, query: Annotated[EventQuery, Query()], service:
 
 
 @router.get("/v1/models/{name}/events/{event_id:path}", summary="Read an event")
-def get_event(name: ModelName, event_id: EventId, service: Running) -> EventOut:
-    return _shown([service.registry.events.get(service.registry.models.family(name).name, event_id)], name, service)[0]
+def get_event(name: ModelName, event_id: EventId, service: ServiceDep) -> EventOut:
+    return _shown(
+        [service.registry.events.get(service.registry.models.registered(name).name, event_id)], name, service
+    )[0]
 
 
 @router.delete(
@@ -80,13 +82,13 @@ def get_event(name: ModelName, event_id: EventId, service: Running) -> EventOut:
     summary="Erase an event",
     responses={202: {"model": PendingErasure, "description": "The event is deleted, but not yet overwritten."}},
 )
-def erase_event(name: ModelName, event_id: EventId, service: Running) -> Response:
+def erase_event(name: ModelName, event_id: EventId, service: ServiceDep) -> Response:
     if service.registry.events.erase(name, event_id):
         return Response(status_code=204)
     return JSONResponse(PendingErasure().model_dump(), 202)
 
 
 @router.post("/v1/retention/confirm-clock", summary="Let retention go on after a long outage")
-def confirm_clock(service: Running) -> ConfirmedClock:
+def confirm_clock(service: ServiceDep) -> ConfirmedClock:
     """Retention stops when the clock seems to have jumped ahead. Check the `clock` that the worker logged first."""
     return ConfirmedClock(clock=service.registry.retention.confirm_clock())

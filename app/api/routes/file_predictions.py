@@ -14,7 +14,7 @@ from starlette.requests import ClientDisconnect
 
 from app.api.parameters import ModelRef
 from app.api.routes.reports import CsvResponse
-from app.api.service import Running
+from app.api.service import ServiceDep
 from app.api.uploads import file_body, received
 from app.jobs.demo import SUSPICIOUS_PAYMENT
 from app.scoring.files import score_file
@@ -24,7 +24,7 @@ from app.tables.profile import Notice
 
 router = APIRouter(tags=["Prediction"])
 
-MOST_WARNING_BYTES = 3000  # nginx by default takes 4 kB of headers in all
+MAX_WARNING_BYTES = 3000  # nginx by default takes 4 kB of headers in all
 _EXAMPLE = f"payment_id,{','.join(SUSPICIOUS_PAYMENT)}\n007,{','.join(map(str, SUSPICIOUS_PAYMENT.values()))}\n"
 _HEADERS = {
     "Oddsmith-Model": {"description": "`NAME@VERSION` of the model that scored.", "schema": {"type": "string"}},
@@ -54,7 +54,7 @@ async def predict_file(
     ref: ModelRef,
     options: Annotated[FileOptions, Query()],
     request: Request,
-    service: Running,
+    service: ServiceDep,
     until_sent: Annotated[AsyncExitStack, Depends(_until_sent)],
 ) -> CsvResponse:
     """Takes any file that a data set can be. Answers `row` (from 0), the kept columns, then the predictions.
@@ -84,7 +84,7 @@ def _header_of(warnings: list[Notice]) -> str:
     """As many as fit, and then one that counts the rest."""
     fitting: list[dict[str, str]] = []
     for warning in warnings:
-        if len(json.dumps([*fitting, dict(warning)])) <= MOST_WARNING_BYTES:
+        if len(json.dumps([*fitting, dict(warning)])) <= MAX_WARNING_BYTES:
             fitting.append(dict(warning))
     if left_out := len(warnings) - len(fitting):
         fitting.append({"code": "more_warnings", "message": f"{left_out:,} more did not fit in this header."})

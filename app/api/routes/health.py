@@ -4,7 +4,7 @@ from fastapi import APIRouter, Response
 from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
-from app.api.service import Running
+from app.api.service import ServiceDep
 
 router = APIRouter(tags=["Operations"])
 
@@ -15,11 +15,11 @@ async def health() -> dict[str, str]:
 
 
 @router.get("/readyz", summary="Can it reach its registry?")
-async def readiness(service: Running) -> dict[str, str]:
-    await service.lease.directory()
+async def readiness(service: ServiceDep) -> dict[str, str]:
+    await service.lease.snapshot()
     return {"status": "ready"}
 
 
 @router.get("/metrics", summary="Prometheus metrics", response_class=PlainTextResponse)
-def metrics(service: Running) -> Response:
+def metrics(service: ServiceDep) -> Response:
     return Response(service.metrics.exposition(), media_type=CONTENT_TYPE_PLAIN_0_0_4)

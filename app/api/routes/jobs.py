@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from app.api.errors import problem
 from app.api.parameters import Page, Paged, Wait, example
-from app.api.service import Running, Service
+from app.api.service import Service, ServiceDep
 from app.jobs.training import submit
 from app.registry.orm import Job, JobStatus
 from app.training.request import TrainingRequest
@@ -49,7 +49,7 @@ class JobOut(BaseModel):
 async def train_model(
     request: Annotated[TrainingRequest, Body(openapi_examples=example(_TRAINING))],
     response: Response,
-    service: Running,
+    service: ServiceDep,
     wait: Wait = 0,
 ) -> Job | Response:
     job = await run_in_threadpool(submit, request, service.registry)
@@ -62,18 +62,18 @@ async def train_model(
 
 
 @router.get("/v1/jobs", summary="List jobs, newest first")
-def list_jobs(paging: Paged, service: Running) -> Page[JobOut]:
+def list_jobs(paging: Paged, service: ServiceDep) -> Page[JobOut]:
     jobs, total = service.registry.jobs.page(paging.offset, paging.limit)
     return Page(items=list(map(JobOut.model_validate, jobs)), total=total)
 
 
 @router.get("/v1/jobs/{id}", summary="Read or wait for a job", response_model=JobOut)
-async def get_job(id: JobId, service: Running, wait: Wait = 0) -> Job:
+async def get_job(id: JobId, service: ServiceDep, wait: Wait = 0) -> Job:
     return await _finished(await run_in_threadpool(service.registry.jobs.get, id), wait, service)
 
 
 @router.post("/v1/jobs/{id}/cancel", summary="Cancel a job", response_model=JobOut)
-def cancel_job(id: JobId, service: Running) -> Job:
+def cancel_job(id: JobId, service: ServiceDep) -> Job:
     """A job that has already finished is left as it is: read `status` in the answer."""
     return service.registry.jobs.cancel(id)
 

@@ -7,9 +7,9 @@ from fastapi import APIRouter, Body, Path, Query
 from pydantic import BaseModel, ConfigDict, Field
 
 from app.api.parameters import ModelName, ModelRef, Page, Paged, example
-from app.api.service import Running
+from app.api.service import ServiceDep
 from app.core.errors import InvalidInputError
-from app.decisions.promotion import point_alias
+from app.decisions.promotion import move_alias
 from app.registry.names import AliasName, Ref
 from app.reports.card import Card
 from app.strict import Strict
@@ -49,15 +49,15 @@ class AliasChangeOut(BaseModel):
 
 
 @router.get("/v1/models", summary="List models")
-def list_models(paging: Paged, service: Running) -> Page[FamilyOut]:
+def list_models(paging: Paged, service: ServiceDep) -> Page[FamilyOut]:
     families, total = service.registry.models.page(paging.offset, paging.limit)
     return Page(items=[FamilyOut(**family._asdict()) for family in families], total=total)
 
 
 @router.get("/v1/models/{ref}", summary="Read a version's features and lineage")
-def get_model(ref: ModelRef, service: Running) -> ModelOut:
+def get_model(ref: ModelRef, service: ServiceDep) -> ModelOut:
     model = service.registry.models.get(ref)
-    family = service.registry.models.family(model.name)
+    family = service.registry.models.registered(model.name)
     return ModelOut(**family._asdict(), version=model.version, created_at=model.created_at, **model.card)
 
 
@@ -66,20 +66,20 @@ def set_alias(
     name: ModelName,
     alias: AliasPath,
     target: Annotated[AliasTarget, Body(openapi_examples=example({"version": 1}))],
-    service: Running,
+    service: ServiceDep,
 ) -> AliasSet:
     """The alias `live` is what the bare name serves. Every request begun after this answer sees the change."""
-    family, warnings = point_alias(name, alias, target.version, service.registry)
+    family, warnings = move_alias(name, alias, target.version, service.registry)
     return AliasSet(**family._asdict(), warnings=warnings)
 
 
 @router.delete("/v1/models/{name}/aliases/{alias}", status_code=204, summary="Remove an alias")
-def remove_alias(name: ModelName, alias: AliasPath, service: Running) -> None:
+def remove_alias(name: ModelName, alias: AliasPath, service: ServiceDep) -> None:
     service.registry.models.remove_alias(name, alias)
 
 
 @router.get("/v1/models/{name}/history", summary="List alias changes, oldest first")
-def get_history(name: ModelName, paging: Paged, service: Running) -> Page[AliasChangeOut]:
+def get_history(name: ModelName, paging: Paged, service: ServiceDep) -> Page[AliasChangeOut]:
     changes, total = service.registry.models.history(name, paging.offset, paging.limit)
     return Page(items=list(map(AliasChangeOut.model_validate, changes)), total=total)
 
@@ -87,7 +87,7 @@ def get_history(name: ModelName, paging: Paged, service: Running) -> Page[AliasC
 @router.delete("/v1/models/{ref}", status_code=204, summary="Delete a version or a whole model")
 def delete_model(
     ref: Annotated[Ref, Path(openapi_examples=example("cards-linear"))],
-    service: Running,
+    service: ServiceDep,
     events: Annotated[Literal["delete"] | None, Query(description="Delete the model's events with it.")] = None,
 ) -> None:
     """`NAME@2` deletes one version, unless an alias holds it, and leaves its events.

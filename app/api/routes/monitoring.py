@@ -14,7 +14,7 @@ from pydantic import ValidationError
 
 from app.api.parameters import ModelName, example, json_body
 from app.api.routes.datasets import DatasetOut
-from app.api.service import Running, Service
+from app.api.service import Service, ServiceDep
 from app.api.uploads import received
 from app.api.window import Window
 from app.core.errors import InvalidInputError, TooLargeError
@@ -39,7 +39,7 @@ _REQUEST_START = re.compile(rb'\s*\{\s*("labels"|\})')  # other JSON is a file o
     ),
 )
 async def post_labels(
-    name: ModelName, options: Annotated[ReadOptions, Query()], request: Request, service: Running
+    name: ModelName, options: Annotated[ReadOptions, Query()], request: Request, service: ServiceDep
 ) -> Labelled:
     """JSON, or a file in any format of a data set with the columns `event_id` and `label`.
 
@@ -70,7 +70,7 @@ def _read_labels(
 
 
 @router.get("/v1/models/{name}/monitor", summary="Volume, live metrics, drift and the challenger")
-def get_monitor(name: ModelName, window: Annotated[Window, Query()], service: Running) -> Monitor:
+def get_monitor(name: ModelName, window: Annotated[Window, Query()], service: ServiceDep) -> Monitor:
     """By default over every event that is kept."""
     return monitor(window.of(name, service), service.registry)
 
@@ -80,6 +80,6 @@ def export(
     name: ModelName,
     request: Annotated[ExportRequest, Body(openapi_examples=example({"dataset": "labelled"}))],
     window: Annotated[Window, Query()],
-    service: Running,
+    service: ServiceDep,
 ) -> DatasetOut:
     return DatasetOut.of(export_events(window.of(name, service, labelled=True), request, service.registry))

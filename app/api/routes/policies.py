@@ -7,9 +7,9 @@ from fastapi import APIRouter, Body
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from app.api.parameters import ModelName, ModelRef, Page, Paged, example
-from app.api.service import Running
+from app.api.service import ServiceDep
 from app.core.errors import NotFoundError
-from app.decisions.policy import Outcome, PolicyRequest, policy_for
+from app.decisions.policy import PolicyOutcome, PolicyRequest, policy_for
 from app.jobs.demo import POLICY
 from app.registry.orm import Policy
 
@@ -25,7 +25,7 @@ class PolicyOut(BaseModel):
     request: dict[str, Any]
     rule: dict[str, Any] = Field(description="What `decide` applies. A threshold that no score can reach is null.")
     derived_from: int | None = Field(description="The policy that a promotion derived this one from.")
-    outcome: Outcome | None
+    outcome: PolicyOutcome | None
     created_at: datetime | None
 
     @field_validator("rule")
@@ -40,7 +40,7 @@ class PolicyOut(BaseModel):
 def set_policy(
     ref: ModelRef,
     request: Annotated[PolicyRequest, Body(openapi_examples=example(POLICY))],
-    service: Running,
+    service: ServiceDep,
     preview: bool = False,
 ) -> Policy:
     policy = policy_for(ref, request, service.registry)
@@ -48,7 +48,7 @@ def set_policy(
 
 
 @router.get("/v1/models/{ref}/policy", summary="Read the policy in force", response_model=PolicyOut)
-def get_policy(ref: ModelRef, service: Running) -> Policy:
+def get_policy(ref: ModelRef, service: ServiceDep) -> Policy:
     model = service.registry.models.get(ref)
     if policy := service.registry.policies.in_force(ref):
         return policy
@@ -56,8 +56,8 @@ def get_policy(ref: ModelRef, service: Running) -> Policy:
 
 
 @router.get("/v1/models/{name}/policies", summary="List every policy, oldest first")
-def list_policies(name: ModelName, paging: Paged, service: Running) -> Page[PolicyOut]:
+def list_policies(name: ModelName, paging: Paged, service: ServiceDep) -> Page[PolicyOut]:
     policies, total = service.registry.policies.page(
-        service.registry.models.family(name).name, paging.offset, paging.limit
+        service.registry.models.registered(name).name, paging.offset, paging.limit
     )
     return Page(items=list(map(PolicyOut.model_validate, policies)), total=total)

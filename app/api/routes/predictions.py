@@ -5,7 +5,7 @@ from pydantic import BaseModel, Field
 
 from app.api.middleware.fast_lane import ROUTES
 from app.api.parameters import ModelRef, json_body
-from app.api.service import Running
+from app.api.service import ServiceDep
 from app.jobs.demo import SUSPICIOUS_PAYMENT
 from app.strict import Strict
 from app.tables.profile import Notice, Value
@@ -79,6 +79,6 @@ class Predictions(BaseModel):
     response_model=Predictions,
     openapi_extra=json_body(Rows, {"rows": [SUSPICIOUS_PAYMENT]}),
 )
-async def predict(ref: ModelRef, request: Request, service: Running) -> Response:
+async def predict(ref: ModelRef, request: Request, service: ServiceDep) -> Response:
     scorer = await service.models.scorer(ref)
     return Response(await service.predict(scorer, await request.body()), media_type="application/json")

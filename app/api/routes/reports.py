@@ -3,13 +3,11 @@
 from typing import Annotated
 
 from fastapi import APIRouter, Body, Query
-from fastapi.responses import HTMLResponse, Response, StreamingResponse
+from fastapi.responses import StreamingResponse
 from pydantic import BaseModel, ConfigDict, Field
 
 from app.api.parameters import ModelRef, example
-from app.api.service import Running
-from app.console.report_page import boundary_picture, report_context
-from app.console.templating import PAGE_HEADERS, render
+from app.api.service import ServiceDep
 from app.core.errors import InvalidInputError
 from app.registry.names import Ref
 from app.reports.boundary import Boundary, boundary
@@ -19,7 +17,7 @@ from app.reports.explanation import explanation_of
 from app.reports.held_out import HeldOut
 from app.reports.measurement import Interval
 from app.reports.verdict import verdict
-from app.training.request import MeasuringRequest
+from app.training.request import EvaluationRequest
 
 router = APIRouter(tags=["Reports"])
 
@@ -62,25 +60,14 @@ class BoundaryOut(Boundary, Subject):
     pass
 
 
-class SvgResponse(Response):
-    media_type = "image/svg+xml"
-
-
 class CsvResponse(StreamingResponse):
     media_type = "text/csv"
 
 
 @router.get("/v1/models/{ref}/report", summary="Read the cross-validation report")
-def get_report(ref: ModelRef, service: Running) -> ReportOut:
+def get_report(ref: ModelRef, service: ServiceDep) -> ReportOut:
     model = service.registry.models.get(ref)
     return ReportOut(model=model.name, version=model.version, verdict=verdict(Report(**model.report)), **model.report)
-
-
-@router.get("/v1/models/{ref}/report.html", summary="The report as a page", response_class=HTMLResponse)
-def get_report_page(ref: ModelRef, service: Running) -> HTMLResponse:
-    """One file that needs nothing else, so it can be mailed."""
-    page = render("report_file.html", **report_context(service.registry.models.get(ref), service.registry))
-    return HTMLResponse(page, headers=PAGE_HEADERS)
 
 
 @router.get(
@@ -89,17 +76,17 @@ def get_report_page(ref: ModelRef, service: Running) -> HTMLResponse:
     response_class=CsvResponse,
     status_code=200,
 )
-def get_held_out(ref: ModelRef, service: Running) -> CsvResponse:
+def get_held_out(ref: ModelRef, service: ServiceDep) -> CsvResponse:
     """In file order: `row` and `fold` from 0, `actual`, `predicted`, then `p_CLASS` for each class."""
-    held_out: HeldOut = service.registry.files.load(service.registry.models.get(ref).held_out_file)
+    held_out = service.registry.files.load(service.registry.models.get(ref).held_out_file, HeldOut)
     return CsvResponse(held_out.csv())
 
 
 @router.post("/v1/models/{ref}/evaluate", summary="Measure a model on other labelled data")
 def evaluate_model(
     ref: ModelRef,
-    request: Annotated[MeasuringRequest, Body(openapi_examples=example({"dataset": "payments"}))],
-    service: Running,
+    request: Annotated[EvaluationRequest, Body(openapi_examples=example({"dataset": "payments"}))],
+    service: ServiceDep,
 ) -> EvaluationOut:
     model = service.registry.models.get(ref)
     evaluated = evaluate(model, request, service.registry)
@@ -110,13 +97,13 @@ def evaluate_model(
 def compare_models(
     ref: ModelRef,
     other_ref: Annotated[Ref, Query(alias="with", openapi_examples=example("cards-linear"))],
-    service: Running,
+    service: ServiceDep,
 ) -> Comparison:
     model, other = map(service.registry.models.get, (ref, other_ref))
     if model.card["lineage"]["dataset_sha256"] != other.card["lineage"]["dataset_sha256"]:
         raise InvalidInputError("The two versions were trained on different data. `evaluate` each on the same data.")
-    held_out: HeldOut = service.registry.files.load(model.held_out_file)
-    differences = held_out.minus(service.registry.files.load(other.held_out_file))
+    held_out = service.registry.files.load(model.held_out_file, HeldOut)
+    differences = held_out.minus(service.registry.files.load(other.held_out_file, HeldOut))
     return Comparison(
         model=model.name,
         version=model.version,
@@ -127,20 +114,14 @@ def compare_models(
 
 
 @router.get("/v1/models/{ref}/explanation", summary="Read the model itself")
-def get_explanation(ref: ModelRef, service: Running) -> ExplanationOut:
+def get_explanation(ref: ModelRef, service: ServiceDep) -> ExplanationOut:
     model = service.registry.models.get(ref)
     explanation = explanation_of(model.file, service.registry.files)
     return ExplanationOut(model=model.name, version=model.version, calibrated=model.report["calibrated"], **explanation)
 
 
 @router.get("/v1/models/{ref}/boundary", summary="A classifier's answers over two features")
-def get_boundary(ref: ModelRef, service: Running, x: Feature = None, y: Feature = None) -> BoundaryOut:
+def get_boundary(ref: ModelRef, service: ServiceDep, x: Feature = None, y: Feature = None) -> BoundaryOut:
     """The other features are held at the model's example row."""
     model = service.registry.models.get(ref)
     return BoundaryOut(model=model.name, version=model.version, **dict(boundary(model, x, y, service.registry)))
-
-
-@router.get("/v1/models/{ref}/boundary.svg", summary="The same as a picture", response_class=SvgResponse)
-def get_boundary_svg(ref: ModelRef, service: Running, x: Feature = None, y: Feature = None) -> SvgResponse:
-    grid = boundary(service.registry.models.get(ref), x, y, service.registry)
-    return SvgResponse(boundary_picture(grid), headers=PAGE_HEADERS)

@@ -10,7 +10,7 @@ from typing import Any
 
 import typer
 
-LONGEST_NAME = 64
+MAX_NAME = 64
 
 
 def given(**fields: Any) -> dict[str, Any]:
@@ -22,7 +22,7 @@ def name_from(file_name: str) -> str:
     """`Café sales (2026).csv.gz` gives `Cafe-sales-2026`."""
     stem = PurePath(re.sub(r"(?i)\.gz$", "", file_name)).stem
     unaccented = "".join(char for char in unicodedata.normalize("NFKD", stem) if not unicodedata.combining(char))
-    return re.sub(r"[^A-Za-z0-9_.]+", "-", unaccented).strip("_.-")[:LONGEST_NAME] or "table"
+    return re.sub(r"[^A-Za-z0-9_.]+", "-", unaccented).strip("_.-")[:MAX_NAME] or "table"
 
 
 def column_names(lists: list[str] | None) -> list[str]:

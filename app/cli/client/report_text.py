@@ -6,11 +6,11 @@ from rich.console import RenderableType
 from rich.table import Table
 
 from app.cli.client.terminal import Document, out, table
-from app.wording import NOTHING, figure, validation_text
+from app.wording import NOTHING, format_number, validation_text
 
-MOST_ROWS = 20
-MOST_CONFUSED_CLASSES = 10
-MOST_TERMS = 3
+MAX_ROWS = 20
+MAX_CONFUSED_CLASSES = 10
+MAX_TERMS = 3
 
 
 def print_report(report: Document) -> None:
@@ -38,16 +38,17 @@ def _sections(report: Document) -> Iterator[RenderableType]:
         yield from _first_rows(
             ["Class", "Rows", "Precision", "Recall", "F1"],
             [
-                [_text(entry["label"]), *(figure(entry[name]) for name in ("rows", "precision", "recall", "f1"))]
+                [_text(entry["label"]), *(format_number(entry[name]) for name in ("rows", "precision", "recall", "f1"))]
                 for entry in report["per_class"]
             ],
         )
-    if 0 < len(report["confusion"]) <= MOST_CONFUSED_CLASSES and report["task"] == "classification":
+    if 0 < len(report["confusion"]) <= MAX_CONFUSED_CLASSES and report["task"] == "classification":
         labels = list(map(_text, report["classes"]))
-        rows = [[label, *map(figure, row)] for label, row in zip(labels, report["confusion"], strict=True)]
+        rows = [[label, *map(format_number, row)] for label, row in zip(labels, report["confusion"], strict=True)]
         yield table(["Actual \\ predicted", *labels], rows)
     yield from _first_rows(
-        ["Cluster", "Rows"], [[str(index), figure(entry["rows"])] for index, entry in enumerate(report["clusters"])]
+        ["Cluster", "Rows"],
+        [[str(index), format_number(entry["rows"])] for index, entry in enumerate(report["clusters"])],
     )
     yield from _first_rows(
         ["Component", "Variance", "Largest loadings"],
@@ -64,7 +65,7 @@ def _facts(report: Document) -> Table:
     facts = {
         "Algorithm": _algorithm(report),
         "Settings": ", ".join(f"{name}={_text(value)}" for name, value in report["params"].items() if value != ""),
-        "Rows": figure(report["rows"]),
+        "Rows": format_number(report["rows"]),
         "Positive label": _text(report["positive_label"]),
         "Validation": "" if is_in_sample else validation_text(report["validation"]),
         "Interval": _prediction_interval(report["prediction_interval"]),
@@ -89,26 +90,28 @@ def _algorithm(report: Document) -> str:
 def _prediction_interval(interval: Document | None) -> str:
     if not interval:
         return ""
-    below, above = figure(interval["below"]), figure(interval["above"])
+    below, above = format_number(interval["below"]), format_number(interval["above"])
     return f"{interval['level']:.0%} of true values lie {below} to {above} from the prediction"
 
 
 def _metrics(metrics: dict[str, Document]) -> Table:
     rows = []
     for name, metric in metrics.items():
-        interval = NOTHING if metric["low"] is None else f"{figure(metric['low'])} to {figure(metric['high'])}"
-        rows.append([name, figure(metric["value"]), interval, figure(metric["baseline"])])
+        interval = (
+            NOTHING if metric["low"] is None else f"{format_number(metric['low'])} to {format_number(metric['high'])}"
+        )
+        rows.append([name, format_number(metric["value"]), interval, format_number(metric["baseline"])])
     return table(["Metric", "Value", "95% interval", "Baseline"], rows)
 
 
 def _first_rows(headers: list[str], rows: list[list[str]], left: tuple[int, ...] = (0,)) -> Iterator[Table]:
     if rows:
-        rest = [[f"and {len(rows) - MOST_ROWS:,} more"]] if len(rows) > MOST_ROWS else []
-        yield table(headers, rows[:MOST_ROWS] + rest, left=left)
+        rest = [[f"and {len(rows) - MAX_ROWS:,} more"]] if len(rows) > MAX_ROWS else []
+        yield table(headers, rows[:MAX_ROWS] + rest, left=left)
 
 
 def _largest(loadings: dict[str, float]) -> str:
-    names = sorted(loadings, key=lambda name: -abs(loadings[name]))[:MOST_TERMS]
+    names = sorted(loadings, key=lambda name: -abs(loadings[name]))[:MAX_TERMS]
     return ", ".join(f"{name} {loadings[name]:+.2f}" for name in names)
 
 

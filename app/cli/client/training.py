@@ -13,7 +13,7 @@ from app.cli.client.terminal import Document, inert, print_json, progress_bar, s
 from app.core.errors import listed
 
 POLL_SECONDS = 0.25
-MOST_COLUMNS_LISTED = 60
+MAX_COLUMNS_LISTED = 60
 
 
 def train_on_file(service: Connection, file: BinaryIO, upload: Document, request: Document, as_json: bool) -> None:
@@ -48,7 +48,7 @@ def _submit(service: Connection, dataset: Document, request: Document) -> Docume
     except CommandError as error:
         columns = [column["name"] for column in dataset["columns"]]
         if "`target`" in str(error) and request.get("target") not in columns:
-            error.add_note(f"The file's columns are {listed(columns, MOST_COLUMNS_LISTED)}.")
+            error.add_note(f"The file's columns are {listed(columns, MAX_COLUMNS_LISTED)}.")
         if error.code == ExitCode.REFUSED:
             with suppress(CommandError):  # or each corrected attempt would leave one more copy behind
                 service.call("DELETE", f"/v1/datasets/{_ref(dataset)}")

@@ -15,7 +15,7 @@ from app.tables.profile import Value
 
 MARKERS = "o^sDvP"
 TINTS = ["#b4c9ee", "#ffffff", "#f3b79f"]
-MOST_IN_LEGEND = 20
+MAX_IN_LEGEND = 20
 
 
 def boundary_svg(boundary: Boundary) -> Markup:
@@ -40,8 +40,8 @@ def boundary_svg(boundary: Boundary) -> Markup:
         entries.append((dots, label))
     if len(classes) > 2:  # there is no colour bar, so the legend has that room
         axes.set_position(axes.get_position().shrunk(0.8, 1))
-        title = f"{MOST_IN_LEGEND} of {len(classes)}" if len(classes) > MOST_IN_LEGEND else None
-        legend(axes, entries[:MOST_IN_LEGEND], 12, loc="upper left", bbox_to_anchor=(1, 1), title=title)
+        title = f"{MAX_IN_LEGEND} of {len(classes)}" if len(classes) > MAX_IN_LEGEND else None
+        legend(axes, entries[:MAX_IN_LEGEND], 12, loc="upper left", bbox_to_anchor=(1, 1), title=title)
     elif boundary.points:
         legend(axes, entries, loc="upper right")
     _name_levels(axes.xaxis, boundary.x, 56 // len(boundary.x.values))
@@ -81,6 +81,6 @@ def _ends(places: Floats) -> tuple[float, float]:
     return places[0] - half_step, places[-1] + half_step
 
 
-def _name_levels(scale: Scale, axis: Axis, most_letters: int) -> None:
+def _name_levels(scale: Scale, axis: Axis, max_letters: int) -> None:
     if axis.scale == "levels":
-        scale.set_ticks(range(len(axis.values)), [short(value, most_letters) for value in axis.values])
+        scale.set_ticks(range(len(axis.values)), [short(value, max_letters) for value in axis.values])

@@ -15,9 +15,9 @@ from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
-from app.tables.parsing.values import spelling
+from app.tables.parsing.values import to_text
 from app.tables.profile import Value
-from app.wording import figure
+from app.wording import format_number
 
 COLOURS = (
     *("#2563c9", "#d9480f", "#0b8a5f", "#8b3fc4", "#b88600"),
@@ -72,13 +72,13 @@ def logarithmic(axes: Axes) -> None:
     _plain_ticks(axes.xaxis)
 
 
-def legend(axes: Axes, entries: Sequence[tuple[Artist, Value]], most_letters: int = 34, **placing: Any) -> None:
+def legend(axes: Axes, entries: Sequence[tuple[Artist, Value]], max_letters: int = 34, **placing: Any) -> None:
     """Handing over the labels keeps those that start with an underscore."""
-    axes.legend([artist for artist, _ in entries], [short(label, most_letters) for _, label in entries], **placing)
+    axes.legend([artist for artist, _ in entries], [short(label, max_letters) for _, label in entries], **placing)
 
 
 def short(value: Value, most: int) -> str:
-    text = "".join(letter if letter.isprintable() else " " for letter in spelling(value))
+    text = "".join(letter if letter.isprintable() else " " for letter in to_text(value))
     return text if len(text) <= most else f"{text[: most - 1]}…"
 
 
@@ -92,7 +92,7 @@ def svg(axes: Axes) -> Markup:
 def _plain_ticks(axis: Axis) -> None:
     def label(value: float, _: int) -> str:
         ticks = axis.get_majorticklocs()
-        digits = next((n for n in range(4, 17) if len({figure(tick, n) for tick in ticks}) == len(ticks)), 4)
-        return figure(value, digits)
+        digits = next((n for n in range(4, 17) if len({format_number(tick, n) for tick in ticks}) == len(ticks)), 4)
+        return format_number(value, digits)
 
     axis.set_major_formatter(FuncFormatter(label))

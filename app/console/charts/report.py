@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from app.console.charts.drawing import BASELINE, COLOURS, canvas, legend, logarithmic, svg
 from app.console.formatting import HEADLINE_METRICS, metric_name, settings_text
 from app.core.arrays import Floats
-from app.core.metrics.tasks import UNLABELLED
+from app.core.metrics.tasks import UNSUPERVISED_TASKS
 from app.decisions.cost_curve import THRESHOLDS, CostCurves
 from app.reports.building import Candidate, Report
 from app.reports.outlook import headline_metric
@@ -162,7 +162,7 @@ def _folds(report: Report) -> Drawn:
 def _tuning(report: Report) -> Drawn:
     """Along the setting that mattered most, with the others as chosen."""
     chosen = next((candidate for candidate in report.search if candidate.chosen), None)
-    if not chosen or chosen.development_loss is None or report.task in UNLABELLED:
+    if not chosen or chosen.development_loss is None or report.task in UNSUPERVISED_TASKS:
         return
     tried = [candidate for candidate in report.search if candidate.algorithm == chosen.algorithm]
     lines = {

@@ -9,7 +9,7 @@ from fastapi.concurrency import contextmanager_in_threadpool, run_in_threadpool
 from pydantic import BaseModel
 
 from app.api.routes.datasets import DatasetOut, UploadOptions, store_dataset
-from app.api.service import Running, Service
+from app.api.service import Service, ServiceDep
 from app.console.pages import PAGE_SIZE, Offset, Refusal, noting_refusal, page, see
 from app.core.algorithms.catalogue import CATALOGUE
 from app.core.errors import InvalidInputError
@@ -60,12 +60,12 @@ def _filled(fields: dict[str, Any]) -> dict[str, Any]:
 
 
 @router.get("/console/datasets")
-def datasets_page(request: Request, service: Running, offset: Offset = 0) -> Response:
+def datasets_page(request: Request, service: ServiceDep, offset: Offset = 0) -> Response:
     return _list(request, service, offset, {})
 
 
 @router.post("/console/datasets")
-async def upload_form(request: Request, file: UploadFile, service: Running) -> Response:
+async def upload_form(request: Request, file: UploadFile, service: ServiceDep) -> Response:
     typed = {name: text.strip() for name, text in (await request.form()).items() if isinstance(text, str)}
     with noting_refusal() as refusal:
         types = [line.strip() for line in typed.get("types", "").splitlines() if line.strip()]
@@ -79,12 +79,12 @@ async def upload_form(request: Request, file: UploadFile, service: Running) -> R
 
 
 @router.get("/console/datasets/{ref}")
-def dataset_page(ref: Ref, request: Request, service: Running) -> Response:
+def dataset_page(ref: Ref, request: Request, service: ServiceDep) -> Response:
     return _profile(ref, request, service, TrainingForm())
 
 
 @router.post("/console/datasets/{ref}/train")
-def training_form(ref: Ref, form: Annotated[TrainingForm, Form()], request: Request, service: Running) -> Response:
+def training_form(ref: Ref, form: Annotated[TrainingForm, Form()], request: Request, service: ServiceDep) -> Response:
     with noting_refusal() as refusal:
         return see(f"/console/jobs/{submit(form.request(ref), service.registry).id}")
     return _profile(ref, request, service, form, refusal)

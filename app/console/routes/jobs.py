@@ -2,23 +2,23 @@
 
 from fastapi import APIRouter, Request, Response
 
-from app.api.service import Running
+from app.api.service import ServiceDep
 from app.console.pages import PAGE_SIZE, Offset, page, see
 
 router = APIRouter()
 
 
 @router.get("/console/jobs")
-def jobs_page(request: Request, service: Running, offset: Offset = 0) -> Response:
+def jobs_page(request: Request, service: ServiceDep, offset: Offset = 0) -> Response:
     jobs, total = service.registry.jobs.page(offset, PAGE_SIZE)
     return page(request, "jobs.html", jobs=jobs, total=total, offset=offset)
 
 
 @router.get("/console/jobs/{id}")
-def job_page(id: str, request: Request, service: Running) -> Response:
+def job_page(id: str, request: Request, service: ServiceDep) -> Response:
     return page(request, "job.html", job=service.registry.jobs.get(id))
 
 
 @router.post("/console/jobs/{id}/cancel")
-def cancel_form(id: str, service: Running) -> Response:
+def cancel_form(id: str, service: ServiceDep) -> Response:
     return see(f"/console/jobs/{service.registry.jobs.cancel(id).id}")

@@ -4,13 +4,13 @@ from typing import Annotated, Literal
 
 from fastapi import APIRouter, Form, Request, Response
 
-from app.api.service import Running, Service
+from app.api.service import Service, ServiceDep
 from app.api.window import Window
 from app.console.pages import PAGE_SIZE, Offset, Refusal, noting_refusal, page, see
 from app.console.report_page import boundary_picture, report_context
-from app.decisions.promotion import point_alias
+from app.decisions.promotion import move_alias
 from app.monitoring.monitor import monitor
-from app.registry.names import LARGEST_VERSION, Name, Ref
+from app.registry.names import MAX_VERSION, Name, Ref
 from app.reports.boundary import boundary
 
 router = APIRouter()
@@ -19,7 +19,7 @@ CHANGES_SHOWN = 10
 
 
 @router.get("/")
-def models_page(request: Request, service: Running, offset: Offset = 0) -> Response:
+def models_page(request: Request, service: ServiceDep, offset: Offset = 0) -> Response:
     families, total = service.registry.models.page(offset, PAGE_SIZE)
     live = service.registry.models.versions([(family.name, family.aliases["live"]) for family in families])
     return page(request, "models.html", live=live, total=total, offset=offset)
@@ -31,7 +31,7 @@ def home() -> Response:
 
 
 @router.get("/console/models/{name}")
-def versions_page(name: Name, request: Request, service: Running, offset: Offset = 0) -> Response:
+def versions_page(name: Name, request: Request, service: ServiceDep, offset: Offset = 0) -> Response:
     return _versions(name, request, service, offset)
 
 
@@ -39,25 +39,27 @@ def versions_page(name: Name, request: Request, service: Running, offset: Offset
 def alias_form(
     name: Name,
     alias: Annotated[Literal["live", "challenger"], Form()],
-    version: Annotated[int, Form(ge=1, le=LARGEST_VERSION)],
+    version: Annotated[int, Form(ge=1, le=MAX_VERSION)],
     request: Request,
-    service: Running,
+    service: ServiceDep,
 ) -> Response:
     with noting_refusal() as refusal:
-        _, warnings = point_alias(name, alias, version, service.registry)
+        _, warnings = move_alias(name, alias, version, service.registry)
         done = f"Version {version} is now {'live' if alias == 'live' else 'the challenger'}."
         return see(f"/console/models/{name}", " ".join([done, *(warning.message for warning in warnings)]))
     return _versions(name, request, service, refusal=refusal)
 
 
 @router.get("/console/models/{ref}/report")
-def report_page(ref: Ref, request: Request, service: Running) -> Response:
+def report_page(ref: Ref, request: Request, service: ServiceDep) -> Response:
     model = service.registry.models.get(ref)
     return page(request, "report_page.html", **report_context(model, service.registry))
 
 
 @router.get("/console/models/{ref}/boundary")
-def boundary_page(ref: Ref, request: Request, service: Running, x: str | None = None, y: str | None = None) -> Response:
+def boundary_page(
+    ref: Ref, request: Request, service: ServiceDep, x: str | None = None, y: str | None = None
+) -> Response:
     model, grid = service.registry.models.get(ref), None
     with noting_refusal() as refusal:
         grid = boundary(model, x, y, service.registry)
@@ -67,7 +69,7 @@ def boundary_page(ref: Ref, request: Request, service: Running, x: str | None = 
 
 
 @router.get("/console/models/{name}/monitor")
-def monitor_page(name: Name, request: Request, service: Running, window: str = "30d") -> Response:
+def monitor_page(name: Name, request: Request, service: ServiceDep, window: str = "30d") -> Response:
     figures = monitor(Window(window=None if window == "all" else window).of(name, service), service.registry)
     return page(request, "monitor.html", model=service.registry.models.get(name), monitor=figures, window=window)
 
@@ -76,7 +78,7 @@ def _versions(
     name: str, request: Request, service: Service, offset: int = 0, refusal: Refusal | None = None
 ) -> Response:
     models = service.registry.models
-    family, (_, changes) = models.family(name), models.history(name, 0, 0)
+    family, (_, changes) = models.registered(name), models.history(name, 0, 0)
     return page(
         request,
         "versions.html",

@@ -7,25 +7,25 @@ from typing import Any
 from fastapi import APIRouter, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
-from app.api.service import Running, Service
+from app.api.service import Service, ServiceDep
 from app.console.pages import Refusal, noting_refusal, page
-from app.features.schema import Feature
+from app.features.encoders import Encoder
 from app.registry.names import Ref
 from app.scoring.scorer import Scorer
-from app.tables.parsing.values import spelling
+from app.tables.parsing.values import to_text
 
 router = APIRouter()
 
 
 @router.get("/console/models/{ref}/try")
-async def trying_page(ref: Ref, request: Request, service: Running) -> Response:
+async def trying_page(ref: Ref, request: Request, service: ServiceDep) -> Response:
     scorer = await service.models.scorer(ref)
-    texts = ["" if value is None else spelling(value) for value in scorer.predictor.example]
+    texts = ["" if value is None else to_text(value) for value in scorer.predictor.example]
     return await run_in_threadpool(_page, request, service, scorer, texts)
 
 
 @router.post("/console/models/{ref}/try")
-async def trying_form(ref: Ref, request: Request, service: Running) -> Response:
+async def trying_form(ref: Ref, request: Request, service: ServiceDep) -> Response:
     scorer, answer = await service.models.scorer(ref), None
     features = scorer.predictor.schema.features
     form = await request.form(max_fields=len(features) + 1)
@@ -36,7 +36,7 @@ async def trying_form(ref: Ref, request: Request, service: Running) -> Response:
     return await run_in_threadpool(_page, request, service, scorer, texts, answer, refusal)
 
 
-def _value(feature: Feature, text: str) -> float | str | None:
+def _value(feature: Encoder, text: str) -> float | str | None:
     """Text that is no number is passed on, for scoring to refuse in its own words."""
     with suppress(ValueError):
         if feature.type == "number":

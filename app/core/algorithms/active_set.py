@@ -14,14 +14,14 @@ from app.core.arrays import Bools, Floats, Ints
 # Dependent columns would make the system singular. With this ridge the step runs along their common
 # direction until one of them reaches zero and leaves.
 RIDGE = 1e-11
-MOST_ROUNDS = 10_000
+MAX_ROUNDS = 10_000
 
 
 def solve_l1(rows_of: Callable[[Ints], Floats], pull: Floats, penalty: Floats, start: Floats) -> Floats:
     """`rows_of` gives rows of H, and `pull` is c. Only rows of weights that become nonzero are asked for."""
     weights, signs, is_free = start.copy(), np.sign(start), penalty == 0
     slack = 1e-9 * np.abs(pull).max()
-    for _ in range(MOST_ROUNDS):
+    for _ in range(MAX_ROUNDS):
         active = np.flatnonzero((signs != 0) | is_free)
         rows = rows_of(active)
         weights[active], is_minimum = _step(

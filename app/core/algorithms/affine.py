@@ -8,26 +8,26 @@ import numpy as np
 from numpy.typing import NDArray
 
 from app.core.arrays import Floats, blocks
-from app.core.preparation import BLOCK_CELLS, Categories, Encoder
+from app.core.preparation import BLOCK_CELLS, DesignEncoder, LevelIndex
 from app.core.stored import Stored
 from app.core.terms import Terms
 
-MOST_TERMS_IN_TEXT = 100
+MAX_TERMS_IN_TEXT = 100
 
 
 @dataclass(frozen=True, eq=False)
-class Affine(Stored):
+class Affine(Stored, tag="affine"):
     """score = intercept + slopes . (row - centre) + the effects of its missing numbers and its levels."""
 
     centre: Floats
     intercepts: Floats  # (outputs,)
     slopes: Floats  # (outputs, features), in the data's units; 0 for categories
     missing_effects: Floats  # (outputs, features)
-    categories: Categories
+    categories: LevelIndex
     level_effects: Floats  # (cells, outputs)
 
     @classmethod
-    def fold(cls, encoder: Encoder, intercepts: Floats, weights: Floats) -> Self:
+    def fold(cls, encoder: DesignEncoder, intercepts: Floats, weights: Floats) -> Self:
         """From weights on the encoder's design columns, shaped (outputs, width)."""
         numbers, categories = encoder.numbers, encoder.categories
         count, flagged = len(numbers.columns), numbers.columns[numbers.has_missing]
@@ -111,5 +111,5 @@ def spell_formula(subject: str, intercept: float, weights: dict[str, float]) -> 
     lines = [
         f"  {'-' if weight < 0 else '+'} {abs(weight):.6g} * [{term}]" for term, weight in weights.items() if weight
     ]
-    rest = [f"  and {len(lines) - MOST_TERMS_IN_TEXT:,} more terms"] if len(lines) > MOST_TERMS_IN_TEXT else []
-    return "\n".join([f"{subject} = {intercept:.6g}", *lines[:MOST_TERMS_IN_TEXT], *rest])
+    rest = [f"  and {len(lines) - MAX_TERMS_IN_TEXT:,} more terms"] if len(lines) > MAX_TERMS_IN_TEXT else []
+    return "\n".join([f"{subject} = {intercept:.6g}", *lines[:MAX_TERMS_IN_TEXT], *rest])

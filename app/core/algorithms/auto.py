@@ -10,26 +10,26 @@ from app.core.algorithms.ensembles import boosting
 from app.core.algorithms.linear import linear
 from app.core.algorithms.logistic import logistic
 from app.core.algorithms.mlp import mlp
-from app.core.algorithms.staged import Squash, staged
+from app.core.algorithms.staged import AsinhScaler, staged
 from app.core.contract import Algorithm, Grid, Params, Settings
 from app.core.sample import Sample
 
 # On larger tables the net is slow, and the trees leave it little to add.
-MOST_CELLS_FOR_NET = 600_000
+MAX_CELLS_FOR_NET = 600_000
 
 
 @dataclass(frozen=True, kw_only=True)
 class Auto(Algorithm[Settings]):
     def grids(self, params: Params, sample: Sample) -> list[Grid]:
         rate = 0.07 if sample.classes <= 2 else 0.12  # a tree that serves many classes moves each less
-        rate *= boosting.haste(sample)
-        grids = staged(logistic.ALGORITHM if sample.classes else linear.RIDGE, Squash.fit).grids({}, sample)
+        rate *= boosting.learning_rate_scale(sample)
+        grids = staged(logistic.ALGORITHM if sample.classes else linear.RIDGE, AsinhScaler.fit).grids({}, sample)
         grids += boosting.ALGORITHM.grids({"depth": 6, "learning_rate": rate}, sample)
         grids += boosting.ALGORITHM.grids({"depth": 3, "learning_rate": 1.7 * rate}, sample)
         if not sample.classes:  # a total may follow an amount in a straight line, however skewed both are
             grids += linear.RIDGE.grids({}, sample)
-        if len(sample) * len(sample.levels) <= MOST_CELLS_FOR_NET:
-            grids += staged(mlp.ALGORITHM, Squash.fit).grids({}, sample)
+        if len(sample) * len(sample.levels) <= MAX_CELLS_FOR_NET:
+            grids += staged(mlp.ALGORITHM, AsinhScaler.fit).grids({}, sample)
         return grids
 
 
@@ -37,6 +37,6 @@ ALGORITHM = Auto(
     name="auto",
     summary="A tuned blend of boosted trees, a linear model and a neural net, within `time_budget`.",
     settings=Settings,
-    most_development_splits=3,
+    max_development_splits=3,
     tasks=("classification", "regression"),
 )

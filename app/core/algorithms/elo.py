@@ -15,7 +15,7 @@ import numpy as np
 from numpy.random import Generator
 
 from app.core.arrays import Floats, Ints, softmax
-from app.core.contract import Learner, Model, Params, Settings, afresh, setting
+from app.core.contract import Learner, Model, Params, Settings, setting, stateless_trainer
 from app.core.sample import Sample
 from app.core.terms import Explanation, Terms
 
@@ -41,7 +41,7 @@ class EloSettings(Settings):
 
 
 @dataclass(frozen=True, eq=False)
-class EloModel(Model):
+class EloModel(Model, tag="elo"):
     k: float
     advantage: float
     reversion: float
@@ -141,6 +141,6 @@ ALGORITHM = Learner(
     summary="Rates sides from a table of results, and forecasts the next game from the gap between two ratings.",
     settings=EloSettings,
     tasks=("rating",),
-    trainer=afresh(fit),
+    trainer=stateless_trainer(fit),
     adapt_search=_adapt_search,
 )

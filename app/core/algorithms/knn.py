@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from app.core.algorithms.neighbours import Points
 from app.core.arrays import Floats, Ints, cross_sums, other_rows, ratio
-from app.core.contract import Learner, Model, Settings, afresh, setting
-from app.core.preparation import Encoder
+from app.core.contract import Learner, Model, Settings, setting, stateless_trainer
+from app.core.preparation import DesignEncoder
 from app.core.sample import Sample
 from app.core.terms import Explanation, Terms
 
@@ -24,8 +24,8 @@ class KnnSettings(Settings):
 
 
 @dataclass(frozen=True, eq=False)
-class KnnModel(Model):
-    encoder: Encoder
+class KnnModel(Model, tag="knn"):
+    encoder: DesignEncoder
     points: Points
     rows: Ints  # each point's place in the sample
     y: NDArray[Any]
@@ -70,7 +70,7 @@ def fit(sample: Sample, candidates: Sequence[KnnSettings], rng: Generator) -> li
     kept = sample.take(rows := rows[_first_copies(sample.x[rows], max(settings.k for settings in candidates))])
     spaces = {}
     for scale in {settings.scale for settings in candidates}:
-        encoder = Encoder.fit(sample, scale=scale)
+        encoder = DesignEncoder.fit(sample, scale=scale)
         design = encoder.encode(kept.x)
         spaces[scale] = encoder, Points(design.dense, design.ones)
     return [
@@ -99,7 +99,7 @@ ALGORITHM = Learner(
     name="knn",
     summary="A vote among the most similar training rows, by exact Euclidean distance.",
     settings=KnnSettings,
-    least_seconds=lambda rows, features: 4e-12 * rows**2 * (features + 30),
+    min_seconds=lambda rows, features: 4e-12 * rows**2 * (features + 30),
     tasks=("classification", "regression"),
-    trainer=afresh(fit),
+    trainer=stateless_trainer(fit),
 )

@@ -11,8 +11,8 @@ import numpy as np
 from numpy.random import Generator
 
 from app.core.arrays import Floats, blocks, cross_sums, ratio, softmax
-from app.core.contract import Learner, Model, Settings, afresh, setting
-from app.core.preparation import BLOCK_CELLS, Categories, Numbers, PowerSums, power_sums
+from app.core.contract import Learner, Model, Settings, setting, stateless_trainer
+from app.core.preparation import BLOCK_CELLS, LevelIndex, PowerSums, Standardiser, power_sums
 from app.core.sample import Sample
 from app.core.terms import Explanation, Terms
 
@@ -30,9 +30,9 @@ class NaiveBayesSettings(Settings):
 
 
 @dataclass(frozen=True, eq=False)
-class NaiveBayesModel(Model):
-    numbers: Numbers
-    categories: Categories
+class NaiveBayesModel(Model, tag="naive_bayes"):
+    numbers: Standardiser
+    categories: LevelIndex
     log_priors: Floats
     polynomials: Floats  # (3, classes, numbers): each log-density's weights on 1, z and z squared
     level_scores: Floats  # (cells, classes)
@@ -76,7 +76,7 @@ def fit(sample: Sample, candidates: Sequence[NaiveBayesSettings], rng: Generator
     sums = power_sums(
         sample, lambda rows: (sample.y[rows] == np.arange(sample.classes)[:, None]) * sample.weights[rows]
     )
-    numbers, categories = Numbers.of(sums), Categories.of(sample)
+    numbers, categories = Standardiser.of(sums), LevelIndex.of(sample)
     means, variances = _class_moments(sums, numbers)
     counts = _level_counts(sample, categories)
     with np.errstate(divide="ignore"):  # a class with no rows is impossible
@@ -93,7 +93,7 @@ def fit(sample: Sample, candidates: Sequence[NaiveBayesSettings], rng: Generator
     ]
 
 
-def _class_moments(sums: PowerSums, numbers: Numbers) -> tuple[Floats, Floats]:
+def _class_moments(sums: PowerSums, numbers: Standardiser) -> tuple[Floats, Floats]:
     """In standardised units. A class that never shows a number borrows its distribution over all rows."""
     shifts = ratio(sums.total, sums.known, 0.0)
     means = (shifts + (sums.origin - numbers.means)) * numbers.inverse_scales
@@ -106,7 +106,7 @@ def _log_densities(means: Floats, variances: Floats) -> Floats:
     return np.stack([np.log(variances) + means**2 / variances, -2 * means / variances, 1 / variances]) / -2
 
 
-def _level_counts(sample: Sample, categories: Categories) -> Floats:
+def _level_counts(sample: Sample, categories: LevelIndex) -> Floats:
     cells = categories.cells(sample.x)
     y, weights = sample.y.repeat(cells.shape[1]), sample.weights.repeat(cells.shape[1])
     counts = cross_sums(cells.ravel(), y, weights, (len(categories.owners), sample.classes))
@@ -114,7 +114,7 @@ def _level_counts(sample: Sample, categories: Categories) -> Floats:
     return counts
 
 
-def _log_frequencies(counts: Floats, categories: Categories, smoothing: float) -> Floats:
+def _log_frequencies(counts: Floats, categories: LevelIndex, smoothing: float) -> Floats:
     seen = counts.any(axis=1, keepdims=True)
     smoothed = (counts + smoothing) * seen
     totals = np.add.reduceat(smoothed, categories.starts)[categories.owners]
@@ -126,5 +126,5 @@ ALGORITHM = Learner(
     summary="Treats features as independent within a class: Gaussian numbers, smoothed category counts.",
     settings=NaiveBayesSettings,
     tasks=("classification",),
-    trainer=afresh(fit),
+    trainer=stateless_trainer(fit),
 )

@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from app.core.arrays import Floats, Ints, blocks
-from app.core.preparation import BLOCK_CELLS, Design
+from app.core.preparation import BLOCK_CELLS, DesignMatrix
 from app.core.stored import Stored
 
 TILE_CELLS = 1 << 22
@@ -21,18 +21,18 @@ NEVER_NEAR = 1e36
 
 
 @dataclass(frozen=True, eq=False)
-class Points(Stored):
-    """The rows of a `Design`, searchable. Of equally distant points the earlier is the nearer."""
+class Points(Stored, tag="points"):
+    """The rows of a `DesignMatrix`, searchable. Of equally distant points the earlier is the nearer."""
 
     dense: Floats
     ones: Ints
 
-    def nearest(self, queries: Design, k: int) -> tuple[Ints, Floats]:
+    def nearest(self, queries: DesignMatrix, k: int) -> tuple[Ints, Floats]:
         """The indices and distances of each query's `k` nearest points, nearest first."""
         count = len(queries.dense)
         indices, squares = np.empty((count, k), np.intp), np.empty((count, k))
         for rows in blocks(count, TILE_CELLS // len(self.dense)):
-            tile = Design(queries.dense[rows], queries.ones[rows], queries.width)
+            tile = DesignMatrix(queries.dense[rows], queries.ones[rows], queries.width)
             query, point = self._screen(tile, k)
             exact = self._squared_distances(tile, query, point)
             firsts = np.searchsorted(query, np.arange(len(tile.dense)))
@@ -54,7 +54,7 @@ class Points(Stored):
         matrix[width, count:] = NEVER_NEAR
         return matrix
 
-    def _screen(self, queries: Design, k: int) -> tuple[Ints, Ints]:
+    def _screen(self, queries: DesignMatrix, k: int) -> tuple[Ints, Ints]:
         """(query, point) pairs, ordered by query, that include each query's `k` nearest."""
         count, width = queries.dense.shape
         extended = np.ones((count, width + 1), np.float32)
@@ -79,7 +79,7 @@ class Points(Stored):
         pair, member = np.nonzero(grouped[query, :, group] <= bounds[query, None])
         return query[pair], member * minima.shape[1] + group[pair]
 
-    def _squared_distances(self, queries: Design, query: Ints, point: Ints) -> Floats:
+    def _squared_distances(self, queries: DesignMatrix, query: Ints, point: Ints) -> Floats:
         squares = np.empty(len(query))
         for pairs in blocks(len(query), BLOCK_CELLS // max(self.dense.shape[1], 1)):
             gaps = queries.dense.take(query[pairs], axis=0) - self.dense.take(point[pairs], axis=0)

@@ -11,7 +11,7 @@ from numpy.random import Generator
 from app.core.arrays import Floats, blocks, ratio
 from app.core.contract import Learner, Model, Params, Settings, Trainer, setting
 from app.core.errors import InvalidInputError
-from app.core.preparation import BLOCK_CELLS, Encoder, Numbers
+from app.core.preparation import BLOCK_CELLS, DesignEncoder, Standardiser
 from app.core.sample import Sample, Split
 from app.core.terms import Explanation, Terms
 
@@ -31,8 +31,8 @@ class PcaSettings(Settings):
 
 
 @dataclass(frozen=True, eq=False)
-class PcaModel(Model):
-    encoder: Encoder
+class PcaModel(Model, tag="pca"):
+    encoder: DesignEncoder
     mean: Floats
     axes: Floats  # (components, width)
     shares: Floats  # of the variance
@@ -98,15 +98,15 @@ class PcaModel(Model):
         }
 
 
-def _covariances(sample: Sample, scale: bool) -> tuple[Encoder, Floats, Floats | None]:
+def _covariances(sample: Sample, scale: bool) -> tuple[DesignEncoder, Floats, Floats | None]:
     """An encoder, and its design's mean and covariances. With more columns than rows, an SVD is cheaper than those."""
     if not sample.levels.any() and len(sample) >= len(sample.levels):  # one pass does, unless a number is missing
         shift, covariances = _moments(sample, lambda x: x - sample.x[0])
         if not np.isnan(shift).any():
-            numbers = Numbers.with_variances(np.arange(len(shift)), sample.x[0] + shift, covariances.diagonal())
-            encoder = Encoder.fit(sample, numbers, scale=scale)
+            numbers = Standardiser.with_variances(np.arange(len(shift)), sample.x[0] + shift, covariances.diagonal())
+            encoder = DesignEncoder.fit(sample, numbers, scale=scale)
             return encoder, np.zeros_like(shift), covariances * np.outer(*[encoder.numbers.inverse_scales] * 2)
-    encoder = Encoder.fit(sample, scale=scale, all_dense=True)
+    encoder = DesignEncoder.fit(sample, scale=scale, all_dense=True)
     if encoder.width > len(sample):
         return encoder, np.average(encoder.encode(sample.x).dense, axis=0, weights=sample.weights), None
     return encoder, *_moments(sample, lambda x: encoder.encode(x).dense)

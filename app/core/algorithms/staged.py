@@ -15,7 +15,7 @@ from app.core.terms import Explanation, Terms
 
 
 @dataclass(frozen=True, eq=False)
-class Components(Stored):
+class PcaStage(Stored, tag="pca_stage"):
     pca: PcaModel
 
     def apply(self, x: Floats) -> Floats:
@@ -31,7 +31,7 @@ class Components(Stored):
 
 
 @dataclass(frozen=True, eq=False)
-class Squash(Stored):
+class AsinhScaler(Stored, tag="asinh_scaler"):
     """asinh((number - median) / spread) is linear near the middle and logarithmic far out, so outliers are tamed."""
 
     is_number: Bools
@@ -60,11 +60,11 @@ class Squash(Stored):
         return {"text": model.explain(replace(terms, features=names))["text"]}
 
 
-Stage = Components | Squash
+Stage = PcaStage | AsinhScaler
 
 
 @dataclass(frozen=True, eq=False)
-class StagedModel(Model):
+class StagedModel(Model, tag="staged"):
     stage: Stage
     model: Model
 
@@ -111,7 +111,7 @@ class Projected(Algorithm[Any]):
 
     def grids(self, params: Params, sample: Sample) -> list[Grid]:
         def fit_stage(rows: Sample) -> Stage:
-            return Components(PcaModel.fit(rows, self.step.scale).keeping(self.step.components))
+            return PcaStage(PcaModel.fit(rows, self.step.scale).keeping(self.step.components))
 
         whole = fit_stage(sample)
         return [

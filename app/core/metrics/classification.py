@@ -10,14 +10,14 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 
 from app.core.arrays import Floats, Ints, cross_sums, quantile, ratio
-from app.core.metrics.predictions import Measures, Predictions, Tally
+from app.core.metrics.predictions import BlockSums, MetricArrays, Predictions
 
 CALIBRATION_BINS = 10
 PROBABILITY_FLOOR = 1e-15
 
 
 @dataclass(frozen=True, eq=False)
-class ClassPredictions(Predictions):
+class ClassPredictions(Predictions, tag="class_predictions"):
     """Probabilities beside the true classes. Without a `positive` class, figures are means over classes."""
 
     positive: int | None
@@ -90,7 +90,7 @@ class ClassPredictions(Predictions):
         bins = np.minimum((stated * CALIBRATION_BINS).astype(np.intp), CALIBRATION_BINS - 1)
         return stated, (self.y == claimed).astype(np.float64), bins
 
-    def tally(self, block: Ints, blocks: int, most_steps: int | None = None) -> Tally:
+    def tally(self, block: Ints, blocks: int, max_steps: int | None = None) -> BlockSums:
         y, weights, predicted = self.y, self.weights, self.output.argmax(axis=1)
         errors = self.output[:, self.judged] - (y[:, None] == self.judged)
         stated, came_true, bins = self.confidence()
@@ -101,10 +101,10 @@ class ClassPredictions(Predictions):
             "predicted": cross_sums(block, predicted, weights, (blocks, self.classes)),
             "hits": cross_sums(block, y, weights * (y == predicted), (blocks, self.classes)),
             "gaps": cross_sums(block, bins, weights * (stated - came_true), (blocks, CALIBRATION_BINS)),
-            "ranked": self._ranked(self.judged, block, blocks, most_steps),
+            "ranked": self._ranked(self.judged, block, blocks, max_steps),
         }
 
-    def measure(self, tally: Tally) -> Measures:
+    def measure(self, tally: BlockSums) -> MetricArrays:
         total = tally["actual"].sum(axis=1)
         return {
             "log_loss": tally["log_loss"] / total,
@@ -114,7 +114,7 @@ class ClassPredictions(Predictions):
             **self._measure_labels(tally["actual"], tally["predicted"], tally["hits"]),
         }
 
-    def least_intervals(self, resampled: Tally, units: Ints, rng: Generator) -> dict[str, tuple[float, float]]:
+    def min_intervals(self, resampled: BlockSums, units: Ints, rng: Generator) -> dict[str, tuple[float, float]]:
         # Resampling cannot produce an outcome that never occurred, so with few hits or few errors it is too
         # sure. As in Jeffreys' interval, each side is computed with half a typical row that points its way.
         typical = self._clump_weights(units)
@@ -131,7 +131,7 @@ class ClassPredictions(Predictions):
         error, noise = np.abs(gaps[0]).sum(), np.quantile(np.abs(gaps[1:] - gaps[0]).sum(axis=1), 0.95)
         return least | {"calibration_error": (error - noise, error)}
 
-    def per_class(self) -> Measures:
+    def per_class(self) -> MetricArrays:
         """Each class against the rest."""
         tally = self.whole_tally
         ranked = tally["ranked"] if self.positive is None else self._ranked([0, 1], np.zeros_like(self.y), 1, None)
@@ -148,7 +148,7 @@ class ClassPredictions(Predictions):
         clumps = np.maximum(ratio(np.array(squares), counts * (1 - shares), 1.0), 1.0)
         return clumps * ratio(self.whole_tally["actual"][0], counts, 0.0)
 
-    def _measure_labels(self, actual: Floats, predicted: Floats, hits: Floats) -> Measures:
+    def _measure_labels(self, actual: Floats, predicted: Floats, hits: Floats) -> MetricArrays:
         total, by_class = actual.sum(axis=1), _label_metrics(actual, predicted, hits)
         if self.positive is None:  # a class that is never predicted must not drop out of the mean
             by_class["precision"][(predicted == 0) & (actual > 0)] = 0.0
@@ -166,9 +166,9 @@ class ClassPredictions(Predictions):
         losses: Floats = -np.log(np.maximum(given, PROBABILITY_FLOOR))
         return losses
 
-    def _ranked(self, classes: list[int], block: Ints, blocks: int, most_steps: int | None) -> Floats:
+    def _ranked(self, classes: list[int], block: Ints, blocks: int, max_steps: int | None) -> Floats:
         """For each block and class, the weight of other rows and of its own at each step."""
-        ranks = [self._ranks(judged, most_steps) for judged in classes]
+        ranks = [self._ranks(judged, max_steps) for judged in classes]
         steps = max(int(rank.max()) for rank in ranks) + 1
         ranked = [
             cross_sums(block, rank + steps * (self.y == judged), self.weights, (blocks, 2 * steps))
@@ -176,7 +176,7 @@ class ClassPredictions(Predictions):
         ]
         return np.stack(ranked, axis=1).reshape(blocks, len(ranks), 2, steps)
 
-    def _ranks(self, judged: int, most_steps: int | None) -> Ints:
+    def _ranks(self, judged: int, max_steps: int | None) -> Ints:
         """Each row's step, from the highest scores down.
 
         A score that a row of the class has is a step, and so is each gap between two: the order of the
@@ -187,7 +187,7 @@ class ClassPredictions(Predictions):
         cuts = np.append(np.unique(negated[is_member.take(order)]), np.inf)
         above, ranks = np.searchsorted(cuts, negated), np.empty(len(order), np.intp)
         ranks[order] = 2 * above + (cuts.take(above) == negated)
-        if most_steps is None or 2 * len(cuts) <= (steps := max(most_steps // len(self.judged), 50)):
+        if max_steps is None or 2 * len(cuts) <= (steps := max(max_steps // len(self.judged), 50)):
             return ranks
         # Merge neighbours into steps of equal length along the ROC curve.
         lengths = np.bincount(ranks, 1 / np.where(is_member, is_member.sum(), (~is_member).sum()))
@@ -195,7 +195,7 @@ class ClassPredictions(Predictions):
         return merged[ranks]
 
 
-def _label_metrics(actual: Floats, predicted: Floats, hits: Floats) -> Measures:
+def _label_metrics(actual: Floats, predicted: Floats, hits: Floats) -> MetricArrays:
     return {
         "precision": ratio(hits, predicted),
         "recall": ratio(hits, actual),
@@ -203,7 +203,7 @@ def _label_metrics(actual: Floats, predicted: Floats, hits: Floats) -> Measures:
     }
 
 
-def _ranking_metrics(ranked: Floats) -> Measures:
+def _ranking_metrics(ranked: Floats) -> MetricArrays:
     others, members = ranked[..., 0, :], ranked[..., 1, :]
     false_alarms, caught = np.cumsum(others, axis=-1), np.cumsum(members, axis=-1)
     all_others, all_members = false_alarms[..., -1], caught[..., -1]

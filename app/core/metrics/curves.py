@@ -4,9 +4,9 @@ import numpy as np
 
 from app.core.arrays import Floats, cross_sums, ratio
 from app.core.metrics.classification import CALIBRATION_BINS, ClassPredictions
-from app.core.metrics.regression import ValuePredictions
+from app.core.metrics.regression import RegressionPredictions
 
-MOST_POINTS = 200
+MAX_POINTS = 200
 
 Curve = dict[str, Floats]
 
@@ -17,9 +17,9 @@ def confusion(predictions: ClassPredictions) -> Floats:
     return cross_sums(predictions.y, predictions.output.argmax(axis=1), predictions.weights, shape)
 
 
-def residual_curves(predictions: ValuePredictions) -> dict[str, Curve]:
+def residual_curves(predictions: RegressionPredictions) -> dict[str, Curve]:
     """Rows at even steps from the lowest prediction to the highest."""
-    order = np.argsort(predictions.output[:, 0])[:: 1 + len(predictions.y) // (2 * MOST_POINTS)]
+    order = np.argsort(predictions.output[:, 0])[:: 1 + len(predictions.y) // (2 * MAX_POINTS)]
     return {"residuals": {"predicted": predictions.output[order, 0], "residual": predictions.residuals[order]}}
 
 
@@ -41,7 +41,7 @@ def class_curves(predictions: ClassPredictions) -> dict[str, Curve]:
     recall, false_rate = ratio(caught, caught[-1]), ratio(false_alarms, false_alarms[-1])
 
     travelled = np.nan_to_num(recall) + np.nan_to_num(false_rate)
-    kept = np.unique(np.searchsorted(travelled, np.linspace(0, travelled[-1], MOST_POINTS)))
+    kept = np.unique(np.searchsorted(travelled, np.linspace(0, travelled[-1], MAX_POINTS)))
     thresholds = scores[ends][kept] if predictions.ranking is None else np.full(len(kept), np.nan)
     return {
         "roc": {

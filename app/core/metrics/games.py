@@ -13,7 +13,7 @@ _TELLING = ("log_loss", "brier", "roc_auc", "accuracy", "calibration_error")
 
 
 @dataclass(frozen=True, eq=False)
-class Forecasts(ClassPredictions):
+class GamePredictions(ClassPredictions, tag="game_predictions"):
     results: Floats  # for the first side: 1, 0.5 or 0
 
     RANGES: ClassVar = {name: ClassPredictions.RANGES[name] for name in _TELLING}

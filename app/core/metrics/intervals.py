@@ -1,6 +1,6 @@
 """95% intervals for every metric: bootstrap percentiles, and normal theory across folds.
 
-Rows, or whole groups, are dealt at random into at most `MOST_BLOCKS` blocks, and the blocks are resampled.
+Rows, or whole groups, are dealt at random into at most `MAX_BLOCKS` blocks, and the blocks are resampled.
 Up to that many this is the plain bootstrap. Beyond, the blocks are still independent and alike, so it
 estimates the same spread at a cost that does not grow with the rows.
 """
@@ -13,11 +13,11 @@ from typing import NamedTuple
 import numpy as np
 
 from app.core.arrays import Floats, Ints, quantile
-from app.core.metrics.predictions import Measures, Predictions, Tally
+from app.core.metrics.predictions import BlockSums, MetricArrays, Predictions
 
 RESAMPLES = 1000
-MOST_BLOCKS = 1000
-MOST_STEPS = 500
+MAX_BLOCKS = 1000
+MAX_STEPS = 500
 SEED = 0
 _T_QUANTILES = {1: 12.706, 2: 4.303, 3: 3.182, 4: 2.776}  # Student's t at 97.5%, by degrees of freedom
 
@@ -41,7 +41,7 @@ def bootstrap(predictions: Predictions, groups: Ints | None = None) -> dict[str,
     units = _units(predictions, groups)
     resampled, tally, blocks = _resample(predictions, units)
     estimates = {name: percentiles(value, resampled[name], blocks) for name, value in predictions.metrics().items()}
-    for name, (low, high) in predictions.least_intervals(tally, units, np.random.default_rng(SEED)).items():
+    for name, (low, high) in predictions.min_intervals(tally, units, np.random.default_rng(SEED)).items():
         if name in estimates:
             estimates[name] = estimates[name].spanning(low, high)
     return {name: estimate.within(predictions.RANGES[name]) for name, estimate in estimates.items()}
@@ -82,12 +82,12 @@ def _units(predictions: Predictions, groups: Ints | None) -> Ints:
     return np.arange(len(predictions.y)) if groups is None else np.unique(groups, return_inverse=True)[1]
 
 
-def _resample(predictions: Predictions, unit: Ints) -> tuple[Measures, Tally, int]:
+def _resample(predictions: Predictions, unit: Ints) -> tuple[MetricArrays, BlockSums, int]:
     """Each metric in each resample; the tallies, with the real sample's first; the number of blocks."""
     rng = np.random.default_rng(SEED)
     units = int(unit.max()) + 1
-    blocks = min(units, MOST_BLOCKS)
-    tally = predictions.tally((rng.permutation(units) % blocks)[unit], blocks, MOST_STEPS)
+    blocks = min(units, MAX_BLOCKS)
+    tally = predictions.tally((rng.permutation(units) % blocks)[unit], blocks, MAX_STEPS)
     drawn = rng.integers(blocks, size=(RESAMPLES + 1, blocks))
     drawn[0] = np.arange(blocks)
     drawn += blocks * np.arange(RESAMPLES + 1)[:, None]

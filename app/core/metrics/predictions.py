@@ -16,8 +16,8 @@ from numpy.typing import NDArray
 from app.core.arrays import Floats, Ints
 from app.core.stored import Stored
 
-Tally = dict[str, Floats]  # every array's first axis is the block
-Measures = dict[str, Floats]
+BlockSums = dict[str, Floats]  # every array's first axis is the block
+MetricArrays = dict[str, Floats]
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,18 +38,18 @@ class Predictions(Stored, ABC):
         """The best answer that ignores the features."""
 
     @abstractmethod
-    def tally(self, block: Ints, blocks: int, most_steps: int | None = None) -> Tally:
-        """Sums for each block of rows. `most_steps` coarsens any ranking, to bound the tally's size."""
+    def tally(self, block: Ints, blocks: int, max_steps: int | None = None) -> BlockSums:
+        """Sums for each block of rows. `max_steps` coarsens any ranking, to bound the tally's size."""
 
     @abstractmethod
-    def measure(self, tally: Tally) -> Measures:
+    def measure(self, tally: BlockSums) -> MetricArrays:
         """Every metric for each block of a tally; NaN where it is undefined."""
 
     @abstractmethod
     def columns(self) -> dict[str, NDArray[Any]]:
         """Each row's truth and prediction, for a download. Classes are given by number."""
 
-    def least_intervals(self, resampled: Tally, units: Ints, rng: Generator) -> dict[str, tuple[float, float]]:
+    def min_intervals(self, resampled: BlockSums, units: Ints, rng: Generator) -> dict[str, tuple[float, float]]:
         """What some metrics' intervals must at least span, where percentiles are known to fall short.
 
         The tally's first block is the real sample and the others are its resamples, drawn in whole `units`.
@@ -57,14 +57,14 @@ class Predictions(Stored, ABC):
         return {}
 
     @cached_property
-    def whole_tally(self) -> Tally:
+    def whole_tally(self) -> BlockSums:
         return self.tally(np.zeros(len(self.y), np.intp), 1)
 
     def metrics(self) -> dict[str, float]:
         measures = self.measure(self.whole_tally)
         return {name: float(measures[name][0]) for name in self.RANGES}
 
-    def _sums(self, terms: dict[str, Floats], block: Ints, blocks: int) -> Tally:
+    def _sums(self, terms: dict[str, Floats], block: Ints, blocks: int) -> BlockSums:
         return {
             name: np.bincount(block, self.weights * values, blocks).astype(np.float64) for name, values in terms.items()
         }

@@ -7,12 +7,12 @@ from typing import ClassVar, Self
 import numpy as np
 
 from app.core.arrays import Floats, Ints, effective_rows, ratio
-from app.core.metrics.predictions import Measures, Predictions, Tally
+from app.core.metrics.predictions import BlockSums, MetricArrays, Predictions
 from app.core.stored import Stored
 
 
 @dataclass(frozen=True, eq=False)
-class PredictionInterval(Stored):
+class PredictionInterval(Stored, tag="prediction_interval"):
     """The truth lies between value + `below` and value + `above` for this share of rows."""
 
     level: float
@@ -21,7 +21,7 @@ class PredictionInterval(Stored):
 
 
 @dataclass(frozen=True, eq=False)
-class ValuePredictions(Predictions):
+class RegressionPredictions(Predictions, tag="regression_predictions"):
     LOSS: ClassVar = "rmse"
     TUNED_BY: ClassVar = LOSS
     RANGES: ClassVar = {"rmse": (np.inf, 0), "mae": (np.inf, 0), "r2": (-np.inf, 1)}
@@ -41,7 +41,7 @@ class ValuePredictions(Predictions):
     def columns(self) -> dict[str, Floats]:
         return {"actual": self.y, "predicted": self.output[:, 0]}
 
-    def tally(self, block: Ints, blocks: int, most_steps: int | None = None) -> Tally:
+    def tally(self, block: Ints, blocks: int, max_steps: int | None = None) -> BlockSums:
         errors, spread = self.residuals, self.baseline().residuals
         terms = {
             "rows": np.ones(1),
@@ -52,7 +52,7 @@ class ValuePredictions(Predictions):
         }
         return self._sums(terms, block, blocks)
 
-    def measure(self, tally: Tally) -> Measures:
+    def measure(self, tally: BlockSums) -> MetricArrays:
         mean = {name: sums / tally["rows"] for name, sums in tally.items()}
         variance = mean["variance"] - mean["spread"] ** 2
         variance[variance <= 1e-12 * mean["variance"]] = 0.0

@@ -2,28 +2,28 @@
 
 from app.core.arrays import Floats, Ints
 from app.core.metrics.classification import ClassPredictions
-from app.core.metrics.games import Forecasts
+from app.core.metrics.games import GamePredictions
 from app.core.metrics.predictions import Predictions
-from app.core.metrics.regression import ValuePredictions
-from app.core.metrics.unlabelled import Approximations, Assignments
+from app.core.metrics.regression import RegressionPredictions
+from app.core.metrics.unlabelled import ClusterPredictions, ReconstructionPredictions
 from app.core.sample import Sample, Task
 
-MEASURED_BY: dict[Task, type[Predictions]] = {
+PREDICTIONS_BY_TASK: dict[Task, type[Predictions]] = {
     "classification": ClassPredictions,
-    "regression": ValuePredictions,
-    "clustering": Assignments,
-    "projection": Approximations,
-    "rating": Forecasts,
+    "regression": RegressionPredictions,
+    "clustering": ClusterPredictions,
+    "projection": ReconstructionPredictions,
+    "rating": GamePredictions,
 }
-UNLABELLED: tuple[Task, ...] = ("clustering", "projection")
+UNSUPERVISED_TASKS: tuple[Task, ...] = ("clustering", "projection")
 
 
-def judge(output: Floats, sample: Sample, rows: Ints | slice = slice(None)) -> Predictions:
+def make_predictions(output: Floats, sample: Sample, rows: Ints | slice = slice(None)) -> Predictions:
     """A model's output for those rows of the sample, beside their truth."""
     y, weights = sample.y[rows], sample.weights[rows]
     match sample.task:
         case "classification":
             return ClassPredictions(output, y, weights, sample.positive)
         case "rating":
-            return Forecasts.of(output, y[:, 0], weights)
-    return MEASURED_BY[sample.task](output, y, weights)
+            return GamePredictions.of(output, y[:, 0], weights)
+    return PREDICTIONS_BY_TASK[sample.task](output, y, weights)

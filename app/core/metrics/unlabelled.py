@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from app.core.arrays import Floats, Ints, ratio
-from app.core.metrics.predictions import Measures, Predictions, Tally
+from app.core.metrics.predictions import BlockSums, MetricArrays, Predictions
 
 
 @dataclass(frozen=True, eq=False)
-class Approximations(Predictions):
+class ReconstructionPredictions(Predictions, tag="reconstruction_predictions"):
     """The output's columns are each row's distance from the model's stand-in for it, and from the mean row."""
 
     LOSS: ClassVar = "mean_squared_distance"
@@ -34,15 +34,15 @@ class Approximations(Predictions):
     def columns(self) -> dict[str, NDArray[Any]]:
         return {"reconstruction_error": self.distances}
 
-    def tally(self, block: Ints, blocks: int, most_steps: int | None = None) -> Tally:
+    def tally(self, block: Ints, blocks: int, max_steps: int | None = None) -> BlockSums:
         return self._sums({"left": self.distances**2, "all": self.output[:, 1] ** 2}, block, blocks)
 
-    def measure(self, tally: Tally) -> Measures:
+    def measure(self, tally: BlockSums) -> MetricArrays:
         return {"explained_variance": 1 - ratio(tally["left"], tally["all"])}
 
 
 @dataclass(frozen=True, eq=False)
-class Assignments(Approximations):
+class ClusterPredictions(ReconstructionPredictions, tag="cluster_predictions"):
     """Two more columns: each row's cluster, and its silhouette, which is NaN for rows that were not sampled."""
 
     TUNED_BY: ClassVar = "silhouette"
@@ -51,9 +51,9 @@ class Assignments(Approximations):
     def columns(self) -> dict[str, NDArray[Any]]:
         return {"cluster": self.output[:, 2].astype(np.intp), "distance": self.distances}
 
-    def tally(self, block: Ints, blocks: int, most_steps: int | None = None) -> Tally:
+    def tally(self, block: Ints, blocks: int, max_steps: int | None = None) -> BlockSums:
         terms = {"sampled": np.isfinite(self.output[:, 3]).astype(np.float64), "fit": np.nan_to_num(self.output[:, 3])}
         return super().tally(block, blocks) | self._sums(terms, block, blocks)
 
-    def measure(self, tally: Tally) -> Measures:
+    def measure(self, tally: BlockSums) -> MetricArrays:
         return super().measure(tally) | {"inertia": tally["left"], "silhouette": ratio(tally["fit"], tally["sampled"])}

@@ -10,7 +10,7 @@ import numpy as np
 from app.core.arrays import Ints
 from app.core.contract import Model
 from app.core.metrics.predictions import Predictions
-from app.core.metrics.tasks import judge
+from app.core.metrics.tasks import make_predictions
 from app.core.sample import Sample, Split
 
 PERIODS = 4
@@ -38,5 +38,7 @@ def later_periods(model: Model, sample: Sample, split: Split) -> list[Period]:
     output, periods = model.assess(sample.take(later)), []
     for period in np.unique(period_of):
         own = period_of == period
-        periods.append(Period(ages[own].min(), ages[own].max(), later[own], judge(output[own], sample, later[own])))
+        periods.append(
+            Period(ages[own].min(), ages[own].max(), later[own], make_predictions(output[own], sample, later[own]))
+        )
     return periods

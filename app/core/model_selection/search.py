@@ -11,8 +11,8 @@ from numpy.random import Generator
 from app.core.blending import BlendModel, blend_weights, mix
 from app.core.contract import Algorithm, Grid, Model, Params
 from app.core.metrics.predictions import Predictions
-from app.core.model_selection.splits import Stratified, Validation
-from app.core.model_selection.trials import Outcome, Trial, best_of, probe_rows, try_grid
+from app.core.model_selection.splits import Splitter, StratifiedFolds
+from app.core.model_selection.trials import Trial, TrialResult, best_trial, sample_training_rows, try_grid
 from app.core.sample import Sample, Split
 
 # Of the time that is left, a learner may use this share, unless it is the last.
@@ -20,12 +20,12 @@ FIRST_SHARE, LATER_SHARE = 0.3, 0.75
 
 
 @dataclass(frozen=True)
-class Recipe:
+class SearchConfig:
     """Everything that decides how rows become a model. Each fold and the served model follow the same one."""
 
     algorithm: Algorithm[Any]
     params: Params = field(default_factory=dict)
-    validation: Validation = field(default_factory=Stratified)
+    validation: Splitter = field(default_factory=StratifiedFolds)
     metric: str | None = None  # by default the task's own
     calibrate: bool = True
     seconds: float = math.inf  # for all folds and the served model together
@@ -39,7 +39,7 @@ class Member:
 
 
 @dataclass(frozen=True)
-class Summary:
+class ChoiceSummary:
     """What a report tells of a choice."""
 
     algorithm: str
@@ -49,11 +49,11 @@ class Summary:
 
 
 @dataclass(frozen=True)
-class Choice:
+class ModelChoice:
     """The best trial of each learner that ran, of which those with a weight make up the model."""
 
     members: list[Member]
-    outcome: Outcome
+    outcome: TrialResult
     is_untuned: bool = False  # there was a choice to make, but no development rows to make it on
     is_cut_short: bool = False
 
@@ -66,10 +66,10 @@ class Choice:
         return any(outcome.calibration for outcome in (self.outcome, *(member.trial.outcome for member in self.served)))
 
     @property
-    def summary(self) -> Summary:
+    def summary(self) -> ChoiceSummary:
         first, *others = self.served
         algorithm, params = ("blend", {}) if others else (first.trial.learner.name, dict(first.params))
-        return Summary(algorithm, params, self.is_untuned, self.is_cut_short)
+        return ChoiceSummary(algorithm, params, self.is_untuned, self.is_cut_short)
 
     def refit(self, sample: Sample, rng: Generator) -> Model:
         """The same settings, weights and calibration, fitted on other rows."""
@@ -87,23 +87,23 @@ class Choice:
 
 
 @dataclass(frozen=True)
-class Tuned:
+class TunedModel:
     model: Model
-    choice: Choice
+    choice: ModelChoice
     trials: list[Trial]
 
 
 def tune(
-    sample: Sample, recipe: Recipe, rng: Generator, *, deadline: float = math.inf, diagnose: bool = False
-) -> Tuned:
+    sample: Sample, recipe: SearchConfig, rng: Generator, *, deadline: float = math.inf, diagnose: bool = False
+) -> TunedModel:
     """`diagnose` also measures what no choice depends on: training losses, and a lone candidate."""
     grids = recipe.algorithm.grids(recipe.params, sample)
     split_rng, blend_rng, *grid_rngs = rng.spawn(2 + len(grids))
     has_choice = sum(len(grid.candidates) + grid.learner.stops_early for grid in grids) > 1
     has_choice |= recipe.calibrate and sample.classes > 0
     splits = recipe.validation.development(sample, split_rng) if has_choice or diagnose else []
-    splits = splits[-recipe.algorithm.most_development_splits :]
-    probes = probe_rows(sample, splits, split_rng) if splits and diagnose and not sample.other_task else []
+    splits = splits[-recipe.algorithm.max_development_splits :]
+    probes = sample_training_rows(sample, splits, split_rng) if splits and diagnose and not sample.other_task else []
 
     # A learner's final fit takes about as long as one more split, so that much time is set aside for it.
     trials: list[Trial] = []
@@ -120,7 +120,7 @@ def tune(
             _judged(try_grid(sample, grid, trainer, splits, probes, search_rng), recipe) if splits else [_untried(grid)]
         )
         trials += own
-        winners[best_of(own, recipe.metric)] = trainer, fit_rng
+        winners[best_trial(own, recipe.metric)] = trainer, fit_rng
         quickest = min(quickest, taken := monotonic() - started)
         set_aside += 1.3 * taken / max(len(splits), 1)
 
@@ -131,8 +131,8 @@ def tune(
         members.append(Member(trial, weight, {**asdict(trial.settings), **(fitted[0].found() if fitted else {})}))
         models += fitted
     is_cut_short = len(winners) < len(grids) or any(trainer.ran_out for trainer, _ in winners.values())
-    choice = Choice(members, outcome, has_choice and not splits, is_cut_short)
-    return Tuned(choice.assemble(models), choice, trials)
+    choice = ModelChoice(members, outcome, has_choice and not splits, is_cut_short)
+    return TunedModel(choice.assemble(models), choice, trials)
 
 
 class _Timed:
@@ -149,22 +149,22 @@ class _Timed:
 
 
 def _untried(grid: Grid) -> Trial:
-    return Trial(grid.learner, grid.fallback, Outcome())
+    return Trial(grid.learner, grid.fallback, TrialResult())
 
 
-def _judged(trials: list[Trial], recipe: Recipe) -> list[Trial]:
+def _judged(trials: list[Trial], recipe: SearchConfig) -> list[Trial]:
     """Candidates are compared as they would be served, so calibrated."""
     if not recipe.calibrate:
         return trials
     is_smooth = trials[0].learner.fits_probabilities
-    wanted = [best_of(trials, recipe.metric)] if is_smooth else trials
+    wanted = [best_trial(trials, recipe.metric)] if is_smooth else trials
     return [
         replace(trial, outcome=trial.outcome.calibrated(may_squash=not is_smooth)) if trial in wanted else trial
         for trial in trials
     ]
 
 
-def _weigh(winners: list[Trial], recipe: Recipe, rng: Generator) -> tuple[list[float], Outcome]:
+def _weigh(winners: list[Trial], recipe: SearchConfig, rng: Generator) -> tuple[list[float], TrialResult]:
     developments = [trial.outcome.development for trial in winners if trial.outcome.development]
     if len(winners) == 1 or not developments:  # with nothing to go by, the first is the safest
         return [1.0] + [0.0] * (len(winners) - 1), winners[0].outcome
@@ -175,7 +175,7 @@ def _weigh(winners: list[Trial], recipe: Recipe, rng: Generator) -> tuple[list[f
     def mixed(parts: list[Predictions]) -> Predictions | None:
         return replace(parts[0], output=mix(weights, [part.output for part in parts])) if parts else None
 
-    outcome = Outcome(
+    outcome = TrialResult(
         mixed(developments), mixed([trial.outcome.training for trial in winners if trial.outcome.training])
     )
     return weights, outcome.calibrated(may_squash=False) if recipe.calibrate else outcome

@@ -21,7 +21,7 @@ ENOUGH_OF_RAREST_CLASS = 150
 TIME_BLOCKS = 50
 
 
-class Validation(ABC):
+class Splitter(ABC):
     @abstractmethod
     def split(self, sample: Sample, folds: int, rng: Generator) -> list[Split]:
         """As many splits as the rows allow, up to `folds`."""
@@ -44,7 +44,7 @@ class Validation(ABC):
 
 
 @dataclass(frozen=True)
-class Stratified(Validation):
+class StratifiedFolds(Splitter):
     """Random folds that each get their share of every class."""
 
     folds: int = 5
@@ -58,13 +58,13 @@ class Stratified(Validation):
         return self.split(sample, self.folds, rng)
 
 
-class Unvalidated(Stratified):
+class NoFolds(StratifiedFolds):
     def tests(self, sample: Sample, rng: Generator) -> list[Split]:
         return []
 
 
 @dataclass(frozen=True)
-class Holdout(Stratified):
+class HoldoutSplit(StratifiedFolds):
     """One stratified split into training, development and test rows."""
 
     development_share: float = 0.2
@@ -86,13 +86,13 @@ class Holdout(Stratified):
 
 
 @dataclass(frozen=True)
-class Grouped(Validation):
+class GroupFolds(Splitter):
     """Folds that never split a group. A row with no key is a group of its own."""
 
     folds: int = 5
 
     def groups(self, sample: Sample) -> Ints:
-        return number_groups(_keys(sample))
+        return group_ids(_keys(sample))
 
     def split(self, sample: Sample, folds: int, rng: Generator) -> list[Split]:
         group = self.groups(sample)
@@ -111,11 +111,11 @@ class Grouped(Validation):
         return splits
 
 
-class Given(Stratified):
+class PredefinedFolds(StratifiedFolds):
     """Each key is a fold. A row with no key is only ever trained on."""
 
     def split(self, sample: Sample, folds: int, rng: Generator) -> list[Split]:
-        return Grouped().split(sample, folds, rng) or super().split(sample, folds, rng)
+        return GroupFolds().split(sample, folds, rng) or super().split(sample, folds, rng)
 
     def tests(self, sample: Sample, rng: Generator) -> list[Split]:
         if not (splits := _leave_each_out(_keys(sample))):
@@ -124,7 +124,7 @@ class Given(Stratified):
 
 
 @dataclass(frozen=True)
-class Timed(Validation):
+class TimeFolds(Splitter):
     """Each fold tests on a later stretch of time, and trains on rows at least `gap` older than its start."""
 
     folds: int = 5
@@ -161,10 +161,10 @@ class Timed(Validation):
 
 
 @dataclass(frozen=True)
-class InSample(Validation):
+class InSample(Splitter):
     """For tasks with no target to overfit: settings are chosen on the training rows themselves."""
 
-    folding: Validation
+    folding: Splitter
 
     def split(self, sample: Sample, folds: int, rng: Generator) -> list[Split]:
         return self.folding.split(sample, folds, rng)
@@ -180,7 +180,7 @@ class InSample(Validation):
 
 
 @dataclass(frozen=True)
-class Forward(Validation):
+class ForwardFolds(Splitter):
     """For models that forecast each row before they learn from it: stretches in row order, each after all before."""
 
     folds: int = 5
@@ -196,7 +196,7 @@ class Forward(Validation):
         return self.split(sample, 1, rng)
 
 
-def number_groups(keys: Floats) -> Ints:
+def group_ids(keys: Floats) -> Ints:
     return np.unique(keys, return_inverse=True, equal_nan=False)[1]
 
 

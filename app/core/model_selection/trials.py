@@ -12,22 +12,22 @@ from app.core.calibration import Calibration, calibrate
 from app.core.contract import Grid, Learner, Model, Settings, Trainer
 from app.core.metrics.classification import ClassPredictions
 from app.core.metrics.predictions import Predictions
-from app.core.metrics.tasks import judge
+from app.core.metrics.tasks import make_predictions
 from app.core.sample import Sample, Split
 from app.core.subsets import stratified_subset
 
-MOST_TRAINING_ROWS_SCORED = 20_000
+MAX_TRAINING_ROWS_SCORED = 20_000
 
 
 @dataclass(frozen=True, eq=False)
-class Outcome:
+class TrialResult:
     """A candidate's predictions for development rows and, if asked for, for rows that it was fitted on."""
 
     development: Predictions | None = None
     training: Predictions | None = None
     calibration: Calibration | None = None
 
-    def calibrated(self, *, may_squash: bool) -> "Outcome":
+    def calibrated(self, *, may_squash: bool) -> "TrialResult":
         raw = self.development
         if type(raw) is not ClassPredictions:
             return self
@@ -36,7 +36,7 @@ class Outcome:
         development, training = (
             part and replace(part, output=calibration.apply(part.output)) for part in (raw, self.training)
         )
-        return Outcome(development, training, calibration)
+        return TrialResult(development, training, calibration)
 
     def score(self, metric: str | None) -> float:
         if not (predictions := self.development):
@@ -57,7 +57,7 @@ class Outcome:
 class Trial:
     learner: Learner[Any]
     settings: Settings
-    outcome: Outcome
+    outcome: TrialResult
 
 
 def try_grid(
@@ -73,17 +73,17 @@ def try_grid(
     developments = _pooled(held_out, sample, [split.test for split in splits])
     trainings = _pooled(seen, sample, probes) if probes else [None] * len(developments)
     return [
-        Trial(grid.learner, settings, Outcome(development, training))
+        Trial(grid.learner, settings, TrialResult(development, training))
         for settings, development, training in zip(grid.candidates, developments, trainings, strict=True)
     ]
 
 
-def probe_rows(sample: Sample, splits: list[Split], rng: Generator) -> list[Ints]:
-    count = MOST_TRAINING_ROWS_SCORED // len(splits)
+def sample_training_rows(sample: Sample, splits: list[Split], rng: Generator) -> list[Ints]:
+    count = MAX_TRAINING_ROWS_SCORED // len(splits)
     return [train[stratified_subset(sample.take(train), count, rng)] for train, _ in splits]
 
 
-def best_of(trials: list[Trial], metric: str | None) -> Trial:
+def best_trial(trials: list[Trial], metric: str | None) -> Trial:
     """An undefined score loses. Ties go to the lower loss, then to the earlier trial."""
     if not (kind := trials[0].outcome.development):
         return trials[0]
@@ -95,5 +95,5 @@ def best_of(trials: list[Trial], metric: str | None) -> Trial:
 def _pooled(outputs: list[Floats], sample: Sample, rows: list[Ints]) -> list[Predictions]:
     """Each candidate's predictions over all splits."""
     by_candidate = np.concatenate(outputs, axis=1)
-    first = judge(by_candidate[0], sample, np.concatenate(rows))
+    first = make_predictions(by_candidate[0], sample, np.concatenate(rows))
     return [replace(first, output=output) for output in by_candidate]

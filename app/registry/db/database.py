@@ -20,17 +20,17 @@ DATABASE_FILE = "registry.db"
 
 
 class Database:
-    def __init__(self, settings: Settings, patience_seconds: float = 30) -> None:
+    def __init__(self, settings: Settings, timeout_seconds: float = 30) -> None:
         """A writer waits this long for its turn."""
         default = URL.create("sqlite", database=str(settings.data_dir.resolve() / DATABASE_FILE))
         url = make_url(settings.database_url.get_secret_value()) if settings.database_url else default
         self.dialect: Sqlite | Postgres
         if url.get_backend_name() == "sqlite":
-            self.dialect = Sqlite(url, patience_seconds)
+            self.dialect = Sqlite(url, timeout_seconds)
         else:
             from app.registry.db import postgres  # slow to import
 
-            self.dialect = postgres.Postgres(url, patience_seconds)
+            self.dialect = postgres.Postgres(url, timeout_seconds)
 
     def __str__(self) -> str:
         url = self.dialect.reader.url

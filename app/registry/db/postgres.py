@@ -15,17 +15,17 @@ TIMEOUTS = {"connect_timeout": "3", "tcp_user_timeout": "10000", "keepalives_idl
 class Postgres:
     insert = staticmethod(insert)
 
-    def __init__(self, url: URL, patience_seconds: float) -> None:
+    def __init__(self, url: URL, timeout_seconds: float) -> None:
         engine = create_engine(
             url.set(drivername="postgresql+psycopg", query=TIMEOUTS | dict(url.query)),
             hide_parameters=True,
             pool_pre_ping=True,
-            pool_timeout=patience_seconds,
+            pool_timeout=timeout_seconds,
             isolation_level="REPEATABLE READ",
         )
         # A writer's snapshot must not date from before its turn.
         self.reader, self.writer = engine, engine.execution_options(isolation_level="READ COMMITTED")
-        take_turn = f"""SELECT set_config('lock_timeout', '{1000 * patience_seconds:.0f}', true),
+        take_turn = f"""SELECT set_config('lock_timeout', '{1000 * timeout_seconds:.0f}', true),
             set_config('idle_in_transaction_session_timeout', '{SILENT_WRITER_MS}', true),
             pg_advisory_xact_lock({WRITERS_LOCK})"""
         event.listen(self.writer, "begin", lambda connection: connection.exec_driver_sql(take_turn))

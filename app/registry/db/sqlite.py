@@ -21,9 +21,9 @@ PRAGMAS = (
 class Sqlite:
     insert = staticmethod(insert)
 
-    def __init__(self, url: URL, patience_seconds: float) -> None:
+    def __init__(self, url: URL, timeout_seconds: float) -> None:
         self.reader = create_engine(
-            url, hide_parameters=True, max_overflow=-1, connect_args={"timeout": patience_seconds}
+            url, hide_parameters=True, max_overflow=-1, connect_args={"timeout": timeout_seconds}
         )
         self.writer = self.reader.execution_options(writes=True)
         event.listen(self.reader, "connect", _configure)

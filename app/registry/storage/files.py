@@ -11,12 +11,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
 from uuid import uuid4
 
 from app.core.errors import UnavailableError
 from app.registry.storage.bucket import Bucket
-from app.registry.storage.model_file import load_model
+from app.registry.storage.model_file import StoredT, load_model
 from app.settings import Settings
 
 ABANDONED_SECONDS = 24 * 3600
@@ -71,10 +70,10 @@ class Files:
         except FileNotFoundError:
             raise MissingFileError(f"The stored file {key} is missing. Restore it from a backup.") from None
 
-    def load(self, key: str) -> Any:
+    def load(self, key: str, kind: type[StoredT]) -> StoredT:
         """What a model file holds."""
         try:
-            return load_model(self.path(key))
+            return load_model(self.path(key), kind)
         except UnavailableError:
             if self._bucket:  # the next try fetches it afresh
                 (self._local / key).unlink(missing_ok=True)

@@ -4,15 +4,23 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 from zipfile import BadZipFile
 
 import numpy as np
 
+from app.core import blending, calibration
+from app.core.algorithms import catalogue, staged
 from app.core.errors import UnavailableError
+from app.core.metrics import tasks
 from app.core.stored import Stored, pack, unpack
+from app.registry.storage.upgrade import upgrade_manifest
 
 FORMAT_VERSION = 2
+# Importing a class registers its tag. These and the class that a caller asks for lead to all that a file can hold.
+_TAGGED_MODULES = catalogue, staged, blending, calibration, tasks
+
+StoredT = TypeVar("StoredT", bound=Stored)
 
 
 def save_model(model: Stored, path: Path) -> None:
@@ -21,11 +29,14 @@ def save_model(model: Stored, path: Path) -> None:
     np.savez(path, allow_pickle=False, format=FORMAT_VERSION, manifest=manifest, **arrays)
 
 
-def load_model(path: Path) -> Any:
+def load_model(path: Path, kind: type[StoredT]) -> StoredT:
     with _opened(path) as archive:
         if (version := int(archive["format"])) > FORMAT_VERSION:
             raise UnavailableError(f"The model's file has format {version}, which needs a newer Oddsmith.")
-        return unpack(json.loads(archive["manifest"].tobytes()), archive)
+        manifest = upgrade_manifest(json.loads(archive["manifest"].tobytes()), version)
+        if not isinstance(loaded := unpack(manifest, archive), kind):
+            raise ValueError(f"The file holds no {kind.__name__}.")
+        return loaded
 
 
 def check_model(path: Path) -> None:

@@ -9,7 +9,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from app.core.arrays import LARGEST_NUMBER
+from app.core.arrays import MAX_NUMBER
 from app.core.errors import InvalidInputError, listed, quoted
 from app.tables.duck import literal, matches
 from app.tables.options import ReadOptions
@@ -19,18 +19,18 @@ from app.tables.parsing.datetimes import (
     LIKE_A_TIME,
     PLAIN_ISO,
     instant_sql,
-    read_instant,
+    parse_instant,
     zone_name,
 )
 from app.tables.parsing.numbers import COMMA_GROUPED, ERROR, is_numeral, number_sql, unit_of
-from app.tables.parsing.staging import Cells, TextColumn
+from app.tables.parsing.staging import StagedTable, TextColumn
 from app.tables.parsing.values import boolean_sql
 from app.tables.parsing.zones import read_zone
 from app.tables.profile import ColumnType, DateOrder, DecimalMark, Notice
 
 
 @dataclass(frozen=True)
-class Wanted:
+class ColumnSpec:
     """A column's type, and its spelling in training if that is known."""
 
     type: ColumnType
@@ -40,8 +40,8 @@ class Wanted:
     may_be_time_of_day: bool = True
 
 
-class Reading(NamedTuple):
-    sql: str  # over `Cells.table`: text for categories and ids, otherwise a double
+class ParsedColumn(NamedTuple):
+    sql: str  # over `StagedTable.table`: text for categories and ids, otherwise a double
     decimal: DecimalMark | None = None
     date_order: DateOrder | None = None
     zones: str | None = None
@@ -55,14 +55,16 @@ class _Numerals(NamedTuple):
     errors: int
 
 
-def read_columns(cells: Cells, wanted: Mapping[int, Wanted], options: ReadOptions, remedy: str) -> dict[int, Reading]:
+def parse_columns(
+    cells: StagedTable, wanted: Mapping[int, ColumnSpec], options: ReadOptions, remedy: str
+) -> dict[int, ParsedColumn]:
     """Checks every cell. `remedy` ends the message about a bad one, and may hold the column's `{name}`."""
     reader = _Reader(cells, wanted, options, remedy)
     return {index: reader.read(TextColumn(cells, index), column) for index, column in wanted.items()}
 
 
 class _Reader:
-    def __init__(self, cells: Cells, wanted: Mapping[int, Wanted], options: ReadOptions, remedy: str) -> None:
+    def __init__(self, cells: StagedTable, wanted: Mapping[int, ColumnSpec], options: ReadOptions, remedy: str) -> None:
         self._cells, self._options, self._remedy = cells, options, remedy
         texts = [(TextColumn(cells, index), column) for index, column in wanted.items() if index not in cells.plain]
         self._numerals = {text.index: _numerals(text) for text, column in texts if column.type == "number"}
@@ -74,9 +76,9 @@ class _Reader:
             self._file_marks.add(".")
         self._file_orders = {orders[0] for orders in self._orders.values() if len(orders) == 1}
 
-    def read(self, column: TextColumn, wanted: Wanted) -> Reading:
+    def read(self, column: TextColumn, wanted: ColumnSpec) -> ParsedColumn:
         if plain := self._cells.plain.get(column.index):
-            return Reading(column.text, "." if plain == "point" else self._options.decimal or self._file_mark)
+            return ParsedColumn(column.text, "." if plain == "point" else self._options.decimal or self._file_mark)
         match wanted.type:
             case "number":
                 return self._number(column, wanted.decimal)
@@ -84,8 +86,8 @@ class _Reader:
                 return self._datetime(column, wanted)
             case "boolean":
                 self._refuse_any(column, f"{boolean_sql(column.text)} IS NULL", "true or false")
-                return Reading(boolean_sql(column.text))
-        return Reading(column.text)
+                return ParsedColumn(boolean_sql(column.text))
+        return ParsedColumn(column.text)
 
     @property
     def _file_mark(self) -> DecimalMark | None:
@@ -93,7 +95,7 @@ class _Reader:
         is_weak = self._file_marks == {","} and self._cells.source.separator == ","
         return next(iter(self._file_marks)) if len(self._file_marks) == 1 and not is_weak else None
 
-    def _number(self, column: TextColumn, in_training: DecimalMark | None) -> Reading:
+    def _number(self, column: TextColumn, in_training: DecimalMark | None) -> ParsedColumn:
         text, units = column.text, self._numerals[column.index].units
         if errors := self._numerals[column.index].errors:
             message = (
@@ -110,13 +112,13 @@ class _Reader:
             )
         mark = self._decimal_mark(column, in_training)
         number = number_sql(text, mark or ".")
-        kind = f"a number below {LARGEST_NUMBER:g} with {mark or '.'!r} as its `decimal` mark"
-        self._refuse_any(column, f"NOT coalesce(abs({number}) <= {LARGEST_NUMBER}, false)", kind)
+        kind = f"a number below {MAX_NUMBER:g} with {mark or '.'!r} as its `decimal` mark"
+        self._refuse_any(column, f"NOT coalesce(abs({number}) <= {MAX_NUMBER}, false)", kind)
         if units == ["%"]:
             self._refuse_any(column, f"if(contains({text}, '%'), 0, {number}) != 0", "a percentage like the others")
             message = f"Column {quoted(column.name)} holds percentages: 12% is read, and sent, as 0.12."
             self._cells.warnings.append(Notice(code="percent", message=message))
-        return Reading(number, mark)
+        return ParsedColumn(number, mark)
 
     def _decimal_mark(self, column: TextColumn, in_training: DecimalMark | None) -> DecimalMark | None:
         """None where it makes no difference."""
@@ -143,7 +145,7 @@ class _Reader:
             "a thousands mark, and no other value settles it. Pass `decimal=.` or `decimal=,`."
         )
 
-    def _datetime(self, column: TextColumn, wanted: Wanted) -> Reading:
+    def _datetime(self, column: TextColumn, wanted: ColumnSpec) -> ParsedColumn:
         text = column.text
         zones = ",".join(filter(None, [wanted.zones, self._options.zones])) or None  # the later one wins
         order = self._options.date_order or self._date_order(column, wanted.date_order, zones)
@@ -169,7 +171,7 @@ class _Reader:
                     f"`zones={name}:America/Chicago`."
                 )
             self._refuse_any(column, is_bad, kind)
-        return Reading(instant, date_order=order, zones=zones)
+        return ParsedColumn(instant, date_order=order, zones=zones)
 
     def _date_order(self, column: TextColumn, in_training: DateOrder | None, zones: str | None) -> DateOrder | None:
         """None where it makes no difference."""
@@ -223,7 +225,7 @@ def _likely_orders(column: TextColumn, in_training: DateOrder | None) -> list[Da
     orders: list[DateOrder] = ["dmy", "mdy"]
     if in_training == "ymd" or _are_dashed(days):
         orders.append("ymd")
-    instants = {order: [read_instant(day, order) for day in days] for order in orders}
+    instants = {order: [parse_instant(day, order) for day in days] for order in orders}
     misses = {order: instants[order].count(None) for order in orders}
     if all(instants[order] == instants["dmy"] for order in orders):
         return []

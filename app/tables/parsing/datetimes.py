@@ -49,7 +49,7 @@ LIKE_A_DATE = _for_sql(re.compile(f"{_ISO.pattern}.*"), _SPELT, _CTIME)
 LIKE_A_MONTH = _for_sql(_YEAR_FIRST, _MONTH_FIRST)
 LIKE_A_TIME = _for_sql(_TIME)
 LIKE_AN_INSTANT = f"{LIKE_A_DATE}|{LIKE_A_MONTH}|{LIKE_A_TIME}"
-# The commonest spellings, which DuckDB reads exactly as `read_instant` does, fifty times as fast.
+# The commonest spellings, which DuckDB reads exactly as `parse_instant` does, fifty times as fast.
 PLAIN_ISO = r"[12]\d{3}-\d\d-\d\d([T ]([01]\d|2[0-3]):[0-5]\d(:[0-5]\d(\.\d{1,9})?)?(Z|[-+][01]\d(:?[0-5]\d)?)?)?"
 _YEAR_LAST = (
     r"(\d\d?/\d\d?/|\d\d?\.\d\d?\.)[12]\d{3}"
@@ -59,7 +59,7 @@ _PLAIN_TIME = r"([01]\d|2[0-3])(:[0-5]\d){1,2}"
 _CLOCKS = (" %H:%M:%S", " %H:%M", "", " %I:%M:%S %p", " %I:%M %p")
 
 
-def read_instant(text: str, order: DateOrder, zones: str | None = None) -> float | None:
+def parse_instant(text: str, order: DateOrder, zones: str | None = None) -> float | None:
     """`order` matters only where the text leaves it open. `zones` is the read option."""
     try:
         if _ISO.match(text):
@@ -92,7 +92,7 @@ def zone_name(text: str) -> str | None:
 
 
 def instant_sql(text: str, order: DateOrder, zones: str | None = None) -> str:
-    """`read_instant` for a column, in a database that has been through `teach_instants`."""
+    """`parse_instant` for a column, in a database that has been through `register_instant_parser`."""
     ways = {PLAIN_ISO: f"epoch_us(try_cast({text} AS TIMESTAMPTZ)) / 1e6"}
     if day := {"dmy": "%d/%m/%Y", "mdy": "%m/%d/%Y"}.get(order):
         ways[_YEAR_LAST] = f"epoch(try_strptime(replace({text}, '.', '/'), {[day + clock for clock in _CLOCKS]}))"
@@ -101,8 +101,8 @@ def instant_sql(text: str, order: DateOrder, zones: str | None = None) -> str:
     return f"CASE {' '.join(f'WHEN {matches(text, pattern)} THEN {way}' for pattern, way in ways.items())} END"
 
 
-def teach_instants(database: DuckDBPyConnection) -> None:
-    remembered = lru_cache(20_000)(read_instant)
+def register_instant_parser(database: DuckDBPyConnection) -> None:
+    remembered = lru_cache(20_000)(parse_instant)
     database.create_function(
         "read_instant",
         lambda text, order, zones: remembered(text, order, zones),
@@ -112,7 +112,7 @@ def teach_instants(database: DuckDBPyConnection) -> None:
     )
 
 
-def spell_instant(seconds: float) -> str:
+def format_instant(seconds: float) -> str:
     return (_EPOCH + timedelta(seconds=seconds)).isoformat().replace("+00:00", "Z")
 
 

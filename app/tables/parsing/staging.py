@@ -9,14 +9,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from app.core.arrays import LARGEST_NUMBER
+from app.core.arrays import MAX_NUMBER
 from app.core.errors import InvalidInputError, quoted
 from app.settings import Settings
 from app.tables import duck
 from app.tables.options import ReadOptions
-from app.tables.parsing.datetimes import teach_instants
+from app.tables.parsing.datetimes import register_instant_parser
 from app.tables.parsing.numbers import ERROR, PLAIN, WHOLE
-from app.tables.parsing.values import MISSING, is_known_sql, spelling_sql
+from app.tables.parsing.values import MISSING, is_known_sql, to_text_sql
 from app.tables.profile import Notice
 from app.tables.readers.source import Source, check_shape
 
@@ -29,7 +29,7 @@ _SURE_DECIMAL_POINT = re.compile(r"\.([0-9]{0,2}|[0-9]{4,})([^0-9]|$)|(^|-)0?\.|
 
 
 @dataclass
-class Cells:
+class StagedTable:
     """`table` has c0, c1… for the columns that were asked for, and v0, v1… for those wanted as they stood."""
 
     source: Source
@@ -69,7 +69,7 @@ class Cells:
         if headers:
             message = f"Rows that repeat the header, as where exports were joined, were left out: {headers:,}."
             cells.warnings.append(Notice(code="repeated_header", message=message))
-        teach_instants(source.database)
+        register_instant_parser(source.database)
         return cells
 
     @property
@@ -104,7 +104,7 @@ class Cells:
         """Columns that only began with plain numbers must be copied again, as text."""
         if not self.plain:
             return False
-        tests = ", ".join(f"greatest(max(c{index}), -min(c{index})) > {LARGEST_NUMBER}" for index in self.plain)
+        tests = ", ".join(f"greatest(max(c{index}), -min(c{index})) > {MAX_NUMBER}" for index in self.plain)
         [verdicts] = self.query(f"SELECT {tests} FROM {self.table}")
         self.plain = {index: kind for (index, kind), bad in zip(self.plain.items(), verdicts, strict=True) if not bad}
         return any(verdicts)
@@ -114,7 +114,7 @@ class Cells:
 class TextColumn:
     """Conditions are SQL over `text`, and are tried on the cells that are not blank or a word for "missing"."""
 
-    cells: Cells
+    cells: StagedTable
     index: int
     is_numeric: bool = False  # then errors such as #DIV/0! are missing too
 
@@ -170,7 +170,7 @@ def _plain_at_a_glance(source: Source, columns: Collection[int], options: ReadOp
 def _staged(text: str, plain: Plain | None) -> str:
     """SQL. Infinity marks a cell that is not as plain as the first ones were."""
     if plain is None:
-        return spelling_sql(text)
+        return to_text_sql(text)
     is_plain = duck.matches(text, WHOLE)
     if plain == "point":  # DuckDB's cast also takes inf, +-1 and 1_000
         is_plain = f"{text} BETWEEN '-' AND ':' AND NOT contains({text}, '_')"

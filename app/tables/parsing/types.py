@@ -12,7 +12,7 @@ from app.tables.parsing.datetimes import (
     LIKE_AN_INSTANT,
     ORDERS,
     instant_sql,
-    read_instant,
+    parse_instant,
     zone_name,
 )
 from app.tables.parsing.numbers import CODE, ERROR, is_numeral
@@ -67,15 +67,15 @@ def infer_type(column: TextColumn, options: ReadOptions) -> ColumnType:
 
 
 def is_id(name: str, distinct: int, filled: int) -> bool:
-    least_rows, least_share = (5, 0.9) if ID_NAME.search(name) else (20, 0.95)
-    return distinct >= max(least_rows, least_share * filled)
+    min_rows, min_share = (5, 0.9) if ID_NAME.search(name) else (20, 0.95)
+    return distinct >= max(min_rows, min_share * filled)
 
 
 def _holds_dates(column: TextColumn) -> bool:
     is_like_a_date = f"{matches(column.text, LIKE_A_DATE)} AND NOT {matches(column.text, _LIKE_A_VERSION)}"
     tried = column.some(is_like_a_date, DATES_TRIED)
     zones = _any_zones(tried)
-    if all(read_instant(cell, order, zones) is None for cell in tried for order in ORDERS):
+    if all(parse_instant(cell, order, zones) is None for cell in tried for order in ORDERS):
         return False
     return _is_of_kind(column, f"{is_like_a_date} AND {_is_instant(column.text, zones)}")
 

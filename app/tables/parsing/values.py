@@ -4,7 +4,7 @@ import re
 import unicodedata
 
 from app.tables.duck import literal, matches
-from app.tables.parsing.datetimes import spell_instant
+from app.tables.parsing.datetimes import format_instant
 from app.tables.profile import ColumnType, Value
 
 # These mean "missing" among numbers, booleans and dates. Among categories they are levels: NA is Namibia.
@@ -17,17 +17,17 @@ _FORMULA = r"(?s)[\t\r].*|\s*[-+=@].*"
 _SIGNED_NUMBER = r" *[-+][.,]?[0-9][0-9.,]*([eE][-+]?[0-9]+)?%? *"
 
 
-def shown(stored: float | str, kind: ColumnType) -> Value:
+def to_value(stored: float | str, kind: ColumnType) -> Value:
     if isinstance(stored, str):
         return stored
     if kind == "boolean":
         return bool(stored)
     if kind == "datetime":
-        return spell_instant(stored)
+        return format_instant(stored)
     return int(stored) if stored % 1 == 0 and abs(stored) < 2**53 else float(stored)
 
 
-def spelling(value: Value) -> str:
+def to_text(value: Value) -> str:
     """3, 3.0 and "3" are spelt alike."""
     if isinstance(value, str):
         return unicodedata.normalize("NFC", value.strip())
@@ -36,12 +36,12 @@ def spelling(value: Value) -> str:
     return str(value).lower()
 
 
-def folded(name: str) -> str:
+def fold_name(name: str) -> str:
     """`Event ID` and `event_id` are folded alike."""
-    return _GAPS.sub("_", spelling(name).casefold())
+    return _GAPS.sub("_", to_text(name).casefold())
 
 
-def spelling_sql(text: str) -> str:
+def to_text_sql(text: str) -> str:
     """NULL for a blank. Most text needs no change, and seeing that is ten times as fast as making none."""
     tidied = f"nullif(nfc_normalize(trim({text}, {literal(_BLANKS)})), '')"
     return f"if({matches(text, '[!-~]([ -~]*[!-~])?')}, {text}, {tidied})"
@@ -60,7 +60,7 @@ def spreadsheet_safe(value: Value) -> str:
     """A cell for a CSV download. Text that a spreadsheet would run as a formula is led by an apostrophe."""
     if isinstance(value, str) and re.fullmatch(_FORMULA, value) and not re.fullmatch(_SIGNED_NUMBER, value):
         return f"'{value}"
-    return spelling(value)
+    return to_text(value)
 
 
 def spreadsheet_safe_sql(text: str) -> str:

@@ -12,11 +12,11 @@ from duckdb import DuckDBPyConnection, InvalidInputException, NotImplementedExce
 from app.core.errors import InvalidInputError
 from app.tables.duck import literal
 from app.tables.options import ReadOptions
-from app.tables.parsing.values import spelling_sql
+from app.tables.parsing.values import to_text_sql
 from app.tables.profile import Notice
 from app.tables.readers.layout import BOM, MALFORMED, Layout, Record, find_layout
 from app.tables.readers.source import LeftOut, Source, refusing
-from app.tables.readers.text import LONGEST_ROW_BYTES, blocks_of
+from app.tables.readers.text import MAX_ROW_BYTES, blocks_of
 
 
 @dataclass(kw_only=True)
@@ -118,7 +118,7 @@ def _is_header(layout: Layout) -> str:
         return "false"
     index, name = next((index, name) for index, name in enumerate(layout.names) if name)
     cells = ", ".join(f"c{index}" for index in range(len(layout.names)))
-    tidy = f"""trim(coalesce({spelling_sql("cell")}, ''), '{BOM}"')"""
+    tidy = f"""trim(coalesce({to_text_sql("cell")}, ''), '{BOM}"')"""
     names = ", ".join(map(literal, layout.names))
     return f"if(contains(c{index}, {literal(name)}), list_transform([{cells}], lambda cell: {tidy}) = [{names}], false)"
 
@@ -130,7 +130,7 @@ def _query(layout: Layout, *, is_careful: bool) -> str:
         delim = '{layout.separator}', skip = {layout.header_row + 1}, auto_detect = false, header = false,
         quote = '"', escape = '"', comment = '', new_line = '\\n', compression = 'none', hive_partitioning = false,
         store_rejects = {is_careful}, parallel = {not is_careful},
-        max_line_size = {LONGEST_ROW_BYTES}, buffer_size = {4 * LONGEST_ROW_BYTES})
+        max_line_size = {MAX_ROW_BYTES}, buffer_size = {4 * MAX_ROW_BYTES})
     WHERE CASE WHEN {_is_header(layout)} THEN nextval('headers') < 0
-        WHEN {spelling_sql("c0")} IS NOT NULL THEN true
-        WHEN {spelling_sql(f"concat({', '.join(columns)})")} IS NOT NULL THEN true ELSE nextval('blank_rows') < 0 END"""
+        WHEN {to_text_sql("c0")} IS NOT NULL THEN true
+        WHEN {to_text_sql(f"concat({', '.join(columns)})")} IS NOT NULL THEN true ELSE nextval('blank_rows') < 0 END"""

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from itertools import pairwise
 
-from app.tables.parsing.datetimes import ORDERS, read_instant
+from app.tables.parsing.datetimes import ORDERS, parse_instant
 from app.tables.parsing.numbers import NUMERAL
 from app.tables.parsing.values import MISSING
 
@@ -73,7 +73,7 @@ def kind_of(cell: str) -> str | None:
         return "boolean"
     if NUMERAL.fullmatch(cell):
         return "number"
-    return "date" if any(read_instant(cell, order) is not None for order in ORDERS) else "text"
+    return "date" if any(parse_instant(cell, order) is not None for order in ORDERS) else "text"
 
 
 def _numbers(cells: Sequence[str]) -> list[float]:

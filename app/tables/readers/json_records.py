@@ -11,9 +11,9 @@ from duckdb import DuckDBPyConnection, InvalidInputException
 from app.core.errors import InvalidInputError, quoted
 from app.settings import Settings
 from app.tables.duck import literal
-from app.tables.parsing.values import spelling
+from app.tables.parsing.values import to_text
 from app.tables.readers.source import Source, check_shape, refusing, without_point_zero
-from app.tables.readers.text import LONGEST_ROW_BYTES
+from app.tables.readers.text import MAX_ROW_BYTES
 
 _SHAPE = 'Send an array of objects, such as [{"amount": 12.5}], or one object on each line.'
 
@@ -41,8 +41,8 @@ def open_records(database: DuckDBPyConnection, path: Path, settings: Settings, *
     has_lines = not is_array and _first_line(path).rstrip().endswith(b"}")
     form = "array" if is_array else "newline_delimited" if has_lines else "unstructured"
     objects = f"""read_json_objects({literal(path)}, format = '{form}', compression = 'uncompressed',
-        hive_partitioning = false, maximum_object_size = {LONGEST_ROW_BYTES})"""
-    damage = f"The file is not valid JSON, or a record is over {LONGEST_ROW_BYTES:,} bytes. {_SHAPE}"
+        hive_partitioning = false, maximum_object_size = {MAX_ROW_BYTES})"""
+    damage = f"The file is not valid JSON, or a record is over {MAX_ROW_BYTES:,} bytes. {_SHAPE}"
     source = Records(database=database, header=[], query="", damage=damage, lines=path if has_lines else None)
     with refusing(damage):
         try:
@@ -63,14 +63,14 @@ def open_records(database: DuckDBPyConnection, path: Path, settings: Settings, *
     texts = ", ".join(f"{_text(f'v{index}')} AS c{index}" for index in range(len(fields)))
     found = f"SELECT json_extract(json, [{pointers}]) AS found FROM {objects}"
     source.query = f"SELECT {texts} FROM (SELECT {values} FROM ({found}))"
-    source.header = [spelling(field.key) for field in fields]
+    source.header = [to_text(field.key) for field in fields]
     source.numeric = {index for index, field in enumerate(fields) if field.has_fractions}
     return source
 
 
 def _refuse_syntax(path: Path, has_lines: bool) -> None:
     """DuckDB's line numbers are not exact. A large array is not worth the memory that finding its fault takes."""
-    if not has_lines and path.stat().st_size > 8 * LONGEST_ROW_BYTES:
+    if not has_lines and path.stat().st_size > 8 * MAX_ROW_BYTES:
         return
     with path.open(encoding="utf-8") as file:
         for lines_above, text in enumerate(file if has_lines else [file.read()]):
@@ -103,4 +103,4 @@ def _text(value: str) -> str:
 
 def _first_line(path: Path) -> bytes:
     with path.open("rb") as file:
-        return file.read(LONGEST_ROW_BYTES).lstrip().partition(b"\n")[0]
+        return file.read(MAX_ROW_BYTES).lstrip().partition(b"\n")[0]

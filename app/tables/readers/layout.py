@@ -12,13 +12,13 @@ from typing import NamedTuple
 
 from app.core.errors import InvalidInputError, listed
 from app.tables.options import ReadOptions
-from app.tables.parsing.values import folded, spelling
+from app.tables.parsing.values import fold_name, to_text
 from app.tables.readers.header import kind_of, looks_like_data
-from app.tables.readers.text import LONGEST_ROW_BYTES
+from app.tables.readers.text import MAX_ROW_BYTES
 
 SEPARATORS = "\t;|,"  # ties go to the earlier: commas also turn up inside values
 ROWS_INSPECTED, ROWS_INSPECTED_IF_WIDE, WIDE_BYTES = 200, 30, 200_000
-MALFORMED = f"not valid CSV: a quote is misplaced or never closed, or a row is over {LONGEST_ROW_BYTES:,} bytes."
+MALFORMED = f"not valid CSV: a quote is misplaced or never closed, or a row is over {MAX_ROW_BYTES:,} bytes."
 BOM = "\ufeff"
 
 
@@ -50,7 +50,7 @@ class Layout:
     def _is_header(self, cells: list[str]) -> bool:
         if not self.may_repeat_header or len(cells) < len(self.names):
             return False
-        return all(spelling(cell).strip(BOM + '"') == name for cell, name in zip(cells, self.names, strict=False))
+        return all(to_text(cell).strip(BOM + '"') == name for cell, name in zip(cells, self.names, strict=False))
 
 
 def find_layout(path: Path, options: ReadOptions, expected: Collection[str]) -> Layout:
@@ -59,12 +59,12 @@ def find_layout(path: Path, options: ReadOptions, expected: Collection[str]) -> 
     def head(separator: str) -> dict[int, list[str]]:
         rows = {}
         with suppress(InvalidInputError):  # under a wrong separator, a stray quote can swallow the rest of the file
-            for record in islice(_records(path, separator, options.skip_rows or 0), most_rows):
-                rows[record.row] = list(map(spelling, record.cells))
+            for record in islice(_records(path, separator, options.skip_rows or 0), max_rows):
+                rows[record.row] = list(map(to_text, record.cells))
         return rows
 
     def known(cells: list[str]) -> int:
-        return len(wanted.intersection(map(folded, cells))) if wanted else 0
+        return len(wanted.intersection(map(fold_name, cells))) if wanted else 0
 
     def fitness(separator: str) -> tuple[int, tuple[float, int, int]]:
         rows = list(heads[separator].values())
@@ -73,8 +73,8 @@ def find_layout(path: Path, options: ReadOptions, expected: Collection[str]) -> 
 
     with path.open("rb") as file:
         is_wide = file.read(WIDE_BYTES).count(b"\n") < ROWS_INSPECTED and bool(file.read(1))
-    most_rows = ROWS_INSPECTED_IF_WIDE if is_wide else ROWS_INSPECTED
-    wanted = set(map(folded, expected))
+    max_rows = ROWS_INSPECTED_IF_WIDE if is_wide else ROWS_INSPECTED
+    wanted = set(map(fold_name, expected))
     heads = {separator: head(separator) for separator in ("\t" if options.format == "tsv" else SEPARATORS)}
     separator = max(heads, key=fitness)
     if heads[separator] and not fitness(separator)[0] and _usual_width(list(heads[separator].values())) == 1:
@@ -104,7 +104,7 @@ def find_layout(path: Path, options: ReadOptions, expected: Collection[str]) -> 
 
 
 def _records(path: Path, separator: str, skip: int) -> Iterator[Record]:
-    csv.field_size_limit(LONGEST_ROW_BYTES)
+    csv.field_size_limit(MAX_ROW_BYTES)
     with path.open(encoding="utf-8", newline="") as file:
         reader, line = csv.reader(file, delimiter=separator, skipinitialspace=True), 1
         try:

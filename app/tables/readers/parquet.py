@@ -10,7 +10,7 @@ from duckdb import DuckDBPyConnection
 
 from app.settings import Settings
 from app.tables.duck import literal, read_parquet
-from app.tables.parsing.values import spelling
+from app.tables.parsing.values import to_text
 from app.tables.readers.source import Source, check_shape, check_unpacked_size, refusing, without_point_zero
 
 _FRACTIONS = re.compile(r"DOUBLE|FLOAT|DECIMAL\(\d+,\d+\)")
@@ -44,7 +44,7 @@ def open_parquet(database: DuckDBPyConnection, path: Path, settings: Settings) -
     picks = ", ".join(f"{text} AS c{index}" for index, text in enumerate(texts))
     return Source(
         database=database,
-        header=["" if name == _PANDAS_INDEX else spelling(name) for name in _column_names(schema)],
+        header=["" if name == _PANDAS_INDEX else to_text(name) for name in _column_names(schema)],
         query=f"SELECT {picks} FROM (SELECT {values} FROM {table})",
         damage=damage,
         numeric=numeric,

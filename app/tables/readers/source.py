@@ -14,7 +14,7 @@ from app.core.errors import InvalidInputError, TooLargeError, listed, quoted, su
 from app.settings import MEGABYTE, Settings
 from app.tables.duck import is_disk_full
 from app.tables.options import ReadOptions
-from app.tables.parsing.values import folded, spelling
+from app.tables.parsing.values import fold_name, to_text
 from app.tables.profile import ColumnType, Notice
 
 Damage = str | Callable[[Exception], str]  # what to say if a file cannot be read
@@ -44,12 +44,12 @@ class Source:
         """The positions of those that the file has, if need be in another case or with spaces for underscores."""
         positions: defaultdict[str, list[int]] = defaultdict(list)
         alike: defaultdict[str, list[int]] = defaultdict(list)
-        wanted = set(map(spelling, names))
+        wanted = set(map(to_text, names))
         for index, name in enumerate(self.names):
-            (positions[name] if name in wanted else alike[folded(name)]).append(index)
+            (positions[name] if name in wanted else alike[fold_name(name)]).append(index)
         found = {}
         for name in names:
-            if len(places := positions[spelling(name)] or alike.pop(folded(name), [])) > 1:
+            if len(places := positions[to_text(name)] or alike.pop(fold_name(name), [])) > 1:
                 repeated = quoted(self.names[places[0]])
                 raise InvalidInputError(f"The header repeats the column {repeated}. Give each its own name.")
             if places:
@@ -108,7 +108,7 @@ def refusing(damage: Damage) -> Iterator[None]:
 
 
 def without_point_zero(number: str) -> str:
-    """SQL. A stored 3.0 is spelt as `spelling` has it, short of the length at which digits become a code."""
+    """SQL. A stored 3.0 is spelt as `to_text` has it, short of the length at which digits become a code."""
     return f"if(ends_with({number}, '.0') AND strlen({number}) < 18, {number}[:-3], {number})"
 
 

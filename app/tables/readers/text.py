@@ -13,7 +13,7 @@ from app.settings import MEGABYTE
 
 # The likeliest first: almost any bytes pass for the last.
 ENCODINGS = {"utf_8": "UTF-8", "utf_16": "UTF-16", "cp1252": "Windows-1252"}
-LONGEST_ROW_BYTES = 2_000_000
+MAX_ROW_BYTES = 2_000_000
 
 
 def plain_text(upload: Path, encoding: str | None) -> tuple[Path, str]:

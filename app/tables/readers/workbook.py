@@ -17,7 +17,7 @@ from app.processes import SPAWN, end_with_parent
 from app.settings import MEGABYTE, Settings
 from app.tables.options import ReadOptions
 from app.tables.parsing.staging import TOTALS
-from app.tables.parsing.values import spelling
+from app.tables.parsing.values import to_text
 from app.tables.profile import Notice
 from app.tables.readers.delimited import open_delimited
 from app.tables.readers.formulas import Cell, unsaved_formulas
@@ -139,4 +139,4 @@ def _write_sheet(sheet: CalamineSheet, target: Path, settings: Settings) -> tupl
 def _text(cell: object) -> str:
     if isinstance(cell, CellError):
         return cell.value
-    return spelling(cell) if isinstance(cell, bool | float) and abs(cell) < 2**53 else str(cell)
+    return to_text(cell) if isinstance(cell, bool | float) and abs(cell) < 2**53 else str(cell)

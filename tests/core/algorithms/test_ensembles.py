@@ -11,9 +11,9 @@ from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 from app.core.algorithms.ensembles import boosting, forest
 from app.core.algorithms.ensembles.bins import Bins
 from app.core.algorithms.ensembles.oblivious import choose_splits
-from app.core.algorithms.ensembles.tree_features import Signals
-from app.core.metrics.tasks import judge
-from app.core.model_selection.search import Recipe, tune
+from app.core.algorithms.ensembles.tree_features import TreeFeatureEncoder
+from app.core.metrics.tasks import make_predictions
+from app.core.model_selection.search import SearchConfig, tune
 from tests.samples import fit_one, mixed_sample, sample_of
 
 
@@ -35,7 +35,7 @@ def halves(classes, rare=False):
 
 def loss_of(peer, train, test):
     peer.fit(train.x, train.y)
-    return judge(peer.predict_proba(test.x) if train.classes else peer.predict(test.x)[:, None], test)
+    return make_predictions(peer.predict_proba(test.x) if train.classes else peer.predict(test.x)[:, None], test)
 
 
 @pytest.mark.filterwarnings("ignore:X does not have valid feature names")
@@ -50,8 +50,8 @@ def test_boosting_is_as_good_as_lightgbm(classes, rare):
     theirs = loss_of(
         kind(n_estimators=300, learning_rate=0.05, max_depth=6, reg_lambda=3, verbose=-1, n_jobs=1), train, test
     )
-    model = tune(train, Recipe(boosting.ALGORITHM, calibrate=False), rng()).model
-    assert judge(model.predict(test.x), test).loss() < 1.02 * theirs.loss()
+    model = tune(train, SearchConfig(boosting.ALGORITHM, calibrate=False), rng()).model
+    assert make_predictions(model.predict(test.x), test).loss() < 1.02 * theirs.loss()
 
 
 @pytest.mark.parametrize("classes", [2, 4, 0])
@@ -63,7 +63,7 @@ def test_the_forest_is_as_good_as_scikit_learns(classes):
         else RandomForestRegressor(60, max_features=0.4, random_state=0)
     )
     metric = "brier" if classes else "rmse"
-    ours = judge(fit_one(forest.ALGORITHM, train, trees=60).predict(test.x), test).metrics()[metric]
+    ours = make_predictions(fit_one(forest.ALGORITHM, train, trees=60).predict(test.x), test).metrics()[metric]
     assert ours < 1.08 * loss_of(peer, train, test).metrics()[metric]
 
 
@@ -99,7 +99,7 @@ def test_a_rows_own_label_never_enters_its_encoding():
     codes = rng().integers(40, size=300)
     sample = sample_of(codes[:, None], rng().integers(2, size=300), [41])
     flipped = replace(sample, y=np.append(1 - sample.y[0], sample.y[1:]))
-    before, after = (Signals.fit(rows, rng(), derive=False)[1](slice(None)) for rows in (sample, flipped))
+    before, after = (TreeFeatureEncoder.fit(rows, rng(), derive=False)[1](slice(None)) for rows in (sample, flipped))
     assert_array_equal(before[0], after[0])
     assert (before != after).any()
 
@@ -109,7 +109,9 @@ def test_thousands_of_levels_carry_their_signal(algorithm):
     generator = rng()
     codes, risk = generator.integers(2000, size=24_000), generator.normal(-1, 2, 2000)
     y = (generator.logistic(size=24_000) < risk[codes]).astype(int)
-    model = tune(sample_of(codes[:16_000, None], y[:16_000], [2001]), Recipe(algorithm, {"trees": 60}), generator).model
+    model = tune(
+        sample_of(codes[:16_000, None], y[:16_000], [2001]), SearchConfig(algorithm, {"trees": 60}), generator
+    ).model
     found = metrics.roc_auc_score(y[16_000:], model.predict(codes[16_000:, None] * 1.0)[:, 1])
     assert found > metrics.roc_auc_score(y[16_000:], risk[codes[16_000:]]) - 0.05
 
@@ -125,14 +127,15 @@ def test_a_price_that_is_odd_for_its_product_is_found():
     sample = sample_of(np.column_stack([product, quantity, quantity * price]), y.astype(int), [201, 0, 0])
     train, test = sample.take(np.arange(4000)), sample.take(np.arange(4000, 8000))
     plain, derived = (
-        judge(fit_one(boosting.ALGORITHM, train, derive=flag).predict(test.x), test).loss() for flag in (False, True)
+        make_predictions(fit_one(boosting.ALGORITHM, train, derive=flag).predict(test.x), test).loss()
+        for flag in (False, True)
     )
     assert derived < plain / 3
 
 
 def test_early_stopping_grows_few_trees_on_noise_and_reports_them():
     sample = sample_of(rng().normal(size=(2000, 5)), np.arange(2000) % 2)
-    tuned = tune(sample, Recipe(boosting.ALGORITHM, {"depth": 4}, calibrate=False), rng())
+    tuned = tune(sample, SearchConfig(boosting.ALGORITHM, {"depth": 4}, calibrate=False), rng())
     assert tuned.choice.served[0].params["trees"] == len(tuned.model.trees.roots) < 40
 
 
@@ -146,5 +149,5 @@ def test_the_compiled_forest_agrees_with_walking_each_tree():
             node = trees.lefts[node] + (row[trees.columns[node]] > trees.thresholds[node])
         return float(trees.values[0, node])
 
-    expected = [np.mean([walk(row, root) for root in trees.roots]) + model.origin for row in model.signals.of(sample.x)]
+    expected = [np.mean([walk(row, root) for root in trees.roots]) + model.origin for row in model.encoder.of(sample.x)]
     assert_allclose(model.predict(sample.x)[:, 0], expected)

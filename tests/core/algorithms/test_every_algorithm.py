@@ -9,25 +9,32 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from app.core.algorithms.catalogue import CATALOGUE
-from app.core.arrays import LARGEST_NUMBER
-from app.core.metrics.tasks import UNLABELLED, judge
-from app.core.model_selection.search import Recipe, tune
-from app.core.model_selection.splits import Forward, InSample, Stratified
+from app.core.arrays import MAX_NUMBER
+from app.core.contract import Model
+from app.core.metrics.tasks import UNSUPERVISED_TASKS, make_predictions
+from app.core.model_selection.search import SearchConfig, tune
+from app.core.model_selection.splits import ForwardFolds, InSample, StratifiedFolds
 from app.core.terms import Terms
 from app.registry.storage.model_file import load_model, save_model
 from tests.samples import cases, mixed_sample, sample_of
 
 each_case = pytest.mark.parametrize(("name", "classes"), cases(2, 4, 0))
 OTHER_TASKS = [
-    (name, task) for name, entry in CATALOGUE.items() for task in entry.tasks if task in (*UNLABELLED, "rating")
+    (name, task) for name, entry in CATALOGUE.items() for task in entry.tasks if task in (*UNSUPERVISED_TASKS, "rating")
 ]
 every_case = pytest.mark.parametrize(("name", "classes"), cases(2, 4, 0) + OTHER_TASKS)
 each_task = pytest.mark.parametrize(("name", "classes"), cases(2, 0))
 
 
 def train(name, sample, seed=0):
-    validation = Forward() if sample.task == "rating" else InSample(Stratified()) if sample.other_task else Stratified()
-    return tune(sample, Recipe(CATALOGUE[name], validation=validation), np.random.default_rng(seed)).model
+    validation = (
+        ForwardFolds()
+        if sample.task == "rating"
+        else InSample(StratifiedFolds())
+        if sample.other_task
+        else StratifiedFolds()
+    )
+    return tune(sample, SearchConfig(CATALOGUE[name], validation=validation), np.random.default_rng(seed)).model
 
 
 def sample_for(kind):
@@ -43,7 +50,9 @@ def sample_for(kind):
             classes=0,
             other_task=kind,
         )
-    return replace(mixed_sample(classes=0), other_task=kind) if kind in UNLABELLED else mixed_sample(classes=kind)
+    return (
+        replace(mixed_sample(classes=0), other_task=kind) if kind in UNSUPERVISED_TASKS else mixed_sample(classes=kind)
+    )
 
 
 @cache
@@ -66,7 +75,7 @@ def assert_valid(output):
 
 def quality(model, sample):
     assert_valid(output := model.predict(sample.x))
-    return judge(output, sample).metrics()["accuracy" if sample.classes else "r2"]
+    return make_predictions(output, sample).metrics()["accuracy" if sample.classes else "r2"]
 
 
 @every_case
@@ -87,13 +96,13 @@ def test_row_order_and_batch_size_never_change_a_prediction(name, classes):
 def test_a_saved_model_predicts_identically(name, classes, tmp_path):
     model, x = trained(name, classes), new_rows(classes)
     save_model(model, tmp_path / "model.npz")
-    assert_array_equal(load_model(tmp_path / "model.npz").predict(x), model.predict(x))
+    assert_array_equal(load_model(tmp_path / "model.npz", Model).predict(x), model.predict(x))
 
 
 @each_case
 def test_probabilities_sum_to_one_even_for_absurd_numbers(name, classes):
     x = new_rows(classes)
-    x[2, [0, 2, 3]], x[3, [0, 2, 3]] = LARGEST_NUMBER, -LARGEST_NUMBER
+    x[2, [0, 2, 3]], x[3, [0, 2, 3]] = MAX_NUMBER, -MAX_NUMBER
     assert_valid(trained(name, classes).predict(x))
 
 
@@ -172,10 +181,10 @@ def test_tiny_and_uniform_samples_are_enough(name, classes, y):
     assert_valid(train(name, sample).predict(np.array([[0.5]])))
 
 
-@pytest.mark.parametrize(("name", "task"), [case for case in OTHER_TASKS if case[1] in UNLABELLED])
+@pytest.mark.parametrize(("name", "task"), [case for case in OTHER_TASKS if case[1] in UNSUPERVISED_TASKS])
 @pytest.mark.parametrize("kind", awkward_tables(0))
 def test_awkward_tables_get_finite_answers_without_a_target(name, task, kind):
     sample = replace(awkward_tables(0)[kind], other_task=task)
-    model, absurd = train(name, sample), np.where(sample.levels, 2, LARGEST_NUMBER)
+    model, absurd = train(name, sample), np.where(sample.levels, 2, MAX_NUMBER)
     assert np.isfinite(model.predict(np.vstack([sample.x, absurd]))).all()
-    assert judge(model.assess(sample), sample).metrics()["explained_variance"] > 0.7
+    assert make_predictions(model.assess(sample), sample).metrics()["explained_variance"] > 0.7

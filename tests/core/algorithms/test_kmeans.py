@@ -8,7 +8,7 @@ from sklearn.cluster import KMeans
 from sklearn.preprocessing import StandardScaler
 
 from app.core.algorithms.kmeans.kmeans import ALGORITHM
-from app.core.metrics.tasks import judge
+from app.core.metrics.tasks import make_predictions
 from tests.samples import fit_one, sample_of
 
 
@@ -30,7 +30,9 @@ def test_it_agrees_with_scikit_learn(rows, scale, offset):
     clusters, distances = model.predict(sample.x).T
     assert metrics.adjusted_rand_score(clusters, expected.labels_) > 0.999
     assert_allclose(distances, expected.transform(z).min(axis=1), atol=0.01)
-    assert judge(model.assess(sample), sample).metrics()["inertia"] == pytest.approx(expected.inertia_, rel=1e-4)
+    assert make_predictions(model.assess(sample), sample).metrics()["inertia"] == pytest.approx(
+        expected.inertia_, rel=1e-4
+    )
 
 
 def test_the_silhouette_agrees_with_scikit_learn():
@@ -41,7 +43,9 @@ def test_the_silhouette_agrees_with_scikit_learn():
 
 def test_hard_tables_reach_scikit_learns_inertia():
     sample = unlabelled(datasets.load_digits().data)
-    inertia = judge(fit_one(ALGORITHM, sample, k=10, scale=False).assess(sample), sample).metrics()["inertia"]
+    inertia = make_predictions(fit_one(ALGORITHM, sample, k=10, scale=False).assess(sample), sample).metrics()[
+        "inertia"
+    ]
     assert inertia < 1.005 * KMeans(10, n_init=10, random_state=0).fit(sample.x).inertia_
 
 

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import brentq
 
 from app.core.algorithms.kstar.kstar import ALGORITHM
-from app.core.model_selection.search import Recipe, tune
+from app.core.model_selection.search import SearchConfig, tune
 from tests import weka
 from tests.samples import fit_one, mixed_sample, sample_of
 
@@ -75,7 +75,7 @@ def test_it_is_as_accurate_as_weka_and_its_defaults_lose_less(reference):
     for name in weka.NAMES:
         table = weka.load(reference, name)
         plain = table.held_out(partial(fit_one, ALGORITHM))
-        tuned = table.held_out(lambda rows: tune(rows, Recipe(ALGORITHM), np.random.default_rng(0)).model)
+        tuned = table.held_out(lambda rows: tune(rows, SearchConfig(ALGORITHM), np.random.default_rng(0)).model)
         assert table.accuracy(plain) > table.weka_score("KStar", "accuracy") - 0.01
         gains.append(table.weka_score("KStar", "log_loss") - table.log_loss(tuned))
     assert np.mean(gains) > 0

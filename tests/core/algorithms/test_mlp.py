@@ -13,18 +13,18 @@ from app.core.algorithms.mlp.adam import Adam
 from app.core.algorithms.mlp.mlp import ALGORITHM, descent
 from app.core.algorithms.mlp.network import Rows, Shape
 from app.core.arrays import softmax
-from app.core.metrics.tasks import judge
-from app.core.model_selection.search import Recipe, tune
+from app.core.metrics.tasks import make_predictions
+from app.core.model_selection.search import SearchConfig, tune
 from app.core.terms import Terms
 from tests.samples import fit_one, mixed_sample, sample_of
 
 
 def tuned(sample):
-    return tune(sample, Recipe(ALGORITHM), np.random.default_rng(0)).model
+    return tune(sample, SearchConfig(ALGORITHM), np.random.default_rng(0)).model
 
 
 def metrics(model, sample):
-    return judge(model.predict(sample.x), sample).metrics()
+    return make_predictions(model.predict(sample.x), sample).metrics()
 
 
 @pytest.mark.parametrize("sparse_features", [0, 2])

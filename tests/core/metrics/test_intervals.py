@@ -6,7 +6,7 @@ from sklearn import metrics as sk
 
 from app.core.metrics.classification import ClassPredictions
 from app.core.metrics.intervals import across_folds, bootstrap, paired_differences
-from app.core.metrics.regression import ValuePredictions
+from app.core.metrics.regression import RegressionPredictions
 
 
 @pytest.mark.parametrize(("rows", "share"), [(300, 0.3), (5000, 0.02), (5000, 0.5)])
@@ -26,7 +26,7 @@ def test_intervals_agree_with_scipys_bootstrap(rows, share, name, metric):
 
 
 def errors(values):
-    return ValuePredictions(np.zeros((len(values), 1)), values, np.ones(len(values)))
+    return RegressionPredictions(np.zeros((len(values), 1)), values, np.ones(len(values)))
 
 
 def test_copies_within_a_group_do_not_narrow_the_interval():

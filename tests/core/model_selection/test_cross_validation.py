@@ -10,15 +10,15 @@ from sklearn.preprocessing import StandardScaler
 
 from app.core.algorithms.catalogue import CATALOGUE
 from app.core.model_selection.cross_validation import cross_validate
-from app.core.model_selection.search import Recipe, tune
-from app.core.model_selection.splits import Given, Grouped, Stratified, Timed
+from app.core.model_selection.search import SearchConfig, tune
+from app.core.model_selection.splits import GroupFolds, PredefinedFolds, StratifiedFolds, TimeFolds
 from tests.samples import cases, mixed_sample, sample_of
 
 each_task = pytest.mark.parametrize(("name", "classes"), cases(2, 0))
 
 
 def evaluate(sample, name, params=None, **options):
-    return cross_validate(sample, Recipe(CATALOGUE[name], params or {}, **options), 0)
+    return cross_validate(sample, SearchConfig(CATALOGUE[name], params or {}, **options), 0)
 
 
 def test_held_out_predictions_agree_with_scikit_learn():
@@ -34,10 +34,10 @@ def test_held_out_predictions_agree_with_scikit_learn():
 @each_task
 def test_a_folds_test_rows_touch_nothing_that_it_learns(name, classes):
     sample = replace(mixed_sample(150, classes), keys=np.arange(150.0) % 2)
-    before = evaluate(sample, name, validation=Given()).folds[0]
+    before = evaluate(sample, name, validation=PredefinedFolds()).folds[0]
     x, y, weights, rows = sample.x.copy(), sample.y.copy(), sample.weights.copy(), before.split.test[1:]
     x[rows], y[rows], weights[rows] = [1e6, 4, -1e6, np.nan, 6], 1, 50
-    after = evaluate(replace(sample.with_x(x), y=y, weights=weights), name, validation=Given()).folds[0]
+    after = evaluate(replace(sample.with_x(x), y=y, weights=weights), name, validation=PredefinedFolds()).folds[0]
     assert_array_equal(after.predictions.output[0], before.predictions.output[0])
 
 
@@ -62,7 +62,7 @@ def skill(sample, name, validation):
 def test_selecting_among_thousands_of_noise_columns_reports_chance(name, classes):
     rng = np.random.default_rng(0)
     y = rng.permutation(120) % 2 if classes else rng.normal(size=120)
-    assert skill(sample_of(rng.normal(size=(120, 2000)), y), name, Stratified(2)) < (CHANCE if classes else 0.05)
+    assert skill(sample_of(rng.normal(size=(120, 2000)), y), name, StratifiedFolds(2)) < (CHANCE if classes else 0.05)
 
 
 def signal_within(keys, classes):
@@ -78,16 +78,16 @@ def signal_within(keys, classes):
 def test_a_signal_within_a_card_disappears_under_group_folds(name, classes):
     cards = np.arange(1200) % 200
     sample = replace(signal_within(cards, classes), keys=cards * 1.0)
-    assert skill(sample, name, Stratified(2)) > CHANCE
-    assert skill(sample, name, Grouped(2)) < CHANCE
+    assert skill(sample, name, StratifiedFolds(2)) > CHANCE
+    assert skill(sample, name, GroupFolds(2)) < CHANCE
 
 
 @each_task
 def test_a_signal_within_a_day_disappears_under_time_folds(name, classes):
     days = np.arange(1200) / 6
     sample = replace(signal_within(days.astype(int), classes), keys=days)
-    assert skill(sample, name, Stratified(2)) > CHANCE
-    assert skill(sample, name, Timed(2, gap=1)) < CHANCE
+    assert skill(sample, name, StratifiedFolds(2)) > CHANCE
+    assert skill(sample, name, TimeFolds(2, gap=1)) < CHANCE
 
 
 @pytest.mark.parametrize(
@@ -95,7 +95,9 @@ def test_a_signal_within_a_day_disappears_under_time_folds(name, classes):
 )
 def test_auto_leans_on_the_learner_that_suits_the_table(rule, expected):
     x = np.random.default_rng(0).normal(size=(600, 6))
-    choice = tune(sample_of(x, (rule(x) > 0).astype(int)), Recipe(CATALOGUE["auto"]), np.random.default_rng(0)).choice
+    choice = tune(
+        sample_of(x, (rule(x) > 0).astype(int)), SearchConfig(CATALOGUE["auto"]), np.random.default_rng(0)
+    ).choice
     assert sum(member.weight for member in choice.members if member.trial.learner.name in expected) > 0.8
 
 
@@ -108,11 +110,14 @@ def test_tuning_optimises_the_metric_that_was_asked_for(metric, best):
 def test_a_drifting_base_rate_is_no_credit_to_the_model():
     rng, days = np.random.default_rng(0), np.arange(6000) // 100
     y = rng.random(6000) < 0.02 + 0.6 * (days / 60) ** 2
-    assert abs(skill(sample_of(rng.normal(size=(6000, 1)), y.astype(int), keys=days * 1.0), "logistic", Timed())) < 0.06
+    assert (
+        abs(skill(sample_of(rng.normal(size=(6000, 1)), y.astype(int), keys=days * 1.0), "logistic", TimeFolds()))
+        < 0.06
+    )
 
 
 def test_auto_follows_a_straight_line_through_a_skewed_amount():
     rng = np.random.default_rng(0)
     x = rng.lognormal(0, 2, (500, 2))
-    model = tune(sample_of(x, 10 * x[:, 0] + rng.normal(size=500)), Recipe(CATALOGUE["auto"]), rng).model
+    model = tune(sample_of(x, 10 * x[:, 0] + rng.normal(size=500)), SearchConfig(CATALOGUE["auto"]), rng).model
     assert model.predict(np.array([[3000.0, 1.0]]))[0, 0] == pytest.approx(30_000, rel=0.01)

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from app.core.errors import InvalidInputError
-from app.core.model_selection.splits import Given, Grouped, Holdout, Stratified, Timed
+from app.core.model_selection.splits import GroupFolds, HoldoutSplit, PredefinedFolds, StratifiedFolds, TimeFolds
 from tests.samples import sample_of
 
 keys = st.lists(st.integers(0, 30).map(float) | st.just(np.nan), min_size=1, max_size=80).map(np.array)
@@ -20,14 +20,14 @@ def keyed(keys):
 
 def test_stratified_folds_cover_every_row_once_and_share_out_each_class():
     sample = sample_of(np.zeros((103, 1)), np.repeat([0, 1, 2], [80, 20, 3]))
-    splits = Stratified(5).tests(sample, rng())
+    splits = StratifiedFolds(5).tests(sample, rng())
     assert sorted(np.concatenate([test for _, test in splits])) == list(range(103))
     assert all(sorted([*train, *test]) == list(range(103)) for train, test in splits)
     assert np.ptp([np.bincount(sample.y[test], minlength=3) for _, test in splits], axis=0).max() <= 1
 
 
 def test_a_holdout_has_the_shares_asked_for_in_every_class():
-    sample, holdout = sample_of(np.zeros((1000, 1)), np.repeat([0, 1], [900, 100])), Holdout(5, 0.1, 0.3)
+    sample, holdout = sample_of(np.zeros((1000, 1)), np.repeat([0, 1], [900, 100])), HoldoutSplit(5, 0.1, 0.3)
     [(rest, test)] = holdout.tests(sample, rng())
     [(train, development)] = holdout.development(sample.take(rest), rng())
     parts = rest[train], rest[development], test
@@ -37,7 +37,7 @@ def test_a_holdout_has_the_shares_asked_for_in_every_class():
 
 @given(keys, st.integers(2, 6))
 def test_no_group_is_ever_split(keys, folds):
-    for train, test in Grouped().split(keyed(keys), folds, rng()) + Grouped().development(keyed(keys), rng()):
+    for train, test in GroupFolds().split(keyed(keys), folds, rng()) + GroupFolds().development(keyed(keys), rng()):
         assert not np.isin(keys[test], keys[train]).any()
         assert len(train) + len(test) == len(keys)
 
@@ -45,23 +45,23 @@ def test_no_group_is_ever_split(keys, folds):
 def test_group_folds_share_out_the_rare_class():
     cards = np.arange(1000) // 10
     sample = sample_of(np.zeros((1000, 1)), (cards % 10 == 0).astype(int), keys=cards * 1.0)
-    assert [(len(test), sample.y[test].sum()) for _, test in Grouped(5).tests(sample, rng())] == [(200, 20)] * 5
+    assert [(len(test), sample.y[test].sum()) for _, test in GroupFolds(5).tests(sample, rng())] == [(200, 20)] * 5
 
 
 @given(keys, st.integers(1, 6), st.sampled_from([0, 1, 7]))
 def test_training_rows_are_always_older_by_the_gap(times, folds, gap):
-    timed = Timed(folds, gap)
+    timed = TimeFolds(folds, gap)
     for train, test in timed.split(keyed(times), folds, rng()) + timed.development(keyed(times), rng()):
         assert times[test].min() - times[train].max() >= max(gap, 1)
 
 
 def test_time_folds_walk_forward_to_the_end():
-    splits = Timed(3, gap=20).tests(keyed(np.arange(100.0)), rng())
+    splits = TimeFolds(3, gap=20).tests(keyed(np.arange(100.0)), rng())
     assert [(train[-1], test[0], test[-1]) for train, test in splits] == [(20, 40, 59), (40, 60, 79), (60, 80, 99)]
     with pytest.raises(InvalidInputError, match="gap"):
-        Timed(3, gap=100).tests(keyed(np.arange(100.0)), rng())
+        TimeFolds(3, gap=100).tests(keyed(np.arange(100.0)), rng())
 
 
 def test_given_folds_are_taken_as_they_are():
-    splits = Given().tests(keyed(np.array([7, 3, np.nan, 7])), rng())
+    splits = PredefinedFolds().tests(keyed(np.array([7, 3, np.nan, 7])), rng())
     assert [(train.tolist(), test.tolist()) for train, test in splits] == [([0, 2, 3], [1]), ([1, 2], [0, 3])]

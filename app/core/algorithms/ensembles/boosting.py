@@ -15,7 +15,7 @@ from app.core.algorithms.ensembles.bins import Bins
 from app.core.algorithms.ensembles.gradients import output_of
 from app.core.algorithms.ensembles.rounds import Rounds, Shape
 from app.core.algorithms.ensembles.scorers import ObliviousTrees
-from app.core.algorithms.ensembles.tree_features import Signals
+from app.core.algorithms.ensembles.tree_features import TreeFeatureEncoder
 from app.core.arrays import Floats
 from app.core.contract import Learner, Model, Params, Settings, setting
 from app.core.sample import Sample, Split
@@ -37,13 +37,13 @@ class BoostingSettings(Settings):
 
 
 @dataclass(frozen=True, eq=False)
-class BoostingModel(Model):
-    signals: Signals
+class BoostingModel(Model, tag="boosting"):
+    encoder: TreeFeatureEncoder
     trees: ObliviousTrees
     start: Floats  # one for each class, or one for a value; of two classes, only the second has trees
 
     def predict(self, x: Floats) -> Floats:
-        return output_of(self.start, self.trees.total(self.signals.of(x)))
+        return output_of(self.start, self.trees.total(self.encoder.of(x)))
 
     def rescaled(self, slope: float, shifts: Floats) -> Self:
         return replace(
@@ -73,12 +73,12 @@ class BoostingTrainer:
         families = list(dict.fromkeys(replace(settings, trees=None) for settings in candidates))
 
         @cache
-        def prepared(derive: bool) -> tuple[Signals, Bins]:
-            signals, values_of = Signals.fit(training, rng, derive=derive)
-            return signals, Bins.of(values_of, training, rng)
+        def prepared(derive: bool) -> tuple[TreeFeatureEncoder, Bins]:
+            encoder, values_of = TreeFeatureEncoder.fit(training, rng, derive=derive)
+            return encoder, Bins.of(values_of, training, rng)
 
         for index, family in enumerate(families):  # candidates that differ only in `trees` share one run
-            signals, bins = prepared(family.derive)
+            encoder, bins = prepared(family.derive)
             own_deadline = (now := monotonic()) + (deadline - now) / (len(families) - index)
             rounds = Rounds(
                 training, bins, Shape(family.depth, family.learning_rate, family.strength), rng, own_deadline
@@ -86,21 +86,21 @@ class BoostingTrainer:
             for settings in (settings for settings in candidates if replace(settings, trees=None) == family):
                 if settings.trees is None and split:
                     development = self._sample.take(split.test)
-                    count = rounds.best_count(development.map_blocks(signals.of), development)
+                    count = rounds.best_count(development.map_blocks(encoder.of), development)
                     self._wanted[family].append(count * math.sqrt(len(self._sample) / len(training)))
                 else:
                     count = settings.trees or round(np.mean(self._wanted[family] or [TREES_WITHOUT_DEVELOPMENT]))
-                models[settings] = BoostingModel(signals, rounds.trees(0, count), rounds.start)
+                models[settings] = BoostingModel(encoder, rounds.trees(0, count), rounds.start)
         return [models[settings] for settings in candidates]
 
 
-def haste(sample: Sample) -> float:
+def learning_rate_scale(sample: Sample) -> float:
     """More rows make each step surer, so it can be longer, and they would otherwise want ever more trees."""
     return float(np.clip((len(sample) / ROWS_FOR_LONGER_STEPS) ** 0.4, 1, 4))
 
 
 def _adapt_search(params: Params, sample: Sample) -> Params:
-    return {"learning_rate": round(BoostingSettings.learning_rate * haste(sample), 2)}
+    return {"learning_rate": round(BoostingSettings.learning_rate * learning_rate_scale(sample), 2)}
 
 
 ALGORITHM = Learner(

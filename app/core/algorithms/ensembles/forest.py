@@ -15,16 +15,16 @@ from numpy.random import Generator
 
 from app.core.algorithms.ensembles.bins import Bins
 from app.core.algorithms.ensembles.scorers import DeepTrees
-from app.core.algorithms.ensembles.tree_features import Signals
+from app.core.algorithms.ensembles.tree_features import TreeFeatureEncoder
 from app.core.arrays import Floats, Ints, cross_sums
-from app.core.contract import Learner, Model, Settings, afresh, setting
+from app.core.contract import Learner, Model, Settings, setting, stateless_trainer
 from app.core.sample import Sample
 from app.core.terms import Explanation, Terms
 
 # A tree sees at most this many rows of each class, or four times as many values, weighted to stand for the rest.
-MOST_ROWS = 12_000
+MAX_ROWS = 12_000
 CELLS_AT_ONCE = 1 << 17
-MOST_IDLE_LEVELS = 3
+MAX_IDLE_LEVELS = 3
 
 
 @dataclass(frozen=True)
@@ -35,13 +35,13 @@ class ForestSettings(Settings):
 
 
 @dataclass(frozen=True, eq=False)
-class ForestModel(Model):
-    signals: Signals
+class ForestModel(Model, tag="forest"):
+    encoder: TreeFeatureEncoder
     trees: DeepTrees
     origin: float  # values are held as float32, about this
 
     def predict(self, x: Floats) -> Floats:
-        totals = self.trees.total(self.signals.of(x))
+        totals = self.trees.total(self.encoder.of(x))
         return (
             totals / (totals.sum(axis=1, keepdims=True) if totals.shape[1] > 1 else len(self.trees.roots)) + self.origin
         )
@@ -62,7 +62,7 @@ class _Nodes(NamedTuple):
 
 def fit(sample: Sample, candidates: Sequence[ForestSettings], rng: Generator) -> list[ForestModel]:
     """Grows the largest forest asked for. Each other candidate is a part of it."""
-    signals, values_of = Signals.fit(sample, rng, derive=False)
+    encoder, values_of = TreeFeatureEncoder.fit(sample, rng, derive=False)
     origin = 0.0 if sample.classes else float(sample.y.mean())
     trees, depth = (max(getattr(settings, name) for settings in candidates) for name in ("trees", "depth"))
     grower = _Grower(sample, origin, Bins.of(values_of, sample, rng), depth, min(s.min_split for s in candidates), rng)
@@ -77,7 +77,7 @@ def fit(sample: Sample, candidates: Sequence[ForestSettings], rng: Generator) ->
             np.where(is_cut, np.arange(len(is_cut)), nodes.lefts),
         )
         return ForestModel(
-            signals, DeepTrees(outputs, roots[: settings.trees], nodes.columns, thresholds, lefts), origin
+            encoder, DeepTrees(outputs, roots[: settings.trees], nodes.columns, thresholds, lefts), origin
         )
 
     return list(map(model, candidates))
@@ -90,7 +90,7 @@ class _Grower:
         width = len(bins.edges)
         self._tried = max(round(math.sqrt(width)) if sample.classes else min(round(0.4 * width), 32), min(width, 2))
         crowd = np.bincount(sample.y)[sample.y] if sample.classes else np.full(len(sample), len(sample) / 4)
-        self._rates = np.minimum(MOST_ROWS / crowd, 1.0)
+        self._rates = np.minimum(MAX_ROWS / crowd, 1.0)
         self.at_once = max(int(CELLS_AT_ONCE / (self._rates.sum() * self._tried)), 1)
         self.levels: list[_Nodes] = []
         self._size = 0
@@ -109,7 +109,7 @@ class _Grower:
             counts, y = np.bincount(node), self._y[rows]
             starts = counts.cumsum() - counts
             is_mixed = np.maximum.reduceat(y, starts) > np.minimum.reduceat(y, starts)
-            is_open = is_mixed & (counts >= self._min_split) & (depths < self._depth) & (idle < MOST_IDLE_LEVELS)
+            is_open = is_mixed & (counts >= self._min_split) & (depths < self._depth) & (idle < MAX_IDLE_LEVELS)
             self._size += len(counts)
             level = _Nodes(
                 np.zeros_like(counts),
@@ -178,7 +178,7 @@ ALGORITHM = Learner(
     name="forest",
     summary="A random forest: many deep trees, averaged. It needs little tuning.",
     settings=ForestSettings,
-    least_seconds=lambda rows, features: 5e-5 * rows * features**0.5,
+    min_seconds=lambda rows, features: 5e-5 * rows * features**0.5,
     tasks=("classification", "regression"),
-    trainer=afresh(fit),
+    trainer=stateless_trainer(fit),
 )

@@ -16,14 +16,14 @@ from app.core.algorithms.ensembles.gradients import LogLoss, SquaredError, outpu
 from app.core.algorithms.ensembles.oblivious import choose_splits
 from app.core.algorithms.ensembles.scorers import ObliviousTrees
 from app.core.arrays import Floats, Ints
-from app.core.metrics.tasks import judge
+from app.core.metrics.tasks import make_predictions
 from app.core.sample import Sample
 
-MOST_TREES = 1500
-CHECK_EVERY, PATIENCE, LEAST_GAIN = 10, 50, 5e-4
+MAX_TREES = 1500
+CHECK_EVERY, PATIENCE, MIN_GAIN = 10, 50, 5e-4
 TRIFLING_NATS, TRIFLING_SPREAD = 0.02, 1e-4  # over all development rows; of the target's standard deviation
 SPLIT_NOISE = 0.2
-ROWS_FOR_FINE_BINS, MOST_SAMPLED_ROWS = 30_000, 36_000
+ROWS_FOR_FINE_BINS, MAX_SAMPLED_ROWS = 30_000, 36_000
 
 
 class Shape(NamedTuple):
@@ -63,10 +63,10 @@ class Rounds:
         totals, least, best = np.zeros((len(development), len(self._scores))), math.inf, 0
         # Where the loss heads for zero it always falls by a fair share, long after that has ceased to matter.
         trifle = TRIFLING_NATS / len(development) if development.classes else TRIFLING_SPREAD * self._loss.unit
-        for end in range(CHECK_EVERY, MOST_TREES + 1, CHECK_EVERY):
+        for end in range(CHECK_EVERY, MAX_TREES + 1, CHECK_EVERY):
             totals += self.trees(end - CHECK_EVERY, end).total(signals)
-            loss = judge(output_of(self.start, totals), development).loss()
-            if loss < min(least * (1 - LEAST_GAIN), least - trifle):
+            loss = make_predictions(output_of(self.start, totals), development).loss()
+            if loss < min(least * (1 - MIN_GAIN), least - trifle):
                 least, best = loss, end
             if end - best >= PATIENCE + best // 8 or monotonic() > self._deadline:
                 break
@@ -87,7 +87,7 @@ class Rounds:
 
     def _splits(self, gradient: Floats, hessian: Floats) -> tuple[Ints, Ints]:
         rng, (rows, width) = self._rng, self._bins.by_row.shape
-        sampled_rows = max(min(0.6 * rows, 4000 + 0.04 * rows, MOST_SAMPLED_ROWS), min(rows, 50))
+        sampled_rows = max(min(0.6 * rows, 4000 + 0.04 * rows, MAX_SAMPLED_ROWS), min(rows, 50))
         chances = np.abs(gradient)
         chances += 0.3 * chances.mean() + 1e-20
         chances *= sampled_rows / chances.sum()

@@ -34,7 +34,7 @@ class Trees(Stored, ABC):
 
 
 @dataclass(frozen=True, eq=False)
-class ObliviousTrees(Trees):
+class ObliviousTrees(Trees, tag="oblivious_trees"):
     """Every node of a level asks the same question, so a leaf's number is just the answers read as bits."""
 
     columns: Ints  # (depth, trees)
@@ -60,7 +60,7 @@ class ObliviousTrees(Trees):
 
 
 @dataclass(frozen=True, eq=False)
-class DeepTrees(Trees):
+class DeepTrees(Trees, tag="deep_trees"):
     """Nodes whose right child follows the left. A leaf is its own left child, and its threshold is infinite."""
 
     columns: Ints

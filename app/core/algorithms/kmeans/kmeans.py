@@ -11,7 +11,7 @@ from numpy.random import Generator
 from app.core.algorithms.kmeans.lloyd import find_centres
 from app.core.arrays import Floats, Ints, blocks, ratio
 from app.core.contract import Learner, Model, Params, Settings, Trainer, setting
-from app.core.preparation import BLOCK_CELLS, Encoder
+from app.core.preparation import BLOCK_CELLS, DesignEncoder
 from app.core.sample import Sample, Split
 from app.core.terms import Explanation, Terms
 
@@ -26,8 +26,8 @@ class KMeansSettings(Settings):
 
 
 @dataclass(frozen=True, eq=False)
-class KMeansModel(Model):
-    encoder: Encoder
+class KMeansModel(Model, tag="kmeans"):
+    encoder: DesignEncoder
     mean: Floats
     centres: Floats  # about the mean
 
@@ -80,8 +80,8 @@ def _trainer(sample: Sample) -> Trainer[KMeansSettings]:
     fitted: dict[KMeansSettings, KMeansModel] = {}
 
     @cache
-    def space(scale: bool) -> tuple[Encoder, Floats, Floats]:
-        encoder = Encoder.fit(sample, scale=scale, all_dense=True)
+    def space(scale: bool) -> tuple[DesignEncoder, Floats, Floats]:
+        encoder = DesignEncoder.fit(sample, scale=scale, all_dense=True)
         points = encoder.encode(sample.x).dense
         points -= (mean := sample.weights @ points / sample.weights.sum())
         return encoder, mean, points

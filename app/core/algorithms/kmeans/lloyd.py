@@ -6,7 +6,7 @@ from numpy.random import Generator
 from app.core.arrays import Floats, Ints, blocks, cross_sums, ratio
 
 RESTARTS = 10
-MOST_ITERATIONS = 300
+MAX_ITERATIONS = 300
 # Restarts compete on this many rows for each cluster, and only the winner is finished on all rows.
 ROWS_PER_CLUSTER = 400
 # Iterations end once the centres' squared moves add up to less than this share of a column's mean variance.
@@ -48,7 +48,7 @@ class _Cloud:
         """The final centres and their clusters' weights. Only points that change cluster touch the sums."""
         cluster = self._nearest(centres)
         sums, masses = self._totals(np.arange(len(cluster)), cluster, len(centres))
-        for _ in range(MOST_ITERATIONS):
+        for _ in range(MAX_ITERATIONS):
             is_filled = np.bincount(cluster, minlength=len(centres)) > 0
             masses *= is_filled
             previous, centres = centres, np.where(is_filled[:, None], ratio(sums, masses[:, None], 0.0), centres)

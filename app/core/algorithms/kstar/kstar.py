@@ -15,13 +15,13 @@ from numpy.random import Generator
 
 from app.core.algorithms.kstar.scales import Distinct, NumberScales, level_scales, level_shares
 from app.core.arrays import Floats, Ints, blocks
-from app.core.contract import Learner, Model, Settings, afresh, setting
-from app.core.preparation import BLOCK_CELLS, Categories
+from app.core.contract import Learner, Model, Settings, setting, stateless_trainer
+from app.core.preparation import BLOCK_CELLS, LevelIndex
 from app.core.sample import Sample
 from app.core.stored import Stored
 from app.core.terms import Explanation, Terms
 
-MOST_SCORES_AT_ONCE = 1 << 18
+MAX_SCORES_AT_ONCE = 1 << 18
 
 
 @dataclass(frozen=True)
@@ -36,11 +36,11 @@ class KStarSettings(Settings):
 
 
 @dataclass(frozen=True, eq=False)
-class KStarRows(Stored):
+class KStarRows(Stored, tag="kstar_rows"):
     """The training rows, class by class."""
 
     numbers: Ints  # the numeric features that vary; no other can favour a row
-    categories: Categories
+    categories: LevelIndex
     columns: Floats  # (features, rows): those numbers, then the categories
     log_weights: Floats
     class_sizes: Ints
@@ -100,7 +100,7 @@ class KStarRows(Stored):
 
 
 @dataclass(frozen=True, eq=False)
-class KStarModel(Model):
+class KStarModel(Model, tag="kstar"):
     rows: KStarRows
     number_scales: NumberScales
     level_scales: Floats  # (2, cells)
@@ -113,7 +113,7 @@ class KStarModel(Model):
     def predict_together(cls, models: Sequence[Self], x: Floats) -> Floats:
         rows = models[0].rows
         shares = np.empty((len(models), len(x), len(rows.class_sizes)))
-        for some in blocks(len(x), MOST_SCORES_AT_ONCE // max(rows.columns.shape)):
+        for some in blocks(len(x), MAX_SCORES_AT_ONCE // max(rows.columns.shape)):
             queries = rows.queries(x[some])
             shares[:, some] = rows.vote(queries, *cls._scales(models, queries, rows.categories.cells(x[some])))
         return shares
@@ -143,7 +143,7 @@ class KStarModel(Model):
 def fit(sample: Sample, candidates: Sequence[KStarSettings], rng: Generator) -> list[KStarModel]:
     sample = sample.take(np.argsort(sample.y, kind="stable"))
     numbers = np.flatnonzero((sample.levels == 0) & (np.fmin.reduce(sample.x) < np.fmax.reduce(sample.x)))
-    categories = Categories.of(sample)
+    categories = LevelIndex.of(sample)
     columns = np.ascontiguousarray(sample.x.T[np.concatenate([numbers, categories.columns])])
     class_sizes = np.bincount(sample.y, minlength=sample.classes)
     rows = KStarRows(numbers, categories, columns, np.log(sample.weights), class_sizes)
@@ -158,7 +158,7 @@ ALGORITHM = Learner(
     name="kstar",
     summary="A vote of all training rows by entropic distance, which treats numbers and categories alike.",
     settings=KStarSettings,
-    least_seconds=lambda rows, features: 8e-10 * rows**2 * features,
+    min_seconds=lambda rows, features: 8e-10 * rows**2 * features,
     tasks=("classification",),
-    trainer=afresh(fit),
+    trainer=stateless_trainer(fit),
 )

@@ -12,17 +12,17 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from app.core.arrays import Floats, Ints, blocks, cross_sums, ratio
-from app.core.preparation import BLOCK_CELLS, Categories
+from app.core.preparation import BLOCK_CELLS, LevelIndex
 from app.core.sample import Sample
 from app.core.stored import Stored
 
 # To find a rate, a number's distinct values are pooled with their neighbours until about this many pools lie
 # within the blend's reach. The cost then stops growing with the rows. Gaps to rows are always exact.
 POOLS_IN_REACH = 16
-FEWEST_POOLS = 64
+MIN_POOLS = 64
 TOLERANCE = 1e-4
-MOST_STEPS = 60
-LARGEST_LOG_RATE = 250.0
+MAX_STEPS = 60
+MAX_LOG_RATE = 250.0
 
 
 class Distinct(NamedTuple):
@@ -53,7 +53,7 @@ class Distinct(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class NumberScales(Stored):
+class NumberScales(Stored, tag="kstar_number_scales"):
     """The exponential kernel. Arrays are shaped (numbers, pools); an empty pool has no share."""
 
     blend: float
@@ -64,7 +64,7 @@ class NumberScales(Stored):
     @classmethod
     def fit(cls, distinct: Distinct, blend: float) -> Self:
         features, values, shares, count = distinct
-        pools = distinct.pools(max(ceil(POOLS_IN_REACH / blend), FEWEST_POOLS))
+        pools = distinct.pools(max(ceil(POOLS_IN_REACH / blend), MIN_POOLS))
         shape = count, int(pools.max(initial=0)) + 1
         pooled = cross_sums(features, pools, shares, shape)
         parts = ratio(shares, pooled[features, pools], 0.0)
@@ -90,9 +90,9 @@ def _find_rates(gaps: Floats, shares: Floats, nearest: Floats, blend: float) -> 
     answers, pending, moments = np.empty((2, len(gaps))), np.arange(len(gaps)), shares * gaps
     reach = blend * np.maximum(1 - nearest, 0.0)
     aim, slack = np.log(nearest + reach), TOLERANCE * (1 - blend) * reach + 1e-12
-    high = np.full(len(gaps), LARGEST_LOG_RATE)
+    high = np.full(len(gaps), MAX_LOG_RATE)
     low, log_rates = -high, np.minimum(-np.log(0.7 * blend * np.vecdot(shares, gaps) + 1e-300), high)
-    for step in range(MOST_STEPS):
+    for step in range(MAX_STEPS):
         rates = np.exp(log_rates)
         p = gaps * -rates[:, None]
         np.exp(p.clip(-300.0, 0.0, out=p), out=p)  # underflow is slow
@@ -114,7 +114,7 @@ def _find_rates(gaps: Floats, shares: Floats, nearest: Floats, blend: float) -> 
     return answers
 
 
-def level_shares(sample: Sample, categories: Categories) -> Floats:
+def level_shares(sample: Sample, categories: LevelIndex) -> Floats:
     """Each cell's share of the weight of the rows in which its feature is known."""
     cells, owners = categories.cells(sample.x), categories.owners
     totals = np.bincount(cells.ravel(), sample.weights.repeat(cells.shape[1]), len(owners)).astype(np.float64)

@@ -17,7 +17,7 @@ from app.core.algorithms.linear.moments import Moments, moments_of
 from app.core.algorithms.linear.paths import forward_path, lasso_path, ridge_path
 from app.core.arrays import Floats
 from app.core.contract import Learner, Model, Params, Settings, setting
-from app.core.preparation import MOST_DENSE_LEVELS, Encoder
+from app.core.preparation import MAX_DENSE_LEVELS, DesignEncoder
 from app.core.sample import Sample, Split
 from app.core.terms import Explanation, Terms
 
@@ -58,7 +58,7 @@ class StepwiseSettings(Settings):
 
 
 @dataclass(frozen=True, eq=False)
-class LinearModel(Model):
+class LinearModel(Model, tag="linear"):
     affine: Affine
     has_classes: bool  # then the value is the second class's probability
 
@@ -86,7 +86,7 @@ class LinearModel(Model):
 
 class _Trainer:
     def __init__(self, path: Callable[[Moments, Sequence[Any]], Sequence[Floats]], sample: Sample) -> None:
-        self._path, self._has_classes, self._encoder = path, bool(sample.classes), Encoder.fit(sample)
+        self._path, self._has_classes, self._encoder = path, bool(sample.classes), DesignEncoder.fit(sample)
         self._moments = moments_of(self._encoder.encode(sample.x), sample.y, sample.weights)
 
     def __call__(self, split: Split | None, candidates: Sequence[Settings], rng: Generator) -> list[LinearModel]:
@@ -99,7 +99,7 @@ class _Trainer:
 
 def _lasso_search(params: Params, sample: Sample) -> Params:
     # Weaker penalties would admit thousands of levels, each on the evidence of a row or two.
-    weakest = 3 / len(sample) if sample.levels.max() > MOST_DENSE_LEVELS else 1e-4
+    weakest = 3 / len(sample) if sample.levels.max() > MAX_DENSE_LEVELS else 1e-4
     return {"strength": [float(f"{strength:.3g}") for strength in sample.y.std() * np.geomspace(1, weakest, 20)]}
 
 
@@ -135,7 +135,7 @@ STEPWISE = Learner(
     summary="Least squares on columns chosen one at a time. For two classes it fits 0 and 1, and cuts at 0.5.",
     settings=StepwiseSettings,
     tasks=("classification", "regression"),
-    most_classes=2,
+    max_classes=2,
     trainer=partial(
         _Trainer, lambda moments, candidates: forward_path(moments, [settings.max_features for settings in candidates])
     ),

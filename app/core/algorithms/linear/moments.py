@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 import numpy as np
 
 from app.core.arrays import Floats, Ints, blocks, other_rows
-from app.core.preparation import BLOCK_CELLS, Design
+from app.core.preparation import BLOCK_CELLS, DesignMatrix
 
 WIDEST_MATRIX = 2000
 
@@ -35,7 +35,7 @@ class Moments(ABC):
         return np.array([self.target_mean - self.means @ weights])
 
 
-def moments_of(design: Design, y: Floats, weights: Floats) -> Moments:
+def moments_of(design: DesignMatrix, y: Floats, weights: Floats) -> Moments:
     if design.ones.size or design.width > min(WIDEST_MATRIX, 4 * len(y)):
         return _Wide(design, y, weights)
     return _Narrow(design.dense, y, weights)
@@ -90,7 +90,7 @@ class _Narrow(Moments):
 class _Wide(Moments):
     """Too many columns for the matrix, so its rows are computed as they are needed."""
 
-    def __init__(self, design: Design, y: Floats, weights: Floats) -> None:
+    def __init__(self, design: DesignMatrix, y: Floats, weights: Floats) -> None:
         self._design, self._y, self._shares = design, y, weights / weights.sum()
         self.target_mean, self.means = float(self._shares @ y), design.transposed_times(self._shares)
         self.with_target = self._with(y)

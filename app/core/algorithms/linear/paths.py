@@ -11,7 +11,7 @@ from app.core.arrays import Floats
 
 # Variance below this, where a standardised column has 1, is rounding: the columns are dependent.
 NEGLIGIBLE = 1e-12
-MOST_ITERATIONS = 2000
+MAX_ITERATIONS = 2000
 
 
 def ridge_path(moments: Moments, strengths: Sequence[float]) -> list[Floats]:
@@ -70,7 +70,7 @@ def _conjugate_gradients(moments: Moments, strength: float, start: Floats) -> Fl
     weights, residual = start.copy(), moments.with_target - moments.times(start) - strength * start
     direction, size = residual / scales, residual @ (residual / scales)
     enough = 1e-16 * (moments.with_target @ (moments.with_target / scales))
-    for _ in range(MOST_ITERATIONS):
+    for _ in range(MAX_ITERATIONS):
         if size <= enough:
             break
         change = moments.times(direction) + strength * direction

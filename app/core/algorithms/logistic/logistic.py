@@ -19,12 +19,12 @@ from app.core.algorithms.logistic.quasi_newton import QuasiNewton
 from app.core.algorithms.logistic.solver import Solver
 from app.core.arrays import Bools, Floats, softmax
 from app.core.contract import Learner, Model, Params, Settings, setting
-from app.core.preparation import Encoder
+from app.core.preparation import DesignEncoder
 from app.core.sample import Sample, Split
 from app.core.terms import Explanation, Terms
 
 # Past this size the design is float32: passes over it are bound by memory, and sampling error dwarfs rounding.
-MOST_FLOAT64_CELLS = 500_000
+MAX_FLOAT64_CELLS = 500_000
 # A fit ends once a further step promises less than this share of the loss. A search only ranks its candidates.
 TOLERANCE = 1e-11
 SEARCH_TOLERANCE = 3e-5
@@ -49,7 +49,7 @@ class LogisticSettings(Settings):
 
 
 @dataclass(frozen=True, eq=False)
-class LogisticModel(Model):
+class LogisticModel(Model, tag="logistic"):
     affine: Affine  # one output for each class
 
     def predict(self, x: Floats) -> Floats:
@@ -79,8 +79,8 @@ class LogisticModel(Model):
 
 class _Trainer:
     def __init__(self, sample: Sample) -> None:
-        self._sample, self._encoder = sample, Encoder.fit(sample)
-        is_large = len(sample) * self._encoder.dense_width > MOST_FLOAT64_CELLS
+        self._sample, self._encoder = sample, DesignEncoder.fit(sample)
+        is_large = len(sample) * self._encoder.dense_width > MAX_FLOAT64_CELLS
         self._design = self._encoder.encode_by_column(sample, np.float32 if is_large else np.float64)
 
     def __call__(
@@ -92,7 +92,7 @@ class _Trainer:
             weights = np.bincount(split.train, weights[split.train], len(y)).astype(np.float64, copy=False)
         elif split:
             design, y, weights = design.take(split.train), y[split.train], weights[split.train]
-            if design.dense.size > MOST_FLOAT64_CELLS / 10:  # a search needs less precision than the final fit
+            if design.dense.size > MAX_FLOAT64_CELLS / 10:  # a search needs less precision than the final fit
                 design = replace(design, dense=design.dense.astype(np.float32, copy=False))
         is_present = np.bincount(y, weights, self._sample.classes) > 0
         if is_present.sum() == 1:

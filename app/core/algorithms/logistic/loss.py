@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from app.core.arrays import Floats, Ints, blocks
-from app.core.preparation import Design
+from app.core.preparation import DesignMatrix
 
 TILE_PRODUCTS = 900_000
 SAMPLED_ROWS = 4096
@@ -22,7 +22,7 @@ class Point(NamedTuple):
 
 
 class CrossEntropy:
-    def __init__(self, design: Design, y: Ints, weights: Floats) -> None:
+    def __init__(self, design: DesignMatrix, y: Ints, weights: Floats) -> None:
         dtype, classes = design.dense.dtype, int(y.max()) + 1
         self.design = design
         self.weights = (weights / weights.sum()).astype(dtype)

@@ -9,7 +9,7 @@ from app.core.algorithms.logistic.loss import SAMPLED_ROWS, CrossEntropy, Point
 from app.core.algorithms.logistic.solver import Solver
 from app.core.arrays import Floats, Ints
 
-MOST_NEWTON_PRODUCTS = 3_000_000
+MAX_NEWTON_PRODUCTS = 3_000_000
 
 
 class Newton(Solver):
@@ -23,7 +23,7 @@ class Newton(Solver):
     @staticmethod
     def suits(loss: CrossEntropy) -> bool:
         size = len(loss.targets) * (loss.design.width + 1)
-        return (len(loss.weights) + size) * size**2 <= MOST_NEWTON_PRODUCTS
+        return (len(loss.weights) + size) * size**2 <= MAX_NEWTON_PRODUCTS
 
     def move(self, point: Point) -> None:
         self.point, self._hessian = (

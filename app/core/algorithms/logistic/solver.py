@@ -8,7 +8,7 @@ import numpy as np
 from app.core.algorithms.logistic.loss import CrossEntropy, Point
 from app.core.arrays import Floats
 
-MOST_STEPS = 1000
+MAX_STEPS = 1000
 
 
 class Solver(ABC):
@@ -32,7 +32,7 @@ class Solver(ABC):
         penalty = np.full(self.point.coefficients.shape, strength)
         penalty[:, 0] = 0.0
         tolerance = max(tolerance, self.loss.resolution / 10)
-        for _ in range(MOST_STEPS):
+        for _ in range(MAX_STEPS):
             step, slope = self.propose(penalty)
             if -slope / 2 < tolerance * (self.point.loss + 1e-3):  # separable classes drive the loss itself to 0
                 return self.point.coefficients + step

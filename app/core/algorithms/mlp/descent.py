@@ -10,12 +10,12 @@ from app.core.algorithms.mlp.adam import Adam
 from app.core.algorithms.mlp.network import Network, Rows, Shape
 from app.core.arrays import Floats, Ints, blocks
 
-LARGEST_BATCH = 256
-FEWEST_BATCHES = 4  # in an epoch, so that small tables get enough steps
-FEWEST_STEPS = 24  # in a round: the whole epochs between two looks at the held-out loss
+MAX_BATCH = 256
+MIN_BATCHES = 4  # in an epoch, so that small tables get enough steps
+MIN_STEPS = 24  # in a round: the whole epochs between two looks at the held-out loss
 # Descent stops after so many rounds in which the held-out loss failed to fall by this share.
 PATIENCE = 4
-LEAST_GAIN = 2e-3
+MIN_GAIN = 2e-3
 ROWS_SCORED_AT_ONCE = 1024
 
 
@@ -52,12 +52,12 @@ class Objective:
 def descend(shape: Shape, rows: Rows, epochs: int, strength: float, rate: float, rng: Generator) -> Iterator[Network]:
     """The network after each round. Its layers are averaged over the round's steps, which cancels their noise."""
     count = len(rows.dense)
-    batches = min(max(ceil(count / LARGEST_BATCH), FEWEST_BATCHES), count)
+    batches = min(max(ceil(count / MAX_BATCH), MIN_BATCHES), count)
     size, network = count // batches, shape.zeros()
     network.initialise(rows, rng)
     objective = Objective(network, rows, strength, size)
     adam, table_adam = Adam(network.flat, rate), Adam(network.table, rate)
-    for round_ in blocks(epochs, ceil(FEWEST_STEPS / batches)):
+    for round_ in blocks(epochs, ceil(MIN_STEPS / batches)):
         order = np.concatenate([rng.permutation(count)[: batches * size] for _ in range(epochs)[round_]])
         total = np.zeros_like(network.flat)
         for chosen in order.reshape(-1, size):
@@ -79,6 +79,6 @@ def stop_early(networks: Iterable[Network], held_out: Rows) -> tuple[Network, in
         losses.append(sum(map(network.total_loss, parts)))
         if np.argmin(losses) == len(losses) - 1:
             best = network, len(losses)
-        if min(losses) >= (1 - LEAST_GAIN) * min(losses[:-PATIENCE], default=np.inf):
+        if min(losses) >= (1 - MIN_GAIN) * min(losses[:-PATIENCE], default=np.inf):
             break
     return best

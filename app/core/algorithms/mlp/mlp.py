@@ -18,9 +18,9 @@ from numpy.random import Generator
 from app.core.algorithms.mlp.descent import descend, stop_early
 from app.core.algorithms.mlp.network import Network, Rows, Shape
 from app.core.arrays import Floats, blocks, softmax
-from app.core.contract import Learner, Model, Params, Settings, afresh, setting
-from app.core.model_selection.splits import Given, Stratified
-from app.core.preparation import BLOCK_CELLS, Encoder, Numbers
+from app.core.contract import Learner, Model, Params, Settings, setting, stateless_trainer
+from app.core.model_selection.splits import PredefinedFolds, StratifiedFolds
+from app.core.preparation import BLOCK_CELLS, DesignEncoder, Standardiser
 from app.core.sample import Sample, Split
 from app.core.terms import Explanation, Terms
 
@@ -28,7 +28,7 @@ from app.core.terms import Explanation, Terms
 LARGE_TABLE = 5000
 TINY_TABLE = 30
 # Where more than this share was held out, the network is trained again on all rows, for as many rounds as was best.
-MOST_SHARE_UNUSED = 0.15
+MAX_SHARE_UNUSED = 0.15
 ROWS_FOR_MEDIANS = 255
 
 
@@ -43,8 +43,8 @@ class MlpSettings(Settings):
 
 
 @dataclass(frozen=True, eq=False)
-class MlpModel(Model):
-    encoder: Encoder
+class MlpModel(Model, tag="mlp"):
+    encoder: DesignEncoder
     weights: tuple[Floats, ...]  # each (outputs, inputs)
     biases: tuple[Floats, ...]
     table: Floats  # float32: the first layer's weights for each sparse column, then zeros for unseen levels
@@ -116,7 +116,7 @@ def _train(networks: Callable[[Rows], Iterator[Network]], rows: Rows, split: Spl
     rounds = None
     if split:
         best, rounds = stop_early(networks(rows.take(split.train)), rows.take(split.test))
-        if len(split.test) <= MOST_SHARE_UNUSED * len(rows.dense):
+        if len(split.test) <= MAX_SHARE_UNUSED * len(rows.dense):
             return best
     return deque(islice(networks(rows), rounds), maxlen=1).pop()
 
@@ -124,21 +124,23 @@ def _train(networks: Callable[[Rows], Iterator[Network]], rows: Rows, split: Spl
 def _hold_out(sample: Sample, rng: Generator) -> Split | None:
     if len(sample) < TINY_TABLE:
         return None
-    validation = Stratified() if sample.keys is None else Given()  # which splits a key only if it is the only one
+    validation = (
+        StratifiedFolds() if sample.keys is None else PredefinedFolds()
+    )  # which splits a key only if it is the only one
     return validation.split(sample, 10 if len(sample) >= LARGE_TABLE else 5, rng)[-1]
 
 
-def _encoder(sample: Sample) -> Encoder:
+def _encoder(sample: Sample) -> DesignEncoder:
     """Scales a number by its spread over the rows in which it leaves its median.
 
     For most numbers that is the standard deviation. One that is nearly always the same, such as a pixel near a
     margin, has a tiny deviation, which would make its rare other values outweigh every other feature.
     """
-    numbers = Numbers.fit(replace(sample, weights=np.ones(len(sample))))
+    numbers = Standardiser.fit(replace(sample, weights=np.ones(len(sample))))
     some = np.sort(sample.x[:: len(sample) // ROWS_FOR_MEDIANS + 1], axis=0)
     medians = some[np.count_nonzero(~np.isnan(some), axis=0) // 2, np.arange(some.shape[1])]
     varying = np.mean(sample.x != medians, axis=0)[numbers.columns]
-    return Encoder.fit(sample, replace(numbers, inverse_scales=numbers.inverse_scales * np.sqrt(varying)))
+    return DesignEncoder.fit(sample, replace(numbers, inverse_scales=numbers.inverse_scales * np.sqrt(varying)))
 
 
 def _targets(sample: Sample) -> tuple[Floats, Floats, Floats]:
@@ -161,7 +163,7 @@ ALGORITHM = Learner(
     summary="A neural network of ReLU layers, trained by Adam with early stopping.",
     settings=MlpSettings,
     tasks=("classification", "regression"),
-    trainer=afresh(fit),
+    trainer=stateless_trainer(fit),
     adapt_search=_adapt_search,
     fits_probabilities=True,
 )

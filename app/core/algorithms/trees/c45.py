@@ -19,10 +19,10 @@ from app.core.algorithms.trees.settings import confidence_setting, min_leaf_sett
 from app.core.algorithms.trees.table import NEAR, Rows, Table, Test
 from app.core.algorithms.trees.tree import LEAF, TreeModel
 from app.core.arrays import Floats
-from app.core.contract import Learner, Settings, afresh
+from app.core.contract import Learner, Settings, stateless_trainer
 from app.core.sample import Sample
 
-LEAST_ERRORS_FIXED = 1e-3
+MIN_ERRORS_FIXED = 1e-3
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ def _grow(chooser: Chooser, rows: Rows) -> Step[Node]:
     for code, branch in chooser.table.divide(rows, test).items():
         children[code] = yield _grow(chooser, branch)
     errors = sum(child.errors for child in children.values())
-    return Node(counts, errors, test, children) if errors < leaf.errors - LEAST_ERRORS_FIXED else leaf
+    return Node(counts, errors, test, children) if errors < leaf.errors - MIN_ERRORS_FIXED else leaf
 
 
 @dataclass(frozen=True)
@@ -144,5 +144,5 @@ ALGORITHM = Learner(
     summary="One pruned decision tree that can be read in full (C4.5, as in Weka's J48).",
     settings=C45Settings,
     tasks=("classification",),
-    trainer=afresh(fit),
+    trainer=stateless_trainer(fit),
 )

@@ -13,7 +13,7 @@ from app.core.algorithms.trees.table import NEAR, Rows, Table, Test
 from app.core.algorithms.trees.thresholds import best_thresholds
 from app.core.arrays import Floats, Ints
 
-LEAST_POSITIVES = 2
+MIN_POSITIVES = 2
 
 
 def _log_precision(negatives: Floats, positives: Floats) -> Floats:
@@ -30,7 +30,7 @@ class FoilGain:
     def gains(self, negatives: Floats, positives: Floats) -> Floats:
         return positives * (_log_precision(negatives, positives) - self.before)
 
-    def least_side(self, known_weight: Floats) -> Floats:
+    def min_side(self, known_weight: Floats) -> Floats:
         return np.full_like(known_weight, 2 * NEAR)
 
     def scores(self, below: Floats, known: Floats) -> Floats:
@@ -57,7 +57,7 @@ def grow(table: Table, rows: Rows, target: int, rule: Rule = ()) -> Rule:
     rows = meeting(table, rows, rule)
     while condition := _best_condition(table, rows, target):
         rows = meeting(table, rows, (condition,))
-        if rows.weights @ (table.y[rows.ids] == target) < LEAST_POSITIVES - NEAR:
+        if rows.weights @ (table.y[rows.ids] == target) < MIN_POSITIVES - NEAR:
             break
         rule += (condition,)
     return rule

@@ -14,7 +14,7 @@ from app.core.arrays import Floats, Ints
 
 TINY = 1e-300
 AVERAGE_SLACK = 1e-3
-SIDE_SHARE, LARGEST_LEAST_SIDE = 0.1, 25
+SIDE_SHARE, MAX_LEAST_SIDE = 0.1, 25
 MANY_LEVELS = 0.3  # per training row. Such a category's gain is inflated, so it stays out of the average.
 
 
@@ -38,8 +38,8 @@ class Gain:
     min_leaf: float
     classes: int
 
-    def least_side(self, known_weight: Floats) -> Floats:
-        return np.maximum(np.minimum(known_weight * (SIDE_SHARE / self.classes), LARGEST_LEAST_SIDE), self.min_leaf)
+    def min_side(self, known_weight: Floats) -> Floats:
+        return np.maximum(np.minimum(known_weight * (SIDE_SHARE / self.classes), MAX_LEAST_SIDE), self.min_leaf)
 
     def scores(self, below: Floats, known: Floats) -> Floats:
         return information(known) - information(below) - information(known - below)

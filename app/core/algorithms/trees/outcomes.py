@@ -11,7 +11,7 @@ from app.core.arrays import Floats, Ints, blocks, ratio
 from app.core.stored import Stored
 from app.core.terms import Explanation, Terms
 
-MOST_ARRIVALS = 1 << 21
+MAX_ARRIVALS = 1 << 21
 TIE = 1e-9
 
 
@@ -40,7 +40,7 @@ def overall_shares(counts: Floats) -> Floats:
 
 
 @dataclass(frozen=True, eq=False)
-class Outcomes(Stored):
+class Outcomes(Stored, tag="leaf_outcomes"):
     counts: Floats  # (ends, classes): the training weight, in rows of average weight
     estimates: Floats  # (ends, classes): smoothed shares
     precedence: Ints  # the classes, in the order in which they win ties
@@ -60,7 +60,7 @@ class Outcomes(Stored):
 
     def batches(self, x: Floats) -> Iterator[Floats]:
         """Pieces of `x` that stay small even if their missing values lead to every end."""
-        size = MOST_ARRIVALS // len(self.counts)
+        size = MAX_ARRIVALS // len(self.counts)
         if len(x) <= size or not np.isnan(x).any():
             size = 1 << 13
         return (np.ascontiguousarray(x[rows]) for rows in blocks(max(len(x), 1), size))

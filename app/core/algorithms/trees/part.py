@@ -21,7 +21,7 @@ from app.core.algorithms.trees.rules import Rule, RulesModel, apply_rule
 from app.core.algorithms.trees.settings import confidence_setting, min_leaf_setting, smoothing_setting
 from app.core.algorithms.trees.table import NEAR, Rows, Table
 from app.core.arrays import Floats
-from app.core.contract import Learner, Settings, afresh
+from app.core.contract import Learner, Settings, stateless_trainer
 from app.core.sample import Sample
 
 MANY_BRANCHES = 64
@@ -103,5 +103,5 @@ ALGORITHM = Learner(
     summary="Ordered if-then rules, each taken from a partial C4.5 tree.",
     settings=PartSettings,
     tasks=("classification",),
-    trainer=afresh(fit),
+    trainer=stateless_trainer(fit),
 )

@@ -18,10 +18,10 @@ from app.core.algorithms.trees.rules import Rule, RulesModel, apply_rule
 from app.core.algorithms.trees.settings import smoothing_setting
 from app.core.algorithms.trees.table import NEAR, Rows, Table
 from app.core.arrays import Floats
-from app.core.contract import Learner, Settings, afresh, setting
+from app.core.contract import Learner, Settings, setting, stateless_trainer
 from app.core.sample import Sample
 
-MOST_EXTRA_BITS = 64
+MAX_EXTRA_BITS = 64
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ class RuleSet:
             if not rule or not _is_mostly_right(self._gained(rule)):
                 return
             extra_bits = max(extra_bits + self._added_bits(rule), 0.0)
-            if extra_bits > MOST_EXTRA_BITS:
+            if extra_bits > MAX_EXTRA_BITS:
                 return
             self.rules.append(rule)
             self._enter(rule)
@@ -170,5 +170,5 @@ ALGORITHM = Learner(
     summary="A short list of ordered if-then rules for the rarer classes (RIPPER, as in Weka's JRip).",
     settings=RipperSettings,
     tasks=("classification",),
-    trainer=afresh(fit),
+    trainer=stateless_trainer(fit),
 )

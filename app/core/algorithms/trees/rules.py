@@ -56,7 +56,7 @@ def _merged(rule: Rule) -> Rule:
 
 
 @dataclass(frozen=True, eq=False)
-class RulesModel(Model):
+class RulesModel(Model, tag="rules"):
     starts: Ints  # where each rule's conditions begin in the next four arrays
     features: Ints
     lows: Floats

@@ -11,7 +11,7 @@ from app.core.sample import Sample
 
 NEAR = 1e-6  # weights and scores that differ by less are tied
 RESOLUTION = 1e-5  # C4.5 takes numbers this close as equal
-MOST_COPIES = 32  # of a node's rows, when those with a missing value go down all its branches
+MAX_COPIES = 32  # of a node's rows, when those with a missing value go down all its branches
 
 
 class Rows(NamedTuple):
@@ -90,7 +90,7 @@ class Table:
         unknown, known = rows.where(is_missing), rows.where(~is_missing)
         branches = _branches(known, values[~is_missing], test.threshold)
         # Across very many branches, each takes a sample of the unknown rows, or the work would be quadratic.
-        stride = 1 + len(branches) * len(unknown.ids) // (MOST_COPIES * len(values))
+        stride = 1 + len(branches) * len(unknown.ids) // (MAX_COPIES * len(values))
         known_weight = known.weights.sum()
         for index, (code, (ids, weights)) in enumerate(branches.items()):
             taken = unknown.where(slice(index % stride, None, stride))

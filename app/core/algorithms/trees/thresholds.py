@@ -20,7 +20,7 @@ FEW_COUNTS = 10_000  # up to here, scoring every threshold costs less than bound
 
 
 class Criterion(Protocol):
-    def least_side(self, known_weight: Floats) -> Floats:
+    def min_side(self, known_weight: Floats) -> Floats:
         """The weight that each side of a threshold needs. It is above `NEAR`."""
 
     def scores(self, below: Floats, known: Floats) -> Floats:
@@ -122,7 +122,7 @@ def _changes(ranks: Ints, last_alike: Ints) -> Bools:
 def _sides_suffice(size: int, weights: Floats | None, known_weight: Floats, criterion: Criterion) -> Bools:
     """The places with enough known weight on both sides. Missing values sort last, so they hold none."""
     passed = np.arange(1.0, size + 1) if weights is None else weights.cumsum(axis=1)
-    least = criterion.least_side(known_weight) - NEAR
+    least = criterion.min_side(known_weight) - NEAR
     return (passed >= least[:, None]) & (passed <= (known_weight - least)[:, None])
 
 

@@ -24,7 +24,7 @@ MISSING_VALUES = (
 
 
 @dataclass(frozen=True, eq=False)
-class TreeModel(Model):
+class TreeModel(Model, tag="tree"):
     features: Ints  # what each node tests, or LEAF
     thresholds: Floats  # NaN unless that is a number
     parents: Ints  # -1 for the root

@@ -1,0 +1,30 @@
+"""The API's two routes that answer with what the console draws."""
+
+from fastapi import APIRouter
+from fastapi.responses import HTMLResponse, Response
+
+from app.api.parameters import ModelRef
+from app.api.routes.reports import Feature
+from app.api.service import ServiceDep
+from app.console.report_page import boundary_picture, report_context
+from app.console.templating import PAGE_HEADERS, render
+from app.reports.boundary import boundary
+
+router = APIRouter(tags=["Reports"])
+
+
+class SvgResponse(Response):
+    media_type = "image/svg+xml"
+
+
+@router.get("/v1/models/{ref}/report.html", summary="The report as a page", response_class=HTMLResponse)
+def get_report_page(ref: ModelRef, service: ServiceDep) -> HTMLResponse:
+    """One file that needs nothing else, so it can be mailed."""
+    page = render("report_file.html", **report_context(service.registry.models.get(ref), service.registry))
+    return HTMLResponse(page, headers=PAGE_HEADERS)
+
+
+@router.get("/v1/models/{ref}/boundary.svg", summary="A decision boundary as a picture", response_class=SvgResponse)
+def get_boundary_svg(ref: ModelRef, service: ServiceDep, x: Feature = None, y: Feature = None) -> SvgResponse:
+    grid = boundary(service.registry.models.get(ref), x, y, service.registry)
+    return SvgResponse(boundary_picture(grid), headers=PAGE_HEADERS)

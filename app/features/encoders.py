@@ -1,0 +1,305 @@
+"""One encoder for each kind of column. Training, scoring, files, reasons and drift all go through it.
+
+An encoder reads a user's value as a *cell*, one float that is NaN where the value is missing. It then transforms a
+column of cells into its named outputs, which the algorithms see. Reasons and drift work on cells, so they speak of the
+user's columns however many outputs each has.
+"""
+
+import math
+import re
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import ClassVar, Literal, NamedTuple, Self
+
+import numpy as np
+
+from app.core.arrays import Floats
+from app.core.drift import BinKind
+from app.core.errors import InvalidInputError, quoted
+from app.core.stored import Stored
+from app.features.levels import Matching, choose_matching, group_spellings, level_key
+from app.tables.parsing.columns import ColumnSpec
+from app.tables.parsing.datetimes import hour_and_weekday, is_time_of_day, parse_instant
+from app.tables.parsing.numbers import CODE, PLAIN
+from app.tables.parsing.values import BOOLEANS, MISSING, to_text
+from app.tables.profile import DateOrder, DecimalMark, FeatureType, Value
+from app.tables.table import Series
+
+HOUR = 3600
+DAY = 86_400
+WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
+GRID_STEPS = 60
+MAX_GRID_LEVELS = 12
+
+Scale = Literal["number", "levels", "hour"]
+
+
+class Output(NamedTuple):
+    """One column of the algorithms' matrix."""
+
+    name: str
+    codes: int = 0  # how many codes it can hold; 0 for a number
+    levels: Sequence[str] = ()  # the codes' names. A code beyond them stands for unseen levels
+
+
+@dataclass(frozen=True, eq=False)
+class Encoder(Stored, ABC):
+    name: str
+    optional: bool = field(default=False, kw_only=True)  # a named row may leave it out
+
+    type: ClassVar[FeatureType]
+    DRIFT_BINS: ClassVar[BinKind]
+    SCALE: ClassVar[Scale]  # of a plot's axis
+
+    @classmethod
+    @abstractmethod
+    def fit(cls, series: Series) -> Self: ...
+
+    @property
+    @abstractmethod
+    def outputs(self) -> list[Output]: ...
+
+    @abstractmethod
+    def cell(self, value: Value | None) -> float:
+        """Reads one JSON value. Raises `ValueError` with what was expected."""
+
+    @abstractmethod
+    def grid(self, seen: Floats, typical: float) -> Floats:
+        """The cells along a plot's axis, given some known cells."""
+
+    @abstractmethod
+    def axis_value(self, cell: float, grid: Floats) -> Value | None:
+        """Where a known cell stands on that axis. None if it is off the grid."""
+
+    @property
+    def column_spec(self) -> ColumnSpec:
+        """How to parse this column in a file."""
+        return ColumnSpec(self.type)
+
+    def transform(self, cells: Floats) -> Sequence[Floats]:
+        """An array for each of `outputs`."""
+        return [cells]
+
+    def cells(self, series: Series) -> Floats:
+        """Reads a stored column, whose type may differ where it comes from another file."""
+        if not series.column.distinct or (series.column.type == self.type and not series.texts):
+            return series.values
+        return self._convert(series)
+
+    def _convert(self, series: Series) -> Floats:
+        try:
+            return series.mapped(self.cell)
+        except ValueError as expected:
+            message = f"The model needs {expected} in every row of {quoted(self.name)}."
+            raise InvalidInputError(message, code="wrong_type") from None
+
+
+@dataclass(frozen=True, eq=False)
+class NumberEncoder(Encoder, tag="number_encoder"):
+    decimal: DecimalMark | None = None  # as in the training file
+
+    type = "number"
+    DRIFT_BINS = "deciles"
+    SCALE = "number"
+
+    @classmethod
+    def fit(cls, series: Series) -> Self:
+        return cls(series.column.name, series.column.decimal)
+
+    @property
+    def outputs(self) -> list[Output]:
+        return [Output(self.name)]
+
+    @property
+    def column_spec(self) -> ColumnSpec:
+        return ColumnSpec(self.type, decimal=self.decimal)
+
+    def cell(self, value: Value | None) -> float:
+        if isinstance(value, str | bool):
+            raise ValueError("a number")
+        return math.nan if value is None else value
+
+    def grid(self, seen: Floats, typical: float) -> Floats:
+        low, high = np.quantile(seen, [0.005, 0.995], method="nearest")  # one outlier must not squash the rest
+        margin = (high - low) / 25 or max(abs(low), 1) / 2
+        return np.linspace(float(low - margin), float(high + margin), GRID_STEPS)
+
+    def axis_value(self, cell: float, grid: Floats) -> float | None:
+        return cell if grid[0] <= cell <= grid[-1] else None
+
+    def _convert(self, series: Series) -> Floats:
+        raise InvalidInputError(
+            f"The model needs numbers in {quoted(self.name)}, but that column has the type {series.column.type}. "
+            f"Upload it with `types={self.name}:number`.",
+            code="wrong_type",
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class BooleanEncoder(Encoder, tag="boolean_encoder"):
+    type = "boolean"
+    DRIFT_BINS = "levels"
+    SCALE = "levels"
+
+    @classmethod
+    def fit(cls, series: Series) -> Self:
+        return cls(series.column.name)
+
+    @property
+    def outputs(self) -> list[Output]:
+        return [Output(self.name, 2, ("false", "true"))]
+
+    def cell(self, value: Value | None) -> float:
+        if not (text := _known_text(value)):
+            return math.nan
+        if (flag := BOOLEANS.get(text.lower())) is None:
+            raise ValueError("true or false")
+        return flag
+
+    def grid(self, seen: Floats, typical: float) -> Floats:
+        return np.arange(2.0)
+
+    def axis_value(self, cell: float, grid: Floats) -> bool:
+        return bool(cell)
+
+
+@dataclass(frozen=True, eq=False)
+class CategoryEncoder(Encoder, tag="category_encoder"):
+    """A cell is the level's position in `levels`."""
+
+    levels: tuple[str, ...] = ()
+    matching: Matching = "exact"  # which other spellings of a level count as that level
+
+    type = "category"
+    DRIFT_BINS = "levels"
+    SCALE = "levels"
+
+    @classmethod
+    def fit(cls, series: Series, *others: Series) -> Self:
+        """Each level takes its commonest spelling. `others` are columns that share the levels."""
+        rows = Counter[str]()
+        for own in (series, *others):
+            rows.update({to_text(value): count for value, count in own.counts().items()})
+        name = series.column.name
+        matching = "exact" if series.column.type == "id" else choose_matching(name, rows)
+        levels = sorted(group[0] for group in group_spellings(rows, matching))
+        return cls(name, tuple(levels), matching)
+
+    @property
+    def outputs(self) -> list[Output]:
+        return [Output(self.name, self.unseen + 1, self.levels)]
+
+    @property
+    def unseen(self) -> int:
+        """The code of every level that training never saw."""
+        return len(self.levels)
+
+    @cached_property
+    def codes(self) -> dict[str, int]:
+        """Each level by its text, and as JSON, pandas or a spreadsheet spells the number or boolean that it is."""
+        codes: dict[str, int] = {}
+        for code, level in enumerate(self.levels):
+            if re.fullmatch(PLAIN, level) and not re.fullmatch(CODE, level):
+                codes |= dict.fromkeys([to_text(float(level)), str(float(level))], code)
+            elif level.lower() in ("true", "false"):
+                codes |= dict.fromkeys([level.lower(), level.title(), level.upper()], code)
+        return codes | {level: code for code, level in enumerate(self.levels)}
+
+    def cell(self, value: Value | None) -> float:
+        if type(value) is str and (code := self.codes.get(value)) is not None:
+            return code
+        if isinstance(value, float) and not math.isfinite(value):
+            raise ValueError("a category")
+        if value is None or not (text := to_text(value)):
+            return math.nan
+        if (code := self.codes.get(text)) is not None:
+            return code
+        return self._codes_by_key.get(level_key(text, self.matching), self.unseen)
+
+    def grid(self, seen: Floats, typical: float) -> Floats:
+        codes, counts = np.unique(seen, return_counts=True)
+        return np.sort(codes[np.argsort(-counts, kind="stable")[:MAX_GRID_LEVELS]])
+
+    def axis_value(self, cell: float, grid: Floats) -> str | None:
+        return self.levels[int(cell)] if cell in grid and cell != self.unseen else None
+
+    @cached_property
+    def _codes_by_key(self) -> dict[str, int]:
+        if self.matching == "exact":
+            return {}
+        return {level_key(level, self.matching): code for code, level in enumerate(self.levels)}
+
+    def _convert(self, series: Series) -> Floats:
+        if series.column.type != "datetime":
+            return super()._convert(series)
+        # The levels are dates, as the training file spelt them.
+        order = series.column.date_order or "dmy"
+        codes = {parse_instant(level, order, series.column.zones): code for code, level in enumerate(self.levels)}
+        return series.mapped(lambda value: codes.get(parse_instant(str(value), order), self.unseen))
+
+
+@dataclass(frozen=True, eq=False)
+class DatetimeEncoder(Encoder, tag="datetime_encoder"):
+    """A cell is seconds since 1970."""
+
+    date_order: DateOrder | None = None
+    zones: str | None = None
+    time_of_day: bool = False  # training had times without dates
+
+    type = "datetime"
+    DRIFT_BINS = "presence"  # time always moves on, so only the missing share is watched
+    SCALE = "hour"
+
+    @classmethod
+    def fit(cls, series: Series) -> Self:
+        column = series.column
+        return cls(column.name, column.date_order, column.zones, str(column.max).startswith("1970-01-01"))
+
+    @property
+    def outputs(self) -> list[Output]:
+        hours = [str(hour) for hour in range(24)]
+        return [Output(f"{self.name} (hour)", 24, hours), Output(f"{self.name} (weekday)", 7, WEEKDAYS)]
+
+    @property
+    def column_spec(self) -> ColumnSpec:
+        return ColumnSpec(self.type, None, self.date_order, self.zones, self.time_of_day)
+
+    def cell(self, value: Value | None) -> float:
+        if not (text := _known_text(value)):
+            return math.nan
+        orders: list[DateOrder] = [self.date_order] if self.date_order else ["dmy", "mdy"]
+        instants = {parse_instant(text, order, self.zones) for order in orders} - {None}
+        instant = instants.pop() if len(instants) == 1 else None
+        if instant is None or (instant < DAY and not self.time_of_day and is_time_of_day(text)):
+            raise ValueError("a date and time such as 2026-03-01T14:30:00Z")
+        return instant
+
+    def transform(self, cells: Floats) -> Sequence[Floats]:
+        return hour_and_weekday(cells)
+
+    def grid(self, seen: Floats, typical: float) -> Floats:
+        return float(np.nan_to_num(typical)) // DAY * DAY + HOUR * np.arange(24.0)
+
+    def axis_value(self, cell: float, grid: Floats) -> int:
+        return int(cell // HOUR % 24)
+
+
+ENCODERS: dict[FeatureType, type[Encoder]] = {
+    encoder.type: encoder for encoder in (NumberEncoder, BooleanEncoder, CategoryEncoder, DatetimeEncoder)
+}
+
+
+def fit_encoder(series: Series) -> Encoder:
+    kind = series.column.type
+    return ENCODERS["category" if kind == "id" else kind].fit(series)
+
+
+def _known_text(value: Value | None) -> str:
+    """Empty for a value that is missing, which a word such as n/a is where no level can have that name."""
+    if value is None:
+        return ""
+    text = to_text(value)
+    return "" if type(value) is str and text.lower() in MISSING else text
