@@ -5,3 +5,8 @@ from pydantic import BaseModel, ConfigDict
 
 class Strict(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
+
+
+def is_none(value: object) -> bool:
+    """For `exclude_if`, to leave a field out where it has no value."""
+    return value is None

@@ -10,7 +10,8 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.multiprocess import MultiProcessCollector
 from prometheus_client.registry import Collector
 
-from app.registry.orm import Document, JobStatus
+from app.registry.documents.monitor import Monitor
+from app.registry.orm import JobStatus
 from app.registry.registry import Registry
 from app.registry.snapshot import ModelKey
 
@@ -73,8 +74,13 @@ class _StoredFigures(Collector):
         yield from (jobs, *gauges.values())
 
 
-def _monitor_samples(figures: Document) -> Iterator[tuple[str, list[str], float | None]]:
-    yield from ((name, [], figures[name]) for name in ("events", "labelled"))
-    yield from (("metric", [name], metric["value"]) for name, metric in figures["metrics"].items())
-    yield from ((name, [column["feature"]], column[name]) for column in figures["drift"] for name in ("psi", "drifted"))
-    yield "score_psi", [], figures["score_drift"] and figures["score_drift"]["psi"]
+def _monitor_samples(monitor: Monitor) -> Iterator[tuple[str, list[str], float | None]]:
+    yield "events", [], monitor.events
+    yield "labelled", [], monitor.labelled
+    for name, metric in monitor.metrics.items():
+        yield "metric", [name], metric.value
+    for column in monitor.drift:
+        yield "psi", [column.feature], column.psi
+        yield "drifted", [column.feature], column.drifted
+    if monitor.score_drift:
+        yield "score_psi", [], monitor.score_drift.psi

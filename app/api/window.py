@@ -7,9 +7,9 @@ from pydantic import BaseModel, Field, PlainValidator, WithJsonSchema
 
 from app.api.service import Service
 from app.core.errors import InvalidInputError
+from app.registry.documents.validation import parse_duration
 from app.registry.events import EventFilter
 from app.tables.parsing.datetimes import parse_instant
-from app.training.validation import parse_duration
 
 
 def _seconds(text: object) -> float:

@@ -13,7 +13,6 @@ from app.decisions.cost_curve import cost_curves
 from app.registry.orm import ModelVersion
 from app.registry.registry import Registry
 from app.reports.boundary import Boundary
-from app.reports.building import Report
 from app.reports.explanation import explanation_of
 from app.reports.verdict import standing, verdict
 
@@ -24,7 +23,7 @@ MAX_NODES = 60
 
 
 def report_context(model: ModelVersion, registry: Registry) -> dict[str, Any]:
-    report, ref = Report(**model.report), f"{model.name}@{model.version}"
+    report, ref = model.report, f"{model.name}@{model.version}"
     policy, explanation = registry.policies.in_force(ref), explanation_of(model.file, registry.files)
     return {
         "model": model,
@@ -49,7 +48,7 @@ def _charts(ref: str, policy_number: int | None, registry: Registry) -> list["Ch
     from app.console.charts.report import report_charts
 
     model = registry.models.get(ref)
-    return report_charts(Report(**model.report), cost_curves(model, registry.policies.in_force(ref), registry))
+    return report_charts(model.report, cost_curves(model, registry.policies.in_force(ref), registry))
 
 
 def _top_of_tree(nodes: list[Explanation]) -> set[int]:

@@ -7,8 +7,8 @@ import numpy as np
 
 from app.core.arrays import Floats
 from app.core.errors import InvalidInputError
-from app.decisions.decision_function import DecisionFunction
-from app.decisions.policy import BacktestRows, PolicyRequest, backtest_rows
+from app.decisions.policy import BacktestRows, backtest_rows
+from app.registry.documents.policy import PolicyRequest
 from app.registry.orm import ModelVersion, Policy
 from app.registry.registry import Registry
 from app.reports.held_out import HeldOut
@@ -23,17 +23,15 @@ class CostCurves(NamedTuple):
 
 
 def cost_curves(model: ModelVersion, policy: Policy | None, registry: Registry) -> CostCurves | None:
-    if model.card["positive_label"] is None:
+    if model.card.positive_label is None:
         return None
     held_out = registry.files.load(model.held_out_file, HeldOut)
-    if policy and (outcome := policy.outcome) and outcome["cost_of_approving_all"]:
-        request = PolicyRequest(**policy.request)
+    if policy and (outcome := policy.outcome) and outcome.cost_of_approving_all:
+        request = policy.request
         with suppress(InvalidInputError):  # the amounts went with their data set
             if request.false_decline_cost and (rows := backtest_rows(request, model.card, held_out, registry)):
-                costs = _costs(
-                    rows, DecisionFunction.read(policy.rule).at_risk(rows.amounts), request.false_decline_cost
-                )
-                return CostCurves({"one threshold": costs}, outcome["cost"] / outcome["cost_of_approving_all"])
+                costs = _costs(rows, policy.rule.at_risk(rows.amounts), request.false_decline_cost)
+                return CostCurves({"one threshold": costs}, (outcome.cost or 0) / outcome.cost_of_approving_all)
     rows = backtest_rows(PolicyRequest(decline_at=0.5), model.card, held_out, registry)
     if not rows or not rows.is_fraud.any():
         return None

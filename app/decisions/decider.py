@@ -8,9 +8,9 @@ import json
 import math
 import time
 from collections import defaultdict
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache
 from itertools import groupby
 from typing import Annotated, Any
 
@@ -20,16 +20,15 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from app.core.decisions import DECISIONS
 from app.core.errors import ConflictError, InvalidInputError, NotFoundError, UnavailableError, quoted
-from app.decisions.decision_function import DecisionFunction
 from app.decisions.retries import check_same_row, same_json
 from app.logs import log_failure
-from app.registry.events import Events
+from app.registry.events import Events, NewEvent
 from app.registry.faults import TRANSIENT_ERRORS, is_disk_full
 from app.registry.names import MAX_EVENT_ID_LENGTH, event_id_text
-from app.registry.orm import Document, Event, Policy
+from app.registry.orm import Event, Policy
 from app.scoring.model_cache import ModelCache
 from app.scoring.reasons import top_reasons
-from app.scoring.rows import Number, ParsedRows
+from app.scoring.rows import NamedRow, Number, ParsedRows
 from app.scoring.scorer import Scorer
 
 REASONS = 3
@@ -49,10 +48,10 @@ class _Waiting:
     scorer: Scorer
     policy: Policy
     event_id: str
-    row: Document
+    row: NamedRow
     parsed: ParsedRows
     amount: float
-    answer: "asyncio.Future[Document | Event]"
+    answer: "asyncio.Future[NewEvent | Event]"
 
 
 class Decider:
@@ -80,7 +79,7 @@ class Decider:
             return await self._repeat(event, row), None
         return _answer(event), event["decision"]
 
-    async def _repeat(self, first: Event, row: Document | list[Any]) -> bytes:
+    async def _repeat(self, first: Event, row: NamedRow | list[Any]) -> bytes:
         stored = msgspec.json.decode(first.row)
         if not same_json(stored, row):  # the usual retry needs no model
             try:
@@ -113,7 +112,7 @@ class Decider:
         half = len(batch) // 2
         return await self._results(name, batch[:half]) + await self._results(name, batch[half:])
 
-    def _write(self, name: str, batch: list[_Waiting]) -> list[Document | Event]:
+    def _write(self, name: str, batch: list[_Waiting]) -> list[NewEvent | Event]:
         """For each request, the event that it made or the one that was there first."""
         now, alike = time.time(), groupby(batch, lambda waiting: (waiting.scorer, waiting.policy))
         events = [event for (scorer, policy), group in alike for event in _decided(scorer, policy, list(group), now)]
@@ -133,14 +132,14 @@ def _read_request(body: bytes, scorer: Scorer) -> _Request:
         ) from None
 
 
-def _waiting(scorer: Scorer, policy: Policy | None, event_id: str, row: Document) -> _Waiting:
+def _waiting(scorer: Scorer, policy: Policy | None, event_id: str, row: NamedRow) -> _Waiting:
     if scorer.predictor.positive is None:
         raise ConflictError("`decide` needs a model of two classes. Use `predict` for this one.")
     if policy is None:
         name, version, _ = scorer.entry
         raise ConflictError(f"Version {version} has no policy. Set one with PUT /v1/models/{name}@{version}/policy.")
     parsed, amount = scorer.reader.read(msgspec.json.encode({"rows": [row]})), None
-    if (column := _rule(policy).amount_column) is not None and _rule(policy).costs:
+    if (column := policy.rule.amount_column) is not None and policy.rule.costs:
         try:
             amount = msgspec.convert(row[column], Number)
         except (KeyError, msgspec.ValidationError):
@@ -149,15 +148,10 @@ def _waiting(scorer: Scorer, policy: Policy | None, event_id: str, row: Document
     return _Waiting(scorer, policy, event_id, row, parsed, math.nan if amount is None else amount, answer)
 
 
-@lru_cache(maxsize=256)
-def _rule(policy: Policy) -> DecisionFunction:
-    return DecisionFunction.read(policy.rule)
-
-
-def _decided(scorer: Scorer, policy: Policy, group: list[_Waiting], now: float) -> list[Document]:
+def _decided(scorer: Scorer, policy: Policy, group: list[_Waiting], now: float) -> list[NewEvent]:
     cells = scorer.reader.matrix([cell for waiting in group for cell in waiting.parsed.cells])
     scores = scorer.predictor.scores(cells)
-    decisions = _rule(policy).decide(scores, np.array([waiting.amount for waiting in group]))
+    decisions = policy.rule.decide(scores, np.array([waiting.amount for waiting in group]))
     reasons = top_reasons(scorer.predictor, cells, [waiting.row for waiting in group], REASONS)
     return [
         {
@@ -175,5 +169,5 @@ def _decided(scorer: Scorer, policy: Policy, group: list[_Waiting], now: float) 
     ]
 
 
-def _answer(event: Document) -> bytes:
+def _answer(event: Mapping[str, Any]) -> bytes:
     return msgspec.json.encode({field: event[field] for field in ANSWER_FIELDS} | msgspec.json.decode(event["grounds"]))

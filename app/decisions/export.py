@@ -13,11 +13,11 @@ from app.core.errors import InvalidInputError, listed, quoted
 from app.features.encoders import ENCODERS, Encoder
 from app.registry.events import EventFilter
 from app.registry.names import Name
-from app.registry.orm import Dataset, Document, Event
+from app.registry.orm import Dataset, Event
 from app.registry.registry import Registry
 from app.registry.storage.files import file_sha256
 from app.scoring.predictor import Predictor
-from app.scoring.rows import typed_value
+from app.scoring.rows import NamedRow, typed_value
 from app.strict import Strict
 from app.tables.parsing.datetimes import PLAIN_ISO, format_instant, parse_instant
 from app.tables.parsing.numbers import PLAIN
@@ -44,7 +44,7 @@ def export_events(window: EventFilter, request: ExportRequest, registry: Registr
     for feature in predictor.schema.features:
         spec = feature.column_spec
         columns[feature.name] = TypedColumn(feature.name, spec.type, spec.decimal or ".", spec.date_order, spec.zones)
-    if (policy := registry.policies.in_force(window.model)) and (amount := policy.rule["amount_column"]):
+    if (policy := registry.policies.in_force(window.model)) and (amount := policy.rule.amount_column):
         columns.setdefault(amount, TypedColumn(amount, "number", "."))
     if extras := [name for name in request.columns if name not in columns and name != predictor.target]:
         columns |= _extra_columns(extras, _records(window, predictor, registry))
@@ -66,7 +66,7 @@ def export_events(window: EventFilter, request: ExportRequest, registry: Registr
         return registry.datasets.add(request.dataset, parquet, profile, file_sha256(parquet))
 
 
-def _records(window: EventFilter, predictor: Predictor, registry: Registry) -> Iterator[Document]:
+def _records(window: EventFilter, predictor: Predictor, registry: Registry) -> Iterator[NamedRow]:
     """Each event's row with its id, time and label. Only a feature keeps one of those names for itself."""
     features = set(predictor.schema.names)
     columns = Event.event_id, Event.at, Event.row, Event.label
@@ -75,7 +75,7 @@ def _records(window: EventFilter, predictor: Predictor, registry: Registry) -> I
         yield msgspec.json.decode(row) | {name: value for name, value in own.items() if name not in features}
 
 
-def _extra_columns(names: Sequence[str], records: Iterable[Document]) -> dict[str, TypedColumn]:
+def _extra_columns(names: Sequence[str], records: Iterable[NamedRow]) -> dict[str, TypedColumn]:
     """A field has the type that all its values share, and otherwise is text."""
     found: dict[str, set[FeatureType]] = {}
     wanted = set(names)
@@ -109,7 +109,7 @@ def _type_of(value: Any) -> FeatureType:
 
 
 def _typed_rows(
-    records: Iterable[Document], columns: Sequence[TypedColumn], predictor: Predictor, misfits: Counter[str]
+    records: Iterable[NamedRow], columns: Sequence[TypedColumn], predictor: Predictor, misfits: Counter[str]
 ) -> Iterator[Row]:
     """An earlier version may have read a field differently, or not at all. `misfits` counts such values."""
     features = {c.name: ENCODERS[c.type](c.name) for c in columns if c.type and c.type != "id"}

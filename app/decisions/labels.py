@@ -56,7 +56,7 @@ def labels_in_file(
 
 def apply_labels(name: str, pairs: Iterable[tuple[str, Value | None]], registry: Registry) -> Labelled:
     """All are checked before any is stored. A later label replaces an earlier one."""
-    if len(classes := registry.models.get(name).card["classes"]) != 2:
+    if len(classes := registry.models.get(name).card.classes) != 2:
         raise InvalidInputError("Labels are for decisions, which need a model of two classes.")
 
     class_of = cache(partial(find_label, labels=classes))

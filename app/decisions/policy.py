@@ -1,64 +1,22 @@
 """Derives a version's policy from its held-out rows, and says what it would have done there."""
 
-from dataclasses import asdict, dataclass, replace
-from typing import Annotated, Self
+from dataclasses import dataclass, replace
 
 import numpy as np
-from pydantic import BaseModel, Field, model_validator
 
 from app.core.arrays import Bools, Floats
 from app.core.decisions import APPROVE, DECISIONS, Costs, Thresholds, upper_quantile
 from app.core.errors import ConflictError, InvalidInputError, NotFoundError, OddsmithError, quoted
 from app.core.metrics.classification import ClassPredictions
-from app.decisions.decision_function import DecisionFunction
+from app.registry.documents.card import Card
+from app.registry.documents.policy import DecisionFunction, PolicyOutcome, PolicyRequest
 from app.registry.models import check_same_classes
-from app.registry.orm import Document, Policy
+from app.registry.orm import Policy
 from app.registry.registry import Registry
 from app.reports.held_out import HeldOut
-from app.strict import Strict
 from app.training.plan import check_columns
 
 NEVER = 2.0  # a threshold that no probability reaches; users see null
-Share = Annotated[float, Field(ge=0, le=1)]
-Money = Annotated[float, Field(ge=0, le=1e15)]
-
-
-class PolicyRequest(Strict):
-    """Thresholds, or else costs. Costs beside thresholds serve only to put money on the outcome."""
-
-    review_at: Share | None = Field(None, description="Review from this score up.")
-    decline_at: Share | None = Field(None, description="Decline from this score up.")
-    amount_column: str | None = Field(None, description="What is lost if fraud is approved. It need not be a feature.")
-    false_decline_cost: Money | None = Field(None, description="What is lost if a good payment is declined.")
-    review_cost: Money | None = Field(
-        None, description="What a review costs. Without it, costs send nothing to review."
-    )
-    max_review_rate: Share | None = Field(None, description="The share of payments that can be reviewed.")
-
-    @property
-    def has_thresholds(self) -> bool:
-        return self.review_at is not None or self.decline_at is not None
-
-    @model_validator(mode="after")
-    def _check(self) -> Self:
-        if not self.has_thresholds and (self.amount_column is None or self.false_decline_cost is None):
-            raise ValueError("give `review_at` and `decline_at`, or `amount_column` and `false_decline_cost`")
-        if self.review_at is not None and self.decline_at is not None and self.review_at > self.decline_at:
-            raise ValueError("`review_at` cannot be above `decline_at`")
-        if self.max_review_rate is not None and (self.has_thresholds or self.review_cost is None):
-            raise ValueError("`max_review_rate` needs `review_cost`, and no thresholds")
-        return self
-
-
-class PolicyOutcome(BaseModel):
-    """What the policy would have done on the version's held-out rows."""
-
-    rows: int
-    shares: dict[str, float] = Field(description="Of each decision.")
-    fraud_caught: float | None = Field(description="The share of fraud that is reviewed or declined.")
-    cost_of_approving_all: float | None = None
-    cost: float | None = Field(None, description="Approved fraud, false declines and reviews.")
-    money_saved: float | None = None
 
 
 @dataclass(frozen=True)
@@ -79,7 +37,7 @@ def policy_for(ref: str, request: PolicyRequest, registry: Registry) -> Policy:
     return policy
 
 
-def _derive(request: PolicyRequest, card: Document, held_out: HeldOut, registry: Registry) -> Policy:
+def _derive(request: PolicyRequest, card: Card, held_out: HeldOut, registry: Registry) -> Policy:
     rows = backtest_rows(request, card, held_out, registry)
     if request.has_thresholds:
         marks = (NEVER if mark is None else mark for mark in (request.review_at, request.decline_at))
@@ -94,17 +52,17 @@ def _derive(request: PolicyRequest, card: Document, held_out: HeldOut, registry:
     return _policy(request, replace(rule, costs=replace(costs, least_saving=least_saving)), rows)
 
 
-def derive_policy(source: Policy, card: Document, held_out: HeldOut, registry: Registry) -> Policy:
+def derive_policy(source: Policy, card: Card, held_out: HeldOut, registry: Registry) -> Policy:
     """Another version's policy, derived again. Thresholds move so that the same shares are reviewed and declined."""
-    request, before = PolicyRequest(**source.request), registry.models.get(f"{source.model}@{source.version}").card
+    request, before = source.request, registry.models.get(f"{source.model}@{source.version}").card
     check_same_classes(before, card)
     try:
-        if not request.has_thresholds:
+        if not (thresholds := source.rule.thresholds):
             policy = _derive(request, card, held_out, registry)
         elif source.outcome and (rows := backtest_rows(request, card, held_out, registry)):
-            marks, shares = source.rule["thresholds"], source.outcome["shares"]
-            decline_at = _matching(marks["decline_at"], shares["decline"], rows)
-            review_at = _matching(marks["review_at"], shares["decline"] + shares["review"], rows)
+            shares = source.outcome.shares
+            decline_at = _matching(thresholds.decline_at, shares["decline"], rows)
+            review_at = _matching(thresholds.review_at, shares["decline"] + shares["review"], rows)
             policy = _policy(request, DecisionFunction(Thresholds(review_at, decline_at)), rows)
         else:
             raise InvalidInputError("One of the two versions has no held-out rows.")
@@ -123,13 +81,13 @@ def _matching(threshold: float, share: float, rows: BacktestRows) -> float:
     return just_above if share else max(just_above, threshold)
 
 
-def backtest_rows(request: PolicyRequest, card: Document, held_out: HeldOut, registry: Registry) -> BacktestRows | None:
-    if card["positive_label"] is None:
+def backtest_rows(request: PolicyRequest, card: Card, held_out: HeldOut, registry: Registry) -> BacktestRows | None:
+    if card.positive_label is None:
         raise InvalidInputError("A policy needs a model of two classes.")
     if not isinstance(predictions := held_out.predictions, ClassPredictions):
         return None
     amounts = np.full(len(held_out.rows), np.nan)
-    if request.amount_column == card["target"]:
+    if request.amount_column == card.target:
         raise InvalidInputError("`amount_column` cannot be the target.")
     if request.amount_column is not None:
         try:
@@ -170,6 +128,4 @@ def _policy(request: PolicyRequest, rule: DecisionFunction, rows: BacktestRows |
             outcome.cost_of_approving_all = float(fraud @ amounts)
             outcome.cost = float(rows.weights @ _costs(request).spent(decisions, rows.is_fraud, amounts))
             outcome.money_saved = outcome.cost_of_approving_all - outcome.cost
-    return Policy(
-        request=request.model_dump(exclude_none=True), rule=asdict(rule), outcome=outcome and outcome.model_dump()
-    )
+    return Policy(request=request, rule=rule, outcome=outcome)

@@ -2,9 +2,9 @@
 
 from app.core.errors import quoted
 from app.decisions.policy import derive_policy
+from app.registry.documents.card import Card
 from app.registry.models import RegisteredModel, carried_over, check_same_classes
 from app.registry.names import CHALLENGER, LIVE
-from app.registry.orm import Document
 from app.registry.registry import Registry
 from app.reports.held_out import HeldOut
 from app.tables.profile import Notice
@@ -32,9 +32,9 @@ def move_alias(name: str, alias: str, version: int, registry: Registry) -> tuple
     return family, warnings
 
 
-def _positive_label_change(live: Document, card: Document) -> list[Notice]:
-    before, after = live["positive_label"], card["positive_label"]
-    if before is None or after is None or find_label(before, card["classes"]) == card["classes"].index(after):
+def _positive_label_change(live: Card, card: Card) -> list[Notice]:
+    before, after = live.positive_label, card.positive_label
+    if before is None or after is None or find_label(before, card.classes) == card.classes.index(after):
         return []
     message = f"`score` was the probability of {quoted(before)}, and is now that of {quoted(after)}."
     return [Notice(code="positive_label", message=message)]

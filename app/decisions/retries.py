@@ -5,11 +5,10 @@ from typing import Any
 from app.core.errors import ConflictError, listed, quoted
 from app.features.encoders import Encoder
 from app.features.schema import Schema
-from app.registry.orm import Document
-from app.scoring.rows import typed_value
+from app.scoring.rows import NamedRow, typed_value
 
 
-def check_same_row(event_id: str, first: Document, row: Document | list[Any], schema: Schema | None) -> None:
+def check_same_row(event_id: str, first: NamedRow, row: NamedRow | list[Any], schema: Schema | None) -> None:
     """`schema` is that of the version that decided the event, or None if that version was deleted.
 
     Features are compared as that version reads them, and other fields as JSON. An absent field is null.

@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 
 from app.core.errors import ConflictError, NotFoundError, UnavailableError
-from app.decisions.policy import PolicyRequest, policy_for
+from app.decisions.policy import policy_for
 from app.jobs.training import submit
+from app.registry.documents.policy import PolicyRequest
+from app.registry.documents.training_request import TrainingRequest
 from app.registry.registry import Registry
 from app.registry.storage.files import file_sha256
 from app.tables.ingest import ingest
 from app.tables.options import ReadOptions
-from app.training.request import TrainingRequest
 
 DATASET, MODEL, JOB = "payments", "cards", "demo"
 POLICY: dict[str, Any] = {

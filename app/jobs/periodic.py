@@ -53,7 +53,7 @@ def start_periodic_tasks(settings: Settings) -> None:
 def _review(name: str, registry: Registry) -> None:
     now = registry.database.now().timestamp()
     windows = {label: EventFilter(name, since=now - days * DAY) for label, days in WINDOW_DAYS.items()}
-    figures = {label: monitor(window, registry).model_dump(mode="json") for label, window in windows.items()}
+    figures = {label: monitor(window, registry) for label, window in windows.items()}
     registry.policies.note_figures(name, figures)
 
 

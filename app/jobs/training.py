@@ -12,6 +12,8 @@ from app.core.model_selection.splits import StratifiedFolds, TimeFolds
 from app.decisions.policy import derive_policy
 from app.jobs.parallel import cores_for
 from app.processes import release_memory
+from app.registry.documents.training_request import TrainingRequest
+from app.registry.documents.validation import KFold
 from app.registry.faults import TRANSIENT_ERRORS
 from app.registry.jobs import Claim
 from app.registry.models import Draft
@@ -22,21 +24,18 @@ from app.registry.storage.model_file import save_model
 from app.reports.building import build_report
 from app.reports.card import build_card
 from app.reports.held_out import HeldOut
-from app.tables.profile import Profile
 from app.training.classes import Classes
 from app.training.data import load_training_data
 from app.training.packing import pack_predictor
 from app.training.plan import make_plan
-from app.training.request import TrainingRequest
-from app.training.validation import KFold
 
 PROGRESS_SECONDS = 0.1
 
 
 def submit(request: TrainingRequest, registry: Registry, job_id: str | None = None) -> Job:
     dataset = registry.datasets.get(request.dataset)
-    make_plan(request, Profile.model_validate(dataset.profile), registry.settings)
-    return registry.jobs.submit(request.name, dataset, request.model_dump(), job_id)
+    make_plan(request, dataset.profile, registry.settings)
+    return registry.jobs.submit(request.name, dataset, request, job_id)
 
 
 def train(claim: Claim, registry: Registry) -> None:
@@ -45,7 +44,7 @@ def train(claim: Claim, registry: Registry) -> None:
     if job.version is not None:  # an earlier attempt published it, and died before it could say so
         wait_for_leases()
         return
-    request = TrainingRequest.model_validate(job.request)
+    request = job.request
     dataset = registry.datasets.get(f"{job.dataset}@{job.dataset_version}")
     table = registry.datasets.table(dataset)
     plan = make_plan(request, table.profile, registry.settings)
@@ -64,7 +63,7 @@ def train(claim: Claim, registry: Registry) -> None:
     report = build_report(plan, data, evaluation, predictor, cores, started)
     card = build_card(job, dataset, predictor, report)
     with registry.files.scratch() as folder:
-        draft = Draft(folder / "model.npz", folder / "held_out.npz", card.model_dump(), report.model_dump())
+        draft = Draft(folder / "model.npz", folder / "held_out.npz", card, report)
         save_model(predictor, draft.model)
         save_model(held_out, draft.held_out)
         if request.promote and (live := registry.policies.in_force(job.model)):
@@ -80,7 +79,7 @@ def _live_classes(name: str, registry: Registry) -> Classes | None:
         card = registry.models.get(name).card
     except NotFoundError:
         return None
-    labels, positive = tuple(card["classes"]), card["positive_label"]
+    labels, positive = tuple(card.classes), card.positive_label
     return Classes(labels, None if positive is None else labels.index(positive))
 
 

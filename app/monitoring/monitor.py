@@ -4,7 +4,6 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 import numpy as np
-from pydantic import BaseModel, Field
 
 from app.core.arrays import Floats, Ints
 from app.core.decisions import DECISIONS
@@ -12,11 +11,12 @@ from app.core.drift import MIN_ROWS, Histogram
 from app.core.metrics.classification import ClassPredictions
 from app.core.metrics.intervals import bootstrap, paired_differences
 from app.features.encoders import CategoryEncoder
+from app.registry.documents.metrics import Interval
+from app.registry.documents.monitor import ColumnDrift, LiveMetric, MetricComparison, Monitor, Shadow
 from app.registry.events import EventFilter
 from app.registry.names import CHALLENGER
 from app.registry.orm import Event
 from app.registry.registry import Registry
-from app.reports.measurement import Interval, MetricValue
 from app.scoring.predictor import Predictor
 from app.scoring.rows import RowReader
 from app.tables.profile import Notice
@@ -26,55 +26,13 @@ MAX_LABELLED = 500_000
 MIN_LABELLED_SHARE = 0.9
 
 
-class LiveMetric(Interval):
-    report: Interval | None = Field(description="The same metric in the version's report.")
-
-
-class ColumnDrift(BaseModel):
-    feature: str
-    psi: MetricValue
-    drifted: bool
-    missing_rate: MetricValue
-    training_missing_rate: float
-    unseen_rate: MetricValue = Field(None, description="For a category: the share of levels that training never saw.")
-
-
-class MetricComparison(BaseModel):
-    live: MetricValue
-    challenger: MetricValue
-    difference: Interval = Field(description="The challenger's figure minus the live one.")
-
-
-class Shadow(BaseModel):
-    version: int
-    scored: int
-    failed: int = Field(description="Events that lack what the challenger needs.")
-    labelled: int
-    metrics: dict[str, MetricComparison] = Field(description="On the labelled events that both scored.")
-
-
-class Monitor(BaseModel):
-    model: str
-    version: int = Field(description="The live version, whose events `drift` is about.")
-    since: datetime | None
-    until: datetime | None
-    events: int
-    decisions: dict[str, int]
-    labelled: int
-    metrics: dict[str, LiveMetric] = Field(description="Of the scores that were served, on labelled events only.")
-    drift: list[ColumnDrift]
-    score_drift: ColumnDrift | None
-    shadow: Shadow | None
-    warnings: list[Notice]
-
-
 def monitor(window: EventFilter, registry: Registry) -> Monitor:
     model = registry.models.get(window.model)
     predictor = registry.files.load(model.file, Predictor)
     decisions = {name: registry.events.count(replace(window, decision=name)) for name in DECISIONS}
     events = sum(decisions.values())
     labelled = _Labelled(window, predictor, registry)
-    reported = model.report["metrics"]
+    reported = model.report.metrics
     estimates = bootstrap(labelled.predictions(labelled.scores)) if len(labelled.y) else {}
     features, score, sampled = _drift(replace(window, version=model.version), predictor, registry)
     return Monitor(

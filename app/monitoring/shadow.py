@@ -46,5 +46,5 @@ class ShadowScorer:
             raise
         except OddsmithError:
             return None
-        is_comparable = predictor.positive is not None and model.card["positive_label"] == live.card["positive_label"]
+        is_comparable = predictor.positive is not None and model.card.positive_label == live.card.positive_label
         return (predictor, RowReader(predictor.schema, CHUNK)) if is_comparable else None

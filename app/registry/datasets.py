@@ -7,8 +7,9 @@ from sqlalchemy.orm import Session
 
 from app.core.errors import ConflictError, NotFoundError, quoted, suggestion
 from app.registry.db.database import Database, next_number
+from app.registry.documents.card import Card
 from app.registry.names import split_ref
-from app.registry.orm import Dataset, Document, Job
+from app.registry.orm import Dataset, Job
 from app.registry.storage.files import Files
 from app.tables.profile import Profile
 from app.tables.table import Table
@@ -21,7 +22,7 @@ class Datasets:
     def add(self, name: str, parquet: Path, profile: Profile, sha256: str) -> Dataset:
         with self._files.adding(parquet) as file, self._database.writing() as session:
             version = next_number(session, f"dataset:{name}")
-            dataset = Dataset(name=name, version=version, file=file, sha256=sha256, profile=profile.model_dump())
+            dataset = Dataset(name=name, version=version, file=file, sha256=sha256, profile=profile)
             session.add(dataset)
         return dataset
 
@@ -30,11 +31,11 @@ class Datasets:
             return find_datasets(session, ref, newest_only=True)[0]
 
     def table(self, dataset: Dataset) -> Table:
-        return Table(self._files.path(dataset.file), Profile.model_validate(dataset.profile))
+        return Table(self._files.path(dataset.file), dataset.profile)
 
-    def table_behind(self, card: Document) -> Table:
+    def table_behind(self, card: Card) -> Table:
         """The one that a model version was trained on."""
-        return self.table(self.get("{dataset}@{dataset_version}".format(**card["lineage"])))
+        return self.table(self.get(f"{card.lineage.dataset}@{card.lineage.dataset_version}"))
 
     def page(self, offset: int, limit: int) -> tuple[list[Dataset], int]:
         return self._database.page(select(Dataset).order_by(Dataset.name, Dataset.version), offset, limit)

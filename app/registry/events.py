@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypedDict
 
 from sqlalchemy import ColumnElement, Row, bindparam, exists, func, select, update
 from sqlalchemy.orm import Session
@@ -13,7 +13,7 @@ from app.core.decisions import Decision
 from app.core.errors import NotFoundError, quoted
 from app.registry.db.database import Database
 from app.registry.names import CHALLENGER
-from app.registry.orm import Alias, DeletedModel, Document, Event, Policy
+from app.registry.orm import Alias, DeletedModel, Event, Policy
 from app.registry.overwriting import delete_events, overwrite_deleted
 
 # Bulk changes take the write lock for this many events at a time, so that decisions get their turn.
@@ -52,12 +52,26 @@ class EventFilter:
         return tests
 
 
+class NewEvent(TypedDict):
+    """The columns of an `Event` that deciding fills. Building ORM objects would take as long as deciding does."""
+
+    model: str
+    event_id: str
+    at: float
+    version: int
+    policy: int
+    score: float
+    decision: Decision
+    row: str
+    grounds: str
+
+
 class Events:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._insert = database.dialect.insert(Event).on_conflict_do_nothing().execution_options(preserve_rowcount=True)
 
-    def record(self, model: str, events: Sequence[Document]) -> list[Event | None]:
+    def record(self, model: str, events: Sequence[NewEvent]) -> list[Event | None]:
         """Stores the events in one commit. For each: None if it is new, else the event that has its id already."""
         oldest_policy = min(event["policy"] for event in events)
         with self._database.writing() as session:

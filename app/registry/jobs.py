@@ -14,7 +14,8 @@ from sqlalchemy.orm import Session
 from app.core.errors import NotFoundError, TooManyError, quoted
 from app.registry.datasets import find_datasets
 from app.registry.db.database import Database
-from app.registry.orm import Dataset, Document, Job, JobStatus, now
+from app.registry.documents.training_request import TrainingRequest
+from app.registry.orm import Dataset, Job, JobStatus, now
 
 ABANDONED_AFTER = timedelta(seconds=5)
 MAX_ATTEMPTS = 3
@@ -34,7 +35,7 @@ class Jobs:
     def __init__(self, database: Database, max_queued: int) -> None:
         self._database, self._max_queued, self._clock = database, max_queued, database.dialect.clock
 
-    def submit(self, model: str, dataset: Dataset, request: Document, job_id: str | None = None) -> Job:
+    def submit(self, model: str, dataset: Dataset, request: TrainingRequest, job_id: str | None = None) -> Job:
         job = Job(
             id=job_id or uuid4().hex,
             model=model,

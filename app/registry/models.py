@@ -9,20 +9,12 @@ from sqlalchemy.orm import Session, undefer
 from app.core.errors import ConflictError, NotFoundError, listed, quoted
 from app.logs import log
 from app.registry.db.database import Database, next_number
+from app.registry.documents.card import Card
+from app.registry.documents.report import Report
 from app.registry.events import OVERWRITE_TIMEOUT_SECONDS, EventFilter, Events, count_events
 from app.registry.jobs import Claim, claimed_job
 from app.registry.names import LIVE
-from app.registry.orm import (
-    Alias,
-    AliasChange,
-    Counter,
-    DeletedModel,
-    Document,
-    Event,
-    ModelVersion,
-    MonitorSnapshot,
-    Policy,
-)
+from app.registry.orm import Alias, AliasChange, Counter, DeletedModel, Event, ModelVersion, MonitorSnapshot, Policy
 from app.registry.overwriting import overwrite_deleted
 from app.registry.policies import add_policy
 from app.registry.snapshot import changing_snapshot, read_snapshot, version_of, wait_for_leases
@@ -42,8 +34,8 @@ class Draft(NamedTuple):
 
     model: Path
     held_out: Path
-    card: Document
-    report: Document
+    card: Card
+    report: Report
     policy: Policy | None = None  # the live one, derived for this version
     obstacle: str | None = None  # why that could not be done
 
@@ -212,15 +204,15 @@ def _family(session: Session, name: str) -> RegisteredModel:
 
 
 def carried_over(policy: Policy) -> str:
-    how = "moved its thresholds to keep the same shares" if policy.rule["thresholds"] else "applied its costs afresh"
+    how = "moved its thresholds to keep the same shares" if policy.rule.thresholds else "applied its costs afresh"
     return f"Policy {policy.number} was derived for this version from policy {policy.derived_from}: that {how}."
 
 
-def check_same_classes(live: Document, other: Document) -> None:
+def check_same_classes(live: Card, other: Card) -> None:
     """Takes two versions' cards. One event log cannot hold scores and labels of two meanings."""
-    if (live["classes"], live["positive_label"]) != (other["classes"], other["positive_label"]):
+    if (live.classes, live.positive_label) != (other.classes, other.positive_label):
         raise ConflictError(
-            f"The live version decides between {listed(live['classes'])} with {quoted(live['positive_label'])} as "
+            f"The live version decides between {listed(live.classes)} with {quoted(live.positive_label)} as "
             "positive, and this version's classes differ. Train it with the same, or under another name."
         )
 

@@ -3,6 +3,7 @@
 from datetime import UTC, datetime
 from typing import Any, ClassVar, Literal
 
+from pydantic import TypeAdapter
 from sqlalchemy import (
     JSON,
     BigInteger,
@@ -19,10 +20,16 @@ from sqlalchemy import (
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
 from app.core.decisions import Decision
+from app.registry.documents.card import Card
+from app.registry.documents.monitor import Monitor
+from app.registry.documents.policy import DecisionFunction, PolicyOutcome, PolicyRequest
+from app.registry.documents.report import Report
+from app.registry.documents.training_request import TrainingRequest
+from app.tables.profile import Profile
 
 JobStatus = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 KeyScope = Literal["score", "read", "admin"]
-Document = dict[str, Any]
+DOCUMENTS = Profile, TrainingRequest, Card, Report, PolicyRequest, DecisionFunction, PolicyOutcome
 EVENT_NUMBER = BigInteger().with_variant(Integer, "sqlite")  # SQLite numbers rows only under that name
 
 
@@ -43,6 +50,24 @@ class Instant(TypeDecorator[datetime]):
         return value and value.replace(tzinfo=UTC)
 
 
+class TypedJson(TypeDecorator[Any]):
+    """A JSON column that is read and written as a type that pydantic can validate."""
+
+    impl = JSON
+    cache_ok = True
+
+    def __init__(self, kind: Any) -> None:
+        super().__init__()
+        self.kind = kind
+        self._adapter = TypeAdapter(kind)
+
+    def process_bind_param(self, value: Any, dialect: Dialect) -> Any:
+        return None if value is None else self._adapter.dump_python(value, mode="json")
+
+    def process_result_value(self, value: Any, dialect: Dialect) -> Any:
+        return None if value is None else self._adapter.validate_python(value)
+
+
 class Base(DeclarativeBase):
     metadata = MetaData(
         naming_convention={
@@ -52,9 +77,9 @@ class Base(DeclarativeBase):
             "ix": "ix_%(table_name)s_%(column_0_name)s",
         }
     )
-    type_annotation_map: ClassVar = {
+    type_annotation_map: ClassVar[dict[Any, Any]] = {
         datetime: Instant,
-        Document: JSON,
+        **{kind: TypedJson(kind) for kind in DOCUMENTS},
         JobStatus: String,
         KeyScope: String,
         Decision: String,
@@ -77,7 +102,7 @@ class Dataset(Base):
     version: Mapped[int] = mapped_column(primary_key=True)
     file: Mapped[str]
     sha256: Mapped[str]
-    profile: Mapped[Document]
+    profile: Mapped[Profile]
     created_at: Mapped[datetime] = mapped_column(default=now)
 
 
@@ -88,7 +113,7 @@ class Job(Base):
     model: Mapped[str]
     dataset: Mapped[str]
     dataset_version: Mapped[int]
-    request: Mapped[Document]
+    request: Mapped[TrainingRequest]
     status: Mapped[JobStatus] = mapped_column(default="queued", index=True)
     stage: Mapped[str] = mapped_column(default="queued")
     progress: Mapped[float] = mapped_column(default=0.0)
@@ -110,8 +135,8 @@ class ModelVersion(Base):
     version: Mapped[int] = mapped_column(primary_key=True)
     file: Mapped[str]
     held_out_file: Mapped[str]
-    card: Mapped[Document]
-    report: Mapped[Document] = mapped_column(deferred=True)
+    card: Mapped[Card]
+    report: Mapped[Report] = mapped_column(deferred=True)
     created_at: Mapped[datetime] = mapped_column(default=now)
 
 
@@ -170,9 +195,9 @@ class Policy(Base):
     model: Mapped[str] = mapped_column(primary_key=True)
     number: Mapped[int] = mapped_column(primary_key=True)
     version: Mapped[int]
-    request: Mapped[Document]
-    rule: Mapped[Document]
-    outcome: Mapped[Document | None]
+    request: Mapped[PolicyRequest]
+    rule: Mapped[DecisionFunction]
+    outcome: Mapped[PolicyOutcome | None]
     derived_from: Mapped[int | None]
     created_at: Mapped[datetime] = mapped_column(default=now)
 
@@ -210,4 +235,4 @@ class MonitorSnapshot(Base):
     __tablename__ = "figures"
 
     model: Mapped[str] = mapped_column(primary_key=True)
-    windows: Mapped[Document]
+    windows: Mapped[dict[str, Monitor]] = mapped_column(TypedJson(dict[str, Monitor]))

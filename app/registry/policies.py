@@ -4,7 +4,8 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from app.registry.db.database import Database, next_number
-from app.registry.orm import Document, MonitorSnapshot, Policy
+from app.registry.documents.monitor import Monitor
+from app.registry.orm import MonitorSnapshot, Policy
 from app.registry.snapshot import changing_snapshot, read_snapshot, version_of
 
 
@@ -30,7 +31,7 @@ class Policies:
         with self._database.reading() as session:
             return list(session.scalars(select(Policy.model).distinct()))
 
-    def note_figures(self, model: str, windows: Document) -> None:
+    def note_figures(self, model: str, windows: dict[str, Monitor]) -> None:
         with self._database.writing() as session:
             if session.scalar(select(Policy.number).where(Policy.model == model).limit(1)):  # not deleted since
                 session.merge(MonitorSnapshot(model=model, windows=windows))

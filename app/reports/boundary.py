@@ -67,7 +67,7 @@ def boundary(model: ModelVersion, x: str | None, y: str | None, registry: Regist
         y=up.axis(),
         fixed={name: value for column, (name, value) in example if column not in columns},
         classes=list(predictor.labels),
-        positive_label=model.card["positive_label"],
+        positive_label=model.card.positive_label,
         labels=np.array(predictor.labels, object)[probabilities.argmax(axis=2)].tolist(),
         probabilities=probabilities.tolist(),
         points=[Point(x=x, y=y, label=label) for x, y, label in points if x is not None and y is not None],
@@ -76,8 +76,8 @@ def boundary(model: ModelVersion, x: str | None, y: str | None, registry: Regist
 
 
 def _pair(model: ModelVersion, x: str | None, y: str | None, registry: Registry) -> tuple[str, str]:
-    features = model.card["features"]
-    if model.card["task"] != "classification" or len(features) < 2:
+    features = model.card.features
+    if model.card.task != "classification" or len(features) < 2:
         raise InvalidInputError("A boundary needs a classifier with two or more features.")
     for name in set(filter(None, [x, y])) - set(features):
         raise InvalidInputError(f"The model has no feature {quoted(name)}. {suggestion(name, features)}")
@@ -94,7 +94,7 @@ def _training_rows(
 ) -> tuple[Floats, list[Value]]:
     table = registry.datasets.table_behind(model.card)
     features = [predictor.schema.features[column] for column in columns]
-    *series, target = table.series([*(feature.name for feature in features), model.card["target"]])
+    *series, target = table.series([*(feature.name for feature in features), str(model.card.target)])
     y = target.mapped(lambda label: np.nan if (index := find_label(label, predictor.labels)) is None else index)
     cells = np.column_stack([feature.cells(own) for feature, own in zip(features, series, strict=True)])
     cells, y = cells[~np.isnan(y)], y[~np.isnan(y)].astype(np.intp)

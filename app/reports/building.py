@@ -5,7 +5,6 @@ from time import monotonic
 from typing import Any
 
 import numpy as np
-from pydantic import BaseModel, Field
 
 from app.core.metrics.intervals import across_folds
 from app.core.metrics.predictions import Predictions
@@ -14,90 +13,23 @@ from app.core.model_selection.cross_validation import Cores, CrossValidation
 from app.core.model_selection.learning_curve import learning_curve
 from app.core.model_selection.penalty_path import penalty_path
 from app.core.model_selection.search import ModelChoice
-from app.core.sample import Task
-from app.reports.measurement import Interval, Measurement, MetricValue, as_lists, measure
-from app.reports.outlook import Ageing, NewLevels, measure_ageing, measure_new_levels, new_level_warnings
+from app.registry.documents.metrics import Interval, Measurement
+from app.registry.documents.report import (
+    Candidate,
+    Cluster,
+    Component,
+    FoldReport,
+    IntervalReport,
+    LeaderboardEntry,
+    Report,
+    ValidationReport,
+)
+from app.reports.measurement import as_lists, measure
+from app.reports.outlook import measure_ageing, measure_new_levels, new_level_warnings
 from app.reports.warnings import report_warnings
 from app.scoring.predictor import Predictor
-from app.tables.profile import Notice, Value
 from app.training.data import TrainingData
 from app.training.plan import Plan
-
-
-class FoldReport(BaseModel):
-    train_rows: int = Field(description="Development rows included: the fold's model is refitted on all of them.")
-    test_rows: int
-    algorithm: str
-    params: dict[str, Any]
-    metrics: dict[str, MetricValue]
-
-
-class Candidate(BaseModel):
-    algorithm: str
-    params: dict[str, Any]
-    training_loss: MetricValue = Field(description="Log-loss or RMSE on rows that it was fitted on.")
-    development_loss: MetricValue = Field(description="The same on development rows.")
-    score: MetricValue = Field(description="The tuning metric on development rows.")
-    metrics: dict[str, MetricValue] = Field(description="With no target: every metric, on all rows.")
-    chosen: bool
-
-
-class LeaderboardEntry(BaseModel):
-    algorithm: str
-    params: dict[str, Any]
-    development_loss: MetricValue
-    weight: float = Field(description="Its share in the served model.")
-
-
-class IntervalReport(BaseModel):
-    level: float = Field(description="The share of true values that the interval is built to cover.")
-    below: float = Field(description="A prediction's `low` is its value plus this.")
-    above: float
-
-
-class Cluster(BaseModel):
-    rows: int
-    center: dict[str, float]
-
-
-class Component(BaseModel):
-    explained_variance_ratio: float
-    loadings: dict[str, float]
-
-
-class Setup(BaseModel):
-    algorithm: str
-    chosen_algorithm: str = Field(description="Differs from `algorithm` only for `auto`, where it may be `blend`.")
-    task: Task
-    target: str | None
-    rows: int
-    classes: list[Value]
-    positive_label: Value | None
-    weight_column: str | None
-    base_rate: float | None
-    validation: dict[str, Any]
-    event_time: str | None = Field(None, description="The column that was found to say when each row happened.")
-    params: dict[str, Any] = Field(description="The served model's settings. A blend's are in `leaderboard`.")
-    metric: str = Field(description="What tuning optimised.")
-    calibrated: bool = Field(description="Whether a calibration helped, and so is part of the served model.")
-    prediction_interval: IntervalReport | None
-    warnings: list[Notice]
-
-
-class Report(Measurement, Setup):
-    folds: list[FoldReport]
-    search: list[Candidate]
-    leaderboard: list[LeaderboardEntry] = Field(
-        description="For `auto`: each learner at its best and their blend, best first."
-    )
-    ageing: Ageing | None = Field(None, description="Under time folds: one model, on ever later rows.")
-    new_levels: list[NewLevels] = Field([], description="Under random folds: for many-level columns that matter.")
-    clusters: list[Cluster] = []
-    components: list[Component] = []
-    path: dict[str, list[float]] = Field(
-        {}, description="For `lasso`: the main terms' weights per standard deviation, under each entry of `search`."
-    )
-    seconds: float
 
 
 def build_report(
@@ -138,7 +70,7 @@ def build_report(
         positive_label=None if sample.positive is None else data.labels[sample.positive],
         weight_column=request.weight_column,
         base_rate=request.base_rate,
-        validation=validation,
+        validation=ValidationReport(**validation),
         params=choice.summary.params,
         metric=request.metric or PREDICTIONS_BY_TASK[plan.task].TUNED_BY,
         calibrated=choice.is_calibrated,

@@ -1,37 +1,11 @@
 """What a model version takes as input, and where it came from."""
 
 from importlib.metadata import version
-from typing import Any
 
-from pydantic import BaseModel, Field
-
+from app.registry.documents.card import Card, Lineage
+from app.registry.documents.report import Report
 from app.registry.orm import Dataset, Job
-from app.reports.building import Report
 from app.scoring.predictor import Predictor
-from app.tables.profile import FeatureType, Value
-
-
-class Lineage(BaseModel):
-    dataset: str
-    dataset_version: int
-    dataset_sha256: str = Field(description="Of the file as it was uploaded.")
-    job: str
-    request: dict[str, Any] = Field(description="The training request, defaults included.")
-    params: dict[str, Any] = Field(description="The settings that tuning chose.")
-    seed: int
-    oddsmith: str = Field(description="The release that trained it.")
-
-
-class Card(BaseModel):
-    algorithm: str
-    task: str
-    target: str | None
-    classes: list[Value]
-    positive_label: Value | None
-    features: list[str] = Field(description="In the order of array rows.")
-    feature_types: dict[str, FeatureType]
-    example: dict[str, list[dict[str, Value | None]]] = Field(description="A body for `predict`.")
-    lineage: Lineage
 
 
 def build_card(job: Job, dataset: Dataset, predictor: Predictor, report: Report) -> Card:
@@ -52,7 +26,7 @@ def build_card(job: Job, dataset: Dataset, predictor: Predictor, report: Report)
             job=job.id,
             request=job.request,
             params=report.params,
-            seed=job.request["seed"],
+            seed=job.request.seed,
             oddsmith=version("oddsmith"),
         ),
     )

@@ -9,17 +9,18 @@ from app.core.arrays import Ints
 from app.core.metrics.regression import RegressionPredictions
 from app.core.metrics.tasks import make_predictions
 from app.core.model_selection.splits import GroupFolds, TimeFolds
+from app.registry.documents.metrics import Measurement
+from app.registry.documents.training_request import EvaluationRequest, TrainingRequest
 from app.registry.orm import ModelVersion
 from app.registry.registry import Registry
 from app.reports.held_out import HeldOut
-from app.reports.measurement import Measurement, measure
+from app.reports.measurement import measure
 from app.reports.warnings import has_suspect_duplicates
 from app.scoring.predictor import Predictor
 from app.tables.profile import Notice
 from app.training.data import TrainingData, load_evaluation_data
 from app.training.games import Games
 from app.training.plan import check_columns, check_evaluation_request
-from app.training.request import EvaluationRequest, TrainingRequest
 
 
 class Evaluated(Measurement):
@@ -37,16 +38,16 @@ def evaluate(model: ModelVersion, request: EvaluationRequest, registry: Registry
     columns = table.profile.by_name()
     check_columns("dataset", [predictor.target, *predictor.schema.names], columns)
     # How to count is carried over from training where the columns are there. Weights belong to one table.
-    trained = TrainingRequest.model_validate(model.card["lineage"]["request"])
+    trained = model.card.lineage.request
     if not request.precision_at_k and (top := trained.precision_at_k) and {top.day, top.entity} <= columns.keys():
         request = request.model_copy(update={"precision_at_k": top})
     check_evaluation_request(request, columns, len(predictor.labels))
-    validation = model.report["validation"]
-    grouping, games = {"group": GroupFolds(), "time": TimeFolds()}.get(validation["method"]), None
+    validation = model.report.validation
+    grouping, games = {"group": GroupFolds(), "time": TimeFolds()}.get(validation.method), None
     if predictor.task == "rating":
         check_columns("dataset", [trained.validation_column], columns)
         grouping, games = None, Games(trained, columns)
-    key = validation["column"] if grouping and validation["column"] in columns else None
+    key = validation.column if grouping and validation.column in columns else None
 
     data = load_evaluation_data(table, predictor, request, key, games)
     sample = data.sample
@@ -54,7 +55,7 @@ def evaluate(model: ModelVersion, request: EvaluationRequest, registry: Registry
     coverage = None
     if isinstance(predictions, RegressionPredictions) and predictor.interval:
         coverage = predictions.share_within(predictor.interval)
-    is_same_file = dataset.sha256 == model.card["lineage"]["dataset_sha256"]
+    is_same_file = dataset.sha256 == model.card.lineage.dataset_sha256
     warnings = _cautions(data, trained, registry.files.load(model.held_out_file, HeldOut).hashes, is_same_file)
     return Evaluated(
         **dict(

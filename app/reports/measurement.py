@@ -1,10 +1,6 @@
 """The figures that a report and an evaluation on other data have in common."""
 
-import math
-from typing import Annotated
-
 import numpy as np
-from pydantic import AfterValidator, BaseModel, Field
 
 from app.core.arrays import Ints
 from app.core.metrics.classification import ClassPredictions
@@ -14,44 +10,8 @@ from app.core.metrics.predictions import Predictions
 from app.core.metrics.regression import RegressionPredictions
 from app.core.metrics.top_k import precision_at_k
 from app.core.metrics.unlabelled import ReconstructionPredictions
-from app.tables.profile import Value
+from app.registry.documents.metrics import ClassMetrics, Measurement, Metric
 from app.training.data import TrainingData
-
-MetricValue = Annotated[float | None, AfterValidator(lambda x: x if x is not None and math.isfinite(x) else None)]
-
-
-class Interval(BaseModel):
-    value: MetricValue = Field(description="Null where it is undefined.")
-    low: MetricValue = Field(description="The 95% interval's lower end.")
-    high: MetricValue
-
-    @property
-    def ends(self) -> tuple[float, float]:
-        return math.nan if self.low is None else self.low, math.nan if self.high is None else self.high
-
-
-class Metric(Interval):
-    baseline: MetricValue = Field(description="What always answering the classes' shares, or the mean, scores.")
-    across_folds: Interval | None = Field(
-        None, description="The folds' mean, with a normal-theory interval that is never narrower than the bootstrap's."
-    )
-
-
-class ClassMetrics(BaseModel):
-    label: Value
-    rows: int
-    precision: MetricValue
-    recall: MetricValue
-    f1: MetricValue
-    roc_auc: MetricValue
-    average_precision: MetricValue
-
-
-class Measurement(BaseModel):
-    metrics: dict[str, Metric] = Field({}, description="Over all measured rows, with bootstrap intervals.")
-    per_class: list[ClassMetrics] = []
-    confusion: list[list[int | float]] = Field([], description="Actual classes down, predicted across.")
-    curves: dict[str, dict[str, list[MetricValue]]] = {}
 
 
 def measure_metrics(predictions: Predictions, groups: Ints | None) -> dict[str, Metric]:

@@ -3,14 +3,15 @@
 from collections.abc import Iterator
 
 from numpy.random import Generator
-from pydantic import BaseModel, Field
 
 from app.core.errors import quoted
 from app.core.model_selection.cross_validation import Cores, CrossValidation
 from app.core.model_selection.new_levels import predict_new_levels
 from app.core.model_selection.splits import group_ids
 from app.features.encoders import CategoryEncoder
-from app.reports.measurement import Measurement, Metric, measure_metrics
+from app.registry.documents.metrics import Measurement
+from app.registry.documents.report import Ageing, AgeingPeriod, NewLevels
+from app.reports.measurement import measure_metrics
 from app.scoring.predictor import Predictor
 from app.scoring.reasons import importances
 from app.tables.profile import Notice
@@ -21,25 +22,6 @@ MIN_LEVELS = 30
 MIN_IMPORTANCE = 0.1
 MIN_KEPT_GAIN = 2 / 3
 MAX_COLUMNS = 2  # each costs up to five more fits
-
-
-class AgeingPeriod(BaseModel):
-    min_age: float = Field(description="The time since the model's newest training row.")
-    max_age: float
-    rows: int
-    metrics: dict[str, Metric]
-
-
-class Ageing(BaseModel):
-    train_rows: int = Field(description="It is one early fold's model, so it learnt from only these.")
-    in_seconds: bool = Field(description="Otherwise ages are in the time column's own unit.")
-    periods: list[AgeingPeriod]
-
-
-class NewLevels(BaseModel):
-    column: str
-    rows: int
-    metrics: dict[str, Metric] = Field(description="On rows whose level of the column was in no training row.")
 
 
 def headline_metric(classes: int) -> str:

@@ -5,8 +5,8 @@ from functools import partial
 from typing import Literal
 
 from app.core.metrics.tasks import UNSUPERVISED_TASKS
-from app.reports.building import Report
-from app.reports.measurement import Metric
+from app.registry.documents.metrics import Metric
+from app.registry.documents.report import Report
 from app.reports.outlook import headline_metric
 from app.tables.parsing.values import to_text
 from app.wording import age_text, format_number, format_percent, validation_text
@@ -32,7 +32,7 @@ def verdict(report: Report) -> list[str]:
     if not report.folds:
         return [_HEADLINES["unmeasured"]]
     tested = sum(fold.test_rows for fold in report.folds)
-    how = validation_text(report.validation)
+    how = validation_text(dict(report.validation))
     return [
         _HEADLINES[standing(report)],
         *(_values(report) if report.task == "regression" else _classes(report)),
@@ -99,8 +99,8 @@ def _structure(report: Report) -> Iterator[str]:
 
 
 def _event_time(report: Report) -> Iterator[str]:
-    if report.event_time and report.validation.get("column") == report.event_time:
-        delay = "" if report.validation.get("gap") else ", or give it a `gap` if labels arrive late"
+    if report.event_time and report.validation.column == report.event_time:
+        delay = "" if report.validation.gap else ", or give it a `gap` if labels arrive late"
         yield (
             f"{report.event_time} was taken for the time of each row, so each fold was tested on rows later than it "
             f"had learnt from. Set `validation` to use another column or random folds{delay}."

@@ -13,7 +13,7 @@ from app.core.metrics.tasks import UNSUPERVISED_TASKS
 from app.core.model_selection.cross_validation import CrossValidation
 from app.core.model_selection.search import ModelChoice
 from app.core.sample import Sample
-from app.reports.measurement import Measurement
+from app.registry.documents.metrics import Measurement
 from app.tables.parsing.values import MISSING
 from app.tables.profile import Notice
 from app.training.data import TrainingData

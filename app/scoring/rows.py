@@ -21,6 +21,7 @@ from app.tables.parsing.values import to_text
 
 Number = Annotated[float, msgspec.Meta(ge=-MAX_NUMBER, le=MAX_NUMBER)] | None
 Scalar = str | int | float | bool | None
+NamedRow = dict[str, Any]  # as the caller sent it, extra fields included
 Cells = list[float | None]  # row after row
 Warnings = list[dict[str, str]]
 

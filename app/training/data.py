@@ -15,13 +15,13 @@ from app.core.rounding import merge_rounded
 from app.core.sample import Sample, Task
 from app.features.encoders import CategoryEncoder, fit_encoder
 from app.features.schema import Schema
+from app.registry.documents.training_request import EvaluationRequest
 from app.scoring.predictor import Predictor
 from app.tables.profile import Notice, Value
 from app.tables.table import Series, Table
 from app.training.classes import Classes, find_label, settle_classes
 from app.training.games import Games
 from app.training.plan import Plan
-from app.training.request import EvaluationRequest
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,9 @@ import numpy as np
 
 from app.core.errors import InvalidInputError, listed, quoted
 from app.core.rounding import are_equal
+from app.registry.documents.training_request import TrainingRequest
+from app.registry.documents.validation import Time
 from app.tables.profile import Column, Notice
-from app.training.request import TrainingRequest
-from app.training.validation import Time
 
 
 def choose_features(request: TrainingRequest, columns: list[Column]) -> tuple[list[str], list[Notice]]:

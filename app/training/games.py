@@ -11,10 +11,10 @@ from app.core.errors import InvalidInputError, listed, quoted, suggestion
 from app.core.model_selection.splits import ForwardFolds
 from app.features.encoders import BooleanEncoder, CategoryEncoder, fit_encoder
 from app.features.schema import Schema
+from app.registry.documents.training_request import TrainingRequest
+from app.registry.documents.validation import NoValidation, Time
 from app.tables.profile import Column
 from app.tables.table import Series
-from app.training.request import TrainingRequest
-from app.training.validation import NoValidation, Time
 
 COLUMN_SETTINGS = ("first", "second", "first_score", "second_score", "season", "neutral")
 FOLDS = 10

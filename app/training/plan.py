@@ -13,16 +13,16 @@ from app.core.metrics.tasks import PREDICTIONS_BY_TASK, UNSUPERVISED_TASKS
 from app.core.model_selection.search import SearchConfig
 from app.core.model_selection.splits import InSample
 from app.core.sample import Task
+from app.registry.documents.training_request import EvaluationRequest, PcaStep, TrainingRequest
+from app.registry.documents.validation import Holdout, KFold, Time, Validation
 from app.settings import Settings
 from app.tables.profile import Column, Notice, Profile
 from app.training.event_time import find_event_time
 from app.training.feature_selection import choose_features
 from app.training.games import Games
 from app.training.params import checked_params
-from app.training.request import EvaluationRequest, PcaStep, TrainingRequest
 from app.training.size import check_size
 from app.training.targets import check_classes, task_of
-from app.training.validation import Holdout, KFold, Time, Validation
 
 AUTO_SECONDS = 60
 TUNING_SHARE = 0.85  # of `time_budget`; the rest is for reading the table and writing the report

@@ -6,8 +6,8 @@ import os
 from app.core.algorithms.catalogue import CATALOGUE
 from app.core.errors import InvalidInputError
 from app.processes import usable_memory
+from app.registry.documents.training_request import TrainingRequest
 from app.settings import MEGABYTE, Settings
-from app.training.request import TrainingRequest
 
 MIN_COPIES = 2  # of the table as float64
 

@@ -4,11 +4,11 @@ from app.core.algorithms.catalogue import CATALOGUE
 from app.core.errors import InvalidInputError, listed, quoted
 from app.core.metrics.tasks import UNSUPERVISED_TASKS
 from app.core.sample import Task
+from app.registry.documents.training_request import TrainingRequest
 from app.settings import Settings
 from app.tables.profile import Column
 from app.training.classes import find_label, merge_classes
 from app.training.feature_selection import has_one_value
-from app.training.request import TrainingRequest
 
 MAX_NUMERIC_CLASSES = 20
 

@@ -41,7 +41,7 @@ class DatasetVersion(BaseModel):
 class DatasetOut(Profile, DatasetVersion):
     @classmethod
     def of(cls, dataset: Dataset) -> Self:
-        return cls(**dict(DatasetVersion.model_validate(dataset, from_attributes=True)), **dataset.profile)
+        return cls(**dict(DatasetVersion.model_validate(dataset, from_attributes=True)), **dict(dataset.profile))
 
 
 async def store_dataset(upload: pathlib.Path, options: UploadOptions, service: Service) -> Dataset:

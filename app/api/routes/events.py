@@ -50,7 +50,7 @@ class ConfirmedClock(BaseModel):
 
 
 def _shown(events: list[Event], name: str, service: Service) -> list[EventOut]:
-    classes = {to_text(label): label for label in service.registry.models.get(name).card["classes"]}
+    classes = {to_text(label): label for label in service.registry.models.get(name).card.classes}
     return [
         EventOut(
             **vars(event)

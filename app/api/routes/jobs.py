@@ -13,8 +13,8 @@ from app.api.errors import problem
 from app.api.parameters import Page, Paged, Wait, example
 from app.api.service import Service, ServiceDep
 from app.jobs.training import submit
+from app.registry.documents.training_request import TrainingRequest
 from app.registry.orm import Job, JobStatus
-from app.training.request import TrainingRequest
 
 router = APIRouter(tags=["Training"])
 

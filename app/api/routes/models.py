@@ -10,8 +10,8 @@ from app.api.parameters import ModelName, ModelRef, Page, Paged, example
 from app.api.service import ServiceDep
 from app.core.errors import InvalidInputError
 from app.decisions.promotion import move_alias
+from app.registry.documents.card import Card
 from app.registry.names import AliasName, Ref
-from app.reports.card import Card
 from app.strict import Strict
 from app.tables.profile import Notice
 
@@ -58,7 +58,7 @@ def list_models(paging: Paged, service: ServiceDep) -> Page[FamilyOut]:
 def get_model(ref: ModelRef, service: ServiceDep) -> ModelOut:
     model = service.registry.models.get(ref)
     family = service.registry.models.registered(model.name)
-    return ModelOut(**family._asdict(), version=model.version, created_at=model.created_at, **model.card)
+    return ModelOut(**family._asdict(), version=model.version, created_at=model.created_at, **dict(model.card))
 
 
 @router.put("/v1/models/{name}/aliases/{alias}", summary="Promote, roll back or name a version")

@@ -20,7 +20,8 @@ from app.api.window import Window
 from app.core.errors import InvalidInputError, TooLargeError
 from app.decisions.export import ExportRequest, export_events
 from app.decisions.labels import Labelled, Labels, apply_labels, labels_in_file
-from app.monitoring.monitor import Monitor, monitor
+from app.monitoring.monitor import monitor
+from app.registry.documents.monitor import Monitor
 from app.registry.names import event_id_text
 from app.settings import MEGABYTE
 from app.tables.options import ReadOptions
@@ -56,7 +57,7 @@ def _read_labels(
 ) -> tuple[Sequence[tuple[str, Value | None]], list[Notice]]:
     with upload.open("rb") as file:
         if options.format or not _REQUEST_START.match(file.peek(1).removeprefix(BOM_UTF8)):
-            target = service.registry.models.get(name).card["target"] or ""
+            target = service.registry.models.get(name).card.target or ""
             return labels_in_file(upload, target, options, service.settings)
         if upload.stat().st_size > service.settings.max_request_mb * MEGABYTE:
             raise TooLargeError("The JSON is over ODDSMITH_MAX_REQUEST_MB. Send the labels as a CSV file.")

@@ -1,19 +1,46 @@
 """Decision policies."""
 
 from datetime import datetime
-from typing import Annotated, Any
+from typing import Annotated
 
 from fastapi import APIRouter, Body
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from app.api.parameters import ModelName, ModelRef, Page, Paged, example
 from app.api.service import ServiceDep
+from app.core.decisions import Costs
 from app.core.errors import NotFoundError
-from app.decisions.policy import PolicyOutcome, PolicyRequest, policy_for
+from app.decisions.policy import policy_for
 from app.jobs.demo import POLICY
+from app.registry.documents.policy import PolicyOutcome, PolicyRequest
 from app.registry.orm import Policy
 
 router = APIRouter(tags=["Decisions"])
+
+
+class ThresholdsOut(BaseModel):
+    """A threshold that no score can reach is null."""
+
+    model_config = ConfigDict(from_attributes=True)
+
+    review_at: float | None
+    decline_at: float | None
+
+    @field_validator("review_at", "decline_at")
+    @classmethod
+    def _never_as_null(cls, threshold: float | None) -> float | None:
+        return None if threshold is None or threshold > 1 else threshold
+
+
+class RuleOut(BaseModel):
+    """What `decide` applies."""
+
+    model_config = ConfigDict(from_attributes=True)
+
+    thresholds: ThresholdsOut | None
+    costs: Costs | None
+    amount_column: str | None
+    usual_amount: float
 
 
 class PolicyOut(BaseModel):
@@ -22,18 +49,11 @@ class PolicyOut(BaseModel):
     model: str
     version: int
     policy: int | None = Field(validation_alias="number", description="Its number. A preview has none.")
-    request: dict[str, Any]
-    rule: dict[str, Any] = Field(description="What `decide` applies. A threshold that no score can reach is null.")
+    request: PolicyRequest
+    rule: RuleOut
     derived_from: int | None = Field(description="The policy that a promotion derived this one from.")
     outcome: PolicyOutcome | None
     created_at: datetime | None
-
-    @field_validator("rule")
-    @classmethod
-    def _never_as_null(cls, rule: dict[str, Any]) -> dict[str, Any]:
-        if not (thresholds := rule["thresholds"]):
-            return rule
-        return rule | {"thresholds": {name: None if at is None or at > 1 else at for name, at in thresholds.items()}}
 
 
 @router.put("/v1/models/{ref}/policy", summary="Set or preview a version's policy", response_model=PolicyOut)

@@ -9,15 +9,15 @@ from pydantic import BaseModel, ConfigDict, Field
 from app.api.parameters import ModelRef, example
 from app.api.service import ServiceDep
 from app.core.errors import InvalidInputError
+from app.registry.documents.metrics import Interval
+from app.registry.documents.report import Report
+from app.registry.documents.training_request import EvaluationRequest
 from app.registry.names import Ref
 from app.reports.boundary import Boundary, boundary
-from app.reports.building import Report
 from app.reports.evaluate import Evaluated, evaluate
 from app.reports.explanation import explanation_of
 from app.reports.held_out import HeldOut
-from app.reports.measurement import Interval
 from app.reports.verdict import verdict
-from app.training.request import EvaluationRequest
 
 router = APIRouter(tags=["Reports"])
 
@@ -67,7 +67,7 @@ class CsvResponse(StreamingResponse):
 @router.get("/v1/models/{ref}/report", summary="Read the cross-validation report")
 def get_report(ref: ModelRef, service: ServiceDep) -> ReportOut:
     model = service.registry.models.get(ref)
-    return ReportOut(model=model.name, version=model.version, verdict=verdict(Report(**model.report)), **model.report)
+    return ReportOut(model=model.name, version=model.version, verdict=verdict(model.report), **dict(model.report))
 
 
 @router.get(
@@ -100,7 +100,7 @@ def compare_models(
     service: ServiceDep,
 ) -> Comparison:
     model, other = map(service.registry.models.get, (ref, other_ref))
-    if model.card["lineage"]["dataset_sha256"] != other.card["lineage"]["dataset_sha256"]:
+    if model.card.lineage.dataset_sha256 != other.card.lineage.dataset_sha256:
         raise InvalidInputError("The two versions were trained on different data. `evaluate` each on the same data.")
     held_out = service.registry.files.load(model.held_out_file, HeldOut)
     differences = held_out.minus(service.registry.files.load(other.held_out_file, HeldOut))
@@ -117,7 +117,7 @@ def compare_models(
 def get_explanation(ref: ModelRef, service: ServiceDep) -> ExplanationOut:
     model = service.registry.models.get(ref)
     explanation = explanation_of(model.file, service.registry.files)
-    return ExplanationOut(model=model.name, version=model.version, calibrated=model.report["calibrated"], **explanation)
+    return ExplanationOut(model=model.name, version=model.version, calibrated=model.report.calibrated, **explanation)
 
 
 @router.get("/v1/models/{ref}/boundary", summary="A classifier's answers over two features")

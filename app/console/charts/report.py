@@ -12,7 +12,7 @@ from app.console.formatting import HEADLINE_METRICS, metric_name, settings_text
 from app.core.arrays import Floats
 from app.core.metrics.tasks import UNSUPERVISED_TASKS
 from app.decisions.cost_curve import THRESHOLDS, CostCurves
-from app.reports.building import Candidate, Report
+from app.registry.documents.report import Candidate, Report
 from app.reports.outlook import headline_metric
 from app.wording import time_unit
 
@@ -131,7 +131,9 @@ def _anomalies(report: Report) -> Drawn:
 def _ageing(report: Report) -> Drawn:
     if ageing := report.ageing:
         name = headline_metric(len(report.classes))
-        unit, length = time_unit(ageing.periods[-1].max_age) if ageing.in_seconds else (report.validation["column"], 1)
+        unit, length = (
+            time_unit(ageing.periods[-1].max_age) if ageing.in_seconds else (str(report.validation.column), 1)
+        )
         axes = canvas(f"The model's age, in {unit}", metric_name(name))
         ages = [(period.min_age + period.max_age) / 2 / length for period in ageing.periods]
         metrics = [period.metrics[name] for period in ageing.periods]

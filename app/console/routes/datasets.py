@@ -14,8 +14,8 @@ from app.console.pages import PAGE_SIZE, Offset, Refusal, noting_refusal, page, 
 from app.core.algorithms.catalogue import CATALOGUE
 from app.core.errors import InvalidInputError
 from app.jobs.training import submit
+from app.registry.documents.training_request import TrainingRequest
 from app.registry.names import Ref
-from app.training.request import TrainingRequest
 
 router = APIRouter()
 

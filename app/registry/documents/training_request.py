@@ -7,10 +7,10 @@ from pydantic import Field
 from app.core.algorithms.catalogue import CATALOGUE
 from app.core.metrics.tasks import PREDICTIONS_BY_TASK
 from app.core.sample import Task
+from app.registry.documents.validation import Validation
 from app.registry.names import Name, Ref
 from app.strict import Strict
 from app.tables.profile import Value
-from app.training.validation import Validation
 
 if TYPE_CHECKING:
     AlgorithmName = str

@@ -1,0 +1,32 @@
+"""What a model version takes as input, and where it came from."""
+
+from typing import Any
+
+from pydantic import BaseModel, Field
+
+from app.core.sample import Task
+from app.registry.documents.training_request import TrainingRequest
+from app.tables.profile import FeatureType, Value
+
+
+class Lineage(BaseModel):
+    dataset: str
+    dataset_version: int
+    dataset_sha256: str = Field(description="Of the file as it was uploaded.")
+    job: str
+    request: TrainingRequest = Field(description="The training request, defaults included.")
+    params: dict[str, Any] = Field(description="The settings that tuning chose.")
+    seed: int
+    oddsmith: str = Field(description="The release that trained it.")
+
+
+class Card(BaseModel):
+    algorithm: str
+    task: Task
+    target: str | None
+    classes: list[Value]
+    positive_label: Value | None
+    features: list[str] = Field(description="In the order of array rows.")
+    feature_types: dict[str, FeatureType]
+    example: dict[str, list[dict[str, Value | None]]] = Field(description="A body for `predict`.")
+    lineage: Lineage

@@ -1,0 +1,44 @@
+"""Metrics with their intervals, as reports, evaluations and the monitor give them."""
+
+import math
+from typing import Annotated
+
+from pydantic import AfterValidator, BaseModel, Field
+
+from app.tables.profile import Value
+
+MetricValue = Annotated[float | None, AfterValidator(lambda x: x if x is not None and math.isfinite(x) else None)]
+
+
+class Interval(BaseModel):
+    value: MetricValue = Field(description="Null where it is undefined.")
+    low: MetricValue = Field(description="The 95% interval's lower end.")
+    high: MetricValue
+
+    @property
+    def ends(self) -> tuple[float, float]:
+        return math.nan if self.low is None else self.low, math.nan if self.high is None else self.high
+
+
+class Metric(Interval):
+    baseline: MetricValue = Field(description="What always answering the classes' shares, or the mean, scores.")
+    across_folds: Interval | None = Field(
+        None, description="The folds' mean, with a normal-theory interval that is never narrower than the bootstrap's."
+    )
+
+
+class ClassMetrics(BaseModel):
+    label: Value
+    rows: int
+    precision: MetricValue
+    recall: MetricValue
+    f1: MetricValue
+    roc_auc: MetricValue
+    average_precision: MetricValue
+
+
+class Measurement(BaseModel):
+    metrics: dict[str, Metric] = Field({}, description="Over all measured rows, with bootstrap intervals.")
+    per_class: list[ClassMetrics] = []
+    confusion: list[list[int | float]] = Field([], description="Actual classes down, predicted across.")
+    curves: dict[str, dict[str, list[MetricValue]]] = {}
