@@ -15,7 +15,6 @@ from app.registry.documents.policy import PolicyRequest
 from app.registry.documents.training_request import TrainingRequest
 from app.registry.registry import Registry
 from app.registry.storage.files import file_sha256
-from app.tables.ingest import ingest
 from app.tables.options import ReadOptions
 
 DATASET, MODEL, JOB = "payments", "cards", "demo"
@@ -94,13 +93,12 @@ def load_demo(registry: Registry) -> None:
         registry.models.get(MODEL)
         return
     with registry.files.scratch() as folder:
-        upload, parquet = folder / "upload", folder / "table.parquet"
+        upload = folder / "upload"
         write_payments(upload)
-        sha256 = file_sha256(upload)
         with suppress(NotFoundError):
-            if registry.datasets.get(DATASET).sha256 != sha256:
+            if registry.datasets.get(DATASET).sha256 != file_sha256(upload):
                 raise ConflictError(f"The demo would hide your data set '{DATASET}'. Give it another --data-dir.")
-        registry.datasets.add(DATASET, parquet, ingest(upload, parquet, ReadOptions(), registry.settings), sha256)
+        registry.datasets.ingest(DATASET, upload, ReadOptions())
     job_id: str | None = JOB  # the documentation's examples name it
     with suppress(NotFoundError):
         registry.jobs.get(JOB)

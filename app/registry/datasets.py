@@ -1,5 +1,6 @@
 """Data sets and their immutable versions."""
 
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from sqlalchemy import select
@@ -10,16 +11,33 @@ from app.registry.db.database import Database, next_number
 from app.registry.documents.card import Card
 from app.registry.names import split_ref
 from app.registry.orm import Dataset, Job
-from app.registry.storage.files import Files
+from app.registry.storage.files import Files, file_sha256
+from app.settings import Settings
+from app.tables.ingest import ingest
+from app.tables.options import ReadOptions
 from app.tables.profile import Profile
 from app.tables.table import Table
 
 
 class Datasets:
-    def __init__(self, database: Database, files: Files) -> None:
-        self._database, self._files = database, files
+    def __init__(self, database: Database, files: Files, settings: Settings) -> None:
+        self._database = database
+        self._files = files
+        self._settings = settings
+
+    def ingest(self, name: str, upload: Path, options: ReadOptions) -> Dataset:
+        """Parses an uploaded file and stores it as the next version of `name`.
+
+        `upload` must lie in a scratch folder, which also takes the working files.
+        """
+        parquet = upload.with_name("table.parquet")
+        with ThreadPoolExecutor(1) as pool:
+            sha256 = pool.submit(file_sha256, upload)
+            profile = ingest(upload, parquet, options, self._settings)
+        return self.add(name, parquet, profile, sha256.result())
 
     def add(self, name: str, parquet: Path, profile: Profile, sha256: str) -> Dataset:
+        """Stores a Parquet file from a scratch folder as the next version of `name`."""
         with self._files.adding(parquet) as file, self._database.writing() as session:
             version = next_number(session, f"dataset:{name}")
             dataset = Dataset(name=name, version=version, file=file, sha256=sha256, profile=profile)

@@ -26,7 +26,7 @@ class Registry:
         self.settings = settings
         self.database = Database(settings)
         self.files = Files(settings)
-        self.datasets = Datasets(self.database, self.files)
+        self.datasets = Datasets(self.database, self.files, settings)
         self.jobs = Jobs(self.database, settings.max_queued_jobs)
         self.events = Events(self.database)
         self.models = Models(self.database, self.files, self.events)
