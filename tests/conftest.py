@@ -13,6 +13,16 @@ from tests.service import Server
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("quick")
 
+# A test that needs a public data set or another server is slow, without being marked.
+SLOW_FIXTURES = {"reference", "postgres", "s3"}
+
+
+@pytest.hookimpl(tryfirst=True)  # before -m selects
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if SLOW_FIXTURES.intersection(item.fixturenames):
+            item.add_marker(pytest.mark.slow)
+
 
 def pytest_addoption(parser):
     parser.addoption("--postgres", action="store_true", help="Give every service and registry a PostgreSQL database.")

@@ -56,6 +56,7 @@ def test_with_no_auth_only_direct_local_calls_are_answered(server, headers):
     refused(server.get("/v1/models", headers=headers), 403)
 
 
+@pytest.mark.slow
 def test_a_default_service_needs_a_key_behind_a_bare_proxy_and_without_one(tmp_path):
     nginx, port = program("nginx", "/usr/sbin"), free_port()
     with Server(tmp_path) as server, httpx.Client(base_url=f"http://127.0.0.1:{port}", trust_env=False) as outsider:

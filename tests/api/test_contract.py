@@ -3,7 +3,11 @@
 import os
 import subprocess
 
+import pytest
+
 from tests.service import ODDSMITH, Server
+
+pytestmark = pytest.mark.slow
 
 CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
 # Most generated names name nothing, so these lead it to the demo's.

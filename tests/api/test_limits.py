@@ -58,6 +58,7 @@ def test_overload_is_a_503_that_passes(small, count, path, sent, limit):
     eventually(lambda: call().status_code != 503)
 
 
+@pytest.mark.slow
 def test_a_body_that_arrives_slowly_is_still_answered(small):
     def slowly():
         yield b'{"rows": '
@@ -68,6 +69,7 @@ def test_a_body_that_arrives_slowly_is_still_answered(small):
     assert succeeded(small.post("/v1/models/m/predict", content=slowly()))["predictions"] == expected
 
 
+@pytest.mark.slow
 def test_a_full_queue_is_a_429_and_an_endless_job_is_stopped(small):
     dataset, slow = small.upload(payments()), slow_request()
     running = succeeded(small.try_train(dataset, wait=0, **slow))
@@ -87,6 +89,7 @@ def test_a_job_that_cannot_fit_is_refused_before_it_starts(small):
     assert succeeded(small.get("/v1/jobs"))["total"] == jobs
 
 
+@pytest.mark.slow
 def test_a_job_that_outgrows_its_memory_is_stopped(tmp_path):
     with Server(tmp_path, max_job_memory_mb=30) as server:
         dataset = server.upload(payments())

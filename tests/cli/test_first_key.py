@@ -44,6 +44,7 @@ def run_printed_commands(server):
     return json.loads(subprocess.run(script, shell=True, capture_output=True, env=environment).stdout)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("_curl")
 def test_every_start_prints_a_way_in_and_only_the_first_prints_the_key(tmp_path):
     with Server(tmp_path / "Ann's $HOME", "--no-worker") as server:

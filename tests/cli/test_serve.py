@@ -3,6 +3,7 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import psutil
+import pytest
 
 from tests.samples import payments, slow_request
 from tests.service import ODDSMITH, Server, eventually, is_alive, refused, succeeded
@@ -14,6 +15,7 @@ def start_slow_job(server, seconds=2):
     return f"/v1/jobs/{job['id']}?wait=120"
 
 
+@pytest.mark.slow
 def test_models_labels_and_jobs_survive_kill_9(tmp_path):
     spellings = {
         (0, 1): (0, 1),
@@ -37,6 +39,7 @@ def test_models_labels_and_jobs_survive_kill_9(tmp_path):
         assert server.get(job).json().items() >= {"status": "succeeded", "version": 1}.items()
 
 
+@pytest.mark.slow
 def test_a_killed_worker_is_replaced_and_its_job_finishes_once(tmp_path):
     with Server(tmp_path) as server:
         job = start_slow_job(server)
@@ -48,6 +51,7 @@ def test_a_killed_worker_is_replaced_and_its_job_finishes_once(tmp_path):
         assert not is_alive(fit)
 
 
+@pytest.mark.slow
 def test_a_killed_fit_fails_its_job_with_a_reason(server):
     dataset = server.upload(payments())
     job = succeeded(server.try_train(dataset, wait=0, **slow_request()))
@@ -57,6 +61,7 @@ def test_a_killed_fit_fails_its_job_with_a_reason(server):
     server.train(payments())
 
 
+@pytest.mark.slow
 def test_sigterm_answers_waiting_callers_and_leaves_no_process_behind(tmp_path):
     with Server(tmp_path) as server, ThreadPoolExecutor() as pool:
         waiting = pool.submit(server.try_train, server.upload(payments()), **slow_request())
@@ -69,6 +74,7 @@ def test_sigterm_answers_waiting_callers_and_leaves_no_process_behind(tmp_path):
     eventually(lambda: not any(map(is_alive, children)), 5)
 
 
+@pytest.mark.slow
 def test_a_separate_worker_serves_the_queue(tmp_path):
     with Server(tmp_path, "--no-worker") as server:
         job = server.try_train(server.upload(payments()), wait=0.3)
@@ -98,6 +104,7 @@ def test_a_taken_port_is_a_plain_error(server, tmp_path):
     assert result.stderr.startswith("Error: Cannot listen")
 
 
+@pytest.mark.slow
 def test_a_killed_fork_fails_its_job_and_a_cancelled_job_leaves_none(tmp_path):
     with Server(tmp_path, job_cores=2) as server:
         job = start_slow_job(server, None)

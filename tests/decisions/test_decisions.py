@@ -153,6 +153,7 @@ def test_a_bad_request_is_named_and_not_logged(server, model, body, named):
     assert server.get(f"/v1/models/{model}/events").json()["total"] == 0
 
 
+@pytest.mark.slow
 def test_simultaneous_retries_across_processes_make_one_event(tmp_path):
     with Server(tmp_path, "--workers", "2") as server, ThreadPoolExecutor(8) as pool:
         server.headers["Connection"] = "close"
@@ -168,6 +169,7 @@ def test_simultaneous_retries_across_processes_make_one_event(tmp_path):
         )
 
 
+@pytest.mark.slow
 def test_a_decision_that_cannot_be_written_is_a_503(server, model):
     server.set_policy(model, decline_at=0.5)
     settings = Settings(data_dir=server.data_dir, database_url=server.database_url)

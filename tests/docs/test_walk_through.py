@@ -14,7 +14,7 @@ from tests.service import Server, csv_text
 ROOT = Path(__file__).parents[2]
 STRICT = 'set -e; curl() { command curl --silent --noproxy "*" --fail-with-body "$@"; }'
 
-pytestmark = pytest.mark.usefixtures("_curl")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("_curl")]
 
 
 @pytest.fixture

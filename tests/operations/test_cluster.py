@@ -13,6 +13,8 @@ from tests.backends import SECRET
 from tests.samples import payments, slow_request
 from tests.service import Server, eventually, new_name, refused, succeeded
 
+pytestmark = pytest.mark.slow
+
 ROWS = [[500, 1]]
 
 

@@ -9,6 +9,8 @@ import pytest
 from tests.samples import payments
 from tests.service import ODDSMITH, Server, refused, succeeded
 
+pytestmark = pytest.mark.slow
+
 ROW = [500, 1]
 
 

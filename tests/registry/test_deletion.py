@@ -20,7 +20,7 @@ ROW = [500, 1]
 DAY = 86_400
 A_WORKER_A_YEAR_AHEAD = """
 import datetime, time
-from app.registry import sqlite
+from app.registry.db import sqlite
 from app.cli.main import cli
 right_time, right_now = time.time, sqlite.now
 time.time = lambda: right_time() + 365 * 86_400
@@ -86,6 +86,7 @@ def test_a_model_with_events_is_deleted_only_with_them(service, registry, model)
     refused(service.delete(f"/v1/models/{model}?events=delete"), 404)
 
 
+@pytest.mark.slow
 def test_a_deletion_that_is_killed_half_way_finishes_by_itself(service, registry, model):
     add_events(registry, model, dict.fromkeys(range(30_000), time.time()), secret := new_name())
     file = service.data_dir / "files" / registry.models.get(model).file
@@ -103,6 +104,7 @@ def test_a_deletion_that_is_killed_half_way_finishes_by_itself(service, registry
     eventually(lambda: not is_on_disk(service, secret))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("restart", [False, True])
 def test_an_erasure_that_a_reader_holds_up_is_pending_and_then_happens(service, registry, model, restart):
     add_events(registry, model, {"gone": time.time()}, secret := new_name())
@@ -132,6 +134,7 @@ def test_retention_removes_the_expired_events_only_and_logs_it(service, registry
     eventually(lambda: not is_on_disk(service, secret))
 
 
+@pytest.mark.slow
 def test_retention_waits_after_a_long_outage_until_the_clock_is_confirmed(tmp_path):
     with Server(tmp_path, event_retention_days=30, admin_key="key") as server, registry_of(server) as registry:
         server.set_policy(name := server.train(payments()), decline_at=0.5)
@@ -150,6 +153,7 @@ def test_retention_waits_after_a_long_outage_until_the_clock_is_confirmed(tmp_pa
         eventually(lambda: event_ids(server, name) == {"after"})
 
 
+@pytest.mark.slow
 def test_a_worker_whose_clock_is_a_year_ahead_deletes_nothing(service, registry, model, tmp_path):
     service.decide(model, "today", ROW)
     add_events(registry, model, {"future": time.time() + 365 * DAY})
@@ -169,6 +173,7 @@ def test_a_worker_whose_clock_is_a_year_ahead_deletes_nothing(service, registry,
     assert event_ids(service, model) == {"today", "future"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("moment", ["before", "after"])
 def test_a_worker_that_is_stopped_as_its_job_publishes_makes_one_version(service, registry, moment):
     files = service.data_dir / "files"

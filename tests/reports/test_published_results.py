@@ -10,6 +10,8 @@ from sklearn.metrics import average_precision_score, log_loss, roc_auc_score
 
 from tests.service import Server
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def handbook(reference):

@@ -281,6 +281,7 @@ def large_file(rows):
     return "".join([f"{header}\n", *(f"{'x' * 60},r{n},{n % 900}.5,3{',0.25' * 10}\n" for n in range(rows))]).encode()
 
 
+@pytest.mark.slow
 def test_a_large_file_takes_no_more_memory_while_other_scoring_goes_on(tmp_path):
     with Server(tmp_path) as server, ThreadPoolExecutor(1) as pool:
         name = server.train(payments() | {f"x{number}": np.arange(200) % 7 / 4 for number in range(10)})

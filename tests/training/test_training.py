@@ -163,6 +163,7 @@ def test_ids_counters_and_constants_are_left_out_unless_named(server):
     assert server.get(f"/v1/models/{name}").json()["features"] == ["z", *useless]
 
 
+@pytest.mark.slow
 def test_eight_simultaneous_trainings_of_one_name_make_eight_versions(server, dataset):
     name, live, big = new_name(), server.train(dataset), csv_text(payments(50_000))
     with ThreadPoolExecutor(12) as pool:

@@ -13,6 +13,8 @@ from tritonclient.utils import InferenceServerException, np_to_triton_dtype, tri
 from tests.api.protocols.shop import NUMERIC, ROWS, probabilities
 from tests.samples import payments
 
+pytestmark = pytest.mark.slow
+
 KSERVE = Path(sys.prefix, "peers", "kserve")
 
 

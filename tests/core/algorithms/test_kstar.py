@@ -98,6 +98,7 @@ def test_columns_that_say_nothing_give_the_class_shares():
     assert_allclose(fit_one(ALGORITHM, sample).predict(np.array([[5.0, 2, 1]])), [[0.25, 0.75]])
 
 
+@pytest.mark.slow
 def test_many_rows_and_levels_are_scored_in_bounded_memory_and_alike_in_any_batch():
     rng, codes = np.random.default_rng(0), np.arange(100_000) % 50_000
     x = np.column_stack([codes, np.where(codes % 7, rng.normal(size=len(codes)), np.nan)])

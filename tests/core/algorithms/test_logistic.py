@@ -51,6 +51,7 @@ def test_missing_values_and_categories_agree_with_a_scikit_learn_pipeline(classe
     assert_allclose(model.predict(x), expected.predict_proba(x), atol=1e-4)
 
 
+@pytest.mark.slow
 def test_fifty_thousand_levels_take_memory_in_proportion_to_the_rows():
     codes = np.arange(100_000) % 50_000
     sample = sample_of(codes[:, None], codes % 2, [50_001])

@@ -104,6 +104,7 @@ def test_the_scale_of_the_weights_does_not_matter(unit):
     assert_array_equal(scaled.predict(sample.x), plain.predict(sample.x))
 
 
+@pytest.mark.slow
 def test_a_category_of_50_000_levels_is_learned_in_proportionate_memory():
     codes = np.arange(100_000) % 49_000
     sample = sample_of(codes[:, None], codes % 2, [50_000])

@@ -205,6 +205,7 @@ def test_candidates_fitted_together_are_those_fitted_alone(learner):
         assert_array_equal(model.predict(sample.x), fit_one(learner, sample, **vars(settings)).predict(sample.x))
 
 
+@pytest.mark.slow
 @each_learner
 def test_thousands_of_levels_with_gaps_stay_in_proportion(learner):
     rng = np.random.default_rng(0)

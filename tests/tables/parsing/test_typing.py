@@ -71,7 +71,7 @@ def test_grouped_amounts_come_back_exactly(cents, marks, dress):
 def test_spelt_instants_come_back_exactly(moments, spelling):
     moments = [*moments, datetime(2026, 4, 13, tzinfo=UTC)]
     expected = [f"{moment:%Y-%m-%dT%H:%M}:00Z" for moment in moments]
-    assert column([moment.strftime(to_text) for moment in moments]) == ("datetime", expected)
+    assert column([moment.strftime(spelling) for moment in moments]) == ("datetime", expected)
 
 
 @settings(max_examples=40)

@@ -3,8 +3,12 @@ import sys
 import zipfile
 from pathlib import Path
 
+import pytest
+
 from tests.samples import payments
 from tests.service import Server
+
+pytestmark = pytest.mark.slow
 
 
 def test_the_main_job_runs_from_a_built_wheel(tmp_path):

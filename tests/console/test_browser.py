@@ -13,6 +13,8 @@ from playwright.sync_api import expect, sync_playwright
 from tests.samples import payments, slow_request
 from tests.service import Server, csv_text, new_name, succeeded
 
+pytestmark = pytest.mark.slow
+
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 HOSTILE = ["<script>alert(1)</script>", "=1+1", 'a"; drop', "$x$", "_{0}"]
 

@@ -17,6 +17,7 @@ def test_the_migrations_build_the_declared_tables(registry):
         assert compare_metadata(MigrationContext.configure(connection), Base.metadata) == []
 
 
+@pytest.mark.slow
 def test_simultaneous_first_starts_all_succeed(tmp_path):
     with closing(Server(tmp_path)) as server, ThreadPoolExecutor(4) as pool:
         assert list(pool.map(server.cli, ["keys"] * 4, ["list"] * 4)) == [""] * 4

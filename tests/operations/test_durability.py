@@ -4,9 +4,12 @@ from contextlib import suppress
 from itertools import count
 
 import httpx
+import pytest
 
 from tests.samples import payments
 from tests.service import Server, eventually
+
+pytestmark = pytest.mark.slow
 
 
 def test_every_answered_decision_survives_twenty_kills_once(tmp_path):
