@@ -8,9 +8,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.datasets import make_friedman1
 
-from app.core.algorithms.mlp import mlp
+from app.core.algorithms.mlp import descent, mlp
 from app.core.algorithms.mlp.adam import Adam
-from app.core.algorithms.mlp.mlp import ALGORITHM, descent
+from app.core.algorithms.mlp.mlp import ALGORITHM
 from app.core.algorithms.mlp.network import Rows, Shape
 from app.core.arrays import softmax
 from app.core.metrics.tasks import make_predictions
