@@ -7,16 +7,16 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from importlib.metadata import version
 from types import FrameType
-from typing import Any
 
 from fastapi import Depends, FastAPI
 from fastapi_offline import FastAPIOffline
 from starlette.types import ASGIApp
 
-from app.api.auth import needed_scopes
+from app.api.declarations import RouteTable
 from app.api.errors import PROBLEM_RESPONSES, leave_errors_to_the_gate
 from app.api.middleware.fast_lane import FastLane
 from app.api.middleware.request import RequestMiddleware
+from app.api.openapi import extend_openapi
 from app.api.parameters import refuse_unknown_options
 from app.api.protocols import kserve_routes as inference
 from app.api.protocols import mlflow_routes as invocations
@@ -35,9 +35,9 @@ from app.api.routes import (
     reports,
 )
 from app.api.service import Service
+from app.console import site
 from app.console.pages import error_page
 from app.console.routes import downloads
-from app.console.site import add_console
 from app.jobs.periodic import start_cleanup, start_finishing_deletions
 from app.settings import Settings
 
@@ -97,11 +97,16 @@ def create_app(settings: Settings) -> ASGIApp:
     app.state.service = service
     for module in ROUTERS:
         app.include_router(module.router)
-    add_console(app)
+    site.add_console(app)
     leave_errors_to_the_gate(app)
-    app.add_middleware(RequestMiddleware, service=service, error_page=error_page)
-    _document_keys(app)
-    return FastLane(app, service)
+    table = RouteTable(
+        [module.router for module in (*ROUTERS, *site.PAGES)],
+        public_paths=["/docs", "/openapi.json"],
+        public_folders=["/docs/assets", site.ASSETS_PATH],
+    )
+    app.add_middleware(RequestMiddleware, service=service, table=table, error_page=error_page)
+    extend_openapi(app, table)
+    return FastLane(app, service, table)
 
 
 def _notice_shutdown(service: Service) -> None:
@@ -115,19 +120,3 @@ def _notice_shutdown(service: Service) -> None:
 
     for number in servers_handlers:
         signal.signal(number, handle)
-
-
-def _document_keys(app: FastAPI) -> None:
-    """The gate checks keys before any route runs, so FastAPI cannot know of them by itself."""
-    generate = app.openapi
-
-    def openapi() -> dict[str, Any]:
-        document = generate()
-        document["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
-        for path, operations in document["paths"].items():
-            for method, operation in operations.items():
-                if scopes := needed_scopes(method.upper(), path):
-                    operation["security"] = [{"key": [scope]} for scope in scopes]
-        return document
-
-    app.openapi = openapi  # type: ignore[method-assign]

@@ -1,7 +1,6 @@
 """Query options and path parts that several routes share."""
 
-import json
-from typing import Annotated, Any, Generic, TypeVar
+from typing import Annotated, Generic, TypeVar
 
 from fastapi import Path, Query, Request
 from fastapi.dependencies.utils import get_flat_params
@@ -46,17 +45,3 @@ async def refuse_unknown_options(request: Request) -> None:
     known = {param.alias for param in declared} - request.path_params.keys()
     for name in request.query_params.keys() - known:
         raise InvalidInputError(f"This route has no option {quoted(name)}. {suggestion(name, sorted(known))}")
-
-
-def json_body(model: type[BaseModel], example: object, *file_types: str) -> dict[str, Any]:
-    """Documents the body of a route that reads it by itself."""
-    schema = model.model_json_schema()
-    for name, part in schema.pop("$defs", {}).items():  # OpenAPI would look for these at the document's root
-        schema = json.loads(json.dumps(schema).replace(json.dumps({"$ref": f"#/$defs/{name}"}), json.dumps(part)))
-    files = {kind: {"schema": {"type": "string"}} for kind in file_types}
-    return {
-        "requestBody": {
-            "required": True,
-            "content": {"application/json": {"schema": schema, "example": example}, **files},
-        }
-    }

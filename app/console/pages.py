@@ -44,11 +44,12 @@ def noting_refusal() -> Iterator[Refusal]:
 
 def page(request: Request, template: str, refusal: Refusal | None = None, **context: object) -> HTMLResponse:
     refusal = refusal or Refusal()
+    caller = getattr(request.state, "caller", None)
     text = render(
         template,
         path=request.scope["path"],
-        scope=request.scope.get("key_scope"),
-        is_signed_in=request.scope.get("is_signed_in", False),
+        scope=caller.scope if caller else None,
+        is_signed_in=getattr(request.state, "is_signed_in", False),
         refusal=refusal.detail,
         news=unquote(request.cookies.get(NEWS_COOKIE, "")),
         PAGE_SIZE=PAGE_SIZE,

@@ -7,10 +7,11 @@ from app.console.routes import datasets, jobs, models, sign_in
 from app.console.routes import try_row as trying
 from app.console.templating import STATIC
 
+ASSETS_PATH = "/console/assets"
 PAGES = models, trying, datasets, jobs, sign_in
 
 
 def add_console(app: FastAPI) -> None:
     for module in PAGES:
         app.include_router(module.router, include_in_schema=False)
-    app.mount("/console/assets", StaticFiles(directory=STATIC))
+    app.mount(ASSETS_PATH, StaticFiles(directory=STATIC))

@@ -1,35 +1,38 @@
-"""How much work one API process takes on at a time. Beyond that, callers are told to come back."""
+"""How much work one API process takes on at a time. Beyond that, callers get a 503."""
 
 from dataclasses import dataclass
 
 from app.core.errors import UnavailableError
 from app.settings import MEGABYTE, Settings
 
-OPEN_BODIES = 4  # of the largest size. Reading one takes several times as much memory.
+MAX_OPEN_BODIES = 4  # of the largest size. Parsing one takes several times as much memory.
 
 
 @dataclass(slots=True)
-class Allowance:
-    """Used from the event loop only."""
+class Quota:
+    """A semaphore that refuses where another would wait. Use it from the event loop only."""
 
-    left: int
-    refusal: str
+    available: int
+    reason: str
 
-    def take(self, amount: int = 1) -> None:
-        if amount > self.left:
-            raise UnavailableError(f"The service is overloaded: {self.refusal}. Try again shortly.")
-        self.left -= amount
+    def acquire(self, amount: int = 1) -> None:
+        if amount > self.available:
+            raise UnavailableError(f"The service is overloaded: {self.reason}. Try again shortly.", code="overloaded")
+        self.available -= amount
 
-    def give_back(self, amount: int = 1) -> None:
-        self.left += amount
+    def release(self, amount: int = 1) -> None:
+        self.available += amount
 
 
 class Capacity:
     def __init__(self, settings: Settings) -> None:
-        requests, uploads = settings.max_open_requests, settings.max_open_uploads
-        self.requests = Allowance(requests, f"{requests:,} requests are open (ODDSMITH_MAX_OPEN_REQUESTS)")
-        self.uploads = Allowance(uploads, f"{uploads:,} files are being read (ODDSMITH_MAX_OPEN_UPLOADS)")
-        self.body_bytes = Allowance(
-            OPEN_BODIES * settings.max_request_mb * MEGABYTE,
-            f"open requests add up to {OPEN_BODIES} times ODDSMITH_MAX_REQUEST_MB",
+        self.requests = Quota(
+            settings.max_open_requests, f"{settings.max_open_requests:,} requests are open (ODDSMITH_MAX_OPEN_REQUESTS)"
+        )
+        self.uploads = Quota(
+            settings.max_open_uploads, f"{settings.max_open_uploads:,} files are being read (ODDSMITH_MAX_OPEN_UPLOADS)"
+        )
+        self.body_bytes = Quota(
+            MAX_OPEN_BODIES * settings.max_request_mb * MEGABYTE,
+            f"open requests add up to {MAX_OPEN_BODIES} times ODDSMITH_MAX_REQUEST_MB",
         )

@@ -1,114 +1,143 @@
-"""Answers well-formed scoring requests for loaded models, at a fraction of a route's overhead.
+"""Answers small scoring requests for loaded models, at a fraction of FastAPI's overhead.
 
-Everything else goes on to the route that documents it, and so does every error but a 503. Since all requests pass
-through here, this also keeps count of the open ones.
+Everything else goes on to the routes. Since all requests pass through here, this also counts the open ones.
 """
 
 import asyncio
 import re
-from collections import deque
+from collections import defaultdict, deque
+from collections.abc import Callable
 from time import perf_counter
+from typing import NamedTuple
 
+from fastapi import Request, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from app.api.declarations import RouteTable, ScoringHandler
 from app.api.errors import problem_for
-from app.api.middleware.limits import KILOBYTE
-from app.api.service import JSON, Service
+from app.api.middleware.limits import body_limit
+from app.api.middleware.request import record_request
+from app.api.service import Service
 from app.core.errors import OddsmithError, UnavailableError
+from app.registry.faults import TRANSIENT_ERRORS
+from app.registry.orm import KeyScope
 from app.scoring.scorer import Scorer
 from app.settings import MEGABYTE
 
-ROUTES = {action: f"/v1/models/{{ref}}/{action}" for action in ("predict", "decide")} | {
-    "infer": "/v2/models/{ref}/infer",
-    "infer_version": "/v2/models/{name}/versions/{version}/infer",
-}
-# A larger or slower body goes to the route: its overhead is lost in that, and the gate applies the limits.
-MAX_BYTES, MAX_SECONDS = MEGABYTE, 1
-SCORING_PATH = re.compile(r"/v1/models/([^/]+)/(predict|decide)")
-INFERENCE_PATH = re.compile(r"/v2/models/([^/]+)(?:/versions/([^/]+))?/infer")
+JSON_CONTENT_TYPE = (b"content-type", b"application/json")
+LIVENESS_PATHS = ("/healthz", "/v2/health/live")  # never refused: a busy process is alive
+# A larger or slower body goes to the route, where the overhead no longer matters and the full limits apply.
+MAX_BODY_BYTES = MEGABYTE
+CHUNK_TIMEOUT_SECONDS = 1
+
+
+class FastRoute(NamedTuple):
+    path: str
+    pattern: re.Pattern[str]
+    scopes: tuple[KeyScope, ...]
+    handler: ScoringHandler
+    max_bytes: int
+    observe_success: Callable[[float], None]
 
 
 class FastLane:
-    def __init__(self, routes: ASGIApp, service: Service) -> None:
-        self._routes, self._service = routes, service
-        self._open = service.capacity.requests
-        self._max_event_bytes = min(service.settings.max_event_kb * KILOBYTE, MAX_BYTES)
-        self._seconds = {action: service.metrics.requests("POST", route, 200) for action, route in ROUTES.items()}
+    def __init__(self, app: ASGIApp, service: Service, table: RouteTable) -> None:
+        self._app = app
+        self._service = service
+        self._open_requests = service.capacity.requests
+        self._by_last_segment: dict[str, list[FastRoute]] = defaultdict(list)
+        for route in table.routes:
+            declaration = route.declaration
+            if declaration.fast_lane:
+                max_bytes = min(body_limit(declaration.body, service.settings).max_bytes, MAX_BODY_BYTES)
+                seconds = service.metrics.requests("POST", route.path, 200)
+                self._by_last_segment[route.path.rpartition("/")[2]].append(
+                    FastRoute(
+                        route.path, route.pattern, declaration.scopes, declaration.fast_lane, max_bytes, seconds.observe
+                    )
+                )
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http" or scope["path"] in ("/healthz", "/v2/health/live"):  # a busy process is alive
-            return await self._routes(scope, receive, send)
+        if scope["type"] != "http" or scope["path"] in LIVENESS_PATHS:
+            return await self._app(scope, receive, send)
         try:
-            self._open.take()
+            self._open_requests.acquire()
         except UnavailableError as error:
             self._service.metrics.requests("other", "other", 503).observe(0)
             return await problem_for(error, scope)(scope, receive, send)
         try:
             return await self._answer(scope, receive, send)
         finally:
-            self._open.give_back()
+            self._open_requests.release()
 
     async def _answer(self, scope: Scope, receive: Receive, send: Send) -> None:
         started = perf_counter()
-        call = scope["method"] == "POST" and not scope["query_string"] and _ref_and_action(scope["path"])
-        if not call or (scorer := await self._scorer_for(scope, call[0])) is None:
-            return await self._routes(scope, receive, send)
+        admitted = await self._admit(scope)
+        if admitted is None:
+            return await self._app(scope, receive, send)
+        route, scorer = admitted
 
-        max_bytes = self._max_event_bytes if call[1] == "decide" else MAX_BYTES
-        messages = [message := await receive()]
-        size = len(body := message.get("body", b""))
-        while message.get("more_body") and size <= max_bytes:
+        message = await receive()
+        messages = [message]
+        body = message.get("body", b"")
+        size = len(body)
+        while message.get("more_body") and size <= route.max_bytes:
             try:
-                async with asyncio.timeout(MAX_SECONDS):
-                    messages.append(message := await receive())
+                async with asyncio.timeout(CHUNK_TIMEOUT_SECONDS):
+                    message = await receive()
             except TimeoutError:
                 break
+            messages.append(message)
             size += len(message.get("body", b""))
-        if size > max_bytes or message.get("more_body") or message["type"] != "http.request":
-            return await self._routes(scope, _replaying(messages, receive), send)
+        if size > route.max_bytes or message.get("more_body") or message["type"] != "http.request":
+            return await self._app(scope, _prepend(messages, receive), send)
         if len(messages) > 1:
             body = b"".join(message["body"] for message in messages)
-        action, headers = call[1], [JSON]
+
         try:
-            if action == "predict":
-                answer = await self._service.predict(scorer, body)
-            elif action == "decide":
-                answer = await self._service.decide(scorer, body)
-            else:
-                answer, headers = await self._service.infer(scorer, body, scope["headers"])
-        except UnavailableError as error:  # trying again would only double the wait
-            self._service.metrics.requests("POST", ROUTES[action], 503).observe(perf_counter() - started)
-            return await problem_for(error, scope)(scope, receive, send)
-        except Exception:
-            return await self._routes(scope, _replaying(messages, receive), send)
+            answer, headers = await route.handler(self._service, scorer, body, scope["headers"])
+        except Exception as error:
+            response = problem_for(error, scope)
+            await response(scope, receive, send)
+            return record_request(self._service, "POST", route.path, response.status_code, perf_counter() - started)
 
         headers.append((b"content-length", b"%d" % len(answer)))
         await send({"type": "http.response.start", "status": 200, "headers": headers})
         await send({"type": "http.response.body", "body": answer})
-        return self._seconds[action].observe(perf_counter() - started)
+        return route.observe_success(perf_counter() - started)
 
-    async def _scorer_for(self, scope: Scope, ref: str) -> Scorer | None:
+    async def _admit(self, scope: Scope) -> tuple[FastRoute, Scorer] | None:
+        """The route and its model, if the route has a fast lane, the key is good and the model is loaded."""
+        if scope["method"] != "POST" or scope["query_string"]:
+            return None
+        path = scope["path"]
+        for route in self._by_last_segment.get(path.rpartition("/")[2], ()):
+            if match := route.pattern.match(path):
+                break
+        else:
+            return None
         try:
             snapshot = await self._service.lease.snapshot()
-            self._service.access.check(scope["headers"], ("score",), snapshot)
-        except OddsmithError:
+            await self._service.authenticator.check(scope["headers"], route.scopes, snapshot)
+        except (OddsmithError, *TRANSIENT_ERRORS):  # the route also takes a sign-in cookie, and otherwise refuses
             return None
-        entry = snapshot.models.get(ref)
-        return self._service.models.by_entry.get(entry) if entry else None
+        key = snapshot.models.get("@".join(match.groups()))
+        scorer = self._service.models.by_entry.get(key) if key else None
+        return None if scorer is None else (route, scorer)
 
 
-def _ref_and_action(path: str) -> tuple[str, ...] | None:
-    if parts := SCORING_PATH.fullmatch(path):
-        return parts.groups()
-    if parts := INFERENCE_PATH.fullmatch(path):
-        return (f"{parts[1]}@{parts[2]}", "infer_version") if parts[2] else (parts[1], "infer")
-    return None
+async def answer_with(handler: ScoringHandler, ref: str, request: Request, service: Service) -> Response:
+    """What a scoring route does with the requests that the fast lane leaves to it."""
+    scorer = await service.models.scorer(ref)
+    answer, headers = await handler(service, scorer, await request.body(), request.headers.raw)
+    return Response(answer, headers={name.decode(): value.decode() for name, value in headers})
 
 
-def _replaying(received: list[Message], receive: Receive) -> Receive:
-    waiting = deque(received)
+def _prepend(received: list[Message], receive: Receive) -> Receive:
+    """A `receive` that first gives the messages that were already read."""
+    pending = deque(received)
 
-    async def replay() -> Message:
-        return waiting.popleft() if waiting else await receive()
+    async def receive_all() -> Message:
+        return pending.popleft() if pending else await receive()
 
-    return replay
+    return receive_all

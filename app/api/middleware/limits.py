@@ -4,71 +4,95 @@ import asyncio
 import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from typing import NamedTuple
 
 import numpy as np
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.types import Message, Receive, Scope
 
+from app.api.declarations import BodyKind
 from app.api.middleware.capacity import Capacity
+from app.core.errors import InvalidInputError, TooLargeError
 from app.settings import MEGABYTE, Settings
 
 KILOBYTE = 1 << 10
-UPLOAD_PATH = re.compile(r"/(v1|console)/datasets|/v1/models/[^/]+/(labels|predict-file)")
-DECIDE_PATH = re.compile(r"/v1/models/[^/]+/decide")
-# These keep nothing of a body, and skip the fields that they ignore. The fast lane could not afford a search for depth.
-_PREDICTION_PATH = re.compile(r"/v1/models/[^/]+/(predict|invocations)|/v2/models/.+/infer")
-SILENT_SECONDS = 60  # so that a caller who has vanished does not keep its place
-_STRING = re.compile(rb'"(?:[^"\\]++|\\.?)*+"?', re.DOTALL)
-_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
-_NO_STEP = bytes(set(range(256)) - set(b"[{]}"))
+READ_TIMEOUT_SECONDS = 60  # so that a caller who has vanished does not keep its place
+DEPTH_CHECK_BYTES = MEGABYTE // 8  # further into a body, the parsers' own limits apply
+_JSON_STRING = re.compile(rb'"(?:[^"\\]++|\\.?)*+"?', re.DOTALL)
+_BRACKET_TO_STEP = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")  # +1 and -1, as int8
+_NOT_BRACKETS = bytes(set(range(256)) - set(b"[{]}"))
+
+
+class BodyLimit(NamedTuple):
+    max_bytes: int
+    message: str
+
+
+def body_limit(kind: BodyKind, settings: Settings) -> BodyLimit:
+    if kind == "upload":
+        megabytes = settings.max_upload_mb
+        return BodyLimit(megabytes * MEGABYTE, f"The body is over {megabytes} MB (ODDSMITH_MAX_UPLOAD_MB).")
+    if kind == "event":
+        kilobytes = settings.max_event_kb
+        message = f"The body is over {kilobytes} KB. Send fewer extra fields, or raise ODDSMITH_MAX_EVENT_KB."
+        return BodyLimit(kilobytes * KILOBYTE, message)
+    megabytes = settings.max_request_mb
+    return BodyLimit(megabytes * MEGABYTE, f"The body is over {megabytes} MB (ODDSMITH_MAX_REQUEST_MB).")
 
 
 @contextmanager
-def limited(scope: Scope, receive: Receive, settings: Settings, capacity: Capacity) -> Iterator[Receive]:
-    """Starlette's own limit answers in plain text, and cannot say which setting to raise."""
-    is_upload = scope["method"] == "POST" and UPLOAD_PATH.fullmatch(scope["path"])
-    if is_upload:
-        max_bytes = settings.max_upload_mb * MEGABYTE
-        limit = f"{settings.max_upload_mb} MB (ODDSMITH_MAX_UPLOAD_MB)."
-    elif DECIDE_PATH.fullmatch(scope["path"]):
-        max_bytes = settings.max_event_kb * KILOBYTE
-        limit = f"{settings.max_event_kb} KB. Send fewer extra fields, or raise ODDSMITH_MAX_EVENT_KB."
-    else:
-        max_bytes = settings.max_request_mb * MEGABYTE
-        limit = f"{settings.max_request_mb} MB (ODDSMITH_MAX_REQUEST_MB)."
-    too_large = HTTPException(413, f"The body is over {limit}")
-    size, start, is_whole = 0, bytearray(), False
-    if int(Headers(scope=scope).get("content-length", 0)) > max_bytes:
-        raise too_large
+def limit_body(
+    kind: BodyKind, scope: Scope, receive: Receive, settings: Settings, capacity: Capacity
+) -> Iterator[Receive]:
+    """Gives a `receive` that raises once the body is too large, too deep or too slow, or the process is full.
 
-    async def counting() -> Message:
-        nonlocal size, is_whole
+    Starlette's own limit answers in plain text, and cannot say which setting to raise.
+    """
+    limit = body_limit(kind, settings)
+    too_large = TooLargeError(limit.message, code="body_too_large")
+    if int(Headers(scope=scope).get("content-length", 0)) > limit.max_bytes:
+        raise too_large
+    size = 0
+    head = bytearray()
+    is_complete = False
+
+    async def limited_receive() -> Message:
+        nonlocal size, is_complete
         try:
-            message = await asyncio.wait_for(receive(), None if is_whole else SILENT_SECONDS)
+            message = await asyncio.wait_for(receive(), None if is_complete else READ_TIMEOUT_SECONDS)
         except TimeoutError:
-            raise HTTPException(408, f"None of the body arrived for {SILENT_SECONDS} seconds.") from None
-        is_whole = not message.get("more_body")
-        size += len(chunk := message.get("body", b""))
-        if size > max_bytes:
+            raise HTTPException(408, f"None of the body arrived for {READ_TIMEOUT_SECONDS} seconds.") from None
+        is_complete = not message.get("more_body")
+        chunk = message.get("body", b"")
+        size += len(chunk)
+        if size > limit.max_bytes:
             raise too_large
-        if not is_upload:
-            capacity.body_bytes.take(len(chunk))
-            held.callback(capacity.body_bytes.give_back, len(chunk))
-            start.extend(chunk[: MEGABYTE // 8 - len(start)])  # further in, the parsers' own limits serve
-            if is_whole and not _PREDICTION_PATH.fullmatch(scope["path"]):
-                refuse_deep_json(bytes(start), settings.max_json_depth)
+        if kind != "upload":  # an upload goes to disk
+            capacity.body_bytes.acquire(len(chunk))
+            acquired.callback(capacity.body_bytes.release, len(chunk))
+        if kind in ("json", "form"):  # `decide` checks the depth itself, and predictions keep nothing of a body
+            head.extend(chunk[: DEPTH_CHECK_BYTES - len(head)])
+            if is_complete:
+                refuse_deep_json(bytes(head), settings.max_json_depth)
         return message
 
-    with ExitStack() as held:
-        if is_upload:
-            capacity.uploads.take()
-            held.callback(capacity.uploads.give_back)
-        yield counting
+    with ExitStack() as acquired:
+        if kind == "upload":
+            capacity.uploads.acquire()
+            acquired.callback(capacity.uploads.release)
+        yield limited_receive
 
 
-def refuse_deep_json(text: bytes, most: int) -> None:
-    if text.count(b"[") + text.count(b"{") > most:
-        steps = np.frombuffer(_STRING.sub(b"", text).translate(_STEPS, _NO_STEP), np.int8)
-        if steps.cumsum().max(initial=0) > most:
-            raise HTTPException(422, f"The JSON is nested over {most} levels deep (ODDSMITH_MAX_JSON_DEPTH).")
+def refuse_deep_json(text: bytes, max_depth: int) -> None:
+    """Raises if arrays and objects nest deeper than `max_depth`. It counts the brackets outside strings.
+
+    The parsers take far deeper JSON than can be validated, stored and shown again without overflowing the stack.
+    """
+    if text.count(b"[") + text.count(b"{") <= max_depth:
+        return
+    steps = np.frombuffer(_JSON_STRING.sub(b"", text).translate(_BRACKET_TO_STEP, _NOT_BRACKETS), np.int8)
+    if steps.cumsum().max(initial=0) > max_depth:
+        raise InvalidInputError(
+            f"The JSON is nested over {max_depth} levels deep (ODDSMITH_MAX_JSON_DEPTH).", code="json_too_deep"
+        )

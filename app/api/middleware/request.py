@@ -1,4 +1,4 @@
-"""What every routed request passes through: the key check, the size limit, errors, the log and metrics."""
+"""What every routed request passes through: the key check, the body's limits, errors, the log and metrics."""
 
 from asyncio import CancelledError
 from collections.abc import Callable
@@ -11,28 +11,37 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from app.api.auth import CONSOLE_PATH, SIGN_IN_COOKIE, is_from_own_page, needed_scopes, refuse_other_sites
+from app.api.auth import SIGN_IN_COOKIE, is_same_origin, refuse_cross_origin
+from app.api.declarations import RouteTable, is_under
 from app.api.errors import problem_for
-from app.api.middleware.limits import UPLOAD_PATH, limited
+from app.api.middleware.limits import limit_body
 from app.api.service import Service
 from app.core.errors import UnavailableError
 from app.logs import log
+from app.registry.orm import KeyScope
 
 UNLOGGED_ROUTES = {"/healthz", "/readyz", "/metrics", "/v2/health/live", "/v2/health/ready"}
 
 
 class RequestMiddleware:
-    def __init__(self, app: ASGIApp, service: Service, error_page: Callable[[Request, Exception], Response]) -> None:
+    def __init__(
+        self, app: ASGIApp, service: Service, table: RouteTable, error_page: Callable[[Request, Exception], Response]
+    ) -> None:
         self._app = app
         self._service = service
+        self._table = table
         self._error_page = error_page
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        started, status, is_page = perf_counter(), 0, bool(CONSOLE_PATH.fullmatch(scope["path"]))
+        started = perf_counter()
+        service = self._service
+        request = Request(scope)
+        is_console = scope["path"] == "/" or is_under("/console", scope["path"])
+        status = 0  # until the response begins
 
-        async def noting_status(message: Message) -> None:
+        async def send_wrapper(message: Message) -> None:
             nonlocal status
             status = message.get("status", status)
             if scope["path"] == "/docs" and "status" in message:  # a page that framed it could steal a click
@@ -40,38 +49,45 @@ class RequestMiddleware:
             await send(message)
 
         try:
-            await self._admit(Request(scope), is_page)
-            if not (is_page or UPLOAD_PATH.fullmatch(scope["path"])):  # `curl -d` calls every body a form
+            declaration = self._table.find(request.method, scope["path"])
+            if is_console and request.method == "POST":
+                refuse_cross_origin(request.headers)
+            if declaration.scopes:
+                await self._authenticate(request, declaration.scopes, is_console)
+            if declaration.body not in ("form", "upload"):  # `curl -d` calls every body a form
                 MutableHeaders(scope=scope)["content-type"] = "application/json"
-            with limited(scope, receive, self._service.settings, self._service.capacity) as within_limits:
-                await self._app(scope, within_limits, noting_status)
-        except (Exception, CancelledError) as fault:  # the server cancels what is still open when it stops
+            with limit_body(declaration.body, scope, receive, service.settings, service.capacity) as limited_receive:
+                await self._app(scope, limited_receive, send_wrapper)
+        except (Exception, CancelledError) as caught:
             if status:
                 raise
-            error = fault if isinstance(fault, Exception) else UnavailableError("The service is stopping. Try again.")
-            refusal = self._error_page(Request(scope), error) if is_page else problem_for(error, scope)
-            await refusal(scope, receive, noting_status)
+            if isinstance(caught, Exception):
+                error = caught
+            else:  # the server cancels what is still open when it stops
+                error = UnavailableError("The service is stopping. Try again.", code="stopping")
+            response = self._error_page(request, error) if is_console else problem_for(error, scope)
+            await response(scope, receive, send_wrapper)
         finally:
-            self._record(scope, status, perf_counter() - started)
+            # The route's template, never the path or the query: those are the caller's text.
+            route = getattr(scope.get("route"), "path", "other")
+            method = request.method if request.method in HTTPMethod.__members__ else "other"
+            record_request(service, method, route, status, perf_counter() - started)
 
-    async def _admit(self, request: Request, is_page: bool) -> None:
-        service, scope = self._service, request.scope
-        if is_page and request.method == "POST":
-            refuse_other_sites(request.headers)
-        if not (needed := needed_scopes(request.method, scope["path"])):
-            return
-        snapshot, key = await service.lease.snapshot(), None
+    async def _authenticate(self, request: Request, scopes: tuple[KeyScope, ...], is_console: bool) -> None:
+        """Sets `request.state.caller` and `request.state.is_signed_in`, or raises."""
+        service = self._service
+        snapshot = await service.lease.snapshot()
+        signed_in_hash = None
         # A cookie may follow any link, but changes things only from our own pages: the console and /docs.
         token = request.cookies.get(SIGN_IN_COOKIE)
-        if token and (is_page or request.method == "GET" or is_from_own_page(request.headers)):
-            key = await run_in_threadpool(service.registry.sign_ins.key_of, token, service.access.scopes(snapshot))
-        scope["is_signed_in"] = key is not None
-        scope["key_scope"] = service.access.check(scope["headers"], needed, snapshot, key)
+        if token and (is_console or request.method == "GET" or is_same_origin(request.headers)):
+            valid_keys = service.authenticator.scopes(snapshot)
+            signed_in_hash = await run_in_threadpool(service.registry.sign_ins.key_of, token, valid_keys)
+        request.state.is_signed_in = signed_in_hash is not None
+        request.state.caller = await service.authenticator.check(request.headers.raw, scopes, snapshot, signed_in_hash)
 
-    def _record(self, scope: Scope, status: int, seconds: float) -> None:
-        # The route's template, never the path or the query: those are the caller's text.
-        route = getattr(scope.get("route"), "path", "other")
-        method = scope["method"] if scope["method"] in HTTPMethod.__members__ else "other"
-        self._service.metrics.requests(method, route, status).observe(seconds)
-        if route not in UNLOGGED_ROUTES:
-            log("request", method=method, route=route, status=status, ms=round(seconds * 1000, 1))
+
+def record_request(service: Service, method: str, route: str, status: int, seconds: float) -> None:
+    service.metrics.requests(method, route, status).observe(seconds)
+    if route not in UNLOGGED_ROUTES:
+        log("request", method=method, route=route, status=status, ms=round(seconds * 1000, 1))

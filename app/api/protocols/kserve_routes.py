@@ -1,19 +1,27 @@
 """The Open Inference Protocol (KServe V2, REST). The fast lane answers most `infer` requests."""
 
+from collections.abc import Iterable
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Path, Request, Response
 from pydantic import BaseModel, Field
 
+from app.api.compression import decompressed
+from app.api.declarations import Answer, Header, public, requires
 from app.api.errors import PROBLEM_RESPONSES
-from app.api.middleware.fast_lane import ROUTES
-from app.api.parameters import ModelName, ModelRef, example, json_body
-from app.api.protocols.kserve import signature
+from app.api.middleware.fast_lane import JSON_CONTENT_TYPE, answer_with
+from app.api.openapi import json_body
+from app.api.parameters import ModelName, ModelRef, example
+from app.api.protocols import kserve
 from app.api.protocols.tensors import DTYPES
-from app.api.service import ServiceDep
+from app.api.service import Service, ServiceDep
 from app.jobs.demo import SUSPICIOUS_PAYMENT
 from app.registry.names import Name
+from app.scoring.scorer import Scorer
 from app.tables.profile import Value
+
+BINARY_CONTENT_TYPE = (b"content-type", b"application/octet-stream")
+JSON_LENGTH_HEADER = b"inference-header-content-length"
 
 Version = Annotated[Name, Path(description="A version's number, or an alias.", openapi_examples=example("1"))]
 Parameters = dict[str, Value]
@@ -99,39 +107,55 @@ router = APIRouter(
 
 
 @router.get("/v2", summary="Open Inference Protocol: the server's metadata")
+@requires("read", "score")
 async def server_metadata(request: Request) -> ServerMetadata:
     return ServerMetadata(name="oddsmith", version=request.app.version, extensions=["binary_tensor_data"])
 
 
 @router.get("/v2/health/live", summary="Is the process up?")
+@public()
 async def server_live() -> dict[str, bool]:
     return {"live": True}
 
 
 @router.get("/v2/health/ready", summary="Can it reach its registry?")
+@public()
 async def server_ready(service: ServiceDep) -> dict[str, bool]:
     await service.lease.snapshot()
     return {"ready": True}
 
 
 @router.get("/v2/models/{ref}", summary="A model's input and output tensors", response_model_exclude_unset=True)
+@requires("read", "score")
 async def model_metadata(ref: ModelRef, service: ServiceDep) -> ModelMetadata:
     scorer, snapshot = await service.models.scorer(ref), await service.lease.snapshot()
     name = scorer.entry.name
     versions = sorted({entry.version for entry in snapshot.models.values() if entry.name == name})
-    return ModelMetadata(name=name, versions=list(map(str, versions)), platform="oddsmith", **await signature(scorer))
+    return ModelMetadata(
+        name=name, versions=list(map(str, versions)), platform="oddsmith", **await kserve.signature(scorer)
+    )
 
 
 @router.get("/v2/models/{ref}/ready", summary="Load a model, and say that it is ready")
+@requires("read", "score")
 async def model_ready(ref: ModelRef, service: ServiceDep) -> ModelReadiness:
     return ModelReadiness(name=(await service.models.scorer(ref)).entry.name, ready=True)
 
 
-@router.post(ROUTES["infer"], summary="Score tensors", **_INFERENCE)
+async def handle_infer(service: Service, scorer: Scorer, body: bytes, raw_headers: Iterable[Header]) -> Answer:
+    headers = dict(raw_headers)
+    body = await decompressed(body, headers, service.settings.max_request_mb)
+    answer, json_length, rows = await kserve.infer(scorer, body, headers.get(JSON_LENGTH_HEADER))
+    service.metrics.predictions(scorer.entry).inc(rows)
+    if json_length:
+        return answer, [BINARY_CONTENT_TYPE, (JSON_LENGTH_HEADER, b"%d" % json_length)]
+    return answer, [JSON_CONTENT_TYPE]
+
+
+@router.post("/v2/models/{ref}/infer", summary="Score tensors", **_INFERENCE)
+@requires("score", body="prediction", fast_lane=handle_infer)
 async def infer(ref: ModelRef, request: Request, service: ServiceDep) -> Response:
-    scorer = await service.models.scorer(ref)
-    answer, headers = await service.infer(scorer, await request.body(), request.headers.raw)
-    return Response(answer, headers={name.decode(): value.decode() for name, value in headers})
+    return await answer_with(handle_infer, ref, request, service)
 
 
 @router.get(
@@ -139,15 +163,18 @@ async def infer(ref: ModelRef, request: Request, service: ServiceDep) -> Respons
     summary="A version's input and output tensors",
     response_model_exclude_unset=True,
 )
+@requires("read", "score")
 async def version_metadata(name: ModelName, version: Version, service: ServiceDep) -> ModelMetadata:
     return await model_metadata(f"{name}@{version}", service)
 
 
 @router.get("/v2/models/{name}/versions/{version}/ready", summary="Load a version, and say that it is ready")
+@requires("read", "score")
 async def version_ready(name: ModelName, version: Version, service: ServiceDep) -> ModelReadiness:
     return await model_ready(f"{name}@{version}", service)
 
 
-@router.post(ROUTES["infer_version"], summary="Score tensors with a version", **_INFERENCE)
+@router.post("/v2/models/{name}/versions/{version}/infer", summary="Score tensors with a version", **_INFERENCE)
+@requires("score", body="prediction", fast_lane=handle_infer)
 async def infer_version(name: ModelName, version: Version, request: Request, service: ServiceDep) -> Response:
     return await infer(f"{name}@{version}", request, service)

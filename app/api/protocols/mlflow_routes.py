@@ -1,11 +1,19 @@
 """MLflow's scoring payloads."""
 
+from collections.abc import Iterable
+
 from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel, Field
 
-from app.api.parameters import ModelRef, json_body
-from app.api.service import ServiceDep
+from app.api.compression import decompressed
+from app.api.declarations import Answer, Header, requires
+from app.api.middleware.fast_lane import JSON_CONTENT_TYPE, answer_with
+from app.api.openapi import json_body
+from app.api.parameters import ModelRef
+from app.api.protocols.mlflow import invoke
+from app.api.service import Service, ServiceDep
 from app.jobs.demo import SUSPICIOUS_PAYMENT
+from app.scoring.scorer import Scorer
 from app.strict import Strict
 from app.tables.profile import Notice, Value
 
@@ -44,6 +52,13 @@ class Invoked(BaseModel):
     classes: list[Value] | None = Field(None, description="For a classifier: the columns of `predict_proba`.")
 
 
+async def handle_invocations(service: Service, scorer: Scorer, body: bytes, raw_headers: Iterable[Header]) -> Answer:
+    body = await decompressed(body, dict(raw_headers), service.settings.max_request_mb)
+    answer, rows = await invoke(scorer, body)
+    service.metrics.predictions(scorer.entry).inc(rows)
+    return answer, [JSON_CONTENT_TYPE]
+
+
 @router.post(
     "/v1/models/{ref}/invocations",
     summary="MLflow: score a payload",
@@ -52,7 +67,6 @@ class Invoked(BaseModel):
         Invocation, {"dataframe_records": [SUSPICIOUS_PAYMENT], "params": {"predict_method": "predict_proba"}}
     ),
 )
+@requires("score", body="prediction")
 async def invocations(ref: ModelRef, request: Request, service: ServiceDep) -> Response:
-    scorer = await service.models.scorer(ref)
-    answer = await service.invoke(scorer, await request.body(), request.headers.raw)
-    return Response(answer, media_type="application/json")
+    return await answer_with(handle_invocations, ref, request, service)

@@ -5,6 +5,7 @@ from typing import Any
 from fastapi import APIRouter
 from pydantic import BaseModel, Field
 
+from app.api.declarations import requires
 from app.api.parameters import Page, Paged
 from app.core.algorithms.catalogue import CATALOGUE
 from app.core.sample import Task
@@ -21,6 +22,7 @@ class AlgorithmOut(BaseModel):
 
 
 @router.get("/v1/algorithms", summary="List the algorithms and their settings")
+@requires("read")
 def list_algorithms(paging: Paged) -> Page[AlgorithmOut]:
     items = [
         AlgorithmOut(

@@ -9,6 +9,7 @@ from fastapi import APIRouter, Path, Query, Request
 from fastapi.concurrency import run_in_threadpool
 from pydantic import BaseModel, Field
 
+from app.api.declarations import requires
 from app.api.parameters import Page, Paged, example
 from app.api.service import Service, ServiceDep
 from app.api.uploads import file_body, received
@@ -54,6 +55,7 @@ async def store_dataset(upload: pathlib.Path, options: UploadOptions, service: S
 
 
 @router.post("/v1/datasets", status_code=201, summary="Upload a table", openapi_extra=file_body(_EXAMPLE))
+@requires("admin", body="upload")
 async def upload_dataset(
     options: Annotated[UploadOptions, Query()], request: Request, service: ServiceDep
 ) -> DatasetOut:
@@ -63,23 +65,27 @@ async def upload_dataset(
 
 
 @router.get("/v1/datasets", summary="List every version of every data set")
+@requires("read")
 def list_datasets(paging: Paged, service: ServiceDep) -> Page[DatasetOut]:
     datasets, total = service.registry.datasets.page(paging.offset, paging.limit)
     return Page(items=list(map(DatasetOut.of, datasets)), total=total)
 
 
 @router.get("/v1/datasets/{ref}", summary="Read a data set's profile")
+@requires("read")
 def get_dataset(ref: DatasetRef, service: ServiceDep) -> DatasetOut:
     return DatasetOut.of(service.registry.datasets.get(ref))
 
 
 @router.get("/v1/datasets/{ref}/rows", summary="Read rows as they were understood")
+@requires("read")
 def get_rows(ref: DatasetRef, paging: Paged, service: ServiceDep) -> Page[dict[str, Value | None]]:
     table = service.registry.datasets.table(service.registry.datasets.get(ref))
     return Page(items=table.rows(paging.offset, paging.limit), total=table.profile.rows)
 
 
 @router.delete("/v1/datasets/{ref}", status_code=204, summary="Delete a data set")
+@requires("admin")
 def delete_dataset(ref: Annotated[Ref, Path(openapi_examples=example("tiny"))], service: ServiceDep) -> None:
     """`NAME@2` deletes one version and `NAME` all of them. Models trained on it keep working."""
     service.registry.datasets.delete(ref)

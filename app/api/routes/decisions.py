@@ -1,16 +1,21 @@
 """Deciding. The fast lane answers most of these requests; this route documents them and answers the rest."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel, Field
 
-from app.api.middleware.fast_lane import ROUTES
-from app.api.parameters import ModelRef, json_body
+from app.api.declarations import Answer, Header, requires
+from app.api.middleware.fast_lane import JSON_CONTENT_TYPE, answer_with
+from app.api.middleware.limits import refuse_deep_json
+from app.api.openapi import json_body
+from app.api.parameters import ModelRef
 from app.api.routes.predictions import Reason
-from app.api.service import ServiceDep
+from app.api.service import Service, ServiceDep
 from app.core.decisions import Decision
 from app.jobs.demo import SUSPICIOUS_PAYMENT
+from app.scoring.scorer import Scorer
 from app.strict import Strict
 from app.tables.profile import Notice, Value
 
@@ -33,13 +38,22 @@ class Decided(BaseModel):
     warnings: list[Notice]
 
 
+async def handle_decide(service: Service, scorer: Scorer, body: bytes, raw_headers: Iterable[Header]) -> Answer:
+    refuse_deep_json(body, service.settings.max_json_depth)  # the row is kept whole
+    policy = (await service.lease.snapshot()).policies.get(scorer.entry)
+    answer, decision = await service.decider.decide(scorer, policy, body)
+    if decision:
+        service.metrics.decisions(scorer.entry, decision).inc()
+    return answer, [JSON_CONTENT_TYPE]
+
+
 @router.post(
-    ROUTES["decide"],
+    "/v1/models/{ref}/decide",
     summary="Approve, review or decline a payment",
     response_model=Decided,
     openapi_extra=json_body(Payment, {"event_id": "t-1", "row": SUSPICIOUS_PAYMENT}),
 )
+@requires("score", body="event", fast_lane=handle_decide)
 async def decide(ref: ModelRef, request: Request, service: ServiceDep) -> Response:
     """The decision is on disk before it is answered."""
-    scorer = await service.models.scorer(ref)
-    return Response(await service.decide(scorer, await request.body()), media_type="application/json")
+    return await answer_with(handle_decide, ref, request, service)

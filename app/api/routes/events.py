@@ -8,6 +8,7 @@ from fastapi import APIRouter, Path, Query, Response
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel, Field
 
+from app.api.declarations import requires
 from app.api.parameters import ModelName, Page, Paging, example
 from app.api.routes.decisions import Decided
 from app.api.service import Service, ServiceDep
@@ -62,6 +63,7 @@ def _shown(events: list[Event], name: str, service: Service) -> list[EventOut]:
 
 
 @router.get("/v1/models/{name}/events", summary="List events, newest first")
+@requires("read")
 def list_events(name: ModelName, query: Annotated[EventQuery, Query()], service: ServiceDep) -> Page[EventOut]:
     """The review queue is `?decision=review&labelled=false`."""
     selection = query.of(name, service, decision=query.decision, labelled=query.labelled, version=query.version)
@@ -70,6 +72,7 @@ def list_events(name: ModelName, query: Annotated[EventQuery, Query()], service:
 
 
 @router.get("/v1/models/{name}/events/{event_id:path}", summary="Read an event")
+@requires("read")
 def get_event(name: ModelName, event_id: EventId, service: ServiceDep) -> EventOut:
     return _shown(
         [service.registry.events.get(service.registry.models.registered(name).name, event_id)], name, service
@@ -82,6 +85,7 @@ def get_event(name: ModelName, event_id: EventId, service: ServiceDep) -> EventO
     summary="Erase an event",
     responses={202: {"model": PendingErasure, "description": "The event is deleted, but not yet overwritten."}},
 )
+@requires("admin")
 def erase_event(name: ModelName, event_id: EventId, service: ServiceDep) -> Response:
     if service.registry.events.erase(name, event_id):
         return Response(status_code=204)
@@ -89,6 +93,7 @@ def erase_event(name: ModelName, event_id: EventId, service: ServiceDep) -> Resp
 
 
 @router.post("/v1/retention/confirm-clock", summary="Let retention go on after a long outage")
+@requires("admin")
 def confirm_clock(service: ServiceDep) -> ConfirmedClock:
     """Retention stops when the clock seems to have jumped ahead. Check the `clock` that the worker logged first."""
     return ConfirmedClock(clock=service.registry.retention.confirm_clock())

@@ -12,6 +12,7 @@ from fastapi.concurrency import run_in_threadpool
 from pydantic import Field
 from starlette.requests import ClientDisconnect
 
+from app.api.declarations import requires
 from app.api.parameters import ModelRef
 from app.api.routes.reports import CsvResponse
 from app.api.service import ServiceDep
@@ -50,6 +51,7 @@ async def _until_sent() -> AsyncIterator[AsyncExitStack]:
     responses={200: {"headers": _HEADERS}},
     openapi_extra=file_body(_EXAMPLE),
 )
+@requires("score", body="upload")
 async def predict_file(
     ref: ModelRef,
     options: Annotated[FileOptions, Query()],

@@ -9,6 +9,7 @@ from fastapi import APIRouter, Body, Path, Response
 from fastapi.concurrency import run_in_threadpool
 from pydantic import BaseModel, ConfigDict, Field
 
+from app.api.declarations import requires
 from app.api.errors import problem
 from app.api.parameters import Page, Paged, Wait, example
 from app.api.service import Service, ServiceDep
@@ -46,6 +47,7 @@ class JobOut(BaseModel):
     response_description="The job succeeded within `wait`.",
     responses={202: {"model": JobOut, "description": "The job is not finished yet."}},
 )
+@requires("admin")
 async def train_model(
     request: Annotated[TrainingRequest, Body(openapi_examples=example(_TRAINING))],
     response: Response,
@@ -62,17 +64,20 @@ async def train_model(
 
 
 @router.get("/v1/jobs", summary="List jobs, newest first")
+@requires("read")
 def list_jobs(paging: Paged, service: ServiceDep) -> Page[JobOut]:
     jobs, total = service.registry.jobs.page(paging.offset, paging.limit)
     return Page(items=list(map(JobOut.model_validate, jobs)), total=total)
 
 
 @router.get("/v1/jobs/{id}", summary="Read or wait for a job", response_model=JobOut)
+@requires("read")
 async def get_job(id: JobId, service: ServiceDep, wait: Wait = 0) -> Job:
     return await _finished(await run_in_threadpool(service.registry.jobs.get, id), wait, service)
 
 
 @router.post("/v1/jobs/{id}/cancel", summary="Cancel a job", response_model=JobOut)
+@requires("admin")
 def cancel_job(id: JobId, service: ServiceDep) -> Job:
     """A job that has already finished is left as it is: read `status` in the answer."""
     return service.registry.jobs.cancel(id)

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Body, Path, Query
 from pydantic import BaseModel, ConfigDict, Field
 
+from app.api.declarations import requires
 from app.api.parameters import ModelName, ModelRef, Page, Paged, example
 from app.api.service import ServiceDep
 from app.core.errors import InvalidInputError
@@ -49,12 +50,14 @@ class AliasChangeOut(BaseModel):
 
 
 @router.get("/v1/models", summary="List models")
+@requires("read")
 def list_models(paging: Paged, service: ServiceDep) -> Page[FamilyOut]:
     families, total = service.registry.models.page(paging.offset, paging.limit)
     return Page(items=[FamilyOut(**family._asdict()) for family in families], total=total)
 
 
 @router.get("/v1/models/{ref}", summary="Read a version's features and lineage")
+@requires("read")
 def get_model(ref: ModelRef, service: ServiceDep) -> ModelOut:
     model = service.registry.models.get(ref)
     family = service.registry.models.registered(model.name)
@@ -62,6 +65,7 @@ def get_model(ref: ModelRef, service: ServiceDep) -> ModelOut:
 
 
 @router.put("/v1/models/{name}/aliases/{alias}", summary="Promote, roll back or name a version")
+@requires("admin")
 def set_alias(
     name: ModelName,
     alias: AliasPath,
@@ -74,17 +78,20 @@ def set_alias(
 
 
 @router.delete("/v1/models/{name}/aliases/{alias}", status_code=204, summary="Remove an alias")
+@requires("admin")
 def remove_alias(name: ModelName, alias: AliasPath, service: ServiceDep) -> None:
     service.registry.models.remove_alias(name, alias)
 
 
 @router.get("/v1/models/{name}/history", summary="List alias changes, oldest first")
+@requires("read")
 def get_history(name: ModelName, paging: Paged, service: ServiceDep) -> Page[AliasChangeOut]:
     changes, total = service.registry.models.history(name, paging.offset, paging.limit)
     return Page(items=list(map(AliasChangeOut.model_validate, changes)), total=total)
 
 
 @router.delete("/v1/models/{ref}", status_code=204, summary="Delete a version or a whole model")
+@requires("admin")
 def delete_model(
     ref: Annotated[Ref, Path(openapi_examples=example("cards-linear"))],
     service: ServiceDep,

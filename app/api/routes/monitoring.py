@@ -12,7 +12,9 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.exceptions import RequestValidationError
 from pydantic import ValidationError
 
-from app.api.parameters import ModelName, example, json_body
+from app.api.declarations import requires
+from app.api.openapi import json_body
+from app.api.parameters import ModelName, example
 from app.api.routes.datasets import DatasetOut
 from app.api.service import Service, ServiceDep
 from app.api.uploads import received
@@ -39,6 +41,7 @@ _REQUEST_START = re.compile(rb'\s*\{\s*("labels"|\})')  # other JSON is a file o
         Labels, {"labels": [{"event_id": "t-1", "label": 1}]}, "text/csv", "application/octet-stream"
     ),
 )
+@requires("admin", body="upload")
 async def post_labels(
     name: ModelName, options: Annotated[ReadOptions, Query()], request: Request, service: ServiceDep
 ) -> Labelled:
@@ -71,12 +74,14 @@ def _read_labels(
 
 
 @router.get("/v1/models/{name}/monitor", summary="Volume, live metrics, drift and the challenger")
+@requires("read")
 def get_monitor(name: ModelName, window: Annotated[Window, Query()], service: ServiceDep) -> Monitor:
     """By default over every event that is kept."""
     return monitor(window.of(name, service), service.registry)
 
 
 @router.post("/v1/models/{name}/events/export", status_code=201, summary="Make a data set of the labelled events")
+@requires("admin")
 def export(
     name: ModelName,
     request: Annotated[ExportRequest, Body(openapi_examples=example({"dataset": "labelled"}))],

@@ -6,6 +6,7 @@ from typing import Annotated
 from fastapi import APIRouter, Body
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
+from app.api.declarations import requires
 from app.api.parameters import ModelName, ModelRef, Page, Paged, example
 from app.api.service import ServiceDep
 from app.core.decisions import Costs
@@ -57,6 +58,7 @@ class PolicyOut(BaseModel):
 
 
 @router.put("/v1/models/{ref}/policy", summary="Set or preview a version's policy", response_model=PolicyOut)
+@requires("admin")
 def set_policy(
     ref: ModelRef,
     request: Annotated[PolicyRequest, Body(openapi_examples=example(POLICY))],
@@ -68,6 +70,7 @@ def set_policy(
 
 
 @router.get("/v1/models/{ref}/policy", summary="Read the policy in force", response_model=PolicyOut)
+@requires("read")
 def get_policy(ref: ModelRef, service: ServiceDep) -> Policy:
     model = service.registry.models.get(ref)
     if policy := service.registry.policies.in_force(ref):
@@ -76,6 +79,7 @@ def get_policy(ref: ModelRef, service: ServiceDep) -> Policy:
 
 
 @router.get("/v1/models/{name}/policies", summary="List every policy, oldest first")
+@requires("read")
 def list_policies(name: ModelName, paging: Paged, service: ServiceDep) -> Page[PolicyOut]:
     policies, total = service.registry.policies.page(
         service.registry.models.registered(name).name, paging.offset, paging.limit

@@ -1,12 +1,17 @@
 """Prediction. The fast lane answers most of these requests; this route documents them and answers the rest."""
 
+from collections.abc import Iterable
+
 from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel, Field
 
-from app.api.middleware.fast_lane import ROUTES
-from app.api.parameters import ModelRef, json_body
-from app.api.service import ServiceDep
+from app.api.declarations import Answer, Header, requires
+from app.api.middleware.fast_lane import JSON_CONTENT_TYPE, answer_with
+from app.api.openapi import json_body
+from app.api.parameters import ModelRef
+from app.api.service import Service, ServiceDep
 from app.jobs.demo import SUSPICIOUS_PAYMENT
+from app.scoring.scorer import Scorer
 from app.strict import Strict
 from app.tables.profile import Notice, Value
 
@@ -73,12 +78,18 @@ class Predictions(BaseModel):
     predictions: list[ClassPrediction | ValuePrediction | ClusterPrediction | ComponentsPrediction | GamePrediction]
 
 
+async def handle_predict(service: Service, scorer: Scorer, body: bytes, raw_headers: Iterable[Header]) -> Answer:
+    answer, rows = await scorer.answer(body)
+    service.metrics.predictions(scorer.entry).inc(rows)
+    return answer, [JSON_CONTENT_TYPE]
+
+
 @router.post(
-    ROUTES["predict"],
+    "/v1/models/{ref}/predict",
     summary="Score rows",
     response_model=Predictions,
     openapi_extra=json_body(Rows, {"rows": [SUSPICIOUS_PAYMENT]}),
 )
+@requires("score", body="prediction", fast_lane=handle_predict)
 async def predict(ref: ModelRef, request: Request, service: ServiceDep) -> Response:
-    scorer = await service.models.scorer(ref)
-    return Response(await service.predict(scorer, await request.body()), media_type="application/json")
+    return await answer_with(handle_predict, ref, request, service)

@@ -6,6 +6,7 @@ from fastapi import APIRouter, Body, Query
 from fastapi.responses import StreamingResponse
 from pydantic import BaseModel, ConfigDict, Field
 
+from app.api.declarations import requires
 from app.api.parameters import ModelRef, example
 from app.api.service import ServiceDep
 from app.core.errors import InvalidInputError
@@ -65,6 +66,7 @@ class CsvResponse(StreamingResponse):
 
 
 @router.get("/v1/models/{ref}/report", summary="Read the cross-validation report")
+@requires("read")
 def get_report(ref: ModelRef, service: ServiceDep) -> ReportOut:
     model = service.registry.models.get(ref)
     return ReportOut(model=model.name, version=model.version, verdict=verdict(model.report), **dict(model.report))
@@ -76,6 +78,7 @@ def get_report(ref: ModelRef, service: ServiceDep) -> ReportOut:
     response_class=CsvResponse,
     status_code=200,
 )
+@requires("read")
 def get_held_out(ref: ModelRef, service: ServiceDep) -> CsvResponse:
     """In file order: `row` and `fold` from 0, `actual`, `predicted`, then `p_CLASS` for each class."""
     held_out = service.registry.files.load(service.registry.models.get(ref).held_out_file, HeldOut)
@@ -83,6 +86,7 @@ def get_held_out(ref: ModelRef, service: ServiceDep) -> CsvResponse:
 
 
 @router.post("/v1/models/{ref}/evaluate", summary="Measure a model on other labelled data")
+@requires("admin")
 def evaluate_model(
     ref: ModelRef,
     request: Annotated[EvaluationRequest, Body(openapi_examples=example({"dataset": "payments"}))],
@@ -94,6 +98,7 @@ def evaluate_model(
 
 
 @router.get("/v1/models/{ref}/compare", summary="Compare two versions on the rows that both held out")
+@requires("read")
 def compare_models(
     ref: ModelRef,
     other_ref: Annotated[Ref, Query(alias="with", openapi_examples=example("cards-linear"))],
@@ -114,6 +119,7 @@ def compare_models(
 
 
 @router.get("/v1/models/{ref}/explanation", summary="Read the model itself")
+@requires("read")
 def get_explanation(ref: ModelRef, service: ServiceDep) -> ExplanationOut:
     model = service.registry.models.get(ref)
     explanation = explanation_of(model.file, service.registry.files)
@@ -121,6 +127,7 @@ def get_explanation(ref: ModelRef, service: ServiceDep) -> ExplanationOut:
 
 
 @router.get("/v1/models/{ref}/boundary", summary="A classifier's answers over two features")
+@requires("read")
 def get_boundary(ref: ModelRef, service: ServiceDep, x: Feature = None, y: Feature = None) -> BoundaryOut:
     """The other features are held at the model's example row."""
     model = service.registry.models.get(ref)

@@ -8,6 +8,7 @@ from fastapi import APIRouter, Form, Request, Response, UploadFile
 from fastapi.concurrency import contextmanager_in_threadpool, run_in_threadpool
 from pydantic import BaseModel
 
+from app.api.declarations import requires
 from app.api.routes.datasets import DatasetOut, UploadOptions, store_dataset
 from app.api.service import Service, ServiceDep
 from app.console.pages import PAGE_SIZE, Offset, Refusal, noting_refusal, page, see
@@ -60,11 +61,13 @@ def _filled(fields: dict[str, Any]) -> dict[str, Any]:
 
 
 @router.get("/console/datasets")
+@requires("read")
 def datasets_page(request: Request, service: ServiceDep, offset: Offset = 0) -> Response:
     return _list(request, service, offset, {})
 
 
 @router.post("/console/datasets")
+@requires("admin", body="upload")
 async def upload_form(request: Request, file: UploadFile, service: ServiceDep) -> Response:
     typed = {name: text.strip() for name, text in (await request.form()).items() if isinstance(text, str)}
     with noting_refusal() as refusal:
@@ -79,11 +82,13 @@ async def upload_form(request: Request, file: UploadFile, service: ServiceDep) -
 
 
 @router.get("/console/datasets/{ref}")
+@requires("read")
 def dataset_page(ref: Ref, request: Request, service: ServiceDep) -> Response:
     return _profile(ref, request, service, TrainingForm())
 
 
 @router.post("/console/datasets/{ref}/train")
+@requires("admin", body="form")
 def training_form(ref: Ref, form: Annotated[TrainingForm, Form()], request: Request, service: ServiceDep) -> Response:
     with noting_refusal() as refusal:
         return see(f"/console/jobs/{submit(form.request(ref), service.registry).id}")

@@ -3,6 +3,7 @@
 from fastapi import APIRouter
 from fastapi.responses import HTMLResponse, Response
 
+from app.api.declarations import requires
 from app.api.parameters import ModelRef
 from app.api.routes.reports import Feature
 from app.api.service import ServiceDep
@@ -18,6 +19,7 @@ class SvgResponse(Response):
 
 
 @router.get("/v1/models/{ref}/report.html", summary="The report as a page", response_class=HTMLResponse)
+@requires("read")
 def get_report_page(ref: ModelRef, service: ServiceDep) -> HTMLResponse:
     """One file that needs nothing else, so it can be mailed."""
     page = render("report_file.html", **report_context(service.registry.models.get(ref), service.registry))
@@ -25,6 +27,7 @@ def get_report_page(ref: ModelRef, service: ServiceDep) -> HTMLResponse:
 
 
 @router.get("/v1/models/{ref}/boundary.svg", summary="A decision boundary as a picture", response_class=SvgResponse)
+@requires("read")
 def get_boundary_svg(ref: ModelRef, service: ServiceDep, x: Feature = None, y: Feature = None) -> SvgResponse:
     grid = boundary(service.registry.models.get(ref), x, y, service.registry)
     return SvgResponse(boundary_picture(grid), headers=PAGE_HEADERS)

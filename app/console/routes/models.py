@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from fastapi import APIRouter, Form, Request, Response
 
+from app.api.declarations import requires
 from app.api.service import Service, ServiceDep
 from app.api.window import Window
 from app.console.pages import PAGE_SIZE, Offset, Refusal, noting_refusal, page, see
@@ -19,6 +20,7 @@ CHANGES_SHOWN = 10
 
 
 @router.get("/")
+@requires("read")
 def models_page(request: Request, service: ServiceDep, offset: Offset = 0) -> Response:
     families, total = service.registry.models.page(offset, PAGE_SIZE)
     live = service.registry.models.versions([(family.name, family.aliases["live"]) for family in families])
@@ -26,16 +28,19 @@ def models_page(request: Request, service: ServiceDep, offset: Offset = 0) -> Re
 
 
 @router.get("/console")
+@requires("read")
 def home() -> Response:
     return see("/")
 
 
 @router.get("/console/models/{name}")
+@requires("read")
 def versions_page(name: Name, request: Request, service: ServiceDep, offset: Offset = 0) -> Response:
     return _versions(name, request, service, offset)
 
 
 @router.post("/console/models/{name}")
+@requires("admin", body="form")
 def alias_form(
     name: Name,
     alias: Annotated[Literal["live", "challenger"], Form()],
@@ -51,12 +56,14 @@ def alias_form(
 
 
 @router.get("/console/models/{ref}/report")
+@requires("read")
 def report_page(ref: Ref, request: Request, service: ServiceDep) -> Response:
     model = service.registry.models.get(ref)
     return page(request, "report_page.html", **report_context(model, service.registry))
 
 
 @router.get("/console/models/{ref}/boundary")
+@requires("read")
 def boundary_page(
     ref: Ref, request: Request, service: ServiceDep, x: str | None = None, y: str | None = None
 ) -> Response:
@@ -69,6 +76,7 @@ def boundary_page(
 
 
 @router.get("/console/models/{name}/monitor")
+@requires("read")
 def monitor_page(name: Name, request: Request, service: ServiceDep, window: str = "30d") -> Response:
     figures = monitor(Window(window=None if window == "all" else window).of(name, service), service.registry)
     return page(request, "monitor.html", model=service.registry.models.get(name), monitor=figures, window=window)

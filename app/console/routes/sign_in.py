@@ -6,6 +6,7 @@ from fastapi import APIRouter, Form, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
 from app.api.auth import SIGN_IN_COOKIE
+from app.api.declarations import public
 from app.api.service import Service, ServiceDep
 from app.console.pages import Refusal, noting_refusal, page, see
 from app.core.errors import ForbiddenError, UnauthorizedError
@@ -15,11 +16,12 @@ router = APIRouter()
 
 
 @router.get("/console/sign-in")
+@public()
 async def sign_in_form(request: Request, service: ServiceDep, token: str = "") -> Response:
     """With a `token`, this is the link that `oddsmith serve` prints."""
     if not token:
         return page(request, "sign_in.html", then="/")
-    keys, sign_ins = service.access.scopes(await service.lease.snapshot()), service.registry.sign_ins
+    keys, sign_ins = service.authenticator.scopes(await service.lease.snapshot()), service.registry.sign_ins
     if hashed := await run_in_threadpool(sign_ins.use_link, token, keys):
         return await _begin(request, service, hashed, "/")
     if await run_in_threadpool(sign_ins.key_of, request.cookies.get(SIGN_IN_COOKIE, ""), keys):  # a second click
@@ -31,12 +33,13 @@ async def sign_in_form(request: Request, service: ServiceDep, token: str = "") -
 
 
 @router.post("/console/sign-in")
+@public(body="form")
 async def sign_in(
     request: Request, service: ServiceDep, key: Annotated[str, Form()] = "", then: Annotated[str, Form()] = "/"
 ) -> Response:
     with noting_refusal() as refusal:
         hashed = key_hash(key.strip().encode())
-        if (scope := service.access.scopes(await service.lease.snapshot()).get(hashed)) is None:
+        if (scope := service.authenticator.scopes(await service.lease.snapshot()).get(hashed)) is None:
             raise UnauthorizedError("That key is unknown, or has been revoked.")
         if scope == "score":
             raise ForbiddenError("That key can only score. The console needs one with the scope `read` or `admin`.")
@@ -45,6 +48,7 @@ async def sign_in(
 
 
 @router.post("/console/sign-out")
+@public(body="form")
 async def sign_out(request: Request, service: ServiceDep) -> Response:
     await _end(request, service)
     (response := see("/")).delete_cookie(SIGN_IN_COOKIE)
@@ -62,5 +66,5 @@ async def _begin(request: Request, service: Service, hashed: str, then: str) -> 
 
 async def _end(request: Request, service: Service) -> None:
     if token := request.cookies.get(SIGN_IN_COOKIE):
-        keys = service.access.scopes(await service.lease.snapshot())
+        keys = service.authenticator.scopes(await service.lease.snapshot())
         await run_in_threadpool(service.registry.sign_ins.end, token, keys)

@@ -7,6 +7,8 @@ from typing import Any
 from fastapi import APIRouter, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
+from app.api.declarations import requires
+from app.api.routes.predictions import handle_predict
 from app.api.service import Service, ServiceDep
 from app.console.pages import Refusal, noting_refusal, page
 from app.features.encoders import Encoder
@@ -18,6 +20,7 @@ router = APIRouter()
 
 
 @router.get("/console/models/{ref}/try")
+@requires("read")
 async def trying_page(ref: Ref, request: Request, service: ServiceDep) -> Response:
     scorer = await service.models.scorer(ref)
     texts = ["" if value is None else to_text(value) for value in scorer.predictor.example]
@@ -25,6 +28,7 @@ async def trying_page(ref: Ref, request: Request, service: ServiceDep) -> Respon
 
 
 @router.post("/console/models/{ref}/try")
+@requires("admin", body="form")
 async def trying_form(ref: Ref, request: Request, service: ServiceDep) -> Response:
     scorer, answer = await service.models.scorer(ref), None
     features = scorer.predictor.schema.features
@@ -32,7 +36,8 @@ async def trying_form(ref: Ref, request: Request, service: ServiceDep) -> Respon
     texts = [str(form.get(f"f{index}", "")).strip() for index in range(len(features))]
     with noting_refusal() as refusal:
         body = {"rows": [list(map(_value, features, texts))], "explain": True}
-        answer = json.loads(await service.predict(scorer, json.dumps(body).encode()))
+        content, _ = await handle_predict(service, scorer, json.dumps(body).encode(), ())
+        answer = json.loads(content)
     return await run_in_threadpool(_page, request, service, scorer, texts, answer, refusal)
 
 
