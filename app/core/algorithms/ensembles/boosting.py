@@ -21,6 +21,8 @@ from app.core.contract import Learner, Model, Params, Settings, setting
 from app.core.sample import Sample, Split
 from app.core.terms import Explanation, Terms
 
+MAX_TREES = 1500  # for early stopping, as is the next; a `trees` setting is not bound by them
+MAX_TREES_PER_ROW = 5
 TREES_WITHOUT_DEVELOPMENT = 200
 ROWS_FOR_LONGER_STEPS = 60_000
 
@@ -86,12 +88,23 @@ class BoostingTrainer:
             for settings in (settings for settings in candidates if replace(settings, trees=None) == family):
                 if settings.trees is None and split:
                     development = self._sample.take(split.test)
-                    count = rounds.best_count(development.map_blocks(encoder.of), development)
+                    max_trees = _max_trees(len(training), family.learning_rate)
+                    count = rounds.best_count(development.map_blocks(encoder.of), development, max_trees)
                     self._wanted[family].append(count * math.sqrt(len(self._sample) / len(training)))
                 else:
                     count = settings.trees or round(np.mean(self._wanted[family] or [TREES_WITHOUT_DEVELOPMENT]))
                 models[settings] = BoostingModel(encoder, rounds.trees(0, count), rounds.start)
         return [models[settings] for settings in candidates]
+
+
+def _max_trees(rows: int, learning_rate: float) -> int:
+    """How far early stopping may go on so many training rows.
+
+    A tiny table is soon fitted, but the loss on its few development rows can go on creeping down, so the limit is in
+    proportion to the rows. Steps shorter than the default get more trees, to cover the same distance.
+    """
+    slowdown = max(BoostingSettings.learning_rate / learning_rate, 1)
+    return round(min(MAX_TREES_PER_ROW * rows * slowdown, MAX_TREES))
 
 
 def learning_rate_scale(sample: Sample) -> float:

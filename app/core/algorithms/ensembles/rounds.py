@@ -19,7 +19,6 @@ from app.core.arrays import Floats, Ints
 from app.core.metrics.tasks import make_predictions
 from app.core.sample import Sample
 
-MAX_TREES = 1500
 CHECK_EVERY, PATIENCE, MIN_GAIN = 10, 50, 5e-4
 TRIFLING_NATS, TRIFLING_SPREAD = 0.02, 1e-4  # over all development rows; of the target's standard deviation
 SPLIT_NOISE = 0.2
@@ -58,12 +57,12 @@ class Rounds:
         leaf_values = np.hstack(values) * self._loss.unit
         return ObliviousTrees(leaf_values, roots, np.column_stack(columns), np.column_stack(thresholds))
 
-    def best_count(self, signals: Floats, development: Sample) -> int:
+    def best_count(self, signals: Floats, development: Sample, max_trees: int) -> int:
         """Grows trees until the loss on these rows has long stopped falling."""
         totals, least, best = np.zeros((len(development), len(self._scores))), math.inf, 0
         # Where the loss heads for zero it always falls by a fair share, long after that has ceased to matter.
         trifle = TRIFLING_NATS / len(development) if development.classes else TRIFLING_SPREAD * self._loss.unit
-        for end in range(CHECK_EVERY, MAX_TREES + 1, CHECK_EVERY):
+        for end in range(CHECK_EVERY, max(max_trees, CHECK_EVERY) + 1, CHECK_EVERY):
             totals += self.trees(end - CHECK_EVERY, end).total(signals)
             loss = make_predictions(output_of(self.start, totals), development).loss()
             if loss < min(least * (1 - MIN_GAIN), least - trifle):
