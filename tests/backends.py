@@ -20,35 +20,41 @@ SECRET = "only-for-this-test"
 
 
 def program(name, *folders):
-    if not (found := shutil.which(name, path=os.pathsep.join([*map(str, folders), os.environ["PATH"]]))):
+    """The path of a program in `folders` or on the PATH. Skips the test if there is none."""
+    found = shutil.which(name, path=os.pathsep.join([*map(str, folders), os.environ["PATH"]]))
+    if not found:
         pytest.skip(f"{name} is not installed; .ci/run shows how to get it")
     return Path(found).resolve()
 
 
 class Postgres:
+    """A new database cluster in `folder`. It can be started again after `crash`."""
+
     def __init__(self, folder):
-        self._programs = program("initdb", *Path("/usr/lib/postgresql").glob("*/bin")).parent
-        self._folder, self._port = folder, free_port()
-        self._how = {"cwd": folder, "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        self._bin_dir = program("initdb", *Path("/usr/lib/postgresql").glob("*/bin")).parent
+        self._port = free_port()
+        self._process_options = {"cwd": folder, "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
         if os.geteuid() == 0:  # it refuses to run as root
             shutil.chown(folder, "nobody")
-            self._how["user"] = "nobody"
-        subprocess.run(
-            [self._programs / "initdb", "-NU", "test", "-E", "UTF8", "--no-locale", "."], check=True, **self._how
-        )
+            self._process_options["user"] = "nobody"
+        flags = ["--no-sync", "--username", "test", "--encoding", "UTF8", "--no-locale"]
+        subprocess.run([self._bin_dir / "initdb", *flags, "."], check=True, **self._process_options)
 
     def start(self):
         flags = ["-D", ".", "-h", "127.0.0.1", "-p", str(self._port), "-k", ""]
-        self._process = subprocess.Popen([self._programs / "postgres", *flags], **self._how)
+        self._process = subprocess.Popen([self._bin_dir / "postgres", *flags], **self._process_options)
         eventually(self._is_ready)
 
     def crash(self):
+        """Stops at once, without a checkpoint."""
         self._process.send_signal(signal.SIGQUIT)
         self._process.wait()
 
     def new_database(self):
+        """Creates an empty database, and returns its URL."""
+        name = new_name()
         with psycopg.connect(self._url("postgres"), autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE {(name := new_name())}")
+            connection.execute(f"CREATE DATABASE {name}")
         return self._url(name)
 
     def _url(self, database):
@@ -62,7 +68,8 @@ class Postgres:
 @contextmanager
 def running_postgres():
     with TemporaryDirectory() as folder:
-        (postgres := Postgres(folder)).start()
+        postgres = Postgres(folder)
+        postgres.start()
         try:
             yield postgres
         finally:
@@ -71,7 +78,7 @@ def running_postgres():
 
 @contextmanager
 def running_s3():
-    """SeaweedFS, and the variables that reach it. It makes a bucket when that is first written to."""
+    """Runs SeaweedFS, and yields the AWS_* variables that reach it. The first write to a bucket creates it."""
     weed = program("weed", Path(sys.prefix, "peers/seaweedfs/bin"))
     ports = {
         f"{part}.port{kind}": free_port() for part in ("s3", "master", "volume", "filer") for kind in ("", ".grpc")
@@ -84,16 +91,16 @@ def running_s3():
     flags += ["-s3.localSocket=s3.sock", "-filer.localSocket=filer.sock"]
     flags += [f"-{name}={port}" for name, port in ports.items()]
 
-    def takes_writes():
+    def is_writable():
         with suppress(BaseError, OSError):
             config = {name.lower(): value for name, value in variables.items()}
             return S3Store("models", config=config, client_options={"allow_http": True}).put("ready", b"yes")
 
     with TemporaryDirectory() as folder:
-        how = {"cwd": folder, "env": variables | {"HOME": folder, "TMPDIR": folder}, "stderr": subprocess.DEVNULL}
-        with subprocess.Popen([weed, "server", *flags], **how) as server:
+        options = {"cwd": folder, "env": variables | {"HOME": folder, "TMPDIR": folder}, "stderr": subprocess.DEVNULL}
+        with subprocess.Popen([weed, "server", *flags], **options) as server:
             try:
-                eventually(takes_writes, 90)
+                eventually(is_writable, 90)
                 yield variables
             finally:
                 server.kill()

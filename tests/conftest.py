@@ -8,6 +8,7 @@ from hypothesis import settings
 from threadpoolctl import threadpool_limits
 
 from tests.backends import running_postgres, running_s3
+from tests.samples import payments
 from tests.service import Server
 
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
@@ -36,13 +37,14 @@ def postgres():
 
 @pytest.fixture(scope="session")
 def s3():
+    """The AWS_* variables of a running S3-compatible server."""
     with running_s3() as variables:
         yield variables
 
 
 @pytest.fixture(scope="session", autouse=True)
 def database_url(request):
-    """Gives a data directory its database: None for SQLite."""
+    """A function that gives a folder its database URL: always None (SQLite), unless pytest has --postgres."""
     if request.config.getoption("--postgres"):
         postgres = request.getfixturevalue("postgres")
         Server.database_of = staticmethod(cache(lambda _: postgres.new_database()))
@@ -57,9 +59,21 @@ def _one_thread():
 
 @pytest.fixture(scope="session")
 def server(tmp_path_factory):
-    """One keyless service that most tests share. Each test makes its own names."""
+    """The service that most tests share. It asks for no key, and each test uses names of its own."""
     with Server(tmp_path_factory.mktemp("shared"), "--no-auth") as running:
         yield running
+
+
+@pytest.fixture(scope="session")
+def payments_dataset(server):
+    """The name of a data set of `payments()` on `server`. Tests share it, so none may change it."""
+    return server.upload(payments())
+
+
+@pytest.fixture(scope="session")
+def payments_model(server, payments_dataset):
+    """The name of a logistic model of `payments()` on `server`. Tests share it, so none may change it."""
+    return server.train(payments_dataset)
 
 
 @pytest.fixture
@@ -70,6 +84,8 @@ def _curl():
 
 @pytest.fixture(scope="session")
 def reference():
-    if not (folder := os.environ.get("ODDSMITH_REFERENCE_DIR")):
+    """The folder of public data sets and of other tools' results on them."""
+    folder = os.environ.get("ODDSMITH_REFERENCE_DIR")
+    if not folder:
         pytest.skip("ODDSMITH_REFERENCE_DIR is not set, so the public data sets are not at hand")
     return Path(folder)

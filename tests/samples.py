@@ -1,4 +1,4 @@
-"""Generated data."""
+"""Generated data: samples for the core, and tables to upload."""
 
 import numpy as np
 
@@ -7,15 +7,24 @@ from app.core.sample import Sample
 
 
 def sample_of(x, y, levels=None, weights=None, keys=None):
-    x, y = np.asarray(x, dtype=float), np.asarray(y)
+    """A `Sample` for regression if `y` holds floats, and otherwise for classification.
+
+    `levels` has each column's number of categories, and 0 for a number. By default, every column is a number.
+    """
+    x = np.asarray(x, dtype=float)
+    y = np.asarray(y)
     levels = np.zeros(x.shape[1], int) if levels is None else np.array(levels)
     classes = 0 if y.dtype.kind == "f" else int(y.max()) + 1
     weights = np.ones(len(y)) if weights is None else weights
-    return Sample(x, levels, y, weights, classes, 1 if classes == 2 else None, keys)
+    positive = 1 if classes == 2 else None
+    return Sample(x, levels, y, weights, classes, positive, keys)
 
 
 def mixed_sample(rows=300, classes=2, seed=0, missing=0.1):
-    """Three numbers on different scales and two categories, whose last levels never occur. No classes: regression."""
+    """Numbers on different scales in columns 0, 2 and 3, and categories in 1 and 4, whose last levels never occur.
+
+    `classes=0` gives a regression sample. `missing` is the share of values that are NaN.
+    """
     rng = np.random.default_rng(seed)
     y = rng.integers(classes or 4, size=rows)
     numbers = (rng.normal(size=(rows, 3)) + y[:, None] * [1.5, -1, 0]) * [1, 1000, 0.01] + [0, 5000, 0]
@@ -26,7 +35,10 @@ def mixed_sample(rows=300, classes=2, seed=0, missing=0.1):
 
 
 def payments(rows=200, labels=(0, 1), seed=0):
-    """Columns for an upload: a number `z`, a whole number `a`, and the label `y`."""
+    """Columns to upload: a number `z`, a whole number `a`, and the target `y`, which both help to predict.
+
+    About 30% of the rows have the second of `labels`.
+    """
     rng = np.random.default_rng(seed)
     y = rng.random(rows) < 0.3
     return {
@@ -37,17 +49,17 @@ def payments(rows=200, labels=(0, 1), seed=0):
 
 
 def slow_request(seconds=None):
-    """Training options that keep the worker busy for about so long on any machine, or else for minutes."""
+    """Training options that keep the worker busy for about `seconds` on any machine, or by default for minutes."""
     return {"algorithm": "boosting", "params": {"trees": 20_000, "depth": 1}, "time_budget": seconds}
 
 
 def fit_one(algorithm, sample, **params):
-    """The model of the given settings, with defaults for the rest."""
+    """Fits one model without a search: with `params`, and the defaults of the other settings."""
     return algorithm.trainer(sample)(None, [algorithm.settings(**params)], np.random.default_rng(0))[0]
 
 
 def cases(*class_counts):
-    """(name, classes) for every algorithm in the catalogue that takes so many classes; 0 is regression."""
+    """(name, classes) for every algorithm in the catalogue and each count that it takes. 0 is regression."""
     return [
         (name, classes)
         for name, algorithm in CATALOGUE.items()
@@ -61,10 +73,13 @@ HARD_SHAPES = ["plain", "duplicate columns", "more columns than rows", "offset b
 
 
 def hard_table(shape):
-    """Correlated columns, and a value that depends on the first five."""
+    """(x, y) in one of `HARD_SHAPES`: correlated columns, and a number that depends on the first five."""
     rng = np.random.default_rng(0)
     rows, columns = (40, 200) if shape == "more columns than rows" else (200, 12)
     x = rng.normal(size=(rows, columns)) + rng.normal(size=(rows, 1))
-    value = x[:, :5] @ [3, -2, 1, 0.5, 0.2] + rng.normal(size=rows)
-    x = np.column_stack([x, x[:, :2], -2 * x[:, 0]]) if shape == "duplicate columns" else x
-    return x + 1e7 * (shape == "offset by 1e7"), value
+    y = x[:, :5] @ [3, -2, 1, 0.5, 0.2] + rng.normal(size=rows)
+    if shape == "duplicate columns":
+        x = np.column_stack([x, x[:, :2], -2 * x[:, 0]])
+    if shape == "offset by 1e7":
+        x = x + 1e7
+    return x, y

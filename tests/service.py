@@ -1,4 +1,4 @@
-"""Runs the real service for tests and benchmarks, on a free loopback port."""
+"""Runs the real service for tests and benchmarks, on a free loopback port, and calls its API."""
 
 import csv
 import io
@@ -28,6 +28,7 @@ def free_port():
 
 
 def eventually(condition, seconds=30):
+    """Calls `condition` until its result is true, and returns that result. Fails after `seconds`."""
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, "timed out"
@@ -36,31 +37,54 @@ def eventually(condition, seconds=30):
 
 
 def csv_text(columns):
+    """A CSV file with a header, from a dict of each column's values."""
     text = io.StringIO()
     csv.writer(text).writerows([list(columns), *zip(*columns.values(), strict=True)])
     return text.getvalue()
 
 
 def new_name():
+    """A name for a model or a data set that no other test uses."""
     return f"n{uuid4().hex[:12]}"
 
 
 def succeeded(response):
+    """Asserts a 2xx status, and returns the JSON body."""
     assert response.is_success, response.text
     return response.json()
 
 
 def refused(response, status=422):
-    """The problem's detail."""
+    """Asserts a problem document with this status, and returns its `detail`."""
     assert response.status_code == status, response.text
     assert response.headers["content-type"] == "application/problem+json"
     assert response.json()["status"] == status
     return response.json()["detail"]
 
 
-class Server(httpx.Client):
-    """Its calls carry `admin_key`, or else the key that the service made."""
+def bearer(key):
+    """The header that sends an API key."""
+    return {"Authorization": f"Bearer {key}"}
 
+
+def is_alive(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+class Server(httpx.Client):
+    """An `oddsmith serve` process that runs for the length of a `with` block, and a client of it.
+
+    `folder` gets its data directory and its output. `flags` go to the command, `variables` to its environment, and
+    `settings` become ODDSMITH_* variables. Requests carry `admin_key`, or else the key that the service printed.
+
+    A method named `try_*` returns the response as it is. The same method without `try_` asserts success, and returns
+    the useful part of the answer.
+    """
+
+    # Gives a folder its database URL, or None for SQLite. `pytest --postgres` replaces it.
     database_of = staticmethod(lambda folder: None)
 
     def __init__(self, folder, *flags, command=(ODDSMITH,), variables=None, **settings):
@@ -69,14 +93,13 @@ class Server(httpx.Client):
         self.port = free_port()
         key = settings.get("admin_key")
         super().__init__(
-            base_url=f"http://127.0.0.1:{self.port}",
-            headers={"Authorization": f"Bearer {key}"} if key else {},
-            timeout=600,
-            trust_env=False,
+            base_url=f"http://127.0.0.1:{self.port}", headers=bearer(key) if key else {}, timeout=600, trust_env=False
         )
-        self.folder, self.data_dir = folder, folder / "data"
+        self.folder = folder
+        self.data_dir = folder / "data"
         self.database_url = settings["database_url"] or None
-        self._command, self._flags = command, flags
+        self._command = command
+        self._flags = flags
         self._environment = {
             name: value for name, value in os.environ.items() if not name.startswith(("ODDSMITH_", "AWS_"))
         }
@@ -96,12 +119,13 @@ class Server(httpx.Client):
         self.process.wait(30)
 
     def start(self):
+        """Returns once the service is ready. It can be started again after `stop` or `kill`."""
         command = [*self._command, "serve", "--port", str(self.port), "--data-dir", self.data_dir, *self._flags]
         with (self.folder / "stdout").open("a") as out, (self.folder / "stderr").open("a") as err:
             self.process = subprocess.Popen(command, stdout=out, stderr=err, env=self._environment, cwd=self.folder)
         eventually(self._is_ready, 300)
-        if made := re.findall(r"Bearer odd_[\w-]+", self.output):
-            self.headers.setdefault("Authorization", made[-1])
+        if printed_keys := re.findall(r"Bearer odd_[\w-]+", self.output):
+            self.headers.setdefault("Authorization", printed_keys[-1])
 
     def _is_ready(self):
         assert self.process.poll() is None, self.log
@@ -122,11 +146,12 @@ class Server(httpx.Client):
 
     @property
     def output(self):
+        """The standard output of every start so far."""
         return (self.folder / "stdout").read_text()
 
     @property
     def authorization(self):
-        """The header, for another client to send."""
+        """The Authorization header, for another client to send."""
         return {"Authorization": self.headers.get("Authorization", "")}
 
     @property
@@ -136,9 +161,11 @@ class Server(httpx.Client):
 
     @property
     def log(self):
+        """The standard error of every start so far, as JSON lines."""
         return (self.folder / "stderr").read_text()
 
     def cli(self, *arguments):
+        """Runs an `oddsmith` command on this service's data directory, and returns its standard output."""
         result = self.try_cli(*arguments)
         assert result.returncode == 0, result.stderr
         return result.stdout.strip()
@@ -148,13 +175,13 @@ class Server(httpx.Client):
         return subprocess.run(command, capture_output=True, text=True, env=self._environment)
 
     def worker(self):
-        """The newest one that the service has started."""
+        """The latest worker process that the service has started."""
         started = eventually(lambda: [line for line in self.log.splitlines() if "worker started" in line])
         return psutil.Process(json.loads(started[-1])["pid"])
 
     @contextmanager
     def separate_worker(self, folder):
-        """With this service's settings, but a data directory of its own. Its log is the folder's `log`."""
+        """Runs `oddsmith worker` with this service's settings, on the data directory `folder`. Logs to `folder/log`."""
         folder.mkdir()
         command = [*self._command, "worker", "--data-dir", folder]
         with (folder / "log").open("w") as log, subprocess.Popen(command, stderr=log, env=self._environment) as worker:
@@ -169,6 +196,7 @@ class Server(httpx.Client):
         return self.post("/v1/datasets", params={"name": new_name(), **options}, content=content)
 
     def upload(self, table, **options):
+        """Uploads a dict of columns or a file's content, and returns the data set's name."""
         return succeeded(self.try_upload(table, **options))["name"]
 
     def try_train(self, dataset, wait=600, **request):
@@ -176,8 +204,12 @@ class Server(httpx.Client):
         return self.post("/v1/models", params={"wait": wait}, json=request)
 
     def train(self, table, **request):
-        """Uploads the table, unless it is a data set's name. Returns the model's name."""
-        dataset = table if isinstance(table, str) and "\n" not in table else self.upload(table)
+        """Trains on a data set's name, or on anything that `upload` takes, and returns the model's name.
+
+        Unless the request says otherwise, the model is a logistic regression of the column `y`, under a new name.
+        """
+        is_name = isinstance(table, str) and "\n" not in table
+        dataset = table if is_name else self.upload(table)
         job = succeeded(self.try_train(dataset, **request))
         assert job["status"] == "succeeded"
         return job["model"]
@@ -194,6 +226,9 @@ class Server(httpx.Client):
     def predict(self, ref, rows):
         return succeeded(self.try_predict(ref, rows))["predictions"]
 
+    def scores(self, ref, rows):
+        return [prediction["score"] for prediction in self.predict(ref, rows)]
+
     def set_policy(self, ref, **policy):
         return succeeded(self.put(f"/v1/models/{ref}/policy", json=policy))
 
@@ -204,7 +239,12 @@ class Server(httpx.Client):
         return succeeded(self.try_decide(ref, event_id, row))
 
     def decide_all(self, ref, rows, connections=16):
-        """Decides each (event id, row) over several connections, with less overhead than httpx has."""
+        """Decides each (event id, row) over several connections, and returns the answers by event id.
+
+        It uses http.client, which costs less per request than httpx.
+        """
+        rows = list(rows)
+        answers = {}
 
         def send(part):
             with closing(HTTPConnection("127.0.0.1", self.port)) as connection:
@@ -215,24 +255,14 @@ class Server(httpx.Client):
                     answers[event_id] = json.load(response)
                     assert response.status == 200, answers[event_id]
 
-        rows, answers = list(rows), {}
         with ThreadPoolExecutor(connections) as pool:
             list(pool.map(send, (rows[start::connections] for start in range(connections))))
         return answers
 
     def label(self, name, labels):
+        """Sends a dict of labels by event id."""
         body = {"labels": [{"event_id": event_id, "label": label} for event_id, label in labels.items()]}
         return succeeded(self.post(f"/v1/models/{name}/labels", json=body))
 
     def monitor(self, name, **window):
         return succeeded(self.get(f"/v1/models/{name}/monitor", params=window))
-
-    def scores(self, ref, rows):
-        return [prediction["score"] for prediction in self.predict(ref, rows)]
-
-
-def is_alive(process):
-    try:
-        return process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
