@@ -1,4 +1,8 @@
-"""Classification metrics."""
+"""Classification metrics.
+
+Ranking metrics (ROC AUC, average precision, recall at 1% FPR) come from a histogram of the rows over rank bins, which
+run from the highest score down. Each class is ranked one-vs-rest: its rows are the positives, all others the negatives.
+"""
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -12,16 +16,21 @@ from numpy.typing import NDArray
 from app.core.arrays import Floats, Ints, cross_sums, quantile, ratio
 from app.core.metrics.predictions import BlockSums, MetricArrays, Predictions
 
-CALIBRATION_BINS = 10
-PROBABILITY_FLOOR = 1e-15
+CALIBRATION_BINS = 10  # of equal width, as is usual for the expected calibration error
+MIN_PROBABILITY = 1e-15  # keeps log-loss finite where a model ruled out the true class
+MIN_RANK_BINS = 50  # for each class, however many classes share `max_rank_bins`
+MAX_FALSE_POSITIVE_RATE = 0.01 + 1e-12  # the 1% of `recall_at_1pct_fpr`, with room for rounding
 
 
 @dataclass(frozen=True, eq=False)
 class ClassPredictions(Predictions, tag="class_predictions"):
-    """Probabilities beside the true classes. Without a `positive` class, figures are means over classes."""
+    """Probabilities shaped (rows, classes) beside the true classes.
+
+    Without a `positive` class, the metrics that are defined for one class are macro averages.
+    """
 
     positive: int | None
-    ranking: Floats | None = field(default=None, kw_only=True)  # what rows are ranked by, if not `output`
+    ranking: Floats | None = field(default=None, kw_only=True)  # scores to rank the rows by, in place of `output`
 
     LOSS: ClassVar = "log_loss"
     TUNED_BY: ClassVar = LOSS
@@ -51,13 +60,14 @@ class ClassPredictions(Predictions, tag="class_predictions"):
 
     @property
     def scores(self) -> Floats:
+        """What the rows are ranked by, shaped (rows, classes)."""
         return self.output if self.ranking is None else self.ranking
 
-    def order(self, judged: int) -> Ints:
-        """The rows from a class's highest score down. Sorting is most of what measuring costs, so it is kept."""
-        if judged not in self._orders:
-            self._orders[judged] = np.argsort(-self.scores[:, judged]).astype(np.int32)
-        return self._orders[judged]
+    def descending_order(self, label: int) -> Ints:
+        """The rows from the class's highest score down. It is cached, since sorting is most of the metrics' cost."""
+        if label not in self._orders:
+            self._orders[label] = np.argsort(-self.scores[:, label]).astype(np.int32)
+        return self._orders[label]
 
     @cached_property
     def _orders(self) -> dict[int, Ints]:
@@ -66,155 +76,202 @@ class ClassPredictions(Predictions, tag="class_predictions"):
     def ranked_within(self, fold_of: Ints) -> Self:
         """Ranks each row by its percentile in its own fold, so that no credit comes from a drifting base rate."""
         ranking = np.empty(self.output.shape)
-        for fold, judged in product(np.unique(fold_of), range(self.classes)):
-            _, step, counts = np.unique(self.output[fold_of == fold, judged], return_inverse=True, return_counts=True)
-            ranking[fold_of == fold, judged] = ((counts.cumsum() - counts / 2) / counts.sum())[step]
+        for fold, label in product(np.unique(fold_of), range(self.classes)):
+            in_fold = fold_of == fold
+            _, inverse, counts = np.unique(self.output[in_fold, label], return_inverse=True, return_counts=True)
+            midranks = counts.cumsum() - counts / 2
+            ranking[in_fold, label] = (midranks / counts.sum())[inverse]
         return replace(self, ranking=ranking)
 
     def loss(self) -> float:
         return float(self.weights @ self._log_losses() / self.weights.sum())
 
     def baseline(self) -> "ClassPredictions":
-        """Always answering the classes' shares."""
-        shares = np.bincount(self.y, self.weights, self.classes) / self.weights.sum()
-        probabilities = np.broadcast_to(shares, (self.classes, self.classes))
-        return ClassPredictions(probabilities, np.arange(self.classes), shares, self.positive)
+        """Always predicts the class priors. One row for each class, weighted by its prior, stands for all its rows."""
+        priors = np.bincount(self.y, self.weights, self.classes) / self.weights.sum()
+        probabilities = np.broadcast_to(priors, (self.classes, self.classes))
+        return ClassPredictions(probabilities, np.arange(self.classes), priors, self.positive)
 
     def columns(self) -> dict[str, NDArray[Any]]:
         return {"actual": self.y, "predicted": self.output.argmax(axis=1)}
 
     def confidence(self) -> tuple[Floats, Floats, Ints]:
-        """What calibration is judged on: a stated probability, whether it came true, and its bin."""
-        claimed = self.output.argmax(axis=1) if self.positive is None else self.positive
-        stated = self.output[np.arange(len(self.y)), claimed]
-        bins = np.minimum((stated * CALIBRATION_BINS).astype(np.intp), CALIBRATION_BINS - 1)
-        return stated, (self.y == claimed).astype(np.float64), bins
+        """Returns three arrays shaped (rows,), from which calibration is measured.
 
-    def tally(self, block: Ints, blocks: int, max_steps: int | None = None) -> BlockSums:
-        y, weights, predicted = self.y, self.weights, self.output.argmax(axis=1)
-        errors = self.output[:, self.judged] - (y[:, None] == self.judged)
-        stated, came_true, bins = self.confidence()
-        return {
-            "log_loss": np.bincount(block, weights * self._log_losses(), blocks).astype(np.float64),
-            "brier": np.bincount(block, weights * np.vecdot(errors, errors), blocks).astype(np.float64),
-            "actual": cross_sums(block, y, weights, (blocks, self.classes)),
-            "predicted": cross_sums(block, predicted, weights, (blocks, self.classes)),
-            "hits": cross_sums(block, y, weights * (y == predicted), (blocks, self.classes)),
-            "gaps": cross_sums(block, bins, weights * (stated - came_true), (blocks, CALIBRATION_BINS)),
-            "ranked": self._ranked(self.judged, block, blocks, max_steps),
+        They are the probability of the positive class (or, without one, of the predicted class), 1 where that class
+        is the true one and otherwise 0, and the probability's calibration bin.
+        """
+        label = self.output.argmax(axis=1) if self.positive is None else self.positive
+        probability = self.output[np.arange(len(self.y)), label]
+        bins = np.minimum((probability * CALIBRATION_BINS).astype(np.intp), CALIBRATION_BINS - 1)
+        return probability, (self.y == label).astype(np.float64), bins
+
+    def tally(self, block_of: Ints, n_blocks: int, max_rank_bins: int | None = None) -> BlockSums:
+        predicted = self.output.argmax(axis=1)
+        errors = self.output[:, self.judged] - (self.y[:, None] == self.judged)
+        probability, observed, bins = self.confidence()
+        by_class = n_blocks, self.classes
+        by_bin = n_blocks, CALIBRATION_BINS
+        losses = {"log_loss": self._log_losses(), "brier": np.vecdot(errors, errors)}
+        return self._weighted_sums(losses, block_of, n_blocks) | {
+            "actual": cross_sums(block_of, self.y, self.weights, by_class),
+            "predicted": cross_sums(block_of, predicted, self.weights, by_class),
+            "correct": cross_sums(block_of, self.y, self.weights * (self.y == predicted), by_class),
+            "calibration_gaps": cross_sums(block_of, bins, self.weights * (probability - observed), by_bin),
+            "rank_histogram": self._rank_histogram(self.judged, block_of, n_blocks, max_rank_bins),
         }
 
-    def measure(self, tally: BlockSums) -> MetricArrays:
-        total = tally["actual"].sum(axis=1)
+    def measure(self, sums: BlockSums) -> MetricArrays:
+        total = sums["actual"].sum(axis=1)
         return {
-            "log_loss": tally["log_loss"] / total,
-            "brier": tally["brier"] / total,
-            "calibration_error": np.abs(tally["gaps"]).sum(axis=1) / total,
-            **{name: _mean_of_defined(values) for name, values in _ranking_metrics(tally["ranked"]).items()},
-            **self._measure_labels(tally["actual"], tally["predicted"], tally["hits"]),
+            "log_loss": sums["log_loss"] / total,
+            "brier": sums["brier"] / total,
+            "calibration_error": np.abs(sums["calibration_gaps"]).sum(axis=1) / total,
+            **{name: _macro_average(values) for name, values in _ranking_metrics(sums["rank_histogram"]).items()},
+            **self._label_metrics(sums["actual"], sums["predicted"], sums["correct"]),
         }
 
-    def min_intervals(self, resampled: BlockSums, units: Ints, rng: Generator) -> dict[str, tuple[float, float]]:
-        # Resampling cannot produce an outcome that never occurred, so with few hits or few errors it is too
-        # sure. As in Jeffreys' interval, each side is computed with half a typical row that points its way.
-        typical = self._clump_weights(units)
-        half_rows = rng.gamma(0.5 / len(self.judged), size=resampled["hits"].shape) * typical
-        right, wrong = half_rows, half_rows @ (1 - np.eye(self.classes)) / (self.classes - 1)
-        actual, predicted, hits = resampled["actual"] + half_rows, resampled["predicted"], resampled["hits"]
-        lows, highs = (
-            self._measure_labels(actual, predicted + wrong, hits),
-            self._measure_labels(actual, predicted + right, hits + right),
-        )
-        least = {name: (quantile(lows[name], 0.025), quantile(highs[name], 0.975)) for name in lows}
-        # Noise can only add to a sum of absolute gaps, so the truth may be below every resample.
-        gaps = resampled["gaps"] / resampled["actual"].sum(axis=1, keepdims=True)
-        error, noise = np.abs(gaps[0]).sum(), np.quantile(np.abs(gaps[1:] - gaps[0]).sum(axis=1), 0.95)
-        return least | {"calibration_error": (error - noise, error)}
+    def min_intervals(self, resampled: BlockSums, unit_of: Ints, rng: Generator) -> dict[str, tuple[float, float]]:
+        intervals = self._jeffreys_intervals(resampled, unit_of, rng)
+        return intervals | {"calibration_error": _calibration_error_interval(resampled)}
 
     def per_class(self) -> MetricArrays:
-        """Each class against the rest."""
-        tally = self.whole_tally
-        ranked = tally["ranked"] if self.positive is None else self._ranked([0, 1], np.zeros_like(self.y), 1, None)
-        measures = _ranking_metrics(ranked) | _label_metrics(tally["actual"], tally["predicted"], tally["hits"])
-        return {name: values[0] for name, values in measures.items()}
+        """One-vs-rest metrics, each shaped (classes,)."""
+        totals = self.totals
+        if self.positive is None:
+            histogram = totals["rank_histogram"]
+        else:  # the totals rank only the positive class
+            histogram = self._rank_histogram([0, 1], np.zeros_like(self.y), 1, None)
+        metrics = _ranking_metrics(histogram)
+        metrics |= _precision_recall_f1(totals["actual"], totals["predicted"], totals["correct"])
+        return {name: values[0] for name, values in metrics.items()}
 
-    def _clump_weights(self, units: Ints) -> Floats:
-        """Each class's mean row weight, times the number of its rows that tend to come together in a unit."""
-        counts, sizes = np.bincount(self.y, minlength=self.classes), np.bincount(units)
-        shares = counts / len(self.y)
-        squares = [
-            np.sum((np.bincount(units, self.y == index) - share * sizes) ** 2) for index, share in enumerate(shares)
+    def _jeffreys_intervals(
+        self, resampled: BlockSums, unit_of: Ints, rng: Generator
+    ) -> dict[str, tuple[float, float]]:
+        """95% intervals for the metrics of predicted labels, which hold up when counts are near zero.
+
+        Resampling cannot produce an outcome that never occurred, so with few correct rows or few errors its intervals
+        are too narrow. As in Jeffreys' interval, a pseudo-count of half a row is added: misclassified for the low
+        end, and classified correctly for the high end.
+        """
+        pseudo_counts = rng.gamma(0.5 / len(self.judged), size=resampled["correct"].shape)
+        pseudo_counts *= self._observation_weights(unit_of)
+        misclassified = pseudo_counts @ (1 - np.eye(self.classes)) / (self.classes - 1)
+        actual = resampled["actual"] + pseudo_counts
+        lows = self._label_metrics(actual, resampled["predicted"] + misclassified, resampled["correct"])
+        highs = self._label_metrics(
+            actual, resampled["predicted"] + pseudo_counts, resampled["correct"] + pseudo_counts
+        )
+        return {name: (quantile(lows[name], 0.025), quantile(highs[name], 0.975)) for name in lows}
+
+    def _observation_weights(self, unit_of: Ints) -> Floats:
+        """The weight of one independent observation of each class: its mean row weight times its design effect.
+
+        The design effect is about the number of the class's rows that tend to come together in one unit.
+        """
+        class_counts = np.bincount(self.y, minlength=self.classes)
+        class_shares = class_counts / len(self.y)
+        unit_sizes = np.bincount(unit_of)
+        clustered_variances = [
+            np.sum((np.bincount(unit_of, self.y == label) - share * unit_sizes) ** 2)
+            for label, share in enumerate(class_shares)
         ]
-        clumps = np.maximum(ratio(np.array(squares), counts * (1 - shares), 1.0), 1.0)
-        return clumps * ratio(self.whole_tally["actual"][0], counts, 0.0)
+        binomial_variances = class_counts * (1 - class_shares)
+        design_effects = np.maximum(ratio(np.array(clustered_variances), binomial_variances, 1.0), 1.0)
+        return design_effects * ratio(self.totals["actual"][0], class_counts, 0.0)
 
-    def _measure_labels(self, actual: Floats, predicted: Floats, hits: Floats) -> MetricArrays:
-        total, by_class = actual.sum(axis=1), _label_metrics(actual, predicted, hits)
+    def _label_metrics(self, actual: Floats, predicted: Floats, correct: Floats) -> MetricArrays:
+        """The metrics of predicted labels, from sums of weights shaped (blocks, classes)."""
+        total = actual.sum(axis=1)
+        by_class = _precision_recall_f1(actual, predicted, correct)
         if self.positive is None:  # a class that is never predicted must not drop out of the mean
             by_class["precision"][(predicted == 0) & (actual > 0)] = 0.0
-        accuracy, by_chance = hits.sum(axis=1) / total, np.vecdot(actual, predicted) / total**2
+        accuracy = correct.sum(axis=1) / total
+        chance_accuracy = np.vecdot(actual, predicted) / total**2
         return {
             "accuracy": accuracy,
-            "balanced_accuracy": _mean_of_defined(by_class["recall"]),
-            "kappa": ratio(accuracy - by_chance, 1 - by_chance),
-            **{name: _mean_of_defined(values[:, self.judged]) for name, values in by_class.items()},
+            "balanced_accuracy": _macro_average(by_class["recall"]),
+            "kappa": ratio(accuracy - chance_accuracy, 1 - chance_accuracy),
+            **{name: _macro_average(values[:, self.judged]) for name, values in by_class.items()},
         }
 
     def _log_losses(self) -> Floats:
-        is_pair = self.classes == 2  # which has a faster way
-        given = np.where(self.y, *self.output.T[::-1]) if is_pair else self.output[np.arange(len(self.y)), self.y]
-        losses: Floats = -np.log(np.maximum(given, PROBABILITY_FLOOR))
+        if self.classes == 2:  # faster than indexing
+            probability = np.where(self.y, self.output[:, 1], self.output[:, 0])
+        else:
+            probability = self.output[np.arange(len(self.y)), self.y]
+        losses: Floats = -np.log(np.maximum(probability, MIN_PROBABILITY))
         return losses
 
-    def _ranked(self, classes: list[int], block: Ints, blocks: int, max_steps: int | None) -> Floats:
-        """For each block and class, the weight of other rows and of its own at each step."""
-        ranks = [self._ranks(judged, max_steps) for judged in classes]
-        steps = max(int(rank.max()) for rank in ranks) + 1
-        ranked = [
-            cross_sums(block, rank + steps * (self.y == judged), self.weights, (blocks, 2 * steps))
-            for judged, rank in zip(classes, ranks, strict=True)
+    def _rank_histogram(self, labels: list[int], block_of: Ints, n_blocks: int, max_rank_bins: int | None) -> Floats:
+        """The weight of negatives (0) and positives (1) in each rank bin, shaped (blocks, labels, 2, bins)."""
+        bins_by_label = [self._rank_bins(label, max_rank_bins) for label in labels]
+        n_bins = max(int(bins.max()) for bins in bins_by_label) + 1
+        histograms = [
+            cross_sums(block_of, bins + n_bins * (self.y == label), self.weights, (n_blocks, 2 * n_bins))
+            for label, bins in zip(labels, bins_by_label, strict=True)
         ]
-        return np.stack(ranked, axis=1).reshape(blocks, len(ranks), 2, steps)
+        return np.stack(histograms, axis=1).reshape(n_blocks, len(labels), 2, n_bins)
 
-    def _ranks(self, judged: int, max_steps: int | None) -> Ints:
-        """Each row's step, from the highest scores down.
+    def _rank_bins(self, label: int, max_rank_bins: int | None) -> Ints:
+        """Each row's rank bin for one class, from the highest scores down.
 
-        A score that a row of the class has is a step, and so is each gap between two: the order of the
-        other rows within a gap changes no metric.
+        Each distinct score of a positive is a bin, and so is each gap between two. That is exact, because the order
+        of the negatives within a gap changes no metric.
         """
-        order, is_member = self.order(judged), self.y == judged
-        negated = -self.scores[:, judged].take(order)
-        cuts = np.append(np.unique(negated[is_member.take(order)]), np.inf)
-        above, ranks = np.searchsorted(cuts, negated), np.empty(len(order), np.intp)
-        ranks[order] = 2 * above + (cuts.take(above) == negated)
-        if max_steps is None or 2 * len(cuts) <= (steps := max(max_steps // len(self.judged), 50)):
-            return ranks
-        # Merge neighbours into steps of equal length along the ROC curve.
-        lengths = np.bincount(ranks, 1 / np.where(is_member, is_member.sum(), (~is_member).sum()))
-        merged: Ints = ((np.cumsum(lengths) - lengths / 2) * steps / 2).astype(np.intp)
-        return merged[ranks]
+        order = self.descending_order(label)
+        is_positive = self.y == label
+        negated_scores = -self.scores[:, label].take(order)  # ascending, for `searchsorted`
+        thresholds = np.append(np.unique(negated_scores[is_positive.take(order)]), np.inf)
+        n_higher = np.searchsorted(thresholds, negated_scores)
+        bins = np.empty(len(order), np.intp)
+        bins[order] = 2 * n_higher + (thresholds.take(n_higher) == negated_scores)
+        if max_rank_bins is None:
+            return bins
+        max_bins = max(max_rank_bins // len(self.judged), MIN_RANK_BINS)
+        if 2 * len(thresholds) <= max_bins:
+            return bins
+        # Merge adjacent bins into ones of equal length along the ROC curve, which runs 1 across and 1 up.
+        lengths = np.bincount(bins, 1 / np.where(is_positive, is_positive.sum(), (~is_positive).sum()))
+        merged: Ints = ((np.cumsum(lengths) - lengths / 2) * max_bins / 2).astype(np.intp)
+        return merged[bins]
 
 
-def _label_metrics(actual: Floats, predicted: Floats, hits: Floats) -> MetricArrays:
+def _calibration_error_interval(resampled: BlockSums) -> tuple[float, float]:
+    """Noise can only add to a sum of absolute gaps, so the true error may be below that of every resample."""
+    gaps = resampled["calibration_gaps"] / resampled["actual"].sum(axis=1, keepdims=True)
+    error = np.abs(gaps[0]).sum()
+    noise = np.quantile(np.abs(gaps[1:] - gaps[0]).sum(axis=1), 0.95)
+    return error - noise, error
+
+
+def _precision_recall_f1(actual: Floats, predicted: Floats, correct: Floats) -> MetricArrays:
     return {
-        "precision": ratio(hits, predicted),
-        "recall": ratio(hits, actual),
-        "f1": ratio(2 * hits, actual + predicted),
+        "precision": ratio(correct, predicted),
+        "recall": ratio(correct, actual),
+        "f1": ratio(2 * correct, actual + predicted),
     }
 
 
-def _ranking_metrics(ranked: Floats) -> MetricArrays:
-    others, members = ranked[..., 0, :], ranked[..., 1, :]
-    false_alarms, caught = np.cumsum(others, axis=-1), np.cumsum(members, axis=-1)
-    all_others, all_members = false_alarms[..., -1], caught[..., -1]
-    precision = caught / np.maximum(caught + false_alarms, np.finfo(np.float64).tiny)
-    affordable = false_alarms <= all_others[..., None] * (0.01 + 1e-12)
+def _ranking_metrics(histogram: Floats) -> MetricArrays:
+    """From a rank histogram shaped (blocks, labels, 2, bins) to metrics shaped (blocks, labels)."""
+    negatives = histogram[..., 0, :]
+    positives = histogram[..., 1, :]
+    false_positives = np.cumsum(negatives, axis=-1)
+    true_positives = np.cumsum(positives, axis=-1)
+    total_negatives = false_positives[..., -1]
+    total_positives = true_positives[..., -1]
+    precision = true_positives / np.maximum(true_positives + false_positives, np.finfo(np.float64).tiny)
+    is_within_fpr = false_positives <= total_negatives[..., None] * MAX_FALSE_POSITIVE_RATE
     return {
-        "roc_auc": ratio(np.vecdot(others, caught - members / 2), all_others * all_members),
-        "average_precision": ratio(np.vecdot(members, precision), all_members),
-        "recall_at_1pct_fpr": ratio(np.vecdot(members, affordable), all_members * (all_others > 0)),
+        # The Mann-Whitney statistic: each negative counts the positives above it, and half of those that it ties with.
+        "roc_auc": ratio(np.vecdot(negatives, true_positives - positives / 2), total_negatives * total_positives),
+        "average_precision": ratio(np.vecdot(positives, precision), total_positives),
+        "recall_at_1pct_fpr": ratio(np.vecdot(positives, is_within_fpr), total_positives * (total_negatives > 0)),
     }
 
 
-def _mean_of_defined(values: Floats) -> Floats:
+def _macro_average(values: Floats) -> Floats:
+    """The mean over the classes for which the metric is defined: from (blocks, classes) to (blocks,)."""
     return ratio(np.nansum(values, axis=1), np.sum(~np.isnan(values), axis=1, dtype=np.float64))

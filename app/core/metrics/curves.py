@@ -6,9 +6,9 @@ from app.core.arrays import Floats, cross_sums, ratio
 from app.core.metrics.classification import CALIBRATION_BINS, ClassPredictions
 from app.core.metrics.regression import RegressionPredictions
 
-MAX_POINTS = 200
+MAX_POINTS = 200  # bounds a curve's size in the report
 
-Curve = dict[str, Floats]
+Curve = dict[str, Floats]  # named coordinates, each shaped (points,)
 
 
 def confusion(predictions: ClassPredictions) -> Floats:
@@ -18,55 +18,65 @@ def confusion(predictions: ClassPredictions) -> Floats:
 
 
 def residual_curves(predictions: RegressionPredictions) -> dict[str, Curve]:
-    """Rows at even steps from the lowest prediction to the highest."""
+    """A residual plot, of rows taken at even intervals from the lowest prediction to the highest."""
     order = np.argsort(predictions.output[:, 0])[:: 1 + len(predictions.y) // (2 * MAX_POINTS)]
     return {"residuals": {"predicted": predictions.output[order, 0], "residual": predictions.residuals[order]}}
 
 
 def anomaly_curves(scores: Floats) -> dict[str, Curve]:
-    """The score that each share of the rows stays within, for choosing an alarm's threshold."""
+    """Quantiles of the anomaly scores, for choosing an alarm's threshold."""
     shares = np.array([0.1, 0.25, 0.5, 0.75, 0.9, 0.95, 0.99, 0.999, 1.0])
     return {"anomaly": {"share": shares, "score": np.quantile(scores, shares)}}
 
 
 def class_curves(predictions: ClassPredictions) -> dict[str, Curve]:
-    """With more than two classes, ROC and precision-recall pool every (row, class) pair."""
-    judged = predictions.judged
-    scores = predictions.scores[:, judged].ravel()
-    order = predictions.order(judged[0]) if len(judged) == 1 else np.argsort(-scores)
-    scores, weights = scores[order], np.repeat(predictions.weights, len(judged))[order]
-    is_member = (predictions.y[:, None] == judged).ravel()[order]
-    ends = np.flatnonzero(np.diff(scores, append=-1.0))  # tied scores form one step
-    caught, false_alarms = np.cumsum(weights * is_member)[ends], np.cumsum(weights * ~is_member)[ends]
-    recall, false_rate = ratio(caught, caught[-1]), ratio(false_alarms, false_alarms[-1])
+    """The ROC, precision-recall and calibration curves.
 
-    travelled = np.nan_to_num(recall) + np.nan_to_num(false_rate)
-    kept = np.unique(np.searchsorted(travelled, np.linspace(0, travelled[-1], MAX_POINTS)))
+    With more than two classes, the first two are micro averages: they pool every (row, class) pair.
+    """
+    labels = predictions.judged
+    scores = predictions.scores[:, labels].ravel()
+    order = predictions.descending_order(labels[0]) if len(labels) == 1 else np.argsort(-scores)
+    scores = scores[order]
+    weights = np.repeat(predictions.weights, len(labels))[order]
+    is_positive = (predictions.y[:, None] == labels).ravel()[order]
+    ends = np.flatnonzero(np.diff(scores, append=-1.0))  # tied scores form one point
+    true_positives = np.cumsum(weights * is_positive)[ends]
+    false_positives = np.cumsum(weights * ~is_positive)[ends]
+    recall = ratio(true_positives, true_positives[-1])
+    false_positive_rate = ratio(false_positives, false_positives[-1])
+
+    # Keep points that are evenly spaced along the ROC curve.
+    distance = np.nan_to_num(recall) + np.nan_to_num(false_positive_rate)
+    kept = np.unique(np.searchsorted(distance, np.linspace(0, distance[-1], MAX_POINTS)))
+    # Percentiles within folds are no probabilities, so they cannot serve as thresholds.
     thresholds = scores[ends][kept] if predictions.ranking is None else np.full(len(kept), np.nan)
     return {
         "roc": {
             "threshold": np.append(np.nan, thresholds),
-            "false_positive_rate": np.append(0.0, false_rate[kept]),
+            "false_positive_rate": np.append(0.0, false_positive_rate[kept]),
             "true_positive_rate": np.append(0.0, recall[kept]),
         },
         "precision_recall": {
             "threshold": thresholds,
-            "precision": ratio(caught, caught + false_alarms)[kept],
+            "precision": ratio(true_positives, true_positives + false_positives)[kept],
             "recall": recall[kept],
         },
-        "calibration": _reliability(predictions),
+        "calibration": _calibration_curve(predictions),
     }
 
 
-def _reliability(predictions: ClassPredictions) -> Curve:
-    stated, came_true, bins = predictions.confidence()
-    rows = np.bincount(bins, minlength=CALIBRATION_BINS)
-    weight, predicted, observed = (
-        np.bincount(bins, predictions.weights * values, CALIBRATION_BINS)[rows > 0]
-        for values in (1.0, stated, came_true)
-    )
+def _calibration_curve(predictions: ClassPredictions) -> Curve:
+    """A reliability diagram: the mean probability and the observed rate in each bin that has rows."""
+    probability, observed, bins = predictions.confidence()
+    counts = np.bincount(bins, minlength=CALIBRATION_BINS)
+    bin_weights = np.bincount(bins, predictions.weights, CALIBRATION_BINS)
+
+    def bin_means(values: Floats) -> Floats:
+        return ratio(np.bincount(bins, predictions.weights * values, CALIBRATION_BINS), bin_weights)[counts > 0]
+
     return {
-        "predicted": ratio(predicted, weight),
-        "observed": ratio(observed, weight),
-        "rows": rows[rows > 0].astype(np.float64),
+        "predicted": bin_means(probability),
+        "observed": bin_means(observed),
+        "rows": counts[counts > 0].astype(np.float64),
     }

@@ -1,4 +1,4 @@
-"""Metrics for forecasts of games. They are those of two classes, and a tie counts for nothing."""
+"""Metrics for forecasts of games. They are those of binary classification, with ties given no weight."""
 
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
@@ -9,18 +9,19 @@ from numpy.typing import NDArray
 from app.core.arrays import Floats
 from app.core.metrics.classification import ClassPredictions
 
-_TELLING = ("log_loss", "brier", "roc_auc", "accuracy", "calibration_error")
+_GAME_METRICS = ("log_loss", "brier", "roc_auc", "accuracy", "calibration_error")
 
 
 @dataclass(frozen=True, eq=False)
 class GamePredictions(ClassPredictions, tag="game_predictions"):
-    results: Floats  # for the first side: 1, 0.5 or 0
+    results: Floats  # (rows,): 1 where the first side won, 0.5 for a tie, and 0 where it lost
 
-    RANGES: ClassVar = {name: ClassPredictions.RANGES[name] for name in _TELLING}
+    RANGES: ClassVar = {name: ClassPredictions.RANGES[name] for name in _GAME_METRICS}
 
     @classmethod
     def of(cls, output: Floats, results: Floats, weights: Floats) -> Self:
-        return cls(output, (results > 0.5).astype(np.intp), weights * (results != 0.5), 1, results)
+        first_won = (results > 0.5).astype(np.intp)
+        return cls(output, first_won, weights * (results != 0.5), positive=1, results=results)
 
     def columns(self) -> dict[str, NDArray[Any]]:
         return {"actual": self.results, "predicted": self.output[:, 1]}

@@ -1,7 +1,8 @@
-"""Predictions beside the truth, measured through sums over rows.
+"""The base class of metrics: a model's output beside the true targets.
 
-Rows are first tallied into blocks. Any reweighting of the blocks is then a matrix product, and `measure`
-reads a thousand bootstrap resamples as it reads the one real sample.
+Every metric is computed in two steps. `tally` sums its sufficient statistics over each block of rows, and `measure`
+turns such sums into metrics. A bootstrap resample only reweights the blocks, so a thousand resamples are one matrix
+product and one call of `measure`.
 """
 
 from abc import ABC, abstractmethod
@@ -16,18 +17,18 @@ from numpy.typing import NDArray
 from app.core.arrays import Floats, Ints
 from app.core.stored import Stored
 
-BlockSums = dict[str, Floats]  # every array's first axis is the block
-MetricArrays = dict[str, Floats]
+BlockSums = dict[str, Floats]  # by statistic; every array's first axis is the block
+MetricArrays = dict[str, Floats]  # by metric; one value for each block, resample or class
 
 
 @dataclass(frozen=True, eq=False)
 class Predictions(Stored, ABC):
-    output: Floats  # as `Model.assess` gives it
-    y: NDArray[Any]
-    weights: Floats
+    output: Floats  # (rows, outputs), from `Model.assess`
+    y: NDArray[Any]  # (rows,)
+    weights: Floats  # (rows,)
 
     LOSS: ClassVar[str]  # the metric that `loss` computes
-    TUNED_BY: ClassVar[str]
+    TUNED_BY: ClassVar[str]  # the metric that tuning optimises by default
     RANGES: ClassVar[dict[str, tuple[float, float]]]  # each metric's worst and best value
 
     @abstractmethod
@@ -35,36 +36,42 @@ class Predictions(Stored, ABC):
 
     @abstractmethod
     def baseline(self) -> "Predictions":
-        """The best answer that ignores the features."""
+        """The best constant prediction, as a dummy model that ignores the features would make it."""
 
     @abstractmethod
-    def tally(self, block: Ints, blocks: int, max_steps: int | None = None) -> BlockSums:
-        """Sums for each block of rows. `max_steps` coarsens any ranking, to bound the tally's size."""
+    def tally(self, block_of: Ints, n_blocks: int, max_rank_bins: int | None = None) -> BlockSums:
+        """Sums the metrics' sufficient statistics over each block. `block_of` gives each row's block.
+
+        `max_rank_bins` bounds the size of the sums behind ranking metrics, which makes those approximate.
+        """
 
     @abstractmethod
-    def measure(self, tally: BlockSums) -> MetricArrays:
-        """Every metric for each block of a tally; NaN where it is undefined."""
+    def measure(self, sums: BlockSums) -> MetricArrays:
+        """Every metric for each block of the sums, with NaN where it is undefined."""
 
     @abstractmethod
     def columns(self) -> dict[str, NDArray[Any]]:
-        """Each row's truth and prediction, for a download. Classes are given by number."""
+        """Each row's target and prediction, as named columns for a download. Classes are given by index."""
 
-    def min_intervals(self, resampled: BlockSums, units: Ints, rng: Generator) -> dict[str, tuple[float, float]]:
-        """What some metrics' intervals must at least span, where percentiles are known to fall short.
+    def min_intervals(self, resampled: BlockSums, unit_of: Ints, rng: Generator) -> dict[str, tuple[float, float]]:
+        """The (low, high) that an interval must at least span, for metrics whose bootstrap percentiles are too narrow.
 
-        The tally's first block is the real sample and the others are its resamples, drawn in whole `units`.
+        Along the first axis of `resampled` come the real sample's sums, then each resample's. `unit_of` gives each
+        row's resampling unit: its group, or the row itself.
         """
         return {}
 
     @cached_property
-    def whole_tally(self) -> BlockSums:
+    def totals(self) -> BlockSums:
+        """The sums over all rows, as a single block."""
         return self.tally(np.zeros(len(self.y), np.intp), 1)
 
     def metrics(self) -> dict[str, float]:
-        measures = self.measure(self.whole_tally)
-        return {name: float(measures[name][0]) for name in self.RANGES}
+        values = self.measure(self.totals)
+        return {name: float(values[name][0]) for name in self.RANGES}
 
-    def _sums(self, terms: dict[str, Floats], block: Ints, blocks: int) -> BlockSums:
+    def _weighted_sums(self, statistics: dict[str, Floats], block_of: Ints, n_blocks: int) -> BlockSums:
         return {
-            name: np.bincount(block, self.weights * values, blocks).astype(np.float64) for name, values in terms.items()
+            name: np.bincount(block_of, self.weights * values, n_blocks).astype(np.float64)
+            for name, values in statistics.items()
         }

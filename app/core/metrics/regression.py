@@ -13,11 +13,11 @@ from app.core.stored import Stored
 
 @dataclass(frozen=True, eq=False)
 class PredictionInterval(Stored, tag="prediction_interval"):
-    """The truth lies between value + `below` and value + `above` for this share of rows."""
+    """For the share `level` of rows, the target lies between prediction + `below` and prediction + `above`."""
 
     level: float
-    below: float
-    above: float
+    below: float  # at most 0
+    above: float  # at least 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,31 +41,40 @@ class RegressionPredictions(Predictions, tag="regression_predictions"):
     def columns(self) -> dict[str, Floats]:
         return {"actual": self.y, "predicted": self.output[:, 0]}
 
-    def tally(self, block: Ints, blocks: int, max_steps: int | None = None) -> BlockSums:
-        errors, spread = self.residuals, self.baseline().residuals
-        terms = {
-            "rows": np.ones(1),
-            "squares": errors**2,
-            "sizes": abs(errors),
-            "spread": spread,
-            "variance": spread**2,
+    def tally(self, block_of: Ints, n_blocks: int, max_rank_bins: int | None = None) -> BlockSums:
+        errors = self.residuals
+        centred_y = self.baseline().residuals  # shifted sums of squares: those about a distant zero would cancel
+        statistics = {
+            "weight": np.ones(1),
+            "squared_error": errors**2,
+            "absolute_error": abs(errors),
+            "centred_y": centred_y,
+            "centred_y_squared": centred_y**2,
         }
-        return self._sums(terms, block, blocks)
+        return self._weighted_sums(statistics, block_of, n_blocks)
 
-    def measure(self, tally: BlockSums) -> MetricArrays:
-        mean = {name: sums / tally["rows"] for name, sums in tally.items()}
-        variance = mean["variance"] - mean["spread"] ** 2
-        variance[variance <= 1e-12 * mean["variance"]] = 0.0
-        return {"rmse": np.sqrt(mean["squares"]), "mae": mean["sizes"], "r2": 1 - ratio(mean["squares"], variance)}
+    def measure(self, sums: BlockSums) -> MetricArrays:
+        means = {name: values / sums["weight"] for name, values in sums.items()}
+        variance = means["centred_y_squared"] - means["centred_y"] ** 2
+        variance[variance <= 1e-12 * means["centred_y_squared"]] = 0.0  # a constant target, up to rounding error
+        return {
+            "rmse": np.sqrt(means["squared_error"]),
+            "mae": means["absolute_error"],
+            "r2": 1 - ratio(means["squared_error"], variance),
+        }
 
     def interval(self, level: float) -> PredictionInterval:
-        """A new residual is as likely to fall in any gap between these n, so each gap holds 1 / (n + 1)."""
-        gaps = round(effective_rows(self.weights)) + 1
-        outside = max(math.floor(gaps * (1 - level) / 2 + 1e-9), 1)
-        tail = (outside - 0.5) / (gaps - 1)
+        """A conformal prediction interval from these held-out residuals. Few rows may allow only a lower level.
+
+        The n sorted residuals leave n + 1 gaps, and a new residual is equally likely to fall in each.
+        """
+        n_gaps = round(effective_rows(self.weights)) + 1
+        gaps_per_tail = max(math.floor(n_gaps * (1 - level) / 2 + 1e-9), 1)
+        tail = (gaps_per_tail - 0.5) / (n_gaps - 1)
         below, above = np.quantile(self.residuals, [tail, 1 - tail], weights=self.weights, method="inverted_cdf")
-        return PredictionInterval(min(level, 1 - 2 / gaps), min(float(below), 0.0), max(float(above), 0.0))
+        return PredictionInterval(min(level, 1 - 2 / n_gaps), min(float(below), 0.0), max(float(above), 0.0))
 
     def share_within(self, interval: PredictionInterval) -> float:
+        """The interval's coverage: the weighted share of these rows whose target it holds."""
         is_within = (self.residuals >= interval.below) & (self.residuals <= interval.above)
         return float(np.average(is_within, weights=self.weights))

@@ -19,8 +19,9 @@ UNSUPERVISED_TASKS: tuple[Task, ...] = ("clustering", "projection")
 
 
 def make_predictions(output: Floats, sample: Sample, rows: Ints | slice = slice(None)) -> Predictions:
-    """A model's output for those rows of the sample, beside their truth."""
-    y, weights = sample.y[rows], sample.weights[rows]
+    """Pairs a model's output for those rows of the sample with their targets and weights."""
+    y = sample.y[rows]
+    weights = sample.weights[rows]
     match sample.task:
         case "classification":
             return ClassPredictions(output, y, weights, sample.positive)

@@ -7,23 +7,28 @@ earlier day. The day's precision is the share of them that had a positive row th
 import numpy as np
 
 from app.core.arrays import Bools, Floats, Ints
-from app.core.metrics.intervals import RESAMPLES, Estimate, percentiles
+from app.core.metrics.intervals import RESAMPLES, SEED, Estimate, percentile_interval
 
 
 def precision_at_k(scores: Floats, is_positive: Bools, days: Floats, entities: Ints, k: int) -> tuple[Estimate, float]:
-    """The mean over days, with an interval from resampling days, and what picking at random would score."""
-    caught = np.zeros(entities.max() + 1, dtype=bool)
-    order = np.lexsort((entities, -scores, days))
+    """Returns the mean daily precision, with an interval from resampling days, and that of picking at random.
+
+    Every array is shaped (rows,). Rows whose day is NaN are left out.
+    """
+    is_caught = np.zeros(entities.max() + 1, dtype=bool)
+    order = np.lexsort((entities, -scores, days))  # by day, then from the highest score down
     order = order[~np.isnan(days[order])]
     daily = []
-    for rows in np.split(order, np.flatnonzero(np.diff(days[order])) + 1):
-        if len(rows := rows[~caught[entities[rows]]]):
-            present, best_rank = np.unique(entities[rows], return_index=True)
-            is_guilty = np.isin(present, entities[rows[is_positive[rows]]])
-            checked = np.argsort(best_rank)[:k]
-            caught[present[checked]] = is_guilty[checked]
-            daily.append((is_guilty[checked].mean(), is_guilty.mean()))
-    precisions, by_chance = np.array(daily or [(np.nan, np.nan)]).T
-    rng = np.random.default_rng(0)
+    for day_rows in np.split(order, np.flatnonzero(np.diff(days[order])) + 1):
+        rows = day_rows[~is_caught[entities[day_rows]]]
+        if not len(rows):
+            continue
+        candidates, best_rank = np.unique(entities[rows], return_index=True)
+        has_positive = np.isin(candidates, entities[rows[is_positive[rows]]])
+        top_k = np.argsort(best_rank)[:k]
+        is_caught[candidates[top_k]] = has_positive[top_k]
+        daily.append((has_positive[top_k].mean(), has_positive.mean()))
+    precisions, base_rates = np.array(daily or [(np.nan, np.nan)]).T
+    rng = np.random.default_rng(SEED)
     resampled = np.array([rng.choice(precisions, len(precisions)).mean() for _ in range(RESAMPLES)])
-    return percentiles(float(precisions.mean()), resampled, len(precisions)), float(by_chance.mean())
+    return percentile_interval(float(precisions.mean()), resampled, len(precisions)), float(base_rates.mean())

@@ -1,4 +1,4 @@
-"""Metrics for models with no target: clusters and principal components."""
+"""Metrics for unsupervised models: clusters and principal components."""
 
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
@@ -9,10 +9,13 @@ from numpy.typing import NDArray
 from app.core.arrays import Floats, Ints, ratio
 from app.core.metrics.predictions import BlockSums, MetricArrays, Predictions
 
+# The columns of the output. Only clusters have the last two.
+DISTANCE, DISTANCE_FROM_MEAN, CLUSTER, SILHOUETTE = range(4)
+
 
 @dataclass(frozen=True, eq=False)
 class ReconstructionPredictions(Predictions, tag="reconstruction_predictions"):
-    """The output's columns are each row's distance from the model's stand-in for it, and from the mean row."""
+    """Each row's distance from its reconstruction (its projection, or its cluster's centre), and from the mean row."""
 
     LOSS: ClassVar = "mean_squared_distance"
     TUNED_BY: ClassVar = "explained_variance"
@@ -20,40 +23,43 @@ class ReconstructionPredictions(Predictions, tag="reconstruction_predictions"):
 
     @property
     def distances(self) -> Floats:
-        return self.output[:, 0]
+        return self.output[:, DISTANCE]
 
     def loss(self) -> float:
         return float(np.average(self.distances**2, weights=self.weights))
 
     def baseline(self) -> Self:
-        """The mean row stands in for every row."""
+        """Reconstructs every row as the mean row."""
         output = np.full_like(self.output, np.nan)
-        output[:, :2] = self.output[:, 1:2]
+        output[:, [DISTANCE, DISTANCE_FROM_MEAN]] = self.output[:, [DISTANCE_FROM_MEAN]]
         return replace(self, output=output)
 
     def columns(self) -> dict[str, NDArray[Any]]:
         return {"reconstruction_error": self.distances}
 
-    def tally(self, block: Ints, blocks: int, max_steps: int | None = None) -> BlockSums:
-        return self._sums({"left": self.distances**2, "all": self.output[:, 1] ** 2}, block, blocks)
+    def tally(self, block_of: Ints, n_blocks: int, max_rank_bins: int | None = None) -> BlockSums:
+        statistics = {"residual_squares": self.distances**2, "total_squares": self.output[:, DISTANCE_FROM_MEAN] ** 2}
+        return self._weighted_sums(statistics, block_of, n_blocks)
 
-    def measure(self, tally: BlockSums) -> MetricArrays:
-        return {"explained_variance": 1 - ratio(tally["left"], tally["all"])}
+    def measure(self, sums: BlockSums) -> MetricArrays:
+        return {"explained_variance": 1 - ratio(sums["residual_squares"], sums["total_squares"])}
 
 
 @dataclass(frozen=True, eq=False)
 class ClusterPredictions(ReconstructionPredictions, tag="cluster_predictions"):
-    """Two more columns: each row's cluster, and its silhouette, which is NaN for rows that were not sampled."""
+    """Adds each row's cluster and its silhouette, which is NaN for rows that were not sampled."""
 
     TUNED_BY: ClassVar = "silhouette"
     RANGES: ClassVar = {"inertia": (np.inf, 0), "silhouette": (-1, 1), "explained_variance": (-np.inf, 1)}
 
     def columns(self) -> dict[str, NDArray[Any]]:
-        return {"cluster": self.output[:, 2].astype(np.intp), "distance": self.distances}
+        return {"cluster": self.output[:, CLUSTER].astype(np.intp), "distance": self.distances}
 
-    def tally(self, block: Ints, blocks: int, max_steps: int | None = None) -> BlockSums:
-        terms = {"sampled": np.isfinite(self.output[:, 3]).astype(np.float64), "fit": np.nan_to_num(self.output[:, 3])}
-        return super().tally(block, blocks) | self._sums(terms, block, blocks)
+    def tally(self, block_of: Ints, n_blocks: int, max_rank_bins: int | None = None) -> BlockSums:
+        silhouettes = self.output[:, SILHOUETTE]
+        statistics = {"sampled": np.isfinite(silhouettes).astype(np.float64), "silhouette": np.nan_to_num(silhouettes)}
+        return super().tally(block_of, n_blocks) | self._weighted_sums(statistics, block_of, n_blocks)
 
-    def measure(self, tally: BlockSums) -> MetricArrays:
-        return super().measure(tally) | {"inertia": tally["left"], "silhouette": ratio(tally["fit"], tally["sampled"])}
+    def measure(self, sums: BlockSums) -> MetricArrays:
+        silhouette = ratio(sums["silhouette"], sums["sampled"])
+        return super().measure(sums) | {"inertia": sums["residual_squares"], "silhouette": silhouette}
