@@ -1,6 +1,6 @@
-"""How a model's score changes as it ages: one fold's model, measured on all the rows that came after its own.
+"""How a model's score changes as it ages: one fold's model, measured on all the rows from its test period onwards.
 
-One model serves for every age. Later folds' models had more rows to learn from, which would pass for freshness.
+The same model is used at every age. Later folds' models trained on more rows, which would be mistaken for freshness.
 """
 
 from typing import NamedTuple
@@ -13,7 +13,7 @@ from app.core.metrics.predictions import Predictions
 from app.core.metrics.tasks import make_predictions
 from app.core.sample import Sample, Split
 
-PERIODS = 4
+PERIODS = 4  # more would show finer detail, each from fewer rows
 
 
 class Period(NamedTuple):
@@ -23,22 +23,23 @@ class Period(NamedTuple):
     predictions: Predictions
 
 
-def ageing_fold(folds: int) -> int:
-    """An early one leaves a long time to watch, but the very first has learnt from too little."""
-    return (folds - 1) // 3
+def ageing_fold(n_folds: int) -> int:
+    """The fold whose model to follow. An early one leaves a long time to follow, but the first trains on few rows."""
+    return (n_folds - 1) // 3
 
 
 def later_periods(model: Model, sample: Sample, split: Split) -> list[Period]:
-    """From the split's test rows to the table's end, in periods of about equally many rows."""
+    """Predicts every row from the split's first test row onwards, in periods with about equally many rows."""
     times = sample.keys
     assert times is not None
     later = np.flatnonzero(times >= times[split.test].min())
     ages = times[later] - times[split.train].max()
     period_of = np.searchsorted(np.sort(ages), ages) * PERIODS // len(ages)
-    output, periods = model.assess(sample.take(later)), []
+    output = model.assess(sample.take(later))
+    periods = []
     for period in np.unique(period_of):
-        own = period_of == period
-        periods.append(
-            Period(ages[own].min(), ages[own].max(), later[own], make_predictions(output[own], sample, later[own]))
-        )
+        in_period = period_of == period
+        rows = later[in_period]
+        predictions = make_predictions(output[in_period], sample, rows)
+        periods.append(Period(ages[in_period].min(), ages[in_period].max(), rows, predictions))
     return periods

@@ -1,6 +1,8 @@
-"""Runs a recipe on each fold to measure it, then on all rows to get the model that is served."""
+"""Nested cross-validation: tunes a model on each fold to measure it, then on all rows for the served model.
 
-from collections import ChainMap
+Each fold repeats the whole search on its training rows, so its test rows influence nothing that it learns.
+"""
+
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -20,14 +22,18 @@ from app.core.model_selection.search import ChoiceSummary, SearchConfig, TunedMo
 from app.core.model_selection.splits import TimeFolds
 from app.core.sample import Sample, Split
 
-SERVED_EFFORT = 1.3  # the served model also measures what only the report needs
+# A fold's cost is estimated as its training rows. The served model's rows cost more, for the report's diagnostics.
+SERVED_COST_PER_ROW = 1.3
 
-Progress = Callable[[float, str], None]
+Progress = Callable[[float, str], None]  # takes the share that is done, and the name of the current stage
 
 
 @dataclass(frozen=True)
 class Cores:
-    """`run` does up to `count` tasks at once: the first in the caller's thread, the rest perhaps in forks."""
+    """An executor. `run` takes up to `count` tasks and returns their results in order.
+
+    The first task runs in the caller's thread, and the others may run at the same time in threads or forks.
+    """
 
     count: int = 1
     run: Callable[[Sequence[Callable[[], Any]]], list[Any]] = lambda tasks: [task() for task in tasks]
@@ -37,16 +43,16 @@ class Cores:
 class Fold:
     split: Split
     choice: ChoiceSummary
-    predictions: Predictions
+    predictions: Predictions  # for the split's test rows
     metrics: dict[str, float]
-    later: list[Period]  # for the one time fold whose model is watched as it ages
+    later: list[Period]  # empty, except for the one time fold whose model is followed as it ages
 
 
 @dataclass(frozen=True)
 class CrossValidation:
     served: TunedModel
     folds: list[Fold]
-    # The folds' test rows, pooled in the sample's order. There are none if nothing was held out.
+    # The out-of-fold rows in the sample's order, each one's fold, and their predictions. Empty if nothing was held out.
     rows: Ints
     fold_of: Ints
     held_out: Predictions | None
@@ -57,64 +63,119 @@ class CrossValidation:
         return held_out.interval(level) if isinstance(held_out, RegressionPredictions) else None
 
 
+@dataclass(frozen=True)
+class _FoldTask:
+    index: int
+    split: Split
+    rng: Generator
+    measures_ageing: bool
+
+    @property
+    def cost(self) -> float:
+        return len(self.split.train) + 1.0  # never 0, though the first forward fold has no training rows
+
+
 def cross_validate(
     sample: Sample,
-    recipe: SearchConfig,
+    config: SearchConfig,
     seed: int,
     progress: Progress = lambda share, stage: None,
     cores: Cores | None = None,
 ) -> CrossValidation:
-    """The number of cores changes no result, unless time is short."""
+    """Tunes and tests a model on each fold, and tunes the served model on all rows.
+
+    Each has its own random stream, so the number of cores changes no result unless the time budget runs out.
+    """
+    cores = cores or Cores()
     split_rng, served_rng, folds_rng = np.random.default_rng(seed).spawn(3)
-    splits, cores = recipe.validation.tests(sample, split_rng), cores or Cores()
-    rngs, deadline = folds_rng.spawn(len(splits)), monotonic() + recipe.seconds
-    efforts, final_effort = [len(split.train) + 1.0 for split in splits], SERVED_EFFORT * len(sample)
-    watched = ageing_fold(len(splits)) if isinstance(recipe.validation, TimeFolds) else None
-    lanes = assign_folds(efforts, final_effort, cores.count)
+    tasks = _fold_tasks(sample, config, split_rng, folds_rng)
+    deadline = monotonic() + config.seconds
+    served_cost = SERVED_COST_PER_ROW * len(sample)
+    first_batch, *other_batches = _assign_folds(tasks, served_cost, cores.count)
 
-    def test(lane: list[int], effort_after: float = 0, tell: Progress | None = None) -> dict[int, Fold]:
-        folds = {}
-        for done, index in enumerate(lane):
-            if tell:
-                tell(done / (len(lane) + 1), f"fold {index + 1} of {len(splits)}")
-            share = efforts[index] / (sum(efforts[later] for later in lane[done:]) + effort_after)
-            own_deadline = (now := monotonic()) + (deadline - now) * share
-            folds[index] = _test(sample, splits[index], recipe, rngs[index], own_deadline, is_watched=index == watched)
-        return folds
+    def run_first_core() -> tuple[dict[int, Fold], TunedModel]:
+        """Only this core runs in the caller's thread, so it reports the progress and keeps the served model."""
+        n_stages = len(first_batch) + 1
 
-    def test_and_serve() -> tuple[dict[int, Fold], TunedModel]:
-        folds = test(lanes[0], final_effort, progress)
-        progress(len(folds) / (len(folds) + 1), "fitting on all rows")
-        return folds, tune(sample, recipe, served_rng, deadline=deadline, diagnose=True)
+        def report(position: int) -> None:
+            progress(position / n_stages, f"fold {first_batch[position].index + 1} of {len(tasks)}")
 
-    (tested, served), *others = cores.run([test_and_serve, *(partial(test, lane) for lane in lanes[1:] if lane)])
-    folds = [fold for _, fold in sorted(ChainMap(tested, *others).items())]
+        folds = _run_folds(sample, config, first_batch, deadline, reserved_cost=served_cost, on_start=report)
+        progress(len(first_batch) / n_stages, "fitting on all rows")
+        return folds, tune(sample, config, served_rng, deadline=deadline, diagnose=True)
+
+    other_cores = [partial(_run_folds, sample, config, batch, deadline) for batch in other_batches if batch]
+    (folds_by_index, served), *other_results = cores.run([run_first_core, *other_cores])
+    for result in other_results:
+        folds_by_index |= result
+    return _pool_folds(sample, config, served, [folds_by_index[task.index] for task in tasks])
+
+
+def _fold_tasks(sample: Sample, config: SearchConfig, split_rng: Generator, folds_rng: Generator) -> list[_FoldTask]:
+    splits = config.validation.tests(sample, split_rng)
+    ageing_index = ageing_fold(len(splits)) if isinstance(config.validation, TimeFolds) else None
+    return [
+        _FoldTask(index, split, rng, measures_ageing=index == ageing_index)
+        for index, (split, rng) in enumerate(zip(splits, folds_rng.spawn(len(splits)), strict=True))
+    ]
+
+
+def _assign_folds(tasks: list[_FoldTask], served_cost: float, n_cores: int) -> list[list[_FoldTask]]:
+    """A batch of folds for each core. The first core also tunes the served model.
+
+    This is longest-processing-time-first scheduling: the costliest fold goes to the core with the lightest load.
+    """
+    batches: list[list[_FoldTask]] = [[] for _ in range(n_cores)]
+    loads = [served_cost] + [0.0] * (n_cores - 1)
+    for task in sorted(tasks, key=lambda task: -task.cost):
+        lightest = loads.index(min(loads))
+        batches[lightest].append(task)
+        loads[lightest] += task.cost
+    return [sorted(batch, key=lambda task: task.index) for batch in batches]
+
+
+def _run_folds(
+    sample: Sample,
+    config: SearchConfig,
+    batch: list[_FoldTask],
+    deadline: float,
+    *,
+    reserved_cost: float = 0.0,
+    on_start: Callable[[int], None] = lambda position: None,
+) -> dict[int, Fold]:
+    """Runs one core's folds in turn, and returns them by index.
+
+    Each gets a share of the remaining time in proportion to its cost. `reserved_cost` is that of the core's later work.
+    """
+    folds = {}
+    for position, task in enumerate(batch):
+        on_start(position)
+        remaining_cost = sum(pending.cost for pending in batch[position:]) + reserved_cost
+        now = monotonic()
+        fold_deadline = now + (deadline - now) * (task.cost / remaining_cost)
+        folds[task.index] = _run_fold(sample, config, task, fold_deadline)
+    return folds
+
+
+def _run_fold(sample: Sample, config: SearchConfig, task: _FoldTask, deadline: float) -> Fold:
+    train, test = task.split
+    tuned = tune(sample.take(train), config, task.rng, deadline=deadline)
+    predictions = make_predictions(tuned.model.assess(sample.take(test)), sample, test)
+    later = later_periods(tuned.model, sample, task.split) if task.measures_ageing else []
+    return Fold(task.split, tuned.choice.summary, predictions, predictions.metrics(), later)
+
+
+def _pool_folds(sample: Sample, config: SearchConfig, served: TunedModel, folds: list[Fold]) -> CrossValidation:
+    """Joins the folds' predictions into out-of-fold predictions, in the order of the sample's rows."""
     if not folds:
-        return CrossValidation(served, folds, np.arange(0), np.arange(0), None)
-    rows = np.concatenate([split.test for split in splits])
-    order = np.argsort(rows)
-    fold_of = np.repeat(np.arange(len(splits)), [len(split.test) for split in splits])
-    output = np.concatenate([fold.predictions.output for fold in folds])
-    held_out = make_predictions(output[order], sample, rows[order])
-    if isinstance(recipe.validation, TimeFolds) and isinstance(held_out, ClassPredictions):
-        held_out = held_out.ranked_within(fold_of[order])
-    return CrossValidation(served, folds, rows[order], fold_of[order], held_out)
-
-
-def assign_folds(efforts: list[float], final_effort: float, count: int) -> list[list[int]]:
-    """Each core's folds. The first also fits the served model."""
-    lanes: list[list[int]] = [[] for _ in range(count)]
-    loads = [final_effort] + [0.0] * (count - 1)
-    for index in sorted(range(len(efforts)), key=lambda index: -efforts[index]):
-        lanes[lightest := loads.index(min(loads))].append(index)
-        loads[lightest] += efforts[index]
-    return list(map(sorted, lanes))
-
-
-def _test(
-    sample: Sample, split: Split, recipe: SearchConfig, rng: Generator, deadline: float, *, is_watched: bool
-) -> Fold:
-    tuned = tune(sample.take(split.train), recipe, rng, deadline=deadline)
-    predictions = make_predictions(tuned.model.assess(sample.take(split.test)), sample, split.test)
-    later = later_periods(tuned.model, sample, split) if is_watched else []
-    return Fold(split, tuned.choice.summary, predictions, predictions.metrics(), later)
+        return CrossValidation(served, folds, rows=np.arange(0), fold_of=np.arange(0), held_out=None)
+    test_rows = [fold.split.test for fold in folds]
+    unsorted_rows = np.concatenate(test_rows)
+    order = np.argsort(unsorted_rows)
+    rows = unsorted_rows[order]
+    fold_of = np.repeat(np.arange(len(folds)), [len(test) for test in test_rows])[order]
+    output = np.concatenate([fold.predictions.output for fold in folds])[order]
+    held_out = make_predictions(output, sample, rows)
+    if isinstance(config.validation, TimeFolds) and isinstance(held_out, ClassPredictions):
+        held_out = held_out.ranked_within(fold_of)
+    return CrossValidation(served, folds, rows, fold_of, held_out)

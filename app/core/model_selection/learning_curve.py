@@ -1,4 +1,4 @@
-"""Would more rows help? The chosen settings, fitted on growing shares of the training rows."""
+"""The learning curve, which shows whether more rows would help: the chosen settings, fitted on growing subsets."""
 
 from math import ceil
 
@@ -6,6 +6,7 @@ import numpy as np
 from numpy.random import Generator
 
 from app.core.arrays import Floats
+from app.core.contract import Model
 from app.core.metrics.tasks import make_predictions
 from app.core.model_selection.search import ModelChoice
 from app.core.model_selection.splits import Splitter
@@ -13,21 +14,25 @@ from app.core.model_selection.trials import MAX_TRAINING_ROWS_SCORED
 from app.core.sample import Sample
 from app.core.subsets import stratified_subset
 
-SHARES = (1 / 16, 1 / 8, 1 / 4, 1 / 2, 1)
+TRAIN_SIZES = (1 / 16, 1 / 8, 1 / 4, 1 / 2, 1)  # shares of the rows; together they are under twice the rows of one fit
 
 
-def learning_curve(sample: Sample, choice: ModelChoice, validation: Splitter, rng: Generator) -> dict[str, Floats]:
-    """Means over the development splits. Empty if there are none."""
-    curves = []
-    for train, test in validation.development(sample, rng):
-        training, development, points = sample.take(train), sample.take(test), []
-        for share in SHARES:
-            part = training.take(stratified_subset(training, ceil(share * len(training)), rng))
-            model = choice.refit(part, rng)
-            seen = part.take(stratified_subset(part, MAX_TRAINING_ROWS_SCORED, rng))
-            points.append(
-                [len(part), *(make_predictions(model.predict(rows.x), rows).loss() for rows in (seen, development))]
-            )
+def learning_curve(sample: Sample, choice: ModelChoice, splitter: Splitter, rng: Generator) -> dict[str, Floats]:
+    """The rows and losses at each size, averaged over the development splits. Empty if there are none."""
+    curves = []  # (splits, sizes, 3)
+    for split in splitter.development(sample, rng):
+        training = sample.take(split.train)
+        development = sample.take(split.test)
+        points = []
+        for share in TRAIN_SIZES:
+            subset = training.take(stratified_subset(training, ceil(share * len(training)), rng))
+            model = choice.refit(subset, rng)
+            scored = subset.take(stratified_subset(subset, MAX_TRAINING_ROWS_SCORED, rng))
+            points.append([len(subset), _loss(model, scored), _loss(model, development)])
         curves.append(points)
-    means = np.mean(curves, axis=0).T if curves else np.empty((3, 0))
-    return {"rows": means[0].round(), "training_loss": means[1], "development_loss": means[2]}
+    rows, training_loss, development_loss = np.mean(curves, axis=0).T if curves else np.empty((3, 0))
+    return {"rows": rows.round(), "training_loss": training_loss, "development_loss": development_loss}
+
+
+def _loss(model: Model, sample: Sample) -> float:
+    return make_predictions(model.predict(sample.x), sample).loss()

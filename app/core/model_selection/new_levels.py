@@ -1,4 +1,4 @@
-"""How the served settings do on levels that training never saw, such as new cards."""
+"""The cold start: how the chosen settings do on levels that training never saw, such as new cards."""
 
 from dataclasses import replace
 from functools import partial
@@ -18,20 +18,22 @@ from app.core.sample import Sample, Split
 def predict_new_levels(
     sample: Sample, feature: int, choice: ModelChoice, rng: Generator, cores: Cores
 ) -> tuple[Ints, Predictions]:
-    """Some rows, predicted by fits that saw no row of their level.
+    """Returns some row indices, and their predictions by models that saw no row with their level of `feature`.
 
-    Hiding the level from a fitted model would not do: other columns, such as a card's age, can stand in for it.
+    It refits on group folds, because hiding the level from a fitted model is not enough: other columns,
+    such as a card's age, can stand in for it.
     """
     grouped = replace(sample, keys=sample.x[:, feature])
     splits = GroupFolds().development(grouped, rng)
-    tasks = list(zip(splits, rng.spawn(len(splits)), strict=True))
-    shares = np.array_split(np.arange(len(tasks)), min(cores.count, len(tasks)))
-    outputs = cores.run([partial(_predict, sample, choice, [tasks[index] for index in share]) for share in shares])
+    fits = list(zip(splits, rng.spawn(len(splits)), strict=True))
+    batches = np.array_split(np.arange(len(fits)), min(cores.count, len(fits)))
+    tasks = [partial(_refit_and_predict, sample, choice, [fits[index] for index in batch]) for batch in batches]
+    outputs = cores.run(tasks)
     rows = np.concatenate([split.test for split in splits])
     return rows, make_predictions(np.concatenate(outputs), sample, rows)
 
 
-def _predict(sample: Sample, choice: ModelChoice, tasks: list[tuple[Split, Generator]]) -> Floats:
+def _refit_and_predict(sample: Sample, choice: ModelChoice, fits: list[tuple[Split, Generator]]) -> Floats:
     return np.concatenate(
-        [choice.refit(sample.take(train), rng).assess(sample.take(test)) for (train, test), rng in tasks]
+        [choice.refit(sample.take(train), rng).assess(sample.take(test)) for (train, test), rng in fits]
     )

@@ -1,4 +1,4 @@
-"""How a linear model's weights grow as its penalty is relaxed."""
+"""The regularisation path: how a linear model's coefficients grow as its penalty is relaxed."""
 
 from typing import Any
 
@@ -10,19 +10,24 @@ from app.core.preparation import Standardiser
 from app.core.sample import Sample
 from app.core.terms import Terms
 
-MAX_TERMS = 10
+MAX_TERMS = 10  # each is a line in the report's chart
 
 
 def penalty_path(sample: Sample, trials: list[Trial], terms: Terms, rng: Generator) -> dict[str, list[float]]:
-    """The weightiest terms, each with a weight for each trial. A number's weight is for one standard deviation."""
-    models = trials[0].learner.trainer(sample)(None, [trial.settings for trial in trials], rng)
+    """The terms with the largest coefficients, each with its coefficient under every trial's settings.
+
+    A number's coefficient is standardised: it is the effect of one standard deviation.
+    """
+    trainer = trials[0].learner.trainer(sample)
+    models = trainer(None, [trial.settings for trial in trials], rng)
     formulas: list[dict[str, Any]] = [model.explain(terms)["coefficients"] for model in models]
-    numbers = Standardiser.fit(sample)
+    standardiser = Standardiser.fit(sample)
     scales = {
-        terms.features[column]: 1 / inverse
-        for column, inverse in zip(numbers.columns, numbers.inverse_scales.tolist(), strict=True)
-        if inverse
+        terms.features[column]: 1 / inverse_scale
+        for column, inverse_scale in zip(standardiser.columns, standardiser.inverse_scales.tolist(), strict=True)
+        if inverse_scale
     }
-    names = dict.fromkeys(name for formula in formulas for name, weight in formula.items() if weight)
+    names = dict.fromkeys(name for formula in formulas for name, coefficient in formula.items() if coefficient)
     paths = {name: [formula.get(name, 0.0) * scales.get(name, 1.0) for formula in formulas] for name in names}
-    return dict(sorted(paths.items(), key=lambda item: -np.abs(item[1]).sum())[:MAX_TERMS])
+    largest_first = sorted(paths, key=lambda name: -np.abs(paths[name]).sum())
+    return {name: paths[name] for name in largest_first[:MAX_TERMS]}

@@ -8,15 +8,20 @@ from typing import Any
 
 from numpy.random import Generator
 
-from app.core.blending import BlendModel, blend_weights, mix
+from app.core.arrays import Ints
+from app.core.blending import BlendModel, blend_outputs, blend_weights
 from app.core.contract import Algorithm, Grid, Model, Params
 from app.core.metrics.predictions import Predictions
 from app.core.model_selection.splits import Splitter, StratifiedFolds
 from app.core.model_selection.trials import Trial, TrialResult, best_trial, sample_training_rows, try_grid
 from app.core.sample import Sample, Split
 
-# Of the time that is left, a learner may use this share, unless it is the last.
-FIRST_SHARE, LATER_SHARE = 0.3, 0.75
+# The share of the remaining time that a learner may use. The last one may use all of it.
+FIRST_TIME_SHARE = 0.3  # the first learner is the cheapest, and must leave time for the stronger ones
+LATER_TIME_SHARE = 0.75
+# A final fit has more rows than a development split's, so it takes longer. Both are in units of one split's time.
+FINAL_FIT_ALLOWANCE = 1.5  # when a learner's time is divided among its fits
+FINAL_FIT_RESERVE = 1.3  # when time is held back from later learners, once the splits have been timed
 
 
 @dataclass(frozen=True)
@@ -26,21 +31,23 @@ class SearchConfig:
     algorithm: Algorithm[Any]
     params: Params = field(default_factory=dict)
     validation: Splitter = field(default_factory=StratifiedFolds)
-    metric: str | None = None  # by default the task's own
+    metric: str | None = None  # what tuning optimises; None means the task's default
     calibrate: bool = True
-    seconds: float = math.inf  # for all folds and the served model together
+    seconds: float = math.inf  # the time budget, for all folds and the served model together
 
 
 @dataclass(frozen=True)
 class Member:
+    """A learner's best trial, and its part in the blend."""
+
     trial: Trial
-    weight: float
+    weight: float  # 0 if the blend leaves it out
     params: Params  # its settings, with what fitting found for those left open
 
 
 @dataclass(frozen=True)
 class ChoiceSummary:
-    """What a report tells of a choice."""
+    """The part of a `ModelChoice` that a report shows. It holds no predictions, so each fold can keep one."""
 
     algorithm: str
     params: dict[str, Any]
@@ -50,26 +57,28 @@ class ChoiceSummary:
 
 @dataclass(frozen=True)
 class ModelChoice:
-    """The best trial of each learner that ran, of which those with a weight make up the model."""
+    """What tuning chose: settings, blend weights and calibrations, but no fitted model."""
 
-    members: list[Member]
-    outcome: TrialResult
+    members: list[Member]  # one for each learner that ran
+    outcome: TrialResult  # of the blend, or of the only member that has a weight
     is_untuned: bool = False  # there was a choice to make, but no development rows to make it on
-    is_cut_short: bool = False
+    is_cut_short: bool = False  # the time budget skipped a learner or stopped a fit
 
     @property
     def served(self) -> list[Member]:
+        """The members that make up the model."""
         return [member for member in self.members if member.weight]
 
     @property
     def is_calibrated(self) -> bool:
-        return any(outcome.calibration for outcome in (self.outcome, *(member.trial.outcome for member in self.served)))
+        return bool(self.outcome.calibration) or any(member.trial.outcome.calibration for member in self.served)
 
     @property
     def summary(self) -> ChoiceSummary:
-        first, *others = self.served
-        algorithm, params = ("blend", {}) if others else (first.trial.learner.name, dict(first.params))
-        return ChoiceSummary(algorithm, params, self.is_untuned, self.is_cut_short)
+        if len(self.served) > 1:
+            return ChoiceSummary("blend", {}, self.is_untuned, self.is_cut_short)
+        [member] = self.served
+        return ChoiceSummary(member.trial.learner.name, dict(member.params), self.is_untuned, self.is_cut_short)
 
     def refit(self, sample: Sample, rng: Generator) -> Model:
         """The same settings, weights and calibration, fitted on other rows."""
@@ -80,102 +89,170 @@ class ModelChoice:
         return self.assemble(fitted)
 
     def assemble(self, fitted: list[Model]) -> Model:
-        """The model to serve, from a fit of each member that has a weight."""
-        models = tuple(member.trial.outcome.finish(model) for member, model in zip(self.served, fitted, strict=True))
-        names, weights = zip(*((member.trial.learner.name, member.weight) for member in self.served), strict=True)
-        return models[0] if len(models) == 1 else self.outcome.finish(BlendModel(names, weights, models))
+        """Calibrates and blends `fitted`, which holds a model for each member that has a weight."""
+        members = self.served
+        models = tuple(
+            member.trial.outcome.with_calibration(model) for member, model in zip(members, fitted, strict=True)
+        )
+        if len(models) == 1:
+            return models[0]
+        names = tuple(member.trial.learner.name for member in members)
+        weights = tuple(member.weight for member in members)
+        return self.outcome.with_calibration(BlendModel(names, weights, models))
 
 
 @dataclass(frozen=True)
 class TunedModel:
     model: Model
     choice: ModelChoice
-    trials: list[Trial]
+    trials: list[Trial]  # every candidate that was tried
 
 
-def tune(
-    sample: Sample, recipe: SearchConfig, rng: Generator, *, deadline: float = math.inf, diagnose: bool = False
-) -> TunedModel:
-    """`diagnose` also measures what no choice depends on: training losses, and a lone candidate."""
-    grids = recipe.algorithm.grids(recipe.params, sample)
-    split_rng, blend_rng, *grid_rngs = rng.spawn(2 + len(grids))
-    has_choice = sum(len(grid.candidates) + grid.learner.stops_early for grid in grids) > 1
-    has_choice |= recipe.calibrate and sample.classes > 0
-    splits = recipe.validation.development(sample, split_rng) if has_choice or diagnose else []
-    splits = splits[-recipe.algorithm.max_development_splits :]
-    probes = sample_training_rows(sample, splits, split_rng) if splits and diagnose and not sample.other_task else []
+class _TimedTrainer:
+    """A trainer with a time limit for each fit, which records whether any fit reached it."""
 
-    # A learner's final fit takes about as long as one more split, so that much time is set aside for it.
-    trials: list[Trial] = []
-    winners: dict[Trial, tuple[_Timed, Generator]] = {}
-    quickest, set_aside = math.inf, 0.0
-    for grid, grid_rng in zip(grids, grid_rngs, strict=True):
-        seconds_left = deadline - (started := monotonic()) - set_aside
-        if winners and seconds_left < quickest:
-            break
-        share = 1.0 if grid is grids[-1] else LATER_SHARE if winners else FIRST_SHARE
-        trainer = _Timed(grid, replace(sample, seconds=share * seconds_left / (len(splits) + 1.5)))
-        search_rng, fit_rng = grid_rng.spawn(2)
-        own = (
-            _judged(try_grid(sample, grid, trainer, splits, probes, search_rng), recipe) if splits else [_untried(grid)]
-        )
-        trials += own
-        winners[best_trial(own, recipe.metric)] = trainer, fit_rng
-        quickest = min(quickest, taken := monotonic() - started)
-        set_aside += 1.3 * taken / max(len(splits), 1)
-
-    weights, outcome = _weigh(list(winners), recipe, blend_rng)
-    members, models = [], list[Model]()
-    for (trial, (trainer, fit_rng)), weight in zip(winners.items(), weights, strict=True):
-        fitted = trainer(None, [trial.settings], fit_rng) if weight else []
-        members.append(Member(trial, weight, {**asdict(trial.settings), **(fitted[0].found() if fitted else {})}))
-        models += fitted
-    is_cut_short = len(winners) < len(grids) or any(trainer.ran_out for trainer, _ in winners.values())
-    choice = ModelChoice(members, outcome, has_choice and not splits, is_cut_short)
-    return TunedModel(choice.assemble(models), choice, trials)
-
-
-class _Timed:
-    """A trainer that notes whether a fit used all the time that it had."""
-
-    def __init__(self, grid: Grid, sample: Sample) -> None:
-        self._trainer, self._seconds, self.ran_out = grid.learner.trainer(sample), sample.seconds, False
+    def __init__(self, grid: Grid, sample: Sample, seconds_per_fit: float) -> None:
+        self._trainer = grid.learner.trainer(replace(sample, seconds=seconds_per_fit))
+        self._seconds_per_fit = seconds_per_fit
+        self.timed_out = False
 
     def __call__(self, split: Split | None, candidates: Sequence[Any], rng: Generator) -> Sequence[Model]:
         started = monotonic()
         models = self._trainer(split, candidates, rng)
-        self.ran_out |= monotonic() - started >= self._seconds
+        self.timed_out |= monotonic() - started >= self._seconds_per_fit
         return models
 
 
-def _untried(grid: Grid) -> Trial:
-    return Trial(grid.learner, grid.fallback, TrialResult())
+@dataclass(frozen=True)
+class _GridSearch:
+    """One learner's finished search, with what its final fit needs."""
+
+    trials: list[Trial]
+    best: Trial
+    trainer: _TimedTrainer
+    final_fit_rng: Generator
 
 
-def _judged(trials: list[Trial], recipe: SearchConfig) -> list[Trial]:
-    """Candidates are compared as they would be served, so calibrated."""
-    if not recipe.calibrate:
+def tune(
+    sample: Sample, config: SearchConfig, rng: Generator, *, deadline: float = math.inf, diagnose: bool = False
+) -> TunedModel:
+    """Searches each learner's grid, blends the best trials, and fits the result on all of the sample's rows.
+
+    `deadline` is a time of `monotonic()`. `diagnose` also measures what only the report needs: training losses, and
+    development scores even where there is nothing to choose.
+    """
+    grids = config.algorithm.grids(config.params, sample)
+    split_rng, blend_rng, *grid_rngs = rng.spawn(2 + len(grids))
+    has_choice = _has_choice(sample, config, grids)
+
+    splits = config.validation.development(sample, split_rng) if has_choice or diagnose else []
+    splits = splits[-config.algorithm.max_development_splits :]
+    needs_training_loss = diagnose and splits and not sample.other_task
+    training_rows = sample_training_rows(sample, splits, split_rng) if needs_training_loss else []
+
+    searches = _search_grids(sample, config, grids, grid_rngs, splits, training_rows, deadline)
+    weights, outcome = _choose_blend([search.best for search in searches], config, blend_rng)
+    members, models = _fit_members(searches, weights)
+
+    is_cut_short = len(searches) < len(grids) or any(search.trainer.timed_out for search in searches)
+    choice = ModelChoice(members, outcome, is_untuned=has_choice and not splits, is_cut_short=is_cut_short)
+    trials = [trial for search in searches for trial in search.trials]
+    return TunedModel(choice.assemble(models), choice, trials)
+
+
+def _has_choice(sample: Sample, config: SearchConfig, grids: list[Grid]) -> bool:
+    """Whether development rows have anything to decide: a candidate, when to stop, or a calibration."""
+    return (
+        sum(len(grid.candidates) for grid in grids) > 1
+        or any(grid.learner.stops_early for grid in grids)
+        or (config.calibrate and sample.classes > 0)
+    )
+
+
+def _search_grids(
+    sample: Sample,
+    config: SearchConfig,
+    grids: list[Grid],
+    rngs: list[Generator],
+    splits: list[Split],
+    training_rows: list[Ints],
+    deadline: float,
+) -> list[_GridSearch]:
+    """Searches the grids in order, until less time is left than the quickest one took. The first always runs."""
+    searches: list[_GridSearch] = []
+    quickest_seconds = math.inf
+    reserved_seconds = 0.0  # for the final fits of the learners so far
+    for index, (grid, rng) in enumerate(zip(grids, rngs, strict=True)):
+        started = monotonic()
+        seconds_left = deadline - started - reserved_seconds
+        if searches and seconds_left < quickest_seconds:
+            break
+        seconds_per_fit = _time_share(index, len(grids)) * seconds_left / (len(splits) + FINAL_FIT_ALLOWANCE)
+        trainer = _TimedTrainer(grid, sample, seconds_per_fit)
+        search_rng, final_fit_rng = rng.spawn(2)
+        if splits:
+            trials = _calibrate_trials(try_grid(sample, grid, trainer, splits, training_rows, search_rng), config)
+        else:
+            trials = [Trial(grid.learner, grid.fallback, TrialResult())]
+        searches.append(_GridSearch(trials, best_trial(trials, config.metric), trainer, final_fit_rng))
+
+        elapsed = monotonic() - started
+        quickest_seconds = min(quickest_seconds, elapsed)
+        reserved_seconds += FINAL_FIT_RESERVE * elapsed / max(len(splits), 1)
+    return searches
+
+
+def _time_share(index: int, n_grids: int) -> float:
+    if index == n_grids - 1:
+        return 1.0
+    return FIRST_TIME_SHARE if index == 0 else LATER_TIME_SHARE
+
+
+def _calibrate_trials(trials: list[Trial], config: SearchConfig) -> list[Trial]:
+    """Calibrates one learner's trials, so that candidates are compared as they would be served.
+
+    The candidates of a learner that minimises log-loss can be compared as they are, so only its best is calibrated.
+    """
+    if not config.calibrate:
         return trials
-    is_smooth = trials[0].learner.fits_probabilities
-    wanted = [best_trial(trials, recipe.metric)] if is_smooth else trials
+    fits_probabilities = trials[0].learner.fits_probabilities
+    to_calibrate = [best_trial(trials, config.metric)] if fits_probabilities else trials
     return [
-        replace(trial, outcome=trial.outcome.calibrated(may_squash=not is_smooth)) if trial in wanted else trial
+        replace(trial, outcome=trial.outcome.calibrated(may_squash=not fits_probabilities))
+        if trial in to_calibrate
+        else trial
         for trial in trials
     ]
 
 
-def _weigh(winners: list[Trial], recipe: SearchConfig, rng: Generator) -> tuple[list[float], TrialResult]:
-    developments = [trial.outcome.development for trial in winners if trial.outcome.development]
-    if len(winners) == 1 or not developments:  # with nothing to go by, the first is the safest
-        return [1.0] + [0.0] * (len(winners) - 1), winners[0].outcome
+def _choose_blend(trials: list[Trial], config: SearchConfig, rng: Generator) -> tuple[list[float], TrialResult]:
+    """From each learner's best trial, returns a weight for each and the result of their blend."""
+    developments = [trial.outcome.development for trial in trials if trial.outcome.development]
+    if len(trials) == 1 or not developments:  # with nothing to go by, the first learner is the safest
+        return [1.0] + [0.0] * (len(trials) - 1), trials[0].outcome
     weights = blend_weights(developments, rng).tolist()
     if max(weights) == 1:
-        return weights, winners[weights.index(1)].outcome
+        return weights, trials[weights.index(1)].outcome
 
-    def mixed(parts: list[Predictions]) -> Predictions | None:
-        return replace(parts[0], output=mix(weights, [part.output for part in parts])) if parts else None
+    def blend(members: list[Predictions]) -> Predictions:
+        return replace(members[0], output=blend_outputs(weights, [member.output for member in members]))
 
-    outcome = TrialResult(
-        mixed(developments), mixed([trial.outcome.training for trial in winners if trial.outcome.training])
-    )
-    return weights, outcome.calibrated(may_squash=False) if recipe.calibrate else outcome
+    trainings = [trial.outcome.training for trial in trials if trial.outcome.training]
+    outcome = TrialResult(blend(developments), blend(trainings) if trainings else None)
+    if config.calibrate:
+        outcome = outcome.calibrated(may_squash=False)
+    return weights, outcome
+
+
+def _fit_members(searches: list[_GridSearch], weights: list[float]) -> tuple[list[Member], list[Model]]:
+    """Returns a member for each search, and a model fitted on all rows for each member that has a weight."""
+    members = []
+    models = []
+    for search, weight in zip(searches, weights, strict=True):
+        params = asdict(search.best.settings)
+        if weight:
+            [model] = search.trainer(None, [search.best.settings], search.final_fit_rng)
+            params.update(model.found())
+            models.append(model)
+        members.append(Member(search.best, weight, params))
+    return members, models

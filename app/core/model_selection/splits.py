@@ -1,4 +1,8 @@
-"""Which rows a model learns from, and which rows score it. Development rows follow the rule of test rows."""
+"""Cross-validation splitters: which rows a model trains on, and which rows score it.
+
+Test splits are the outer folds, which the report measures. Development splits are the inner ones, made within a
+fold's training rows by the same rule, on which settings, blends and calibrations are chosen.
+"""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -14,11 +18,11 @@ from app.core.errors import InvalidInputError
 from app.core.sample import Sample, Split
 from app.core.subsets import stratified_order, stratified_subset
 
-DEVELOPMENT_FOLDS = 5
-# Settings are compared on just as many development folds as it takes to hold out this much.
-ENOUGH_ROWS = 2000
-ENOUGH_OF_RAREST_CLASS = 150
-TIME_BLOCKS = 50
+DEVELOPMENT_FOLDS = 5  # each fit then has about four fifths of the final fit's rows
+# Tuning uses only as many of those folds as it takes to hold out this much. More rows would cost more fits.
+MIN_DEVELOPMENT_ROWS = 2000
+MIN_RAREST_CLASS_ROWS = 150
+TIME_BLOCKS = 50  # for the block bootstrap: fewer blocks allow for longer dependence, but give noisier intervals
 
 
 class Splitter(ABC):
@@ -28,24 +32,25 @@ class Splitter(ABC):
 
     @abstractmethod
     def tests(self, sample: Sample, rng: Generator) -> list[Split]:
-        """The splits that the report measures."""
+        """The outer splits, whose test rows the report measures."""
 
     def development(self, sample: Sample, rng: Generator) -> list[Split]:
-        """Splits within training rows, for choosing settings and calibrating. There may be none."""
-        share = ENOUGH_ROWS / len(sample)
+        """The inner splits of a fold's training rows, for tuning and calibration. There may be none."""
+        share = MIN_DEVELOPMENT_ROWS / len(sample)
         if sample.classes:
-            counts = np.bincount(sample.y)
-            share = max(share, ENOUGH_OF_RAREST_CLASS / counts[counts > 0].min())
-        return self.split(sample, DEVELOPMENT_FOLDS, rng)[-ceil(share * DEVELOPMENT_FOLDS) :]
+            class_counts = np.bincount(sample.y)
+            share = max(share, MIN_RAREST_CLASS_ROWS / class_counts[class_counts > 0].min())
+        n_splits = ceil(share * DEVELOPMENT_FOLDS)
+        return self.split(sample, DEVELOPMENT_FOLDS, rng)[-n_splits:]  # of time folds, the last are the most recent
 
     def groups(self, sample: Sample) -> Ints | None:
-        """Each row's group, where rows of a group are not independent."""
+        """Each row's group, for the bootstrap to resample whole. None if the rows are independent."""
         return None
 
 
 @dataclass(frozen=True)
 class StratifiedFolds(Splitter):
-    """Random folds that each get their share of every class."""
+    """Stratified k-fold: random folds that each get their share of every class."""
 
     folds: int = 5
 
@@ -59,6 +64,8 @@ class StratifiedFolds(Splitter):
 
 
 class NoFolds(StratifiedFolds):
+    """Holds out no test rows. Tuning still has development splits."""
+
     def tests(self, sample: Sample, rng: Generator) -> list[Split]:
         return []
 
@@ -81,13 +88,14 @@ class HoldoutSplit(StratifiedFolds):
     def _hold_out(self, sample: Sample, share: float, rng: Generator) -> list[Split]:
         if len(sample) < 2:
             return []
-        test = stratified_subset(sample, min(max(round(share * len(sample)), 1), len(sample) - 1), rng)
+        test_size = min(max(round(share * len(sample)), 1), len(sample) - 1)
+        test = stratified_subset(sample, test_size, rng)
         return [Split(other_rows(test, len(sample)), test)]
 
 
 @dataclass(frozen=True)
 class GroupFolds(Splitter):
-    """Folds that never split a group. A row with no key is a group of its own."""
+    """Stratified group k-fold: rows with the same key stay in one fold. A row with no key is a group of its own."""
 
     folds: int = 5
 
@@ -95,19 +103,24 @@ class GroupFolds(Splitter):
         return group_ids(_keys(sample))
 
     def split(self, sample: Sample, folds: int, rng: Generator) -> list[Split]:
-        group = self.groups(sample)
-        sizes = np.bincount(group)
-        rare = np.bincount(group, sample.y == sample.class_shares().argmin()) if sample.classes else sizes
-        # Dealing back and forth, heaviest first, evens out the folds' rare rows and their sizes.
-        order = np.lexsort((rng.random(len(sizes)), -sizes, -rare))
+        group_of = self.groups(sample)
+        sizes = np.bincount(group_of)
+        rare_counts = np.bincount(group_of, sample.y == sample.class_shares().argmin()) if sample.classes else sizes
+        # A snake draft (folds 0, 1, 2, 2, 1, 0, ...) evens out the folds' rows of the rarest class, then their sizes.
+        order = np.lexsort((rng.random(len(sizes)), -sizes, -rare_counts))
         turn = np.arange(len(sizes)) % (2 * folds)
-        fold_of = np.empty(len(sizes), np.intp)
-        fold_of[order] = np.minimum(turn, 2 * folds - 1 - turn)
-        return _leave_each_out(fold_of[group])
+        fold_of_group = np.empty(len(sizes), np.intp)
+        fold_of_group[order] = np.minimum(turn, 2 * folds - 1 - turn)
+        return _leave_each_out(fold_of_group[group_of])
 
     def tests(self, sample: Sample, rng: Generator) -> list[Split]:
-        if len(splits := self.split(sample, self.folds, rng)) < self.folds:
-            raise InvalidInputError(f"There are fewer groups than the {self.folds} folds. Ask for fewer `folds`.")
+        splits = self.split(sample, self.folds, rng)
+        if len(splits) < self.folds:
+            raise InvalidInputError(
+                f"There are fewer groups than the {self.folds} folds. Ask for fewer `folds`.",
+                code="too_few_groups",
+                field="validation.folds",
+            )
         return splits
 
 
@@ -115,79 +128,93 @@ class PredefinedFolds(StratifiedFolds):
     """Each key is a fold. A row with no key is only ever trained on."""
 
     def split(self, sample: Sample, folds: int, rng: Generator) -> list[Split]:
+        """Development splits keep the given folds whole, unless the training rows hold only one."""
         return GroupFolds().split(sample, folds, rng) or super().split(sample, folds, rng)
 
     def tests(self, sample: Sample, rng: Generator) -> list[Split]:
-        if not (splits := _leave_each_out(_keys(sample))):
-            raise InvalidInputError("All labelled rows are in one fold, which leaves none to train on.")
+        splits = _leave_each_out(_keys(sample))
+        if not splits:
+            raise InvalidInputError(
+                "All labelled rows are in one fold, which leaves none to train on.",
+                code="too_few_groups",
+                field="validation.column",
+            )
         return splits
 
 
 @dataclass(frozen=True)
 class TimeFolds(Splitter):
-    """Each fold tests on a later stretch of time, and trains on rows at least `gap` older than its start."""
+    """An expanding window: each fold tests on a later period, and trains on all rows at least `gap` before it."""
 
     folds: int = 5
     gap: float = 0.0
 
     def groups(self, sample: Sample) -> Ints:
-        """Rows close in time share their luck, so they are resampled in stretches."""
+        """Rows close in time are correlated, so the bootstrap resamples periods with about equally many rows."""
         times = _keys(sample)
         return np.searchsorted(np.sort(times), times) * TIME_BLOCKS // len(times)
 
     def split(self, sample: Sample, folds: int, rng: Generator) -> list[Split]:
         times = _keys(sample)
         known = np.sort(times[~np.isnan(times)])
-        testable = known[known >= known[:1].sum() + self.gap]
+        if not len(known):
+            return []
+        testable = known[known >= known[0] + self.gap]
         if not len(testable):
             return []
-        # The first of folds + 1 equal stretches is not tested, so that the first fold has enough to learn from.
+        # The first of folds + 1 equal periods is not tested, so that the first fold has enough to learn from.
         starts = np.unique(testable[np.arange(1, folds + 1) * len(testable) // (folds + 1)])
         splits = [
             Split(
-                np.flatnonzero((times <= start - self.gap) & (times < start)),
-                np.flatnonzero((times >= start) & (times < end)),
+                train=np.flatnonzero((times <= start - self.gap) & (times < start)),
+                test=np.flatnonzero((times >= start) & (times < end)),
             )
             for start, end in pairwise([*starts, np.inf])
         ]
         return [split for split in splits if len(split.train)]
 
     def tests(self, sample: Sample, rng: Generator) -> list[Split]:
-        if not (splits := self.split(sample, self.folds, rng)):
+        splits = self.split(sample, self.folds, rng)
+        if not splits:
             raise InvalidInputError(
-                "No row has an older row at least `gap` before it. Shorten the gap, or upload a longer period."
+                "No row has an older row at least `gap` before it. Shorten the gap, or upload a longer period.",
+                code="gap_too_long",
+                field="validation.gap",
             )
         return splits
 
 
 @dataclass(frozen=True)
 class InSample(Splitter):
-    """For tasks with no target to overfit: settings are chosen on the training rows themselves."""
+    """For unsupervised tasks, which have no target to overfit: settings are chosen on the training rows themselves."""
 
-    folding: Splitter
+    outer: Splitter  # makes the test splits
 
     def split(self, sample: Sample, folds: int, rng: Generator) -> list[Split]:
-        return self.folding.split(sample, folds, rng)
+        return self.outer.split(sample, folds, rng)
 
     def tests(self, sample: Sample, rng: Generator) -> list[Split]:
-        return self.folding.tests(sample, rng)
+        return self.outer.tests(sample, rng)
 
     def development(self, sample: Sample, rng: Generator) -> list[Split]:
         return [Split(np.arange(len(sample)), np.arange(len(sample)))]
 
     def groups(self, sample: Sample) -> Ints | None:
-        return self.folding.groups(sample)
+        return self.outer.groups(sample)
 
 
 @dataclass(frozen=True)
 class ForwardFolds(Splitter):
-    """For models that forecast each row before they learn from it: stretches in row order, each after all before."""
+    """Prequential validation, for models that forecast each row before they learn from it.
+
+    The folds are consecutive runs of rows, and each trains on all the rows before it. The first trains on none.
+    """
 
     folds: int = 5
 
     def split(self, sample: Sample, folds: int, rng: Generator) -> list[Split]:
-        stretches = np.array_split(np.arange(len(sample)), folds) if folds else []
-        return [Split(np.arange(test[0]), test) for test in stretches if len(test)]
+        runs = np.array_split(np.arange(len(sample)), folds) if folds else []
+        return [Split(np.arange(test[0]), test) for test in runs if len(test)]
 
     def tests(self, sample: Sample, rng: Generator) -> list[Split]:
         return self.split(sample, self.folds, rng)
@@ -197,6 +224,7 @@ class ForwardFolds(Splitter):
 
 
 def group_ids(keys: Floats) -> Ints:
+    """Numbers the distinct keys from 0. Each NaN gets a number of its own."""
     return np.unique(keys, return_inverse=True, equal_nan=False)[1]
 
 
@@ -205,5 +233,6 @@ def _keys(sample: Sample) -> Floats:
 
 
 def _leave_each_out(fold_of: Ints | Floats) -> list[Split]:
+    """A split for each fold, which tests on that fold and trains on the rest. One with an empty side is dropped."""
     splits = [Split(np.flatnonzero(fold_of != fold), np.flatnonzero(fold_of == fold)) for fold in np.unique(fold_of)]
     return [split for split in splits if len(split.train) and len(split.test)]

@@ -1,4 +1,4 @@
-"""Tries a learner's candidate settings on development rows."""
+"""Grid search for one learner: fits every candidate on each development split, and picks the best."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -16,62 +16,73 @@ from app.core.metrics.tasks import make_predictions
 from app.core.sample import Sample, Split
 from app.core.subsets import stratified_subset
 
-MAX_TRAINING_ROWS_SCORED = 20_000
+MAX_TRAINING_ROWS_SCORED = 20_000  # bounds the cost of training losses, which only the report uses
 
 
 @dataclass(frozen=True, eq=False)
 class TrialResult:
-    """A candidate's predictions for development rows and, if asked for, for rows that it was fitted on."""
+    """A candidate's predictions, pooled over the development splits. With a `calibration`, they are calibrated."""
 
-    development: Predictions | None = None
-    training: Predictions | None = None
+    development: Predictions | None = None  # None if there were no development splits
+    training: Predictions | None = None  # for rows that it was fitted on, if they were asked for
     calibration: Calibration | None = None
 
     def calibrated(self, *, may_squash: bool) -> "TrialResult":
-        raw = self.development
-        if type(raw) is not ClassPredictions:
+        """This result with a calibration fitted on its development rows, or unchanged if none helps."""
+        development = self.development
+        if type(development) is not ClassPredictions:  # forecasts of games, a subclass, are not calibrated either
             return self
-        if not (calibration := calibrate(raw.output, raw.y, raw.weights, may_squash=may_squash)):
+        calibration = calibrate(development.output, development.y, development.weights, may_squash=may_squash)
+        if calibration is None:
             return self
-        development, training = (
-            part and replace(part, output=calibration.apply(part.output)) for part in (raw, self.training)
-        )
-        return TrialResult(development, training, calibration)
+
+        def apply(predictions: Predictions) -> Predictions:
+            return replace(predictions, output=calibration.apply(predictions.output))
+
+        return TrialResult(apply(development), apply(self.training) if self.training else None, calibration)
 
     def score(self, metric: str | None) -> float:
-        if not (predictions := self.development):
+        """The metric on the development rows, or NaN if there are none. None means the task's default metric."""
+        if self.development is None:
             return np.nan
-        metric = metric or predictions.TUNED_BY
-        return self.losses[0] if metric == predictions.LOSS else predictions.metrics()[metric]
+        metric = metric or self.development.TUNED_BY
+        return self.losses[0] if metric == self.development.LOSS else self.development.metrics()[metric]
 
     @cached_property
     def losses(self) -> list[float]:
-        """On development rows, then on training rows."""
-        return [part.loss() if part else np.nan for part in (self.development, self.training)]
+        """[development loss, training loss], with NaN for one that was not measured."""
+        return [predictions.loss() if predictions else np.nan for predictions in (self.development, self.training)]
 
-    def finish(self, model: Model) -> Model:
+    def with_calibration(self, model: Model) -> Model:
+        """The model with this result's calibration, if it has one."""
         return self.calibration.wrap(model) if self.calibration else model
 
 
 @dataclass(frozen=True, eq=False)
 class Trial:
+    """One candidate of one learner, and how it did."""
+
     learner: Learner[Any]
     settings: Settings
     outcome: TrialResult
 
 
 def try_grid(
-    sample: Sample, grid: Grid, trainer: Trainer[Any], splits: list[Split], probes: list[Ints], rng: Generator
+    sample: Sample, grid: Grid, trainer: Trainer[Any], splits: list[Split], training_rows: list[Ints], rng: Generator
 ) -> list[Trial]:
-    """`probes` are some of each split's training rows, or there are none."""
-    held_out, seen = [], []
+    """Returns a trial for each of the grid's candidates.
+
+    `training_rows` holds, for each split, the rows on which to measure the training loss. Leave it empty to skip that.
+    """
+    development_outputs = []
+    training_outputs = []
     for index, (split, split_rng) in enumerate(zip(splits, rng.spawn(len(splits)), strict=True)):
         models = trainer(split, grid.candidates, split_rng)
-        held_out.append(models[0].assess_together(models, sample.take(split.test)))
-        if probes:
-            seen.append(models[0].assess_together(models, sample.take(probes[index])))
-    developments = _pooled(held_out, sample, [split.test for split in splits])
-    trainings = _pooled(seen, sample, probes) if probes else [None] * len(developments)
+        development_outputs.append(models[0].assess_together(models, sample.take(split.test)))
+        if training_rows:
+            training_outputs.append(models[0].assess_together(models, sample.take(training_rows[index])))
+    developments = _pool_splits(development_outputs, sample, [split.test for split in splits])
+    trainings = _pool_splits(training_outputs, sample, training_rows) if training_rows else [None] * len(developments)
     return [
         Trial(grid.learner, settings, TrialResult(development, training))
         for settings, development, training in zip(grid.candidates, developments, trainings, strict=True)
@@ -79,21 +90,25 @@ def try_grid(
 
 
 def sample_training_rows(sample: Sample, splits: list[Split], rng: Generator) -> list[Ints]:
-    count = MAX_TRAINING_ROWS_SCORED // len(splits)
-    return [train[stratified_subset(sample.take(train), count, rng)] for train, _ in splits]
+    """A stratified subset of each split's training rows, on which to measure the training loss."""
+    size = MAX_TRAINING_ROWS_SCORED // len(splits)
+    return [train[stratified_subset(sample.take(train), size, rng)] for train, _ in splits]
 
 
 def best_trial(trials: list[Trial], metric: str | None) -> Trial:
-    """An undefined score loses. Ties go to the lower loss, then to the earlier trial."""
-    if not (kind := trials[0].outcome.development):
+    """The trial with the best score. An undefined score loses. Ties go to the lower loss, then to the earlier trial."""
+    predictions = trials[0].outcome.development
+    if predictions is None:
         return trials[0]
-    worst, best = kind.RANGES[metric or kind.TUNED_BY]
-    scores = [trial.outcome.score(metric) * np.sign(worst - best) for trial in trials]
-    return trials[int(np.lexsort(([trial.outcome.losses[0] for trial in trials], scores))[0])]
+    worst, best = predictions.RANGES[metric or predictions.TUNED_BY]
+    sign = np.sign(worst - best)  # makes lower better
+    scores = [trial.outcome.score(metric) * sign for trial in trials]
+    losses = [trial.outcome.losses[0] for trial in trials]
+    return trials[int(np.lexsort((losses, scores))[0])]
 
 
-def _pooled(outputs: list[Floats], sample: Sample, rows: list[Ints]) -> list[Predictions]:
-    """Each candidate's predictions over all splits."""
+def _pool_splits(outputs: list[Floats], sample: Sample, rows: list[Ints]) -> list[Predictions]:
+    """Each candidate's predictions over all splits. Each split's output is shaped (candidates, rows, outputs)."""
     by_candidate = np.concatenate(outputs, axis=1)
     first = make_predictions(by_candidate[0], sample, np.concatenate(rows))
-    return [replace(first, output=output) for output in by_candidate]
+    return [replace(first, output=output) for output in by_candidate]  # all share one copy of the targets and weights
