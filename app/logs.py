@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 logger = logging.getLogger("oddsmith")
 
 
-class JsonLines(logging.Formatter):
+class JsonFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         entry = {
             "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
@@ -17,7 +17,7 @@ class JsonLines(logging.Formatter):
             **getattr(record, "details", {}),
         }
         if record.exc_info and (error := record.exc_info[1]):
-            # An exception's message may quote users' data, so only its type and place are kept.
+            # An exception's message may quote users' data, so only its type and stack are kept.
             frames = traceback.extract_tb(error.__traceback__)
             entry["error"] = type(error).__name__
             entry["stack"] = [f"{frame.filename}:{frame.lineno} in {frame.name}" for frame in frames]
@@ -26,7 +26,7 @@ class JsonLines(logging.Formatter):
 
 def configure_logging() -> None:
     handler = logging.StreamHandler()
-    handler.setFormatter(JsonLines())
+    handler.setFormatter(JsonFormatter())
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
     logging.captureWarnings(True)
     logger.setLevel(logging.INFO)

@@ -1,4 +1,4 @@
-"""Child processes that neither stay dead nor outlive their parent, and the memory that they may use."""
+"""Supervises child processes, ends them with their parent, and measures their memory."""
 
 import ctypes
 import multiprocessing
@@ -14,61 +14,66 @@ import psutil
 from app.logs import log
 
 SPAWN = multiprocessing.get_context("spawn")  # forking a process that has threads is unsafe
-RESTART_SECONDS = 1.0
-GRACE_SECONDS = 5.0
+POLL_SECONDS = 0.1
+RESTART_DELAY_SECONDS = 1.0  # so that a child that fails at once does not spin
+GRACE_SECONDS = 5.0  # between SIGTERM and SIGKILL
 
 
-def end_with_parent(how: signal.Signals = signal.SIGTERM) -> None:
+def end_with_parent(signum: signal.Signals = signal.SIGTERM) -> None:
     """Signals this process when its parent ends, even by `kill -9`."""
-    if (parent := multiprocessing.parent_process()) is None:
+    parent = multiprocessing.parent_process()
+    if parent is None:
         return
 
     def watch() -> None:
         parent.join()
-        os.kill(os.getpid(), how)
+        os.kill(os.getpid(), signum)
 
     threading.Thread(target=watch, daemon=True).start()
 
 
 def usable_memory() -> int:
-    """In bytes: the machine's, or less in a container that has a limit."""
+    """The machine's memory in bytes, or the container's cgroup limit if that is lower."""
     total = psutil.virtual_memory().total
-    with suppress(OSError, ValueError):  # without a limit, it says "max"
+    with suppress(OSError, ValueError):  # without a limit, the file is absent or holds "max"
         return min(total, int(Path("/sys/fs/cgroup/memory.max").read_text()))
     return total
 
 
-def children_exceed(size: float) -> bool:
-    """Forks share pages, which only the slower count allows for."""
+def children_exceed(max_bytes: float) -> bool:
+    """Whether this process's descendants together use more memory than that.
+
+    RSS is quick to read, but counts a page that forks share once for each. So the slower PSS confirms an excess.
+    """
     with suppress(psutil.NoSuchProcess):
         children = psutil.Process().children(recursive=True)
-        if sum(child.memory_info().rss for child in children) > size:
-            return sum(child.memory_full_info().pss for child in children) > size
+        if sum(child.memory_info().rss for child in children) > max_bytes:
+            return sum(child.memory_full_info().pss for child in children) > max_bytes
     return False
 
 
 def release_memory() -> None:
-    """glibc keeps freed memory for later, unless it is asked not to."""
-    with suppress(AttributeError):
+    """Returns freed memory to the operating system. Otherwise glibc keeps it for later."""
+    with suppress(AttributeError):  # other C libraries have no `malloc_trim`
         ctypes.CDLL(None).malloc_trim(0)
 
 
 @contextmanager
 def supervised(target: Callable[..., None], *args: object) -> Iterator[None]:
-    """Keeps `target` running in a child process while the block lasts."""
+    """Runs `target(*args)` in a child process until the `with` block ends, and restarts it whenever it exits."""
     stopping = threading.Event()
 
     def keep_running() -> None:
         while not stopping.is_set():
             child = SPAWN.Process(target=target, args=args)
             child.start()
-            while child.is_alive() and not stopping.wait(0.1):
+            while child.is_alive() and not stopping.wait(POLL_SECONDS):
                 pass
             child.terminate()
             child.join(GRACE_SECONDS)
             child.kill()
             child.join()
-            if not stopping.wait(RESTART_SECONDS):
+            if not stopping.wait(RESTART_DELAY_SECONDS):
                 log("restarting a child process", target=target.__name__, exit_code=child.exitcode)
 
     supervisor = threading.Thread(target=keep_running)

@@ -1,4 +1,4 @@
-"""The base of every request's body: a misspelt field or a value of another type is refused."""
+"""The base model of every request body. It refuses unknown fields, values of the wrong type, NaN and infinity."""
 
 from pydantic import BaseModel, ConfigDict
 

@@ -1,4 +1,8 @@
-"""What every algorithm provides: settings, a way to fit a list of them at once, and fitted models."""
+"""The interface between the algorithms and model selection.
+
+An `Algorithm` is a name that users can train, and offers grids of candidate `Settings`. A `Learner` is an algorithm
+with a `Trainer`, which fits a whole list of candidates at once and returns a `Model` for each.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
@@ -20,37 +24,43 @@ Params = Mapping[str, Any]
 
 @dataclass(frozen=True, eq=False)
 class Model(Stored, ABC):
+    """A fitted model. Wherever it takes `x`, that is shaped (rows, features) and coded as in `Sample`."""
+
     @abstractmethod
     def predict(self, x: Floats) -> Floats:
-        """A row of output for each row: its probabilities, or its value. No row affects another's."""
+        """The output, shaped (rows, outputs): a probability for each class, or one value for regression.
+
+        No row affects another's output.
+        """
 
     @abstractmethod
     def explain(self, terms: Terms) -> Explanation:
         """The model in readable form, with `text` for a person."""
 
     def found(self) -> Params:
-        """The values that fitting found for settings that were left open."""
+        """The values that fitting chose for settings that were left open, such as the number of trees."""
         return {}
 
     def neighbours(self, x: Floats) -> tuple[Ints, Floats] | None:
-        """The training rows that decide each row's answer and their distances, if that is how it works."""
+        """Each row's nearest training rows and their distances. None unless the model predicts from neighbours."""
         return None
 
     def rescaled(self, slope: float, shifts: Floats) -> "Model | None":
-        """This model with its log-probabilities scaled and shifted, if it can absorb that into its weights."""
+        """This model with its log-probabilities scaled and shifted. None if its weights cannot absorb that."""
         return None
 
     @classmethod
     def predict_together(cls, models: Sequence[Self], x: Floats) -> Floats:
-        """The predictions of models from one fit, stacked. Override it where they can share work."""
+        """Predictions of models from one fit, shaped (models, rows, outputs). Override it where they share work."""
         return np.stack([model.predict(x) for model in models])
 
     def assess(self, sample: Sample) -> Floats:
-        """What the task's metrics are computed from. With a target to predict, that is just the prediction."""
+        """The output that the task's metrics are computed from. In classification and regression, the prediction."""
         return sample.map_blocks(self.predict)
 
     @classmethod
     def assess_together(cls, models: Sequence[Self], sample: Sample) -> Floats:
+        """`assess` for models from one fit, shaped (models, rows, outputs)."""
         return sample.map_blocks(partial(cls.predict_together, models), axis=1)
 
 
@@ -60,12 +70,12 @@ class Settings:
 
 
 def setting(default: Any, description: str, *, search: Sequence[Any] = (), **bounds: float) -> Any:
-    """One setting. `search` lists what is tried when the user names no value, simplest model first.
+    """Declares a setting. `search` lists the values to try when the user gives none, simplest model first.
 
     `bounds` are any of `gt`, `ge`, `lt` and `le`.
     """
-    about = {"description": description, "search": list(search or [default]), "bounds": bounds}
-    return field(default=default, metadata=about)
+    metadata = {"description": description, "search": list(search or [default]), "bounds": bounds}
+    return field(default=default, metadata=metadata)
 
 
 SettingsT = TypeVar("SettingsT", bound=Settings)
@@ -78,10 +88,15 @@ Trainer = Callable[[Split | None, Sequence[SettingsT], Generator], Sequence[Mode
 def stateless_trainer(
     fit: Callable[[Sample, Sequence[SettingsT], Generator], Sequence[Model]],
 ) -> Callable[[Sample], Trainer[SettingsT]]:
-    """The trainer of an algorithm whose fits have no work in common."""
-    return lambda sample: (
-        lambda split, candidates, rng: fit(sample.take(split.train) if split else sample, candidates, rng)
-    )
+    """Makes a `Learner.trainer` from a plain `fit`, for an algorithm that shares no work between splits."""
+
+    def make_trainer(sample: Sample) -> Trainer[SettingsT]:
+        def train(split: Split | None, candidates: Sequence[SettingsT], rng: Generator) -> Sequence[Model]:
+            return fit(sample.take(split.train) if split else sample, candidates, rng)
+
+        return train
+
+    return make_trainer
 
 
 @dataclass(frozen=True)
@@ -93,7 +108,7 @@ class Grid:
 
     @property
     def fallback(self) -> Settings:
-        """What to use where there are no development rows to choose on."""
+        """The candidate to use without development rows: the default settings, or else the middle of the grid."""
         default = self.learner.settings()
         return default if default in self.candidates else self.candidates[len(self.candidates) // 2]
 
@@ -107,13 +122,13 @@ class Algorithm(ABC, Generic[SettingsT]):
     settings: type[SettingsT]
     tasks: tuple[Task, ...]
     max_classes: int | None = None
-    max_development_splits: int = 5
-    # For so many rows and features, where it can be hours: what one fold takes on a fast core.
+    max_development_splits: int = 5  # fewer make tuning quicker, and its choice noisier
+    # A lower bound on one fold's time on a fast core, given by algorithms that can take hours.
     min_seconds: Callable[[int, int], float] = lambda rows, features: 0.0
 
     @abstractmethod
     def grids(self, params: Params, sample: Sample) -> list[Grid]:
-        """What to try. In `params` a value fixes a setting and a list searches it."""
+        """A grid for each learner to try. In `params`, a value fixes a setting and a list searches it."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -121,20 +136,21 @@ class Learner(Algorithm[SettingsT]):
     """An algorithm that fits models itself.
 
     One trainer serves a sample's development splits and its final fit, so it can prepare the features once.
-    Only the target and weights of the rows that it is asked to fit may decide what a model learns,
-    though the others may say when to stop.
+    A model may learn from the targets and weights of the split's training rows only. Those of the split's test rows
+    may be used for early stopping.
     """
 
     trainer: Callable[[Sample], Trainer[SettingsT]]
     # True where fitting minimises log-loss, so that candidates can be compared before calibration.
     fits_probabilities: bool = False
-    stops_early: bool = False  # it watches a split's test rows, and so needs development splits
-    has_path: bool = False  # the report shows its coefficients under every candidate
-    # Default searches that depend on the training rows, or on the settings that the user fixed.
+    stops_early: bool = False  # early stopping needs development splits, even for a single candidate
+    has_path: bool = False  # the report shows its regularisation path
+    # Overrides settings' default `search` lists, given the user's params and the training rows.
     adapt_search: Callable[[Params, Sample], Params] = lambda params, sample: {}
 
     def grids(self, params: Params, sample: Sample) -> list[Grid]:
         params = {**self.adapt_search(params, sample), **params}
-        chosen = {item.name: params.get(item.name, item.metadata["search"]) for item in fields(self.settings)}
-        options = [value if isinstance(value, list) else [value] for value in chosen.values()]
-        return [Grid(self, list(dict.fromkeys(self.settings(*values) for values in product(*options))))]
+        searches = [params.get(item.name, item.metadata["search"]) for item in fields(self.settings)]
+        axes = [search if isinstance(search, list) else [search] for search in searches]
+        candidates = [self.settings(*values) for values in product(*axes)]
+        return [Grid(self, list(dict.fromkeys(candidates)))]

@@ -1,4 +1,7 @@
-"""From a probability of fraud to approve, review or decline."""
+"""Turns probabilities of fraud into decisions: approve, review or decline.
+
+Every array has one value for each payment. A decision is an index into `DECISIONS`.
+"""
 
 from dataclasses import dataclass
 from typing import Literal, get_args
@@ -14,6 +17,8 @@ APPROVE, REVIEW, DECLINE = range(3)
 
 @dataclass(frozen=True)
 class Thresholds:
+    """Decides by the score alone."""
+
     review_at: float
     decline_at: float
 
@@ -23,11 +28,15 @@ class Thresholds:
 
 @dataclass(frozen=True)
 class Costs:
-    """Approving fraud loses its amount and declining a good payment a fixed cost. A review costs, but is right."""
+    """Takes the decision with the lowest expected cost (Bayes minimum risk).
+
+    Approving fraud loses its amount, and declining a good payment costs `false_decline`. A review costs `review`,
+    and is assumed to reach the right answer.
+    """
 
     false_decline: float
     review: float
-    # A review must be expected to save more than this. It is the price that keeps reviews within capacity.
+    # A review must be expected to save more than this, which keeps reviews within capacity. None means no reviews.
     least_saving: float | None = 0.0
 
     def decide(self, scores: Floats, amounts: Floats) -> Ints:
@@ -37,6 +46,7 @@ class Costs:
         return np.where(self.savings(scores, amounts) > self.least_saving, REVIEW, unreviewed)
 
     def savings(self, scores: Floats, amounts: Floats) -> Floats:
+        """What a review is expected to save over the cheaper of approving and declining, after its own cost."""
         savings: Floats = np.minimum(scores * amounts, (1 - scores) * self.false_decline) - self.review
         return savings
 
@@ -46,6 +56,6 @@ class Costs:
         return spent
 
 
-def upper_quantile(values: Floats, weights: Floats, share: float) -> float:
-    """The least of the values that at most this share of the weight is above."""
-    return float(np.quantile(values, min(max(1 - share - 1e-12, 0), 1), weights=weights, method="inverted_cdf"))
+def upper_quantile(values: Floats, weights: Floats, tail: float) -> float:
+    """The smallest of the values that has at most the fraction `tail` of the weight above it."""
+    return float(np.quantile(values, min(max(1 - tail - 1e-12, 0), 1), weights=weights, method="inverted_cdf"))

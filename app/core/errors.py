@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from difflib import get_close_matches
 from typing import NamedTuple
 
+MAX_QUOTED_LENGTH = 80
+
 
 class FieldError(NamedTuple):
     field: str  # a request's field or option, such as `validation.gap`, or a row's, such as `rows.3.amount`
@@ -59,20 +61,21 @@ class UnavailableError(OddsmithError):
 
 
 def quoted(value: object) -> str:
-    """A user's value, short enough for a message."""
+    """A user's value in quotes, truncated to fit in a message."""
     text = repr(value)
-    return text if len(text) <= 80 else f"{text[:77]}..."
+    return text if len(text) <= MAX_QUOTED_LENGTH else text[: MAX_QUOTED_LENGTH - 3] + "..."
 
 
 def listed(values: Iterable[object], most: int = 5) -> str:
-    everything = list(values)
-    shown = ", ".join(map(quoted, everything[:most]))
-    return shown if len(everything) <= most else f"{shown} and {len(everything) - most} more"
+    """The first few values, quoted, and a count of the rest: `'a', 'b' and 3 more`."""
+    items = list(values)
+    shown = ", ".join(map(quoted, items[:most]))
+    return shown if len(items) <= most else f"{shown} and {len(items) - most} more"
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:
-    """What to say after refusing an unknown name."""
-    by_folded = {choice.casefold(): choice for choice in known}
-    if close := get_close_matches(name.casefold(), by_folded, n=1):
-        return f"Did you mean {quoted(by_folded[close[0]])}?"
-    return f"Choose from {listed(by_folded.values(), most=12)}." if by_folded else "There are none."
+    """A sentence to follow the refusal of an unknown name: the closest known one, or else the choices."""
+    choices = {choice.casefold(): choice for choice in known}
+    if matches := get_close_matches(name.casefold(), choices, n=1):
+        return f"Did you mean {quoted(choices[matches[0]])}?"
+    return f"Choose from {listed(choices.values(), most=12)}." if choices else "There are none."

@@ -1,4 +1,4 @@
-"""Feature preparation: standardised numbers, flags for missing ones, and one-hot categories."""
+"""Builds a design matrix: standardised numbers with mean imputation, missing indicators, and one-hot categories."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -13,32 +13,41 @@ from app.core.sample import Sample
 from app.core.stored import Stored
 from app.core.terms import Terms
 
-BLOCK_CELLS = 1 << 16
-# Categories get real 0/1 columns while these stay few and small; the rest are kept as indices.
-MAX_DENSE_LEVELS = 256
-MAX_DENSE_CELLS = 1 << 25
+BLOCK_CELLS = 1 << 16  # 512 kB of float64, so that a block stays in the CPU's cache
+MIN_BLOCK_ROWS = 64  # in a column-major copy, so that each column is written in runs
+# One-hot columns are stored densely, for BLAS, within these limits. The rest are stored as indices.
+MAX_DENSE_LEVELS = 256  # bounds the work for each row
+MAX_DENSE_CELLS = 1 << 25  # bounds the memory, to 256 MB of float64
+MIN_LEVELS_PER_FEATURE = 4  # on average, with `all_dense`: otherwise a very long table would lose its categories
 
 
 class PowerSums(NamedTuple):
-    """Weighted sums of 1, d and d squared for each group of rows, where d is a known number minus `origin`."""
+    """Shifted sums and sums of squares, which give means and variances in one pass.
 
-    columns: Ints
-    origin: Floats  # one of the values: sums of squares about a distant zero would cancel
-    has_missing: Bools
-    known: Floats
-    total: Floats
-    squares: Floats
+    With d = value - origin, they are the weighted sums of 1, d and d squared over the known values of each numeric
+    feature, for each group of rows.
+    """
+
+    columns: Ints  # (numbers,): the numeric features
+    origin: Floats  # (numbers,): one of the values, since sums of squares about a distant zero would cancel
+    has_missing: Bools  # (numbers,)
+    known: Floats  # (groups, numbers): the sums of 1
+    total: Floats  # (groups, numbers): the sums of d
+    squares: Floats  # (groups, numbers): the sums of d squared
 
 
-def power_sums(sample: Sample, weights_of: Callable[[slice], Floats]) -> PowerSums:
-    """`weights_of` gives some rows' weights in each group, shaped (groups, rows)."""
+def power_sums(sample: Sample, group_weights: Callable[[slice], Floats]) -> PowerSums:
+    """`group_weights(rows)` gives each of those rows' weight in each group, shaped (groups, rows)."""
     columns = np.flatnonzero(sample.levels == 0)
-    origin, has_missing = _first_known(sample, columns), np.zeros(len(columns), dtype=bool)
-    known, total, squares = np.zeros((3, len(weights_of(slice(0))), len(columns)))
+    origin = _any_known_values(sample, columns)
+    has_missing = np.zeros(len(columns), dtype=bool)
+    n_groups = len(group_weights(slice(0)))
+    known, total, squares = np.zeros((3, n_groups, len(columns)))
     for rows in blocks(len(sample), BLOCK_CELLS // max(len(columns), 1)):
-        shifted, weights = _pick(sample.x_of(rows), columns) - origin, weights_of(rows)
+        shifted = _take_columns(sample.x_of(rows), columns) - origin
+        weights = group_weights(rows)
         sums = weights @ shifted
-        if np.isnan(sums).any():
+        if np.isnan(sums).any():  # cheaper than looking for NaN in the whole block
             missing = np.isnan(shifted)
             has_missing |= missing.any(axis=0)
             shifted[missing] = 0.0
@@ -57,7 +66,7 @@ class Standardiser(Stored, tag="standardiser"):
 
     columns: Ints
     means: Floats
-    inverse_scales: Floats  # 0 for a constant feature, which thereby never counts
+    inverse_scales: Floats  # 1 / standard deviation, or 0 for a constant feature, which is thus ignored
     has_missing: Bools
 
     @classmethod
@@ -66,20 +75,22 @@ class Standardiser(Stored, tag="standardiser"):
 
     @classmethod
     def of(cls, sums: PowerSums) -> Self:
-        known, total, squares = sums.known.sum(axis=0), sums.total.sum(axis=0), sums.squares.sum(axis=0)
-        shift = ratio(total, known, 0.0)
-        numbers = cls.with_variances(sums.columns, sums.origin + shift, ratio(squares, known, 0.0) - shift**2)
-        return replace(numbers, has_missing=sums.has_missing)
+        """From the sums of all groups together."""
+        total_weights = sums.known.sum(axis=0)
+        shifted_means = ratio(sums.total.sum(axis=0), total_weights, 0.0)
+        variances = ratio(sums.squares.sum(axis=0), total_weights, 0.0) - shifted_means**2
+        standardiser = cls.with_variances(sums.columns, sums.origin + shifted_means, variances)
+        return replace(standardiser, has_missing=sums.has_missing)
 
     @classmethod
     def with_variances(cls, columns: Ints, means: Floats, variances: Floats) -> Self:
         scales = np.sqrt(np.maximum(variances, 0.0))
-        scales[scales < 1 / MAX_NUMBER] = 0.0
+        scales[scales < 1 / MAX_NUMBER] = 0.0  # dividing by less could overflow later squares
         return cls(columns, means, ratio(np.ones_like(scales), scales, 0.0), np.zeros(len(columns), dtype=bool))
 
     def standardise(self, x: Floats, out: Floats | None = None) -> tuple[Floats, Bools]:
-        """Standardised values, with 0 (the mean) for missing ones, and where those were."""
-        centred = _pick(x, self.columns) - self.means
+        """The standardised values, with 0 (the mean) where missing, and the missing mask. Both are (rows, numbers)."""
+        centred = _take_columns(x, self.columns) - self.means
         values = np.multiply(centred, self.inverse_scales, out=centred if out is None else out)
         missing = np.isnan(values)
         if np.count_nonzero(missing):
@@ -89,10 +100,13 @@ class Standardiser(Stored, tag="standardiser"):
 
 @dataclass(frozen=True, eq=False)
 class LevelIndex(Stored, tag="level_index"):
-    """Numbers every level of every category feature as a cell. A feature's last cell means "missing"."""
+    """Gives every level of every category feature one index, its "cell", so that one table can hold them all.
 
-    columns: Ints
-    levels: Ints
+    Each feature's cells are consecutive: one for each level, then one for a missing value.
+    """
+
+    columns: Ints  # (categories,): the category features
+    levels: Ints  # (categories,): how many levels each has
 
     @classmethod
     def of(cls, sample: Sample) -> Self:
@@ -101,6 +115,7 @@ class LevelIndex(Stored, tag="level_index"):
 
     @cached_property
     def starts(self) -> Ints:
+        """Each feature's first cell."""
         return np.cumsum(self.levels + 1) - (self.levels + 1)
 
     @cached_property
@@ -109,33 +124,35 @@ class LevelIndex(Stored, tag="level_index"):
         return np.repeat(np.arange(len(self.columns)), self.levels + 1)
 
     def cells(self, x: Floats) -> Ints:
+        """Each value's cell, shaped (rows, categories). `fmin` turns NaN into the feature's last cell."""
         return np.fmin(x.take(self.columns, axis=1), self.levels).astype(np.intp) + self.starts
 
     def cells_of(self, sample: Sample) -> Ints:
         return sample.map_blocks(self.cells) if len(self.columns) else np.empty((len(sample), 0), np.intp)
 
     def add_up(self, table: Floats, x: Floats) -> Floats:
-        """For each row of `x`, the sum of the table's rows for its cells."""
+        """`one_hot(x) @ table`, by look-up. `table` is shaped (cells, outputs), and the result (rows, outputs)."""
         total: Floats = table.take(self.cells(x).T, axis=0).sum(axis=0)
         return total
 
 
 @dataclass(frozen=True, eq=False)
 class DesignMatrix:
-    """A matrix of `width` columns: the `dense` ones, then 0/1 columns given by where each row has its ones.
+    """A matrix X of `width` columns: first the dense ones, then sparse one-hot columns that are stored as indices."""
 
-    `ones[i]` holds column numbers; `width` itself stands for a level that has no column.
-    """
-
-    dense: Floats
-    ones: Ints
+    dense: Floats  # (rows, dense columns)
+    ones: Ints  # (rows, sparse features): the column of each 1, or `width` for a level that has no column
     width: int
 
     def times(self, weights: Floats) -> Floats:
+        """X @ weights: from (width,) to (rows,)."""
         product: Floats = self.dense @ weights[: self.dense.shape[1]]
-        return product + np.append(weights, 0.0)[self.ones].sum(axis=1) if self.ones.size else product
+        if self.ones.size:
+            product = product + np.append(weights, 0.0)[self.ones].sum(axis=1)
+        return product
 
     def transposed_times(self, values: Floats) -> Floats:
+        """X.T @ values: from (rows,) to (width,)."""
         product = np.zeros(self.width)
         product[: self.dense.shape[1]] = values @ self.dense
         for columns in self.ones.T:
@@ -145,24 +162,24 @@ class DesignMatrix:
     def take(self, rows: Ints) -> "DesignMatrix":
         return DesignMatrix(self.dense[rows], self.ones[rows], self.width)
 
-    def columns(self, wanted: Ints) -> Floats:
-        """Those columns, all dense."""
-        is_dense = wanted < self.dense.shape[1]
-        block = np.zeros((len(self.dense), len(wanted)), self.dense.dtype)
-        block[:, is_dense] = self.dense[:, wanted[is_dense]]
+    def columns(self, indices: Ints) -> Floats:
+        """X[:, indices] as a dense array."""
+        is_dense = indices < self.dense.shape[1]
+        block = np.zeros((len(self.dense), len(indices)), self.dense.dtype)
+        block[:, is_dense] = self.dense[:, indices[is_dense]]
         for columns in self.ones.T:
-            block += columns[:, None] == wanted
+            block += columns[:, None] == indices
         return block
 
 
 @dataclass(frozen=True, eq=False)
 class DesignEncoder(Stored, tag="design_encoder"):
-    """Lays rows out as a `DesignMatrix`: numbers, then missing flags, then one column for each level seen."""
+    """Encodes rows as a `DesignMatrix`: numbers, then missing indicators, then a column for each level seen."""
 
     numbers: Standardiser
     categories: LevelIndex
-    places: Ints  # each cell's design column
-    is_dense: Bools  # for each category feature
+    places: Ints  # (cells,): each level's column in the design, or `width` if it has none
+    is_dense: Bools  # (categories,): whether the feature's one-hot columns are stored densely
     dense_width: int
     width: int
 
@@ -170,78 +187,92 @@ class DesignEncoder(Stored, tag="design_encoder"):
     def fit(
         cls, sample: Sample, numbers: Standardiser | None = None, *, scale: bool = True, all_dense: bool = False
     ) -> Self:
-        """With `all_dense`, only the commonest levels get columns, and the others count as unseen."""
-        numbers, categories = numbers or Standardiser.fit(sample), LevelIndex.of(sample)
+        """Without `scale`, numbers are only centred.
+
+        With `all_dense`, only the most common levels get columns, and the others count as unseen.
+        """
+        numbers = numbers or Standardiser.fit(sample)
         if not scale:
             numbers = replace(numbers, inverse_scales=np.ones_like(numbers.means))
-        owners, room = categories.owners, min(MAX_DENSE_LEVELS, MAX_DENSE_CELLS // len(sample))
-        counts = np.bincount(categories.cells_of(sample).ravel(), minlength=len(owners))
+        categories = LevelIndex.of(sample)
+        feature_of = categories.owners
+        counts = np.bincount(categories.cells_of(sample).ravel(), minlength=len(feature_of))
+        max_dense = min(MAX_DENSE_LEVELS, MAX_DENSE_CELLS // len(sample))
         if all_dense:
-            room = max(room, 4 * len(categories.columns))
-            counts[np.argsort(-counts, kind="stable")[room:]] = 0
-        seen = counts > 0
-        sizes = np.bincount(owners[seen], minlength=len(categories.columns))
-        smallest_first = np.argsort(sizes, kind="stable")
-        is_dense = np.empty(len(sizes), dtype=bool)
-        is_dense[smallest_first] = np.cumsum(sizes[smallest_first]) <= room
+            max_dense = max(max_dense, MIN_LEVELS_PER_FEATURE * len(categories.columns))
+            counts[np.argsort(-counts, kind="stable")[max_dense:]] = 0
+        is_seen = counts > 0
 
-        first = len(numbers.columns) + int(numbers.has_missing.sum())
-        dense, sparse = np.flatnonzero(seen & is_dense[owners]), np.flatnonzero(seen & ~is_dense[owners])
-        width = first + len(dense) + len(sparse)
-        places = np.full(len(owners), width)
-        places[np.concatenate([dense, sparse])] = np.arange(first, width)
-        return cls(numbers, categories, places, is_dense, first + len(dense), width)
+        # The features with the fewest levels are stored densely, for as long as they fit.
+        cardinalities = np.bincount(feature_of[is_seen], minlength=len(categories.columns))
+        smallest_first = np.argsort(cardinalities, kind="stable")
+        is_dense = np.empty(len(cardinalities), dtype=bool)
+        is_dense[smallest_first] = np.cumsum(cardinalities[smallest_first]) <= max_dense
+        dense_levels = np.flatnonzero(is_seen & is_dense[feature_of])
+        sparse_levels = np.flatnonzero(is_seen & ~is_dense[feature_of])
+
+        numeric_width = len(numbers.columns) + int(numbers.has_missing.sum())
+        dense_width = numeric_width + len(dense_levels)
+        width = dense_width + len(sparse_levels)
+        places = np.full(len(feature_of), width)
+        places[np.concatenate([dense_levels, sparse_levels])] = np.arange(numeric_width, width)
+        return cls(numbers, categories, places, is_dense, dense_width, width)
 
     def names(self, terms: Terms) -> list[str]:
-        """Of the design's columns."""
-        numbers, categories = self.numbers, self.categories
-        names = [terms.features[column] for column in numbers.columns]
-        names += [terms.missing(column) for column in numbers.columns[numbers.has_missing]]
+        """The names of the design's columns, in order."""
+        names = [terms.features[column] for column in self.numbers.columns]
+        names += [terms.missing(column) for column in self.numbers.columns[self.numbers.has_missing]]
         for cell in np.argsort(self.places, kind="stable")[: self.width - len(names)]:
-            owner = categories.owners[cell]
-            column, code = categories.columns[owner], cell - categories.starts[owner]
-            names.append(terms.missing(column) if code == categories.levels[owner] else terms.level(column, code))
+            category = self.categories.owners[cell]
+            column = self.categories.columns[category]
+            code = cell - self.categories.starts[category]
+            is_missing = code == self.categories.levels[category]
+            names.append(terms.missing(column) if is_missing else terms.level(column, code))
         return names
 
     def in_own_units(self, dense: Floats) -> Floats:
-        """Rows of the design with their numbers no longer standardised."""
-        numbers, values = self.numbers, dense.copy()
-        count = len(numbers.columns)
-        values[:, :count] = numbers.means + ratio(dense[:, :count], numbers.inverse_scales, 0.0)
+        """A copy of dense rows of the design, with the standardisation of their numbers undone."""
+        n_numbers = len(self.numbers.columns)
+        values = dense.copy()
+        values[:, :n_numbers] = self.numbers.means + ratio(dense[:, :n_numbers], self.numbers.inverse_scales, 0.0)
         return values
 
     def encode(self, x: Floats, dtype: DTypeLike = np.float64) -> DesignMatrix:
-        count, flagged = len(self.numbers.columns), np.flatnonzero(self.numbers.has_missing)
+        n_numbers = len(self.numbers.columns)
+        with_indicator = np.flatnonzero(self.numbers.has_missing)
         dense = np.empty((len(x), self.dense_width), dtype)
-        dense[:, count:] = 0.0
+        dense[:, n_numbers:] = 0.0
         for rows in blocks(len(x), BLOCK_CELLS // x.shape[1]):
-            _, missing = self.numbers.standardise(x[rows], out=dense[rows, :count])
-            dense[rows, count : count + len(flagged)] = missing[:, flagged]
+            _, missing = self.numbers.standardise(x[rows], out=dense[rows, :n_numbers])
+            dense[rows, n_numbers : n_numbers + len(with_indicator)] = missing[:, with_indicator]
         if not len(self.places):
             return DesignMatrix(dense, np.empty((len(x), 0), np.intp), self.width)
-        places = self.places[self.categories.cells(x)]
-        row, feature = np.nonzero(places < self.dense_width)
-        dense[row, places[row, feature]] = 1.0
-        return DesignMatrix(dense, places[:, ~self.is_dense], self.width)
+        ones = self.places[self.categories.cells(x)]
+        row, category = np.nonzero(ones < self.dense_width)
+        dense[row, ones[row, category]] = 1.0
+        return DesignMatrix(dense, ones[:, ~self.is_dense], self.width)
 
     def encode_by_column(self, sample: Sample, dtype: DTypeLike) -> DesignMatrix:
-        """With each dense column in one piece, which BLAS multiplies by a vector several times faster."""
+        """`encode` in column-major (Fortran) order, which BLAS multiplies by a vector several times faster."""
         dense = np.empty((len(sample), self.dense_width), dtype, order="F")
         ones = np.empty((len(sample), np.count_nonzero(~self.is_dense)), np.intp)
-        for rows in blocks(len(sample), max(BLOCK_CELLS // max(self.dense_width, 1), 64)):
-            part = self.encode(sample.x_of(rows), dtype)
-            dense[rows], ones[rows] = part.dense, part.ones
+        for rows in blocks(len(sample), max(BLOCK_CELLS // max(self.dense_width, 1), MIN_BLOCK_ROWS)):
+            block = self.encode(sample.x_of(rows), dtype)
+            dense[rows] = block.dense
+            ones[rows] = block.ones
         return DesignMatrix(dense, ones, self.width)
 
 
-def _pick(x: Floats, columns: Ints) -> Floats:
+def _take_columns(x: Floats, columns: Ints) -> Floats:
+    """`x[:, columns]` for ascending columns, with no copy if that is all of them."""
     return x if len(columns) == x.shape[1] else x.take(columns, axis=1)
 
 
-def _first_known(sample: Sample, columns: Ints) -> Floats:
+def _any_known_values(sample: Sample, columns: Ints) -> Floats:
+    """One known value from each column, read from as few rows as possible. It is 0 for a column that has none."""
     values: Floats = sample.x_of(slice(1))[0, columns]
     for rows in blocks(len(sample), BLOCK_CELLS // len(sample.levels)):
         if not np.isnan(values).any():
             break
-        values = np.where(np.isnan(values), np.fmin.reduce(_pick(sample.x_of(rows), columns)), values)
+        values = np.where(np.isnan(values), np.fmin.reduce(_take_columns(sample.x_of(rows), columns)), values)
     return np.nan_to_num(values)

@@ -1,4 +1,4 @@
-"""Numbers that differ only by floating-point rounding, as 0.19 and 19 / 100 * 3 / 3 do.
+"""Finds and merges numbers that differ only by floating-point rounding, as 0.19 and 19 / 100 * 3 / 3 do.
 
 Left apart, they give a constant a tiny spread, and scaling by that makes any other value enormous.
 """
@@ -10,25 +10,28 @@ from app.core.arrays import Bools, Floats
 FLOAT64_ERROR = 1e-13  # relative: some hundreds of roundings, or a print with 14 digits
 FLOAT32_ERROR = 2.5e-7  # relative: two roundings in single precision
 MAX_FLOAT32_ERROR = 1e-4  # absolute: in larger numbers, so small a share can be a real difference
+# What cancellation leaves of a zero is this small, and has only a few significant bits.
 MAX_RESIDUE = 1e-8
-SAMPLED_ROWS = 2000
+MAX_RESIDUE_BITS = 12
+MAX_SAMPLED_ROWS = 2000  # bounds the sort that finds the common values
 MIN_SHARE = 0.02  # a rarer value cannot fill a fold's training rows
 
 
 def are_equal(first: Floats, second: Floats) -> Bools:
-    """Whether each pair is one number but for rounding."""
-    first, second = _without_residue(first), _without_residue(second)
-    size = np.maximum(np.abs(first), np.abs(second))
-    tolerance = np.maximum(FLOAT64_ERROR * size, np.minimum(FLOAT32_ERROR * size, MAX_FLOAT32_ERROR))
+    """Whether each pair of numbers is equal up to rounding error."""
+    first = _without_residue(first)
+    second = _without_residue(second)
+    magnitude = np.maximum(np.abs(first), np.abs(second))
+    tolerance = np.maximum(FLOAT64_ERROR * magnitude, np.minimum(FLOAT32_ERROR * magnitude, MAX_FLOAT32_ERROR))
     return np.less_equal(np.abs(first - second), tolerance)
 
 
 def merge_rounded(values: Floats) -> Floats:
-    """The column with one value for all roundings of each common number.
+    """Returns the column with all the roundings of each common number replaced by one value.
 
-    It is the largest of them, so that a tree's `<=` at that value holds for them all in scoring too.
+    That value is the largest of them, so that a tree's `<=` at that value holds for them all in scoring too.
     """
-    common = _common_values(values[:: 1 + len(values) // SAMPLED_ROWS])
+    common = _common_values(values[:: 1 + len(values) // MAX_SAMPLED_ROWS])
     if not len(common):
         return values
     nearest = np.searchsorted((common[:-1] + common[1:]) / 2, values)
@@ -42,9 +45,9 @@ def merge_rounded(values: Floats) -> Floats:
     return np.where(is_merged, common[nearest], values)
 
 
-def _common_values(sample: Floats) -> Floats:
-    """One value from each long run of equal ones, ascending."""
-    ordered = np.sort(sample[~np.isnan(sample)])
+def _common_values(values: Floats) -> Floats:
+    """The numbers that make up at least `MIN_SHARE` of the known values, counting their roundings. Ascending."""
+    ordered = np.sort(values[~np.isnan(values)])
     if not len(ordered):
         return ordered
     starts = np.flatnonzero(np.append(True, ~are_equal(ordered[1:], ordered[:-1])))
@@ -55,11 +58,11 @@ def _common_values(sample: Floats) -> Floats:
 
 
 def _without_residue(values: Floats) -> Floats:
-    """Cancellation leaves a tiny number with few significant bits: 0.1 + 0.2 - 0.3 is 2 ** -54. It means zero."""
+    """Replaces by zero the residues of catastrophic cancellation, such as 0.1 + 0.2 - 0.3, which is 2 ** -54."""
     tiny = np.flatnonzero(np.abs(values) < MAX_RESIDUE)
     if not len(tiny):
         return values
-    leading_bits = np.frexp(values[tiny])[0] * 2**12
+    leading_bits = np.frexp(values[tiny])[0] * 2**MAX_RESIDUE_BITS
     cleaned = values.copy()
     cleaned[tiny[np.abs(leading_bits - leading_bits.round()) < 1e-9]] = 0.0
     return cleaned

@@ -1,4 +1,4 @@
-"""Training rows as the core sees them."""
+"""The core's input: encoded features, targets and weights, with no names."""
 
 import math
 from collections.abc import Callable
@@ -12,46 +12,49 @@ from numpy.typing import NDArray
 from app.core.arrays import Floats, Ints, blocks
 
 Task = Literal["classification", "regression", "clustering", "projection", "rating"]
-MAPPED_CELLS = 1 << 19
+BLOCK_CELLS = 1 << 19  # bounds the rows that `map_blocks` copies at once, to 4 MB
 
 
 class Split(NamedTuple):
+    """Indices of a sample's rows."""
+
     train: Ints
     test: Ints
 
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    """`x` holds one float64 per row and feature: a number, a category's code, or NaN where it is missing.
+    """Rows to fit or score. `x` is float64 shaped (rows, features): a number, a category's code, or NaN if missing.
 
-    `levels[j]` is 0 where feature j is a number. Otherwise its codes are below `levels[j]`, and any of
-    them may be absent from these rows and still turn up in prediction. So may any class.
+    `levels[j]` is 0 where feature j is a number. Otherwise its codes are below `levels[j]`. Any code, and any class,
+    may be absent from these rows and still turn up in prediction.
     """
 
-    table: Floats  # `x`, or a larger table of which `picked` names these rows
-    levels: Ints
-    y: NDArray[Any]  # class numbers, or floats where `classes` is 0
-    weights: Floats  # above zero
-    classes: int
+    table: Floats  # `x` itself, or a larger table that this sample shares with others
+    levels: Ints  # (features,)
+    y: NDArray[Any]  # (rows,): class indices, or floats where `classes` is 0. For rating, (rows, 2): result and margin
+    weights: Floats  # (rows,), all above zero
+    classes: int  # how many there are, and 0 unless the task is classification
     positive: int | None = None  # of two classes, the one that `score` and `precision` are about
     keys: Floats | None = None  # each row's group, time or given fold, for validation to split by
-    other_task: Task | None = None  # where it is neither classification nor regression
-    seconds: float = math.inf  # how long one fit on these rows may take, for learners that can stop at will
-    picked: Ints | None = None
+    other_task: Task | None = None  # the task, if it is neither classification nor regression
+    seconds: float = math.inf  # the time limit for one fit on these rows, for learners that can stop at any point
+    picked: Ints | None = None  # this sample's rows of `table`; None means all
 
     @cached_property
     def x(self) -> Floats:
         return self.x_of(slice(None))
 
     def x_of(self, rows: Ints | slice) -> Floats:
-        """Reading a block at a time spares a fold its own copy of the table."""
+        """`x[rows]` without building `x`, so a fold that is read in blocks needs no copy of the table."""
         if self.picked is not None:
             rows = self.picked[rows]
         return self.table[rows] if isinstance(rows, slice) else self.table.take(rows, axis=0)
 
-    def map_blocks(self, convert: Callable[[Floats], NDArray[Any]], axis: int = 0) -> NDArray[Any]:
-        parts = blocks(max(len(self), 1), MAPPED_CELLS // max(len(self.levels), 1))
-        return np.concatenate([convert(self.x_of(rows)) for rows in parts], axis)
+    def map_blocks(self, function: Callable[[Floats], NDArray[Any]], axis: int = 0) -> NDArray[Any]:
+        """Applies `function` to `x` a block of rows at a time, and joins the results along `axis`."""
+        row_blocks = blocks(max(len(self), 1), BLOCK_CELLS // max(len(self.levels), 1))
+        return np.concatenate([function(self.x_of(rows)) for rows in row_blocks], axis)
 
     def with_x(self, x: Floats) -> Self:
         return replace(self, table=x, picked=None)
@@ -64,10 +67,12 @@ class Sample:
         return len(self.y)
 
     def take(self, rows: Ints) -> Self:
+        """The sample of those rows. It shares this one's table."""
         keys = None if self.keys is None else self.keys[rows]
         picked = rows if self.picked is None else self.picked[rows]
         return replace(self, picked=picked, y=self.y[rows], weights=self.weights[rows], keys=keys)
 
     def class_shares(self) -> Floats:
+        """Each class's share of the total weight."""
         shares: Floats = np.bincount(self.y, self.weights, self.classes) / self.weights.sum()
         return shares

@@ -1,4 +1,4 @@
-"""One routine that takes any fitted model apart into JSON values and arrays, and puts it together again."""
+"""Serialises any fitted model as JSON values and named arrays, without pickle."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
@@ -27,7 +27,7 @@ class Stored:
 
 
 def pack(value: object, arrays: dict[str, NDArray[Any]]) -> Any:
-    """The JSON form of `value`. Its arrays are added to `arrays`, and named in their place."""
+    """The JSON form of `value`. Each array in it is added to `arrays`, and replaced by its name there."""
     match value:
         case Stored() if value.TAG:
             parts = {field.name: pack(getattr(value, field.name), arrays) for field in fields(value)}
@@ -44,6 +44,7 @@ def pack(value: object, arrays: dict[str, NDArray[Any]]) -> Any:
 
 
 def unpack(packed: Any, arrays: Mapping[str, NDArray[Any]]) -> Any:
+    """The inverse of `pack`."""
     match packed:
         case {"tag": tag, "fields": parts}:
             return Stored.BY_TAG[tag](**{name: unpack(part, arrays) for name, part in parts.items()})
