@@ -13,6 +13,8 @@ from duckdb import DuckDBPyConnection
 from app.core.arrays import Floats, blocks
 
 BLOCK_CELLS = 1 << 19  # about how many cells are held in memory at a time
+# The last is the limit on spilling, which DuckDB sets from the disk's free space.
+_DISK_FULL_SIGNS = (os.strerror(errno.ENOSPC), os.strerror(errno.EDQUOT), "max_temp_directory_size")
 
 
 @contextmanager
@@ -26,22 +28,24 @@ def connect(path: Path) -> Iterator[DuckDBPyConnection]:
         "disabled_optimizers": "common_subexpressions",  # its time grows with the square of a table's width
         "temp_directory": str(path / "spill") if path.is_dir() else "",
     }
-    with duckdb.connect(config=config) as database:
+    with translate_disk_full(), duckdb.connect(config=config) as database:
         database.execute(
             f"""SET enable_progress_bar = false; SET TimeZone = 'UTC'; SET parquet_metadata_cache = true;
             SET {"allowed_directories" if path.is_dir() else "allowed_paths"} = [{literal(path)}];
             SET enable_external_access = false"""
         )
-        try:
-            yield database
-        except duckdb.IOException as error:
-            if is_disk_full(error):
-                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC)) from error
-            raise
+        yield database
 
 
-def is_disk_full(error: duckdb.Error) -> bool:
-    return isinstance(error, duckdb.IOException) and os.strerror(errno.ENOSPC) in str(error)
+@contextmanager
+def translate_disk_full() -> Iterator[None]:
+    """Raises `OSError(ENOSPC)` where DuckDB runs out of disk, which only its message tells."""
+    try:
+        yield
+    except (duckdb.IOException, duckdb.OutOfMemoryException) as error:  # the other errors may quote a user's text
+        if any(sign in str(error) for sign in _DISK_FULL_SIGNS):
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC)) from error
+        raise
 
 
 def literal(text: object) -> str:

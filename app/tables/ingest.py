@@ -33,7 +33,7 @@ def ingest(upload: Path, parquet: Path, options: ReadOptions, settings: Settings
             declared.get(index) or ("number" if index in cells.plain else infer_type(TextColumn(cells, index), options))
             for index in everything
         ]
-        readings = parse_columns(cells, dict(enumerate(map(ColumnSpec, types))), options, _REMEDY)
+        readings = parse_columns(cells, dict(enumerate(map(ColumnSpec, types))), options, _REMEDY, "types")
 
         typed, picks = cells.path, [readings[index].sql for index in everything]
         if picks != [f"c{index}" for index in everything]:

@@ -99,4 +99,6 @@ def _opened(path: Path) -> Iterator[duckdb.DuckDBPyConnection]:
         with duck.connect(path) as database:
             yield database
     except (duckdb.IOException, duckdb.InvalidInputException) as error:
-        raise UnavailableError("The data set's file is damaged. Upload it again, or restore a backup.") from error
+        raise UnavailableError(
+            "The data set's file is damaged. Upload it again, or restore a backup.", code="damaged_file"
+        ) from error

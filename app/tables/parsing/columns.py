@@ -56,15 +56,27 @@ class _Numerals(NamedTuple):
 
 
 def parse_columns(
-    cells: StagedTable, wanted: Mapping[int, ColumnSpec], options: ReadOptions, remedy: str
+    cells: StagedTable,
+    wanted: Mapping[int, ColumnSpec],
+    options: ReadOptions,
+    remedy: str,
+    remedy_option: str | None = None,
 ) -> dict[int, ParsedColumn]:
     """Checks every cell. `remedy` ends the message about a bad one, and may hold the column's `{name}`."""
-    reader = _Reader(cells, wanted, options, remedy)
+    reader = _Reader(cells, wanted, options, remedy, remedy_option)
     return {index: reader.read(TextColumn(cells, index), column) for index, column in wanted.items()}
 
 
 class _Reader:
-    def __init__(self, cells: StagedTable, wanted: Mapping[int, ColumnSpec], options: ReadOptions, remedy: str) -> None:
+    def __init__(
+        self,
+        cells: StagedTable,
+        wanted: Mapping[int, ColumnSpec],
+        options: ReadOptions,
+        remedy: str,
+        remedy_option: str | None,
+    ) -> None:
+        self._remedy_option = remedy_option
         self._cells, self._options, self._remedy = cells, options, remedy
         texts = [(TextColumn(cells, index), column) for index, column in wanted.items() if index not in cells.plain]
         self._numerals = {text.index: _numerals(text) for text, column in texts if column.type == "number"}
@@ -108,7 +120,9 @@ class _Reader:
         if len(units) > 1:
             raise InvalidInputError(
                 f"Column {quoted(column.name)} mixes the units {listed(units)}, as in "
-                f"{column.first(f'{unit_of(text)} = {literal(units[-1])}')}. {self._remedy.format(name=column.name)}"
+                f"{column.first(f'{unit_of(text)} = {literal(units[-1])}')}. {self._remedy.format(name=column.name)}",
+                code="mixed_units",
+                field=self._remedy_option,
             )
         mark = self._decimal_mark(column, in_training)
         number = number_sql(text, mark or ".")
@@ -142,7 +156,9 @@ class _Reader:
             return "."
         raise InvalidInputError(
             f"In column {quoted(column.name)}, {column.first(_is_unsure(column.text))} could have a decimal mark or "
-            "a thousands mark, and no other value settles it. Pass `decimal=.` or `decimal=,`."
+            "a thousands mark, and no other value settles it. Pass `decimal=.` or `decimal=,`.",
+            code="ambiguous_decimal",
+            field="decimal",
         )
 
     def _datetime(self, column: TextColumn, wanted: ColumnSpec) -> ParsedColumn:
@@ -168,7 +184,9 @@ class _Reader:
                 raise InvalidInputError(
                     f"In column {quoted(column.name)}, {column.first(is_bad)} has the zone {name}, which is ambiguous "
                     f"or unknown. Pass `zones` with its offset or place, in the form `zones={name}:-06:00` or "
-                    f"`zones={name}:America/Chicago`."
+                    f"`zones={name}:America/Chicago`.",
+                    code="ambiguous_zone",
+                    field="zones",
                 )
             self._refuse_any(column, is_bad, kind)
         return ParsedColumn(instant, date_order=order, zones=zones)
@@ -185,14 +203,20 @@ class _Reader:
         if example := column.first(differs):
             raise InvalidInputError(
                 f"Column {quoted(column.name)} does not show the order of day, month and year, "
-                f"as in {example}. Pass `date_order=dmy`, `mdy` or `ymd`."
+                f"as in {example}. Pass `date_order=dmy`, `mdy` or `ymd`.",
+                code="ambiguous_date_order",
+                field="date_order",
             )
         return None
 
     def _refuse_any(self, column: TextColumn, is_bad: str, kind: str) -> None:
         if example := column.first(is_bad):
             remedy = self._remedy.format(name=column.name)
-            raise InvalidInputError(f"In column {quoted(column.name)}, {example} is not {kind}. {remedy}")
+            raise InvalidInputError(
+                f"In column {quoted(column.name)}, {example} is not {kind}. {remedy}",
+                code="invalid_value",
+                field=self._remedy_option,
+            )
 
 
 def _is_unsure(text: str) -> str:

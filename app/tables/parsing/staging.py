@@ -52,7 +52,7 @@ class StagedTable:
         verbatim: Collection[int] = (),
     ) -> Self:
         if unreadable := source.unreadable.keys() & {*columns, *verbatim}:
-            raise InvalidInputError(source.unreadable[min(unreadable)])
+            raise InvalidInputError(source.unreadable[min(unreadable)], code="unsaved_formula")
         cells = cls(source, path, _plain_at_a_glance(source, may_be_numbers, options), warnings=list(source.warnings))
         columns, as_they_stand = sorted({0, *columns}), [f"c{index} AS v{index}" for index in set(verbatim)]
         while True:
@@ -62,7 +62,9 @@ class StagedTable:
             check_shape(settings, rows=cells.rows)
             cells.blank_rows, headers = source.left_out(cells.rows)
             if not cells.rows:
-                raise InvalidInputError("The file has a header but no rows. (With curl, put @ before the file's name.)")
+                raise InvalidInputError(
+                    "The file has a header but no rows. (With curl, put @ before the file's name.)", code="empty_file"
+                )
             if not cells._forget_misjudged():
                 break
             cells._discard()

@@ -44,7 +44,7 @@ class Delimited(Source):
         if not _is_accounted_for(self.layout.path, lines=self.layout.header_row + 1 + scanned + sum(counts)):
             rows, last_line = self._counted
             if rows != scanned:
-                raise InvalidInputError(f"The row on line {last_line} is {MALFORMED}")
+                raise InvalidInputError(f"The row on line {last_line} is {MALFORMED}", code="malformed_file")
         return LeftOut(*counts)
 
     def _scan(self, statement: str) -> list[Any]:
@@ -65,7 +65,8 @@ class Delimited(Source):
                 usual = "The header names" if self.layout.has_header else "Most rows have"
                 raise InvalidInputError(
                     f"{usual} {width} columns, but {self._line(record)} has {len(record.cells)}. "
-                    f"Mend it{'' if self.is_sheet else advice}."
+                    f"Mend it{'' if self.is_sheet else advice}.",
+                    code="ragged_row",
                 )
             rows, line = rows + 1, record.line
         return rows, line
@@ -78,7 +79,7 @@ class Delimited(Source):
         rejected = "SELECT line FROM reject_errors WHERE regexp_matches(csv_line, ?) ORDER BY line LIMIT 1"
         for (row,) in self.database.execute(rejected, [rf'[^\s\pZ"{self.layout.separator}]']).fetchall():
             line = next((record.line for record in self.layout.rows() if record.row >= row - 1), last_line)
-            raise InvalidInputError(f"The row on line {line} is {MALFORMED}")
+            raise InvalidInputError(f"The row on line {line} is {MALFORMED}", code="malformed_file")
 
 
 def open_delimited(

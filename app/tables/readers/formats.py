@@ -55,7 +55,9 @@ def _open(
     if kind == "xlsx":
         return open_workbook(database, path, options, settings, expected)
     if options.sheet is not None:
-        raise InvalidInputError("`sheet` is for xlsx workbooks, and this file is not one.")
+        raise InvalidInputError(
+            "`sheet` is for xlsx workbooks, and this file is not one.", code="inapplicable_option", field="sheet"
+        )
     if kind == "parquet":
         _refuse_no_header(options)
         return open_parquet(database, path, settings)
@@ -78,13 +80,20 @@ def _open(
 
 def _refuse_no_header(options: ReadOptions) -> None:
     if not options.header:
-        raise InvalidInputError("`header=false` is for CSV and xlsx. JSON and Parquet name their columns.")
+        raise InvalidInputError(
+            "`header=false` is for CSV and xlsx. JSON and Parquet name their columns.",
+            code="inapplicable_option",
+            field="header",
+        )
 
 
 def _refuse_other_format(start: bytes) -> None:
     for name, pattern in _OTHER_FORMATS.items():
         if re.match(pattern, start.removeprefix(BOM_UTF8)):
-            raise InvalidInputError(f"The file is {name}, which cannot be read. Upload CSV, JSON, Parquet or xlsx.")
+            raise InvalidInputError(
+                f"The file is {name}, which cannot be read. Upload CSV, JSON, Parquet or xlsx.",
+                code="unsupported_format",
+            )
 
 
 def _start(path: Path, size: int) -> bytes:
@@ -101,5 +110,7 @@ def _unzipped(upload: Path, settings: Settings) -> Path:
             while out.write(unzipping.read(MEGABYTE)):
                 check_unpacked_size(out.tell(), settings)
     except (gzip.BadGzipFile, EOFError, zlib.error):
-        raise InvalidInputError("The gzip file is damaged or cut short. Upload it again.") from None
+        raise InvalidInputError(
+            "The gzip file is damaged or cut short. Upload it again.", code="malformed_file"
+        ) from None
     return target

@@ -52,11 +52,15 @@ def open_records(database: DuckDBPyConnection, path: Path, settings: Settings, *
             raise
     check_shape(settings, columns=len(fields))
     for row in (field.first_row for field in fields if field.key is None):
-        raise InvalidInputError(f"The value {source.place(row)} is not an object, or repeats a field. {_SHAPE}")
+        raise InvalidInputError(
+            f"The value {source.place(row)} is not an object, or repeats a field. {_SHAPE}", code="malformed_file"
+        )
     if not fields:
-        raise InvalidInputError(f"The file has no record with a field. {_SHAPE}")
+        raise InvalidInputError(f"The file has no record with a field. {_SHAPE}", code="empty_file")
     if not is_array and all(field.is_one_collection for field in fields):
-        raise InvalidInputError(f"The file is one object, with the table inside {quoted(fields[0].key)}. {_SHAPE}")
+        raise InvalidInputError(
+            f"The file is one object, with the table inside {quoted(fields[0].key)}. {_SHAPE}", code="malformed_file"
+        )
 
     pointers = ", ".join(literal("/" + field.key.replace("~", "~0").replace("/", "~1")) for field in fields)
     values = ", ".join(f"found[{index + 1}]::VARCHAR AS v{index}" for index in range(len(fields)))
@@ -78,7 +82,9 @@ def _refuse_syntax(path: Path, has_lines: bool) -> None:
                 json.loads(text.rstrip() or "{}")
             except json.JSONDecodeError as error:
                 place = f"on line {lines_above + error.lineno}, column {error.colno}"
-                raise InvalidInputError(f"The JSON is not valid {place}: {error.msg}. {_SHAPE}") from None
+                raise InvalidInputError(
+                    f"The JSON is not valid {place}: {error.msg}. {_SHAPE}", code="malformed_file"
+                ) from None
             except (ValueError, RecursionError):  # past Python's limits, which is no fault
                 continue
 

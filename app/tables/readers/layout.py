@@ -10,7 +10,7 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from app.core.errors import InvalidInputError, listed
+from app.core.errors import FieldError, InvalidInputError, listed
 from app.tables.options import ReadOptions
 from app.tables.parsing.values import fold_name, to_text
 from app.tables.readers.header import kind_of, looks_like_data
@@ -81,7 +81,9 @@ def find_layout(path: Path, options: ReadOptions, expected: Collection[str]) -> 
         separator = _ragged_separator(heads) or separator
     rows = heads[separator]
     if not rows:
-        raise InvalidInputError("The file is empty. Send a table with a header row as the request's body.")
+        raise InvalidInputError(
+            "The file is empty. Send a table with a header row as the request's body.", code="empty_file"
+        )
 
     header_row = first = next(iter(rows))
     width = _usual_width(list(rows.values()))
@@ -92,11 +94,13 @@ def find_layout(path: Path, options: ReadOptions, expected: Collection[str]) -> 
         header_row = next((index for index, cells in rows.items() if not _is_title(cells, width)), first)
         below = [cells for index, cells in rows.items() if index > header_row]
         if looks_like_data(rows[header_row], below, is_below_title=header_row != first):
-            raise InvalidInputError(
+            message = (
                 f"The first full row ({listed(rows[header_row])}) looks like data, not like the names of columns. "
                 "If the file has no header, pass `header=false` to number the columns. Otherwise pass `skip_rows` "
                 "to say where the header is (`skip_rows=0`: in the first row)."
             )
+            errors = [FieldError("header", message), FieldError("skip_rows", message)]
+            raise InvalidInputError(message, code="ambiguous_header", errors=errors)
     names = rows[header_row]
     while not names[-1]:
         names.pop()
@@ -113,7 +117,7 @@ def _records(path: Path, separator: str, skip: int) -> Iterator[Record]:
                     yield Record(row, line, cells)
                 line = reader.line_num + 1
         except csv.Error:
-            raise InvalidInputError(f"The row on line {line} is {MALFORMED}") from None
+            raise InvalidInputError(f"The row on line {line} is {MALFORMED}", code="malformed_file") from None
 
 
 def _usual_width(rows: list[list[str]]) -> int:

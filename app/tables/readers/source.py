@@ -12,7 +12,7 @@ from duckdb import DuckDBPyConnection
 
 from app.core.errors import InvalidInputError, TooLargeError, listed, quoted, suggestion
 from app.settings import MEGABYTE, Settings
-from app.tables.duck import is_disk_full
+from app.tables.duck import translate_disk_full
 from app.tables.options import ReadOptions
 from app.tables.parsing.values import fold_name, to_text
 from app.tables.profile import ColumnType, Notice
@@ -51,23 +51,29 @@ class Source:
         for name in names:
             if len(places := positions[to_text(name)] or alike.pop(fold_name(name), [])) > 1:
                 repeated = quoted(self.names[places[0]])
-                raise InvalidInputError(f"The header repeats the column {repeated}. Give each its own name.")
+                raise InvalidInputError(
+                    f"The header repeats the column {repeated}. Give each its own name.", code="duplicate_column"
+                )
             if places:
                 found[name] = places[0]
         return found
 
-    def positions(self, names: Collection[str], asker: str) -> list[int]:
+    def positions(self, names: Collection[str], asker: str, field: str | None = None) -> list[int]:
         """`asker` leads the message about a name that is not there."""
         found = self.find(names)
         if missing := [name for name in names if name not in found]:
             others = [name for name in self.names if name not in found] or self.names
             raise InvalidInputError(
-                f"{asker} the column {listed(missing)}, which the file lacks. {suggestion(missing[0], others)}"
+                f"{asker} the column {listed(missing)}, which the file lacks. {suggestion(missing[0], others)}",
+                code="unknown_column",
+                field=field,
             )
         return [found[name] for name in names]
 
     def declared_types(self, options: ReadOptions) -> dict[int, ColumnType]:
-        return dict(zip(self.positions(options.type_of, "`types` names"), options.type_of.values(), strict=True))
+        return dict(
+            zip(self.positions(options.type_of, "`types` names", "types"), options.type_of.values(), strict=True)
+        )
 
     def scan(self, statement: str) -> list[Any]:
         """Runs a statement that reads the view `source`."""
@@ -100,11 +106,12 @@ class Source:
 def refusing(damage: Damage) -> Iterator[None]:
     """What DuckDB cannot read is the file's fault, unless the machine has run out of room."""
     try:
-        yield
+        with translate_disk_full():
+            yield
+    except duckdb.OutOfMemoryException:
+        raise
     except (duckdb.Error, UnicodeError) as error:
-        if isinstance(error, duckdb.OutOfMemoryException) or (isinstance(error, duckdb.Error) and is_disk_full(error)):
-            raise
-        raise InvalidInputError(damage if isinstance(damage, str) else damage(error)) from None
+        raise InvalidInputError(damage if isinstance(damage, str) else damage(error), code="malformed_file") from None
 
 
 def without_point_zero(number: str) -> str:
@@ -114,11 +121,15 @@ def without_point_zero(number: str) -> str:
 
 def check_unpacked_size(size: int, settings: Settings) -> None:
     if size > settings.max_upload_mb * MEGABYTE:
-        raise TooLargeError(f"Unpacked, the file is over {settings.max_upload_mb} MB (ODDSMITH_MAX_UPLOAD_MB).")
+        raise TooLargeError(
+            f"Unpacked, the file is over {settings.max_upload_mb} MB (ODDSMITH_MAX_UPLOAD_MB).", code="file_too_large"
+        )
 
 
 def check_shape(settings: Settings, *, rows: int = 0, columns: int = 0) -> None:
     if rows > settings.max_rows:
-        raise TooLargeError(f"The file has over {settings.max_rows:,} rows (ODDSMITH_MAX_ROWS).")
+        raise TooLargeError(f"The file has over {settings.max_rows:,} rows (ODDSMITH_MAX_ROWS).", code="too_many_rows")
     if columns > settings.max_columns:
-        raise TooLargeError(f"The file has over {settings.max_columns:,} columns (ODDSMITH_MAX_COLUMNS).")
+        raise TooLargeError(
+            f"The file has over {settings.max_columns:,} columns (ODDSMITH_MAX_COLUMNS).", code="too_many_columns"
+        )

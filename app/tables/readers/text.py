@@ -27,7 +27,9 @@ def plain_text(upload: Path, encoding: str | None) -> tuple[Path, str]:
             return target, encoding
     raise InvalidInputError(
         f"The file is not text in {ENCODINGS.get(encoding or '', encoding) or 'UTF-8, UTF-16 or Windows-1252'}. "
-        "Upload CSV, JSON, Parquet or xlsx, and name the encoding of text with the `encoding` option."
+        "Upload CSV, JSON, Parquet or xlsx, and name the encoding of text with the `encoding` option.",
+        code="unknown_encoding",
+        field="encoding",
     )
 
 

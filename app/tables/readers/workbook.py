@@ -49,7 +49,9 @@ def open_workbook(
             try:
                 sheet = child.submit(copy).result()
             except BrokenExecutor:
-                raise TooLargeError("The sheet does not fit in memory. Save it as CSV and upload that.") from None
+                raise TooLargeError(
+                    "The sheet does not fit in memory. Save it as CSV and upload that.", code="file_too_large"
+                ) from None
     source = open_delimited(database, text, options.model_copy(update={"format": "tsv"}), expected)
     source.is_sheet, source.numeric = True, sheet.numeric
     source.unreadable = {
@@ -76,10 +78,11 @@ def _unpacked_size(path: Path, settings: Settings) -> int:
                         if size > settings.max_workbook_mb * MEGABYTE:
                             raise TooLargeError(
                                 f"Unpacked, the workbook is over {settings.max_workbook_mb} MB "
-                                "(ODDSMITH_MAX_WORKBOOK_MB). Save the sheet as CSV and upload that."
+                                "(ODDSMITH_MAX_WORKBOOK_MB). Save the sheet as CSV and upload that.",
+                                code="file_too_large",
                             )
     except (BadZipFile, EOFError, OSError, RuntimeError, ValueError, zlib.error):  # zipfile raises all of these
-        raise InvalidInputError(_DAMAGE) from None
+        raise InvalidInputError(_DAMAGE, code="malformed_file") from None
     return size
 
 
@@ -94,8 +97,10 @@ def _copy_sheet(path: Path, name: str | None, target: Path, settings: Settings) 
             return _Copied(sheet.name, others, numeric, unsaved)
     except CalamineError as error:
         if "limit exceeded" in str(error):
-            raise TooLargeError("The sheet spans too many cells. Clear any stray cell far from the table.") from None
-        raise InvalidInputError(_DAMAGE) from None
+            raise TooLargeError(
+                "The sheet spans too many cells. Clear any stray cell far from the table.", code="file_too_large"
+            ) from None
+        raise InvalidInputError(_DAMAGE, code="malformed_file") from None
 
 
 def _chosen_sheet(workbook: CalamineWorkbook, name: str | None) -> tuple[CalamineSheet, list[str]]:
@@ -103,7 +108,11 @@ def _chosen_sheet(workbook: CalamineWorkbook, name: str | None) -> tuple[Calamin
     load = partial(workbook.get_sheet_by_name, load_merged_cells=False)
     if name is not None:
         if name not in workbook.sheet_names:
-            raise InvalidInputError(f"There is no sheet {quoted(name)}. {suggestion(name, workbook.sheet_names)}")
+            raise InvalidInputError(
+                f"There is no sheet {quoted(name)}. {suggestion(name, workbook.sheet_names)}",
+                code="unknown_sheet",
+                field="sheet",
+            )
         return load(name), []
     shown = SheetTypeEnum.WorkSheet, SheetVisibleEnum.Visible
     names = [about.name for about in workbook.sheets_metadata if (about.typ, about.visible) == shown]
@@ -114,7 +123,11 @@ def _chosen_sheet(workbook: CalamineWorkbook, name: str | None) -> tuple[Calamin
             break
         best = best if best and best.height >= sheet.height else sheet
     if best is None:
-        raise InvalidInputError("The workbook has no visible sheet. Name one with the `sheet` option.")
+        raise InvalidInputError(
+            "The workbook has no visible sheet. Name one with the `sheet` option.",
+            code="no_visible_sheet",
+            field="sheet",
+        )
     return best, [other for other in names if other != best.name]
 
 
