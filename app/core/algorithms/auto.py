@@ -1,4 +1,4 @@
-"""The default: boosted trees, a linear model and a neural net, blended as development rows advise.
+"""The default: boosted trees, a linear model and a neural net, blended with weights chosen on development rows.
 
 They fail in different ways. Trees find thresholds and interactions, the linear model is steadiest on small or noisy
 tables, and the net follows smooth curves. The cheapest and the strongest run first, in case time is short.
@@ -14,19 +14,22 @@ from app.core.algorithms.staged import AsinhScaler, staged
 from app.core.contract import Algorithm, Grid, Params, Settings
 from app.core.sample import Sample
 
-# On larger tables the net is slow, and the trees leave it little to add.
-MAX_CELLS_FOR_NET = 600_000
+MAX_CELLS_FOR_NET = 600_000  # rows times features. Above it the net is slow, and the trees leave it little to add.
+MULTICLASS_LEARNING_RATE = 0.12  # above the default, since a tree that serves many classes moves each less
+SHALLOW_RATE_FACTOR = 1.7  # a shallow tree fits less, so it takes a longer step
 
 
 @dataclass(frozen=True, kw_only=True)
 class Auto(Algorithm[Settings]):
     def grids(self, params: Params, sample: Sample) -> list[Grid]:
-        rate = 0.07 if sample.classes <= 2 else 0.12  # a tree that serves many classes moves each less
-        rate *= boosting.learning_rate_scale(sample)
-        grids = staged(logistic.ALGORITHM if sample.classes else linear.RIDGE, AsinhScaler.fit).grids({}, sample)
-        grids += boosting.ALGORITHM.grids({"depth": 6, "learning_rate": rate}, sample)
-        grids += boosting.ALGORITHM.grids({"depth": 3, "learning_rate": 1.7 * rate}, sample)
-        if not sample.classes:  # a total may follow an amount in a straight line, however skewed both are
+        base_rate = MULTICLASS_LEARNING_RATE if sample.classes > 2 else boosting.BoostingSettings.learning_rate
+        learning_rate = base_rate * boosting.learning_rate_scale(sample)
+        linear_learner = logistic.ALGORITHM if sample.classes else linear.RIDGE
+        grids = staged(linear_learner, AsinhScaler.fit).grids({}, sample)
+        grids += boosting.ALGORITHM.grids({"depth": 6, "learning_rate": learning_rate}, sample)
+        grids += boosting.ALGORITHM.grids({"depth": 3, "learning_rate": SHALLOW_RATE_FACTOR * learning_rate}, sample)
+        if not sample.classes:
+            # Also without the asinh scaler: a total may be linear in an amount, however skewed both are.
             grids += linear.RIDGE.grids({}, sample)
         if len(sample) * len(sample.levels) <= MAX_CELLS_FOR_NET:
             grids += staged(mlp.ALGORITHM, AsinhScaler.fit).grids({}, sample)

@@ -1,4 +1,8 @@
-"""Gradient boosting of oblivious trees on histograms. With many classes, each tree serves them all."""
+"""Gradient boosting of oblivious trees on histograms. With many classes, each tree serves them all.
+
+`tree_features` encodes the rows and `bins` bins them. `booster` grows trees on the derivatives from `losses`, with
+splits from `oblivious`. `predictors` holds the fitted trees.
+"""
 
 import math
 from collections import defaultdict
@@ -12,19 +16,20 @@ import numpy as np
 from numpy.random import Generator
 
 from app.core.algorithms.ensembles.bins import Bins
-from app.core.algorithms.ensembles.gradients import output_of
-from app.core.algorithms.ensembles.rounds import Rounds, Shape
-from app.core.algorithms.ensembles.scorers import ObliviousTrees
+from app.core.algorithms.ensembles.booster import Booster, TreeParams
+from app.core.algorithms.ensembles.losses import inverse_link
+from app.core.algorithms.ensembles.predictors import ObliviousTrees
 from app.core.algorithms.ensembles.tree_features import TreeFeatureEncoder
 from app.core.arrays import Floats
 from app.core.contract import Learner, Model, Params, Settings, setting
 from app.core.sample import Sample, Split
 from app.core.terms import Explanation, Terms
 
-MAX_TREES = 1500  # for early stopping, as is the next; a `trees` setting is not bound by them
+# These two bound the time that early stopping takes. They do not bind a `trees` setting.
+MAX_TREES = 1500
 MAX_TREES_PER_ROW = 5
-TREES_WITHOUT_DEVELOPMENT = 200
-ROWS_FOR_LONGER_STEPS = 60_000
+TREES_WITHOUT_DEVELOPMENT = 200  # where no rows could be held out to stop on
+MAX_ROWS_AT_DEFAULT_RATE = 60_000
 
 
 @dataclass(frozen=True)
@@ -42,15 +47,14 @@ class BoostingSettings(Settings):
 class BoostingModel(Model, tag="boosting"):
     encoder: TreeFeatureEncoder
     trees: ObliviousTrees
-    start: Floats  # one for each class, or one for a value; of two classes, only the second has trees
+    start: Floats  # the baseline: (classes,), or (1,) for a value. Of two classes, only the second has trees.
 
     def predict(self, x: Floats) -> Floats:
-        return output_of(self.start, self.trees.total(self.encoder.of(x)))
+        return inverse_link(self.start, self.trees.total(self.encoder.of(x)))
 
     def rescaled(self, slope: float, shifts: Floats) -> Self:
-        return replace(
-            self, trees=replace(self.trees, values=self.trees.values * slope), start=slope * self.start + shifts
-        )
+        trees = replace(self.trees, values=self.trees.values * slope)
+        return replace(self, trees=trees, start=slope * self.start + shifts)
 
     def found(self) -> Params:
         return {"trees": len(self.trees.roots)}
@@ -61,39 +65,47 @@ class BoostingModel(Model, tag="boosting"):
 
 
 class BoostingTrainer:
-    """Development rows say when to stop, and the final fit grows about as many trees as they wanted."""
+    """Where `trees` is not set, each development split stops early, and the final fit takes their mean count."""
 
     def __init__(self, sample: Sample) -> None:
         self._sample = sample
-        self._wanted: defaultdict[BoostingSettings, list[float]] = defaultdict(list)
+        self._best_counts: defaultdict[BoostingSettings, list[float]] = defaultdict(list)
 
     def __call__(
         self, split: Split | None, candidates: Sequence[BoostingSettings], rng: Generator
     ) -> list[BoostingModel]:
-        deadline, models = monotonic() + self._sample.seconds, {}
+        deadline = monotonic() + self._sample.seconds
         training = self._sample.take(split.train) if split else self._sample
-        families = list(dict.fromkeys(replace(settings, trees=None) for settings in candidates))
 
         @cache
-        def prepared(derive: bool) -> tuple[TreeFeatureEncoder, Bins]:
-            encoder, values_of = TreeFeatureEncoder.fit(training, rng, derive=derive)
-            return encoder, Bins.of(values_of, training, rng)
+        def encode(derive: bool) -> tuple[TreeFeatureEncoder, Bins]:
+            encoder, read_rows = TreeFeatureEncoder.fit(training, rng, derive=derive)
+            return encoder, Bins.of(read_rows, training, rng)
 
-        for index, family in enumerate(families):  # candidates that differ only in `trees` share one run
-            encoder, bins = prepared(family.derive)
-            own_deadline = (now := monotonic()) + (deadline - now) / (len(families) - index)
-            rounds = Rounds(
-                training, bins, Shape(family.depth, family.learning_rate, family.strength), rng, own_deadline
-            )
-            for settings in (settings for settings in candidates if replace(settings, trees=None) == family):
-                if settings.trees is None and split:
+        # Candidates that differ only in `trees` share one booster.
+        groups: defaultdict[BoostingSettings, list[BoostingSettings]] = defaultdict(list)
+        for settings in candidates:
+            groups[replace(settings, trees=None)].append(settings)
+
+        models = {}
+        for index, (shared, group) in enumerate(groups.items()):
+            encoder, bins = encode(shared.derive)
+            now = monotonic()
+            group_deadline = now + (deadline - now) / (len(groups) - index)  # an even share of the time left
+            params = TreeParams(shared.depth, shared.learning_rate, shared.strength)
+            booster = Booster(training, bins, params, rng, group_deadline)
+            for settings in group:
+                if settings.trees is not None:
+                    count = settings.trees
+                elif split:
                     development = self._sample.take(split.test)
-                    max_trees = _max_trees(len(training), family.learning_rate)
-                    count = rounds.best_count(development.map_blocks(encoder.of), development, max_trees)
-                    self._wanted[family].append(count * math.sqrt(len(self._sample) / len(training)))
+                    max_trees = _max_trees(len(training), settings.learning_rate)
+                    count = booster.best_tree_count(development.map_blocks(encoder.of), development, max_trees)
+                    # The final fit has more rows, which bear more trees.
+                    self._best_counts[settings].append(count * math.sqrt(len(self._sample) / len(training)))
                 else:
-                    count = settings.trees or round(np.mean(self._wanted[family] or [TREES_WITHOUT_DEVELOPMENT]))
-                models[settings] = BoostingModel(encoder, rounds.trees(0, count), rounds.start)
+                    count = round(np.mean(self._best_counts[settings] or [TREES_WITHOUT_DEVELOPMENT]))
+                models[settings] = BoostingModel(encoder, booster.trees(0, count), booster.baseline)
         return [models[settings] for settings in candidates]
 
 
@@ -108,8 +120,11 @@ def _max_trees(rows: int, learning_rate: float) -> int:
 
 
 def learning_rate_scale(sample: Sample) -> float:
-    """More rows make each step surer, so it can be longer, and they would otherwise want ever more trees."""
-    return float(np.clip((len(sample) / ROWS_FOR_LONGER_STEPS) ** 0.4, 1, 4))
+    """The factor on a default learning rate: 1 up to 60,000 rows, rising to 4 at about 2 million.
+
+    More rows make each step surer, so it can be longer. Large tables would otherwise need ever more trees.
+    """
+    return float(np.clip((len(sample) / MAX_ROWS_AT_DEFAULT_RATE) ** 0.4, 1, 4))
 
 
 def _adapt_search(params: Params, sample: Sample) -> Params:

@@ -1,82 +1,115 @@
-"""Chooses the splits of an oblivious tree, in which all nodes of a level ask the same question.
+"""Chooses the splits of an oblivious tree, in which all nodes of a level share one column and threshold.
 
-A split's gain is the sum, over the new leaves, of (sum of gradients)^2 / (sum of hessians + L2). Bit d of a leaf's
-number is its answer at level d.
+A split's gain is the sum, over the new leaves, of sum_gradients^2 / (sum_hessians + l2_regularization). Bit d of a
+leaf's number is 1 if its rows went right at level d.
+
+A node's histogram has a slot for each pair of a coarse bin and a column, numbered `coarse_bin * n_columns + column`.
 """
 
 from functools import cache
 
 import numpy as np
 from numpy.random import Generator
-from numpy.typing import NDArray
 
 from app.core.algorithms.ensembles.bins import BINS
+from app.core.algorithms.ensembles.losses import PackedDerivatives
 from app.core.arrays import Floats, Ints
+
+# The first axis of an array of sums.
+GRADIENTS = 0
+HESSIANS = 1
 
 
 def choose_splits(
-    bins: Ints, pairs: NDArray[np.complex64], depth: int, l2: float, noise: float, shift: int, rng: Generator
+    binned: Ints,
+    derivatives: PackedDerivatives,
+    depth: int,
+    l2_regularization: float,
+    gain_noise: float,
+    merge_bits: int,
+    rng: Generator,
 ) -> tuple[Ints, Ints]:
-    """Each level's column of `bins`, and the last bin on its left. `pairs` are gradient + hessian * 1j for each row.
+    """Each level's column of `binned`, and the last bin that goes left. Both are shaped (depth,).
 
-    Bins are merged 2^`shift` at a time from a random start: cheap to scan, yet every edge has its turn in some tree.
+    `binned` is (rows, columns) uint8, and `derivatives` is (rows,) complex64. Each gain is multiplied by a random
+    factor about 1, whose standard deviation is `gain_noise`.
+
+    Bins are merged into coarse bins, 2^`merge_bits` at a time from a random offset. Those are cheap to scan, yet every
+    edge has its turn in some tree.
     """
-    width, coarse = bins.shape[1], (BINS >> shift) + 1
-    starts = np.array(rng.integers(1 << shift, size=width), np.uint16)
-    merged = (bins + starts) >> shift
-    cells = merged * np.uint16(width) if coarse * width < 1 << 16 else merged.astype(np.intp) * width
-    cells += np.arange(width, dtype=cells.dtype)
-    leaf = np.zeros(len(bins), np.intp)
-    left = np.empty((2, 1 << depth - 1, coarse * width), np.float32)  # sums up to each bin, by node
-    left[:, :1] = _running_sums(cells, leaf, pairs, 1, width, coarse)
-    jitter = 1 + noise * rng.standard_normal((depth, coarse * width), np.float32)
-    columns, limits = np.empty((2, depth), np.intp)
+    n_columns = binned.shape[1]
+    n_bins = (BINS >> merge_bits) + 1
+    n_slots = n_bins * n_columns
+    offsets = np.array(rng.integers(1 << merge_bits, size=n_columns), np.uint16)
+    coarse = (binned + offsets) >> merge_bits
+    slots = coarse * np.uint16(n_columns) if n_slots < 1 << 16 else coarse.astype(np.intp) * n_columns
+    slots += np.arange(n_columns, dtype=slots.dtype)
+
+    row_nodes = np.zeros(len(binned), np.intp)
+    left_sums = np.empty((2, 1 << (depth - 1), n_slots), np.float32)
+    left_sums[:, :1] = _cumulative_histograms(slots, row_nodes, derivatives, 1, n_bins)
+    noise = 1 + gain_noise * rng.standard_normal((depth, n_slots), np.float32)
+    columns = np.empty(depth, np.intp)
+    coarse_thresholds = np.empty(depth, np.intp)
     for level in range(depth):
-        nodes = 1 << level
-        best = int((_gains(left[:, :nodes], l2) * jitter[level]).argmax())
-        limits[level], columns[level] = divmod(best, width)
+        n_nodes = 1 << level
+        best_slot = int((_split_gains(left_sums[:, :n_nodes], l2_regularization) * noise[level]).argmax())
+        coarse_thresholds[level], columns[level] = divmod(best_slot, n_columns)
         if level == depth - 1:
             break
-        # Only the smaller side is counted; the other is what remains.
-        is_right = merged[:, columns[level]] > limits[level]
-        right_is_smaller = 2 * np.count_nonzero(is_right) < len(is_right)
-        rows = (is_right if right_is_smaller else ~is_right).nonzero()[0]
-        counted = _running_sums(cells.take(rows, axis=0), leaf.take(rows), pairs.take(rows), nodes, width, coarse)
+        # The subtraction trick: build histograms for the smaller side only. The other's are the parents' less those.
+        goes_right = coarse[:, columns[level]] > coarse_thresholds[level]
+        right_is_smaller = 2 * np.count_nonzero(goes_right) < len(goes_right)
+        rows = (goes_right if right_is_smaller else ~goes_right).nonzero()[0]
+        smaller_sums = _cumulative_histograms(
+            slots.take(rows, axis=0), row_nodes.take(rows), derivatives.take(rows), n_nodes, n_bins
+        )
+        # A left child keeps its parent's number, and a right child adds `n_nodes` to it.
         if right_is_smaller:
-            left[:, nodes : 2 * nodes] = counted
-            left[:, :nodes] -= counted
+            left_sums[:, n_nodes : 2 * n_nodes] = smaller_sums
+            left_sums[:, :n_nodes] -= smaller_sums
         else:
-            np.subtract(left[:, :nodes], counted, out=left[:, nodes : 2 * nodes])
-            left[:, :nodes] = counted
-        leaf += is_right * nodes
-    return columns, np.minimum(((limits + 1) << shift) - 1 - starts[columns], BINS - 1)
+            np.subtract(left_sums[:, :n_nodes], smaller_sums, out=left_sums[:, n_nodes : 2 * n_nodes])
+            left_sums[:, :n_nodes] = smaller_sums
+        row_nodes += goes_right * n_nodes
+    bin_thresholds = ((coarse_thresholds + 1) << merge_bits) - 1 - offsets[columns]
+    return columns, np.minimum(bin_thresholds, BINS - 1)
 
 
-def _running_sums(cells: Ints, node: Ints, pairs: NDArray[np.complex64], nodes: int, width: int, coarse: int) -> Floats:
-    histogram = np.zeros(nodes * coarse * width, np.complex64)
-    places = cells.astype(np.intp).ravel()
-    if nodes > 1:
-        places += (node * (coarse * width)).repeat(width)
-    np.add.at(histogram, places, pairs.repeat(width))  # one complex sum costs no more than one real sum
-    sums = _triangle(coarse) @ histogram.view(np.float32).reshape(nodes, coarse, 2 * width)
-    by_part: Floats = sums.reshape(nodes, -1, 2).transpose(2, 0, 1).copy()
-    return by_part
+def _cumulative_histograms(
+    slots: Ints, row_nodes: Ints, derivatives: PackedDerivatives, n_nodes: int, n_bins: int
+) -> Floats:
+    """The sums of gradients and of hessians up to each bin, shaped (2, nodes, slots). `slots` is (rows, columns)."""
+    n_columns = slots.shape[1]
+    histograms = np.zeros(n_nodes * n_bins * n_columns, np.complex64)
+    indices = slots.astype(np.intp).ravel()
+    if n_nodes > 1:
+        indices += (row_nodes * (n_bins * n_columns)).repeat(n_columns)
+    np.add.at(histograms, indices, derivatives.repeat(n_columns))
+    # Viewed as floats, each packed sum is a gradient followed by a hessian.
+    cumulative = _lower_triangle(n_bins) @ histograms.view(np.float32).reshape(n_nodes, n_bins, 2 * n_columns)
+    unpacked: Floats = cumulative.reshape(n_nodes, -1, 2).transpose(2, 0, 1).copy()
+    return unpacked
 
 
 @cache
-def _triangle(size: int) -> Floats:
-    """Multiplying by this is a cumulative sum, and several times faster."""
+def _lower_triangle(size: int) -> Floats:
+    """Multiplying by this matrix of ones is a cumulative sum, and several times faster than `cumsum`."""
     return np.tri(size, dtype=np.float32)
 
 
-def _gains(left: Floats, l2: float) -> Floats:
-    right = left[:, :, -1:] - left
-    gains = np.square(left[0])
-    gains /= left[1] + l2
-    right[1] += l2
-    right[0] *= right[0]
-    right[0] /= right[1]
-    gains += right[0]
-    total: Floats = gains.sum(axis=0)
-    total -= total[-1]  # what the leaves gain already, with no new split
-    return total
+def _split_gains(left_sums: Floats, l2_regularization: float) -> Floats:
+    """The gain of splitting every node at each slot, shaped (slots,). `left_sums` is (2, nodes, slots)."""
+    right_sums = left_sums[:, :, -1:] - left_sums  # the last slot holds the node's totals
+    gains = np.square(left_sums[GRADIENTS])
+    gains /= left_sums[HESSIANS] + l2_regularization
+    # The same for the right side, in place.
+    right_gains = right_sums[GRADIENTS]
+    right_hessians = right_sums[HESSIANS]
+    right_hessians += l2_regularization
+    right_gains *= right_gains
+    right_gains /= right_hessians
+    gains += right_gains
+    level_gains: Floats = gains.sum(axis=0)
+    level_gains -= level_gains[-1]  # the last slot sends every row left, which is no split
+    return level_gains
