@@ -18,8 +18,8 @@ from numpy.typing import NDArray
 from app.core.arrays import Floats, softmax
 from app.core.sample import Sample
 
-PackedDerivatives = NDArray[np.complexfloating[Any, Any]]
-RawPredictions = NDArray[Any]
+PackedDerivatives = NDArray[Any]  # complex64 or complex128
+RawPredictions = NDArray[Any]  # float32
 
 MAX_EXPONENT = 40  # keeps exp() well within float32's range
 PRIOR_ROWS = 0.01  # added to each class, so that one without rows has a finite baseline

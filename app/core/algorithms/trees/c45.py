@@ -1,7 +1,7 @@
 """C4.5 (Quinlan 1993, with the 1996 treatment of numbers), with the choices that Weka's J48 makes.
 
-Grow by gain ratio, collapse the subtrees that fix no training error, then prune by estimated errors. Pruning
-may replace a node with a leaf, or raise its heaviest branch into its place.
+Grow by gain ratio, collapse the subtrees that fix no training error, then apply pessimistic pruning. That may put a
+leaf in a node's place (subtree replacement), or its largest branch (subtree raising).
 """
 
 from collections.abc import Sequence
@@ -11,18 +11,18 @@ from functools import cache
 import numpy as np
 from numpy.random import Generator
 
-from app.core.algorithms.trees.gain_ratio import Chooser
-from app.core.algorithms.trees.nesting import Step, run
-from app.core.algorithms.trees.outcomes import Outcomes, overall_shares, smoothed
-from app.core.algorithms.trees.pessimistic_error import SLACK, Pessimist
+from app.core.algorithms.trees.gain_ratio import GainRatioSplitter
+from app.core.algorithms.trees.outcomes import LeafOutcomes, class_prior, m_estimate
+from app.core.algorithms.trees.pessimistic_error import PRUNING_SLACK, PessimisticEstimator
 from app.core.algorithms.trees.settings import confidence_setting, min_leaf_setting, smoothing_setting
-from app.core.algorithms.trees.table import NEAR, Rows, Table, Test
+from app.core.algorithms.trees.training_set import EPSILON, SplitTest, TrainingSet, WeightedRows
+from app.core.algorithms.trees.trampoline import Recursive, trampoline
 from app.core.algorithms.trees.tree import LEAF, TreeModel
 from app.core.arrays import Floats
 from app.core.contract import Learner, Settings, stateless_trainer
 from app.core.sample import Sample
 
-MIN_ERRORS_FIXED = 1e-3
+MIN_ERRORS_FIXED = 1e-3  # as in J48: a subtree that fixes fewer training errors is collapsed
 
 
 @dataclass(frozen=True)
@@ -34,109 +34,121 @@ class C45Settings(Settings):
 
 @dataclass(frozen=True, eq=False, repr=False, slots=True)
 class Node:
-    counts: Floats
+    counts: Floats  # (classes,)
     errors: float  # of its leaves: on the training rows while growing, and estimated once pruned
-    test: Test | None = None
-    children: dict[int, "Node"] = field(default_factory=dict)
+    test: SplitTest | None = None  # None for a leaf
+    children: dict[int, "Node"] = field(default_factory=dict)  # by branch
 
 
-def _grow(chooser: Chooser, rows: Rows) -> Step[Node]:
-    counts = chooser.table.class_counts(rows)
+def _grow(splitter: GainRatioSplitter, rows: WeightedRows) -> Recursive[Node]:
+    counts = splitter.data.class_counts(rows)
     leaf = Node(counts, counts.sum() - counts.max())
-    if (test := chooser.choose(rows, counts)) is None:
+    test = splitter.best_test(rows, counts)
+    if test is None:
         return leaf
     children = {}
-    for code, branch in chooser.table.divide(rows, test).items():
-        children[code] = yield _grow(chooser, branch)
+    for branch, branch_rows in splitter.data.partition(rows, test).items():
+        children[branch] = yield _grow(splitter, branch_rows)
     errors = sum(child.errors for child in children.values())
     return Node(counts, errors, test, children) if errors < leaf.errors - MIN_ERRORS_FIXED else leaf
 
 
 @dataclass(frozen=True)
 class Pruner:
-    table: Table
-    pessimist: Pessimist
+    data: TrainingSet
+    estimator: PessimisticEstimator
 
-    def prune(self, node: Node | None, rows: Rows) -> Step[Node]:
-        """A pruned copy that counts `rows`. After raising, they may take branches that have no node yet."""
-        counts = self.table.class_counts(rows)
-        leaf = Node(counts, self.pessimist.errors(counts))
+    def prune(self, node: Node | None, rows: WeightedRows) -> Recursive[Node]:
+        """A pruned copy of the subtree, with the counts of `rows`.
+
+        After subtree raising, rows may take a branch that has no node yet. `node` is then None, and becomes a leaf.
+        """
+        counts = self.data.class_counts(rows)
+        leaf = Node(counts, self.estimator.errors(counts))
         if node is None or node.test is None:
             return leaf
         children = {}
-        for code, branch in self.table.divide(rows, node.test).items():
-            children[code] = yield self.prune(node.children.get(code), branch)
+        for branch, branch_rows in self.data.partition(rows, node.test).items():
+            children[branch] = yield self.prune(node.children.get(branch), branch_rows)
         if len(children) < 2:
             return leaf
-        errors = sum(child.errors for child in children.values())
-        heaviest = _heaviest(list(children.values()))
-        raised = self._errors_if_raised(heaviest, rows, errors + SLACK) if heaviest.test else leaf.errors
-        if leaf.errors <= min(errors, raised) + SLACK:
-            return leaf
-        if raised <= errors + SLACK:
-            pruned: Node = yield self.prune(heaviest, rows)
-            return pruned
-        return Node(counts, errors, node.test, children)
 
-    def _errors_if_raised(self, top: Node, all_rows: Rows, limit: float) -> float:
-        """The estimate for `top` once all rows go through it. It is exact only up to `limit`."""
+        subtree_errors = sum(child.errors for child in children.values())
+        max_errors = subtree_errors + PRUNING_SLACK
+        largest = _largest(list(children.values()))
+        raised_errors = self._errors_if_raised(largest, rows, max_errors) if largest.test else leaf.errors
+        if leaf.errors <= min(subtree_errors, raised_errors) + PRUNING_SLACK:
+            return leaf
+        if raised_errors <= max_errors:
+            raised: Node = yield self.prune(largest, rows)
+            return raised
+        return Node(counts, subtree_errors, node.test, children)
+
+    def _errors_if_raised(self, subtree: Node, parent_rows: WeightedRows, max_errors: float) -> float:
+        """The subtree's estimated errors on all of its parent's rows. It may stop counting above `max_errors`."""
         # More rows only add errors, unless they shift the shares in which missing values are divided.
-        can_only_rise = not self.table.has_missing.any()
-        errors = top.errors
-        waiting: list[tuple[Node | None, Rows]] = [(top, all_rows)]
-        while waiting and not (can_only_rise and errors > limit):
-            node, rows = waiting.pop()
-            counts = self.table.class_counts(rows)
+        can_only_rise = not self.data.has_missing.any()
+        errors = subtree.errors
+        stack: list[tuple[Node | None, WeightedRows]] = [(subtree, parent_rows)]
+        while stack and not (can_only_rise and errors > max_errors):
+            node, rows = stack.pop()
+            counts = self.data.class_counts(rows)
             if node is None or node.test is None:
-                errors += self.pessimist.errors(counts) - (node.errors if node else 0)
+                errors += self.estimator.errors(counts) - (node.errors if node else 0)
             elif counts.tolist() != node.counts.tolist():  # some new row came this way
-                branches = self.table.divide(rows, node.test)
-                waiting += [(node.children.get(code), branch) for code, branch in branches.items()]
+                branches = self.data.partition(rows, node.test)
+                stack += [(node.children.get(branch), branch_rows) for branch, branch_rows in branches.items()]
         return errors
 
 
-def _heaviest(nodes: list[Node]) -> Node:
-    """Ties go to the last."""
+def _largest(nodes: list[Node]) -> Node:
+    """The node with the most weight. Ties go to the last."""
     weights = [sum(node.counts.tolist()) for node in nodes]
-    enough = max(weights) - NEAR
-    return [node for node, weight in zip(nodes, weights, strict=True) if weight >= enough][-1]
+    min_weight = max(weights) - EPSILON
+    return [node for node, weight in zip(nodes, weights, strict=True) if weight >= min_weight][-1]
 
 
-def _flatten(root: Node, smoothing: float) -> TreeModel:
-    nodes, parents, branches = [root], [-1], [0]
-    for index, node in enumerate(nodes):
+def _to_model(root: Node, smoothing: float) -> TreeModel:
+    """Lays the nodes out breadth first, and smooths their class shares."""
+    nodes = [root]
+    parent_ids = [-1]
+    branches = [0]
+    for index, node in enumerate(nodes):  # the list grows as it is read
         nodes += node.children.values()
-        parents += [index] * len(node.children)
-        branches += node.children
-    tests = [node.test or Test(LEAF) for node in nodes]
-    counts, above = np.array([node.counts for node in nodes]), np.array(parents)
+        parent_ids += [index] * len(node.children)
+        branches += node.children.keys()
+    parents = np.array(parent_ids)
+    counts = np.array([node.counts for node in nodes])
     weights = counts.sum(axis=1)
-    shares = weights / np.bincount(above + 1, weights)[above + 1]
+    shares = weights / np.bincount(parents + 1, weights)[parents + 1]  # of the weight of a node and its siblings
 
-    # Each level leans on the estimates of the level above. The root's parent is the last row.
-    estimates = np.tile(overall_shares(root.counts), (len(nodes) + 1, 1))
+    # Level by level, a node's prior is its parent's estimate. The root's parent, -1, is an extra last row.
+    estimates = np.tile(class_prior(root.counts), (len(nodes) + 1, 1))
     start = 0
     while start < len(nodes):
-        level = slice(start, int(above.searchsorted(start)))
-        estimates[level] = smoothed(counts[level], estimates[above[level]], smoothing)
+        level = slice(start, int(parents.searchsorted(start)))
+        estimates[level] = m_estimate(counts[level], estimates[parents[level]], smoothing)
         start = level.stop
+
+    tests = [node.test or SplitTest(LEAF) for node in nodes]
     features, thresholds = map(np.array, zip(*tests, strict=True))
-    outcomes = Outcomes.of(counts, estimates[:-1], root.counts)
-    return TreeModel(features, thresholds, above, np.array(branches), shares, outcomes)
+    outcomes = LeafOutcomes.of(counts, estimates[:-1], root.counts)
+    return TreeModel(features, thresholds, parents, np.array(branches), shares, outcomes)
 
 
 def fit(sample: Sample, candidates: Sequence[C45Settings], rng: Generator) -> list[TreeModel]:
-    table = Table(sample)
+    """Candidates share a grown tree, or a pruned one, where their settings allow."""
+    data = TrainingSet(sample)
 
     @cache
     def grown(min_leaf: int) -> Node:
-        return run(_grow(Chooser(table, min_leaf), table.rows))
+        return trampoline(_grow(GainRatioSplitter(data, min_leaf), data.rows))
 
     @cache
     def pruned(min_leaf: int, confidence: float) -> Node:
-        return run(Pruner(table, Pessimist(confidence)).prune(grown(min_leaf), table.rows))
+        return trampoline(Pruner(data, PessimisticEstimator(confidence)).prune(grown(min_leaf), data.rows))
 
-    return [_flatten(pruned(each.min_leaf, each.confidence), each.smoothing) for each in candidates]
+    return [_to_model(pruned(settings.min_leaf, settings.confidence), settings.smoothing) for settings in candidates]
 
 
 ALGORITHM = Learner(

@@ -1,11 +1,11 @@
-"""A branch of a test as a statement about a row, and its wording."""
+"""One branch of a test as a condition on a row, and the text of conditions and outcomes in explanations."""
 
 import math
 from typing import NamedTuple
 
 import numpy as np
 
-from app.core.algorithms.trees.table import Test
+from app.core.algorithms.trees.training_set import SplitTest
 from app.core.arrays import Bools, Floats
 from app.core.terms import Explanation, Terms
 
@@ -19,27 +19,34 @@ class Condition(NamedTuple):
     if_missing: float = 0.0  # the share of a row without the value that meets the condition
 
     @classmethod
-    def of(cls, test: Test, branch: int, if_missing: float = 0.0) -> "Condition":
+    def of(cls, test: SplitTest, branch: int, if_missing: float = 0.0) -> "Condition":
         if math.isnan(test.threshold):
             return cls(test.feature, branch, branch, if_missing)
-        low, high = (test.threshold, math.inf) if branch else (-math.inf, test.threshold)
-        return cls(test.feature, low, high, if_missing)
+        if branch == 0:
+            return cls(test.feature, -math.inf, test.threshold, if_missing)
+        return cls(test.feature, test.threshold, math.inf, if_missing)
 
     def describe(self, terms: Terms) -> Explanation:
         value: str | float | None
         if self.low == self.high:
-            levels, code = terms.levels[self.feature], int(self.low)
-            operator, value = "==", levels[code] if code < len(levels) else None
+            levels = terms.levels[self.feature]
+            code = int(self.low)
+            operator = "=="
+            value = levels[code] if code < len(levels) else None
+        elif self.high == math.inf:
+            operator = ">"
+            value = self.low
         else:
-            operator, value = (">", self.low) if self.high == math.inf else ("<=", self.high)
+            operator = "<="
+            value = self.high
         feature = terms.features[self.feature]
         return {"feature": feature, "operator": operator, "value": value, "if_missing": self.if_missing}
 
 
 def holds(values: Floats, low: Floats | float, high: Floats | float) -> Bools:
-    """False where the value is missing."""
-    least = np.where(low == high, low, np.nextafter(low, np.inf))
-    return (values >= least) & (values <= high)
+    """Whether each value meets the condition with these bounds. A missing value does not."""
+    inclusive_low = np.where(low == high, low, np.nextafter(low, np.inf))
+    return (values >= inclusive_low) & (values <= high)
 
 
 def condition_text(condition: Explanation) -> str:

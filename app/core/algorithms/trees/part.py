@@ -1,8 +1,8 @@
-"""PART (Frank and Witten 1998): each rule is the heaviest leaf of a partial C4.5 tree on the rows still left.
+"""PART (Frank and Witten 1998): each rule is the largest leaf of a partial C4.5 tree on the rows not yet covered.
 
-A partial tree expands its purest branches first, and stops at the first that pruning does not make a leaf.
-One departure: a split with very many branches gives a rule for each of them at once. Taking them one tree
-at a time would cost the square of their number.
+A partial tree expands its branches in order of entropy, and stops at the first that pruning does not make a leaf.
+One departure from the paper: a split with very many branches gives a rule for each of them at once. Taking them one
+tree at a time would cost the square of their number.
 """
 
 from collections.abc import Sequence
@@ -14,17 +14,17 @@ import numpy as np
 from numpy.random import Generator
 
 from app.core.algorithms.trees.conditions import Condition
-from app.core.algorithms.trees.gain_ratio import Chooser, information
-from app.core.algorithms.trees.nesting import Step, run
-from app.core.algorithms.trees.pessimistic_error import SLACK, Pessimist
+from app.core.algorithms.trees.gain_ratio import GainRatioSplitter, information
+from app.core.algorithms.trees.pessimistic_error import PRUNING_SLACK, PessimisticEstimator
 from app.core.algorithms.trees.rules import Rule, RulesModel, apply_rule
 from app.core.algorithms.trees.settings import confidence_setting, min_leaf_setting, smoothing_setting
-from app.core.algorithms.trees.table import NEAR, Rows, Table
+from app.core.algorithms.trees.training_set import EPSILON, TrainingSet, WeightedRows
+from app.core.algorithms.trees.trampoline import Recursive, trampoline
 from app.core.arrays import Floats
 from app.core.contract import Learner, Settings, stateless_trainer
 from app.core.sample import Sample
 
-MANY_BRANCHES = 64
+MAX_BRANCHES_ONE_BY_ONE = 64  # a split with more gives all of its rules at once
 
 
 @dataclass(frozen=True)
@@ -34,8 +34,8 @@ class PartSettings(Settings):
     smoothing: float = smoothing_setting()
 
 
-class Offer(NamedTuple):
-    """What a partial tree offers: the paths to its best leaves, and the weight at their ends."""
+class PartialTree(NamedTuple):
+    """All that PART keeps of a subtree: the paths to its best leaves, and the weight in those leaves."""
 
     rules: list[Rule]
     weight: float
@@ -45,57 +45,67 @@ class Offer(NamedTuple):
         return not self.rules[0]
 
 
-def _explore(chooser: Chooser, pessimist: Pessimist, rows: Rows, counts: Floats) -> Step[Offer]:
-    leaf = Offer([()], float(counts.sum()))
-    if (test := chooser.choose(rows, counts)) is None:
+def _grow_partial_tree(
+    splitter: GainRatioSplitter, estimator: PessimisticEstimator, rows: WeightedRows, counts: Floats
+) -> Recursive[PartialTree]:
+    """`counts` are the class counts of `rows`."""
+    leaf = PartialTree([()], float(counts.sum()))
+    test = splitter.best_test(rows, counts)
+    if test is None:
         return leaf
-    codes, branches = zip(*chooser.table.divide(rows, test).items(), strict=True)
-    tallies = np.array([chooser.table.class_counts(branch) for branch in branches])
-    weights = tallies.sum(axis=1)
-    large = (weights >= chooser.min_leaf - NEAR).nonzero()[0]
-    entropies = information(tallies[large].T) / weights[large]
-    is_wide = len(large) > MANY_BRANCHES
+    branches, branch_rows = zip(*splitter.data.partition(rows, test).items(), strict=True)
+    branch_counts = np.array([splitter.data.class_counts(part) for part in branch_rows])  # (branches, classes)
+    weights = branch_counts.sum(axis=1)
+    eligible = (weights >= splitter.min_leaf - EPSILON).nonzero()[0]
+    entropies = information(branch_counts[eligible].T) / weights[eligible]
+    is_wide = len(eligible) > MAX_BRANCHES_ONE_BY_ONE
 
-    offers: dict[int, Offer] = {}
-    for index in large[entropies.round(6).argsort(kind="stable")].tolist():
-        offers[index] = yield _explore(chooser, pessimist, branches[index], tallies[index])
-        if not (offers[index].is_leaf or is_wide):
+    subtrees: dict[int, PartialTree] = {}
+    for index in eligible[entropies.round(6).argsort(kind="stable")].tolist():
+        subtrees[index] = yield _grow_partial_tree(splitter, estimator, branch_rows[index], branch_counts[index])
+        if not (subtrees[index].is_leaf or is_wide):
             break
-    are_leaves = all(offer.is_leaf for offer in offers.values())
-    if not offers or (are_leaves and pessimist.errors(counts) <= sum(map(pessimist.errors, tallies)) + SLACK):
+    if not subtrees:
         return leaf
+    are_leaves = all(subtree.is_leaf for subtree in subtrees.values())
+    if are_leaves and estimator.errors(counts) <= sum(map(estimator.errors, branch_counts)) + PRUNING_SLACK:
+        return leaf  # subtree replacement
 
-    ranked = sorted(offers, key=lambda index: (-round(offers[index].weight, 6), index))
-    chosen = ranked if is_wide else ranked[:1]
+    largest_first = sorted(subtrees, key=lambda index: (-round(subtrees[index].weight, 6), index))
+    chosen = largest_first if is_wide else largest_first[:1]
     rules = [
-        (Condition.of(test, codes[index], float(weights[index] / leaf.weight)), *rule)
+        (Condition.of(test, branches[index], if_missing=float(weights[index] / leaf.weight)), *rule)
         for index in chosen
-        for rule in offers[index].rules
+        for rule in subtrees[index].rules
     ]
-    return Offer(rules, sum(offers[index].weight for index in chosen))
+    return PartialTree(rules, sum(subtrees[index].weight for index in chosen))
 
 
-def _cover(chooser: Chooser, pessimist: Pessimist) -> tuple[list[Rule], Floats]:
-    """The rules, and the weight of each class that each one takes."""
-    table, rows = chooser.table, chooser.table.rows
+def _sequential_covering(splitter: GainRatioSplitter, estimator: PessimisticEstimator) -> tuple[list[Rule], Floats]:
+    """The rules, and the class counts of the rows that each one takes, shaped (rules, classes)."""
+    data = splitter.data
+    remaining = data.rows
     rules: list[Rule] = []
     counts = []
-    while not rules or rules[-1]:
-        for rule in run(_explore(chooser, pessimist, rows, table.class_counts(rows))).rules:
-            taken, rows = apply_rule(table, rows, rule)
+    while not rules or rules[-1]:  # until the default rule, which has no conditions
+        tree = trampoline(_grow_partial_tree(splitter, estimator, remaining, data.class_counts(remaining)))
+        for rule in tree.rules:
+            rule_counts, remaining = apply_rule(data, remaining, rule)
             rules.append(rule)
-            counts.append(taken)
+            counts.append(rule_counts)
     return rules, np.array(counts)
 
 
 def fit(sample: Sample, candidates: Sequence[PartSettings], rng: Generator) -> list[RulesModel]:
-    table = Table(sample)
+    data = TrainingSet(sample)
 
     @cache
-    def covered(min_leaf: int, confidence: float) -> tuple[list[Rule], Floats]:
-        return _cover(Chooser(table, min_leaf), Pessimist(confidence))
+    def learned(min_leaf: int, confidence: float) -> tuple[list[Rule], Floats]:
+        return _sequential_covering(GainRatioSplitter(data, min_leaf), PessimisticEstimator(confidence))
 
-    return [RulesModel.of(*covered(each.min_leaf, each.confidence), each.smoothing) for each in candidates]
+    return [
+        RulesModel.of(*learned(settings.min_leaf, settings.confidence), settings.smoothing) for settings in candidates
+    ]
 
 
 ALGORITHM = Learner(

@@ -1,30 +1,35 @@
-"""C4.5's estimate of a leaf's errors on new rows: an upper confidence limit on its training errors."""
+"""The estimate behind C4.5's pessimistic pruning: an upper confidence limit on a leaf's training errors."""
 
 from math import sqrt
 from statistics import NormalDist
 
 from app.core.arrays import Floats
 
-SLACK = 0.1 + 1e-6  # errors that the simpler tree may add and still be preferred
+PRUNING_SLACK = 0.1 + 1e-6  # as in C4.5: errors that the simpler tree may add and still be preferred
 
 
-class Pessimist:
+class PessimisticEstimator:
     def __init__(self, confidence: float) -> None:
-        self.confidence, self.z = confidence, -NormalDist().inv_cdf(confidence)
+        self._confidence = confidence
+        self._z = -NormalDist().inv_cdf(confidence)
 
     def errors(self, counts: Floats) -> float:
+        """The errors expected of a leaf with these class counts, on as many new rows."""
         weights = counts.tolist()
         total = sum(weights)
-        wrong = total - max(weights)
-        if wrong >= 1:
-            return self._limit(total, wrong)
-        # The normal approximation fails below one error, so interpolate from the exact limit for none.
-        none: float = total and total * (1 - self.confidence ** (1 / total))
-        return float(none + wrong * (1 + max(self._limit(total, 1) - 1, 0) - none))
+        errors = total - max(weights)
+        if errors >= 1:
+            return self._upper_limit(total, errors)
+        # The normal approximation fails below one error, so interpolate from the exact binomial limit for none.
+        limit_at_zero = total * (1 - self._confidence ** (1 / total)) if total else 0.0
+        limit_at_one = 1 + max(self._upper_limit(total, 1) - 1, 0)
+        return float(limit_at_zero + errors * (limit_at_one - limit_at_zero))
 
-    def _limit(self, total: float, wrong: float) -> float:
-        """Wilson's, with a correction for continuity."""
-        if (wrong := wrong + 0.5) >= total:
+    def _upper_limit(self, total: float, errors: float) -> float:
+        """The upper end of Wilson's score interval, in rows."""
+        errors += 0.5  # the continuity correction
+        if errors >= total:
             return total
-        square = self.z**2
-        return (wrong + square / 2 + self.z * sqrt(wrong * (1 - wrong / total) + square / 4)) / (1 + square / total)
+        z_squared = self._z**2
+        margin = self._z * sqrt(errors * (1 - errors / total) + z_squared / 4)
+        return (errors + z_squared / 2 + margin) / (1 + z_squared / total)

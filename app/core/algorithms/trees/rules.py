@@ -1,4 +1,4 @@
-"""A fitted list of rules. The first rule that a row meets decides, and the last has no conditions."""
+"""A fitted decision list. The first rule that a row meets decides, and the last, the default, has no conditions."""
 
 import math
 from collections.abc import Sequence
@@ -8,15 +8,15 @@ from typing import Self
 import numpy as np
 
 from app.core.algorithms.trees.conditions import Condition, condition_text, holds, outcome_text
-from app.core.algorithms.trees.outcomes import Arrivals, Outcomes, overall_shares, smoothed
-from app.core.algorithms.trees.table import NEAR, Rows, Table
+from app.core.algorithms.trees.outcomes import Assignments, LeafOutcomes, class_prior, m_estimate
+from app.core.algorithms.trees.training_set import EPSILON, TrainingSet, WeightedRows
 from app.core.arrays import Floats, Ints
 from app.core.contract import Model
 from app.core.terms import Explanation, Terms
 
 Rule = tuple[Condition, ...]
 
-BLOCK_CELLS = 1 << 15
+BLOCK_SIZE = 1 << 15  # rows times conditions tested at once: trades NumPy's overhead against testing decided rows
 MISSING_FAILS = "A condition on a missing value is false."
 MISSING_DIVIDES = (
     "A row that lacks a tested value meets the condition in the share `if_missing`. A rule takes the product of "
@@ -25,80 +25,95 @@ MISSING_DIVIDES = (
 )
 
 
-def apply_rule(table: Table, rows: Rows, rule: Rule) -> tuple[Floats, Rows]:
-    """The weight of each class that the rule takes, and what it leaves."""
-    places, shares = np.arange(len(rows.ids)), np.ones(len(rows.ids))
+def apply_rule(data: TrainingSet, rows: WeightedRows, rule: Rule) -> tuple[Floats, WeightedRows]:
+    """The class counts of the rows that the rule takes, and the rows that remain. A missing value can divide a row."""
+    positions = np.arange(len(rows.ids))
+    shares = np.ones(len(rows.ids))
     for feature, low, high, if_missing in rule:
-        values = table.columns[feature][rows.ids[places]]
+        values = data.columns[feature][rows.ids[positions]]
         is_met = holds(values, low, high)
-        if if_missing and table.has_missing[feature]:
+        if if_missing and data.has_missing[feature]:
             is_missing = np.isnan(values)
             shares[is_missing] *= if_missing
             is_met |= is_missing
-        places, shares = places[is_met], shares[is_met]
-    left = np.ones(len(rows.ids))
-    left[places] -= shares
-    taken = Rows(rows.ids[places], rows.weights[places] * shares)
-    return table.class_counts(taken), Rows(rows.ids, rows.weights * left).where(left > NEAR)
+        positions = positions[is_met]
+        shares = shares[is_met]
+    covered = WeightedRows(rows.ids[positions], rows.weights[positions] * shares)
+    remaining_shares = np.ones(len(rows.ids))
+    remaining_shares[positions] -= shares
+    remaining = WeightedRows(rows.ids, rows.weights * remaining_shares).take(remaining_shares > EPSILON)
+    return data.class_counts(covered), remaining
 
 
-def _merged(rule: Rule) -> Rule:
-    """The same rule, with one condition for each side of a number."""
-    sides: dict[tuple[int, bool], Condition] = {}
+def _simplified(rule: Rule) -> Rule:
+    """The same rule, with at most one lower and one upper bound on each number."""
+    bounds: dict[tuple[int, bool], Condition] = {}
     for new in rule:
-        side = new.feature, new.high == math.inf
-        if old := sides.get(side):
-            new = Condition(
+        key = new.feature, new.high == math.inf
+        if old := bounds.get(key):
+            bounds[key] = Condition(
                 new.feature, max(old.low, new.low), min(old.high, new.high), old.if_missing * new.if_missing
             )
-        sides[side] = new
-    return tuple(sides.values())
+        else:
+            bounds[key] = new
+    return tuple(bounds.values())
 
 
 @dataclass(frozen=True, eq=False)
 class RulesModel(Model, tag="rules"):
-    starts: Ints  # where each rule's conditions begin in the next four arrays
+    starts: Ints  # (rules,): where each rule's conditions begin in the next four arrays, the fields of `Condition`
     features: Ints
     lows: Floats
     highs: Floats
     if_missing: Floats
-    outcomes: Outcomes
+    outcomes: LeafOutcomes
 
     @classmethod
     def of(cls, rules: Sequence[Rule], counts: Floats, smoothing: float) -> Self:
-        """`counts` has the weight of each class that each rule takes."""
-        rules = [_merged(rule) for rule in rules]
-        features, lows, highs, if_missing = np.reshape([part for rule in rules for part in rule], (-1, 4)).T.copy()
-        reaching = counts[::-1].cumsum(axis=0)[::-1]
-        priors = smoothed(reaching, overall_shares(reaching[0]), smoothing)
-        outcomes = Outcomes.of(counts, smoothed(counts, priors, smoothing), reaching[0])
+        """`counts` are those of the training rows that each rule takes, shaped (rules, classes)."""
+        rules = [_simplified(rule) for rule in rules]
+        conditions = [condition for rule in rules for condition in rule]
+        features, lows, highs, if_missing = np.reshape(conditions, (-1, 4)).T.copy()
         starts = np.cumsum([0, *map(len, rules[:-1])])
+        # A rule's prior comes from all the rows that reach it: its own, and those of later rules.
+        reaching_counts = counts[::-1].cumsum(axis=0)[::-1]
+        class_totals = reaching_counts[0]
+        priors = m_estimate(reaching_counts, class_prior(class_totals), smoothing)
+        outcomes = LeafOutcomes.of(counts, m_estimate(counts, priors, smoothing), class_totals)
         return cls(starts, features.astype(np.intp), lows, highs, if_missing, outcomes)
 
     def predict(self, x: Floats) -> Floats:
-        return np.concatenate([self.outcomes.blend(self._route(part), len(part)) for part in self.outcomes.batches(x)])
+        batches = self.outcomes.batches(x)
+        return np.concatenate([self.outcomes.predict(self._route(batch), len(batch)) for batch in batches])
 
-    def _route(self, x: Floats) -> Arrivals:
+    def _route(self, x: Floats) -> Assignments:
         """Tries all rules at once on a few rows, and a few rules at a time on many, dropping the rows they take."""
-        rows, left = np.arange(len(x)), np.ones(len(x))
-        first, last, arrivals = 0, len(self.starts) - 1, []
-        while first < last and len(rows):
-            end = min(int(self.starts.searchsorted(self.starts[first] + 1 + BLOCK_CELLS // len(rows))), last)
-            met = self._shares_met(x, rows, first, end)
-            reaching = np.concatenate([left[:, None], 1 - met], axis=1).cumprod(axis=1)
-            taken = reaching[:, :-1] * met
-            places, rules = taken.nonzero()
-            arrivals.append(Arrivals(rows[places], rules + first, taken[places, rules]))
-            is_left = reaching[:, -1] > 0
-            rows, left, first = rows[is_left], reaching[is_left, -1], end
-        return Arrivals.joined([*arrivals, Arrivals(rows, np.full(len(rows), last), left)])
+        default_rule = len(self.starts) - 1
+        rows = np.arange(len(x))
+        remaining_shares = np.ones(len(x))
+        assignments = []
+        start = 0
+        while start < default_rule and len(rows):
+            stop = min(int(self.starts.searchsorted(self.starts[start] + 1 + BLOCK_SIZE // len(rows))), default_rule)
+            shares_met = self._shares_met(x, rows, start, stop)
+            # The share of each row that reaches each of these rules, and last the share that passes them all.
+            reaching = np.concatenate([remaining_shares[:, None], 1 - shares_met], axis=1).cumprod(axis=1)
+            taken = reaching[:, :-1] * shares_met
+            positions, rules = taken.nonzero()
+            assignments.append(Assignments(rows[positions], rules + start, taken[positions, rules]))
+            is_remaining = reaching[:, -1] > 0
+            rows = rows[is_remaining]
+            remaining_shares = reaching[is_remaining, -1]
+            start = stop
+        assignments.append(Assignments(rows, np.full(len(rows), default_rule), remaining_shares))
+        return Assignments.concatenate(assignments)
 
-    def _shares_met(self, x: Floats, rows: Ints, first: int, end: int) -> Floats:
-        """Shaped (rows, rules)."""
-        span = slice(self.starts[first], self.starts[end])
+    def _shares_met(self, x: Floats, rows: Ints, start: int, stop: int) -> Floats:
+        """The share of each row that meets each rule from `start` up to `stop`, shaped (rows, rules)."""
+        span = slice(self.starts[start], self.starts[stop])
         values = x.take(rows[:, None] * x.shape[1] + self.features[span])
-        met = np.where(np.isnan(values), self.if_missing[span], holds(values, self.lows[span], self.highs[span]))
-        return np.multiply.reduceat(met, self.starts[first:end] - span.start, axis=1)
+        shares = np.where(np.isnan(values), self.if_missing[span], holds(values, self.lows[span], self.highs[span]))
+        return np.multiply.reduceat(shares, self.starts[start:stop] - span.start, axis=1)
 
     def explain(self, terms: Terms) -> Explanation:
         fields = (array.tolist() for array in (self.features, self.lows, self.highs, self.if_missing))
