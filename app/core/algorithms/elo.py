@@ -2,7 +2,8 @@
 other's, plus `advantage` unless the ground is neutral. After a game the ratings move by k * (result - probability).
 
 With scores, that move is multiplied as FiveThirtyEight's NFL model does: by the log of the margin, damped when the
-favourite wins, since favourites win by more. A side's first game of a season moves it back towards the start.
+favourite wins, since favourites win by more. A side's first game of a season moves it back towards the
+initial rating.
 
 The sample's columns are first, second, and then neutral and season where named. `y` holds the result and the margin.
 """
@@ -19,8 +20,12 @@ from app.core.contract import Learner, Model, Params, Settings, setting, statele
 from app.core.sample import Sample
 from app.core.terms import Explanation, Terms
 
-START = 1500.0
-POINTS_PER_NAT = 400 / np.log(10)
+INITIAL_RATING = 1500.0  # the customary mean; only gaps matter
+POINTS_PER_LOGIT = 400 / np.log(10)
+# FiveThirtyEight divides a move by 1 + the winner's gap / 2200. After a huge upset, that would reach zero.
+MARGIN_DAMPING_POINTS = 2200
+MIN_MARGIN_DAMPING = 0.25
+MAX_SIDES_IN_TEXT = 50  # keeps the text readable; `ratings` has every side
 
 
 @dataclass(frozen=True)
@@ -47,13 +52,13 @@ class EloModel(Model, tag="elo"):
     reversion: float
     neutral_column: int | None
     season_column: int | None
-    ratings: Floats  # one for each side; the last two stand for an unseen side and a missing one
-    seasons: Floats  # of each side's latest game
+    ratings: Floats  # (sides,); the last two stand for an unseen side and a missing one
+    seasons: Floats  # (sides,): the season of each one's latest game, or NaN
 
     def predict(self, x: Floats) -> Floats:
-        """The probabilities of a loss and a win for the first side."""
-        sides, season, is_home = self._read(x)
-        ratings = _reverted(self.ratings[sides], self.seasons[sides], season, self.reversion)
+        """The probabilities of a loss and a win for the first side, shaped (games, 2)."""
+        sides, season, is_home = self._unpack_games(x)
+        ratings = _revert_to_mean(self.ratings[sides], self.seasons[sides], season, self.reversion)
         return _probabilities(ratings[0] - ratings[1] + self.advantage * is_home)
 
     def assess(self, sample: Sample) -> Floats:
@@ -62,39 +67,50 @@ class EloModel(Model, tag="elo"):
 
     @classmethod
     def assess_together(cls, models: Sequence[Self], sample: Sample) -> Floats:
-        return _probabilities(cls.play(models, sample)[0].T)
+        """Prequential forecasts, shaped (models, games, 2): each game is forecast, and then learned from."""
+        gaps, _ = cls.play(models, sample)
+        return _probabilities(gaps.T)
 
     @classmethod
     def play(cls, models: Sequence[Self], games: Sample) -> tuple[Floats, list[Self]]:
-        """The gap that each model saw before each game, shaped (games, models), and the models afterwards."""
-        sides, season, is_home = models[0]._read(games.x)
+        """Updates all of the models at once with these games, in order.
+
+        Returns the rating gap before each game, shaped (games, models), and the updated models.
+        """
+        sides, season, is_home = models[0]._unpack_games(games.x)
         k, advantage, reversion = np.array([(model.k, model.advantage, model.reversion) for model in models]).T
-        ratings, seasons = np.column_stack([model.ratings for model in models]), models[0].seasons.copy()
-        results, margins = games.y.T[..., None]
-        sizes, winners = np.log1p(np.maximum(np.abs(margins), 1)), np.sign(results - 0.5)
-        gaps, has_margins = np.empty((len(games), len(models))), not np.isnan(margins).all()
-        for now in _rounds(sides, len(seasons)):
-            own = sides[:, now]
-            before = _reverted(ratings[own], seasons[own, None], season[now, None], reversion)
-            gaps[now] = gap = before[0] - before[1] + advantage * is_home[now, None]
-            move = k * (results[now] - _probabilities(gap)[..., 1])
+        ratings = np.column_stack([model.ratings for model in models])  # (sides, models)
+        last_seasons = models[0].seasons.copy()
+        results, margins = games.y.T[..., None]  # each (games, 1)
+        has_margins = not np.isnan(margins).all()
+        log_margins = np.log1p(np.maximum(np.abs(margins), 1))
+        winner_signs = np.sign(results - 0.5)  # 1 where the first side won, -1 where it lost
+        gaps = np.empty((len(games), len(models)))
+        for batch in _independent_batches(sides, len(last_seasons)):
+            playing = sides[:, batch]
+            before = _revert_to_mean(ratings[playing], last_seasons[playing, None], season[batch, None], reversion)
+            gap = before[0] - before[1] + advantage * is_home[batch, None]
+            gaps[batch] = gap
+            update = k * (results[batch] - _probabilities(gap)[..., 1])
             if has_margins:
-                move *= np.where(
-                    np.isnan(sizes[now]), 1.0, sizes[now] / np.maximum(1 + winners[now] * gap / 2200, 0.25)
-                )
-            ratings[own[0]], ratings[own[1]] = before[0] + move, before[1] - move
-            ratings[-2:] = START
-            seasons[own] = np.where(np.isnan(season[now]), seasons[own], season[now])
-        return gaps, [
-            replace(model, ratings=own.copy(), seasons=seasons) for model, own in zip(models, ratings.T, strict=True)
+                damping = np.maximum(1 + winner_signs[batch] * gap / MARGIN_DAMPING_POINTS, MIN_MARGIN_DAMPING)
+                update *= np.where(np.isnan(log_margins[batch]), 1.0, log_margins[batch] / damping)
+            ratings[playing[0]] = before[0] + update
+            ratings[playing[1]] = before[1] - update
+            ratings[-2:] = INITIAL_RATING  # unseen and missing sides learn nothing
+            last_seasons[playing] = np.where(np.isnan(season[batch]), last_seasons[playing], season[batch])
+        updated = [
+            replace(model, ratings=ratings[:, index].copy(), seasons=last_seasons) for index, model in enumerate(models)
         ]
+        return gaps, updated
 
     def explain(self, terms: Terms) -> Explanation:
         ratings = dict(sorted(zip(terms.levels[0], self.ratings.tolist(), strict=False), key=lambda item: -item[1]))
-        lines = [f"{rating:7.1f}  {side}" for side, rating in list(ratings.items())[:50]]
+        lines = [f"{rating:7.1f}  {side}" for side, rating in list(ratings.items())[:MAX_SIDES_IN_TEXT]]
         return {"ratings": ratings, "text": "\n".join([f"The first side gains {self.advantage:g} points.", *lines])}
 
-    def _read(self, x: Floats) -> tuple[Ints, Floats, Floats]:
+    def _unpack_games(self, x: Floats) -> tuple[Ints, Floats, Floats]:
+        """The sides, shaped (2, games), each game's season or NaN, and 1 where the first side has the advantage."""
         sides = np.fmin(x[:, :2].T, len(self.ratings) - 1).astype(np.intp)
         season = np.full(len(x), np.nan) if self.season_column is None else x[:, self.season_column]
         is_home = np.ones(len(x)) if self.neutral_column is None else np.where(x[:, self.neutral_column] > 0, 0.0, 1.0)
@@ -102,34 +118,52 @@ class EloModel(Model, tag="elo"):
 
 
 def fit(sample: Sample, candidates: Sequence[EloSettings], rng: Generator) -> list[EloModel]:
-    named, sides = candidates[0], sample.levels[0] + 1
-    columns = 2 if named.neutral else None, 2 + bool(named.neutral) if named.season else None
-    fresh = [
+    # All candidates name the same columns.
+    has_neutral = bool(candidates[0].neutral)
+    has_season = bool(candidates[0].season)
+    side_count = sample.levels[0] + 1
+    initial_models = [
         EloModel(
-            settings.k, settings.advantage, settings.reversion, *columns, np.full(sides, START), np.full(sides, np.nan)
+            k=settings.k,
+            advantage=settings.advantage,
+            reversion=settings.reversion,
+            neutral_column=2 if has_neutral else None,
+            season_column=2 + has_neutral if has_season else None,
+            ratings=np.full(side_count, INITIAL_RATING),
+            seasons=np.full(side_count, np.nan),
         )
         for settings in candidates
     ]
-    return EloModel.play(fresh, sample)[1]
+    _, models = EloModel.play(initial_models, sample)
+    return models
 
 
-def _rounds(sides: Ints, count: int) -> list[Ints]:
-    """The games in groups that share no side, so that a group can be played at once and in the right order."""
-    next_free, round_of = [0] * count, []
+def _independent_batches(sides: Ints, side_count: int) -> list[Ints]:
+    """The games in batches in which no side plays twice, so that a batch is one vectorised update.
+
+    Each side's games keep their order (level scheduling), so the ratings are those of playing one game at a time.
+    """
+    next_batch = [0] * side_count
+    batch_of_game = []
     for first, second in sides.T.tolist():
-        round_of.append(earliest := max(next_free[first], next_free[second]))
-        next_free[first] = next_free[second] = earliest + 1
-    order = np.argsort(round_of, kind="stable")
-    return np.split(order, np.cumsum(np.bincount(round_of))[:-1]) if round_of else []
+        batch = max(next_batch[first], next_batch[second])
+        batch_of_game.append(batch)
+        next_batch[first] = next_batch[second] = batch + 1
+    if not batch_of_game:
+        return []
+    order = np.argsort(batch_of_game, kind="stable")
+    return np.split(order, np.cumsum(np.bincount(batch_of_game))[:-1])
 
 
-def _reverted(ratings: Floats, last_season: Floats, season: Floats, reversion: Floats | float) -> Floats:
-    reverted: Floats = ratings + (np.abs(season - last_season) > 0) * reversion * (START - ratings)
+def _revert_to_mean(ratings: Floats, last_season: Floats, season: Floats, reversion: Floats | float) -> Floats:
+    """Moves ratings towards the initial one where the season is new. A NaN season is never new, unlike with `!=`."""
+    reverted: Floats = ratings + (np.abs(season - last_season) > 0) * reversion * (INITIAL_RATING - ratings)
     return reverted
 
 
 def _probabilities(gaps: Floats) -> Floats:
-    return softmax(gaps[..., None] * [0, 1 / POINTS_PER_NAT])
+    """Of a loss and a win for the first side, along a new last axis."""
+    return softmax(gaps[..., None] * [0, 1 / POINTS_PER_LOGIT])
 
 
 def _adapt_search(params: Params, sample: Sample) -> Params:

@@ -27,10 +27,10 @@ class KnnSettings(Settings):
 class KnnModel(Model, tag="knn"):
     encoder: DesignEncoder
     points: Points
-    rows: Ints  # each point's place in the sample
-    y: NDArray[Any]
-    row_weights: Floats
-    classes: int
+    rows: Ints  # (points,): each one's row number in the training sample
+    y: NDArray[Any]  # (points,)
+    row_weights: Floats  # (points,)
+    classes: int  # 0 for regression
     k: int
     by_distance: bool
 
@@ -39,47 +39,53 @@ class KnnModel(Model, tag="knn"):
 
     @classmethod
     def predict_together(cls, models: Sequence[Self], x: Floats) -> Floats:
-        widest = {model.points: model for model in sorted(models, key=lambda model: model.k)}
-        found = {points: points.nearest(model.encoder.encode(x), model.k) for points, model in widest.items()}
-        return np.stack([model._vote(*found[model.points]) for model in models])
+        """Models that share their points share one search, for the largest of their k."""
+        largest = {model.points: model for model in sorted(models, key=lambda model: model.k)}
+        nearest = {points: points.nearest(model.encoder.encode(x), model.k) for points, model in largest.items()}
+        return np.stack([model._vote(*nearest[model.points]) for model in models])
 
     def neighbours(self, x: Floats) -> tuple[Ints, Floats]:
-        points, distances = self.points.nearest(self.encoder.encode(x), self.k)
-        return self.rows[points], distances
+        indices, distances = self.points.nearest(self.encoder.encode(x), self.k)
+        return self.rows[indices], distances
 
     def explain(self, terms: Terms) -> Explanation:
         votes = "weighted by 1 / distance" if self.by_distance else "equally weighted"
         return {"text": f"Answers as the {self.k} most similar of {len(self.y):,} stored rows do, {votes}."}
 
     def _vote(self, indices: Ints, distances: Floats) -> Floats:
-        indices, distances = indices[:, : self.k], distances[:, : self.k]
+        """Predictions from neighbours shaped (queries, k or more), nearest first."""
+        indices = indices[:, : self.k]
+        distances = distances[:, : self.k]
         votes = self.row_weights[indices]
         if self.by_distance:  # relative to the nearest, so that exact matches take the whole vote
             votes *= ratio(distances[:, :1], distances, 1.0)
         if not self.classes:
             return np.average(self.y[indices], axis=1, weights=votes, keepdims=True)
-        voters = np.repeat(np.arange(len(indices)), self.k)
-        totals = cross_sums(voters, self.y[indices].ravel(), votes.ravel(), (len(indices), self.classes))
-        shares: Floats = totals / totals.sum(axis=1, keepdims=True)
-        return shares
+        queries = np.repeat(np.arange(len(indices)), self.k)
+        totals = cross_sums(queries, self.y[indices].ravel(), votes.ravel(), (len(indices), self.classes))
+        probabilities: Floats = totals / totals.sum(axis=1, keepdims=True)
+        return probabilities
 
 
 def fit(sample: Sample, candidates: Sequence[KnnSettings], rng: Generator) -> list[KnnModel]:
     # Shuffled, since ties go to the earlier point and files are often sorted by label.
     rows = rng.permutation(len(sample))
-    kept = sample.take(rows := rows[_first_copies(sample.x[rows], max(settings.k for settings in candidates))])
-    spaces = {}
+    rows = rows[_limit_duplicates(sample.x[rows], max(settings.k for settings in candidates))]
+    kept = sample.take(rows)
+    encoders = {}
+    points = {}
     for scale in {settings.scale for settings in candidates}:
-        encoder = DesignEncoder.fit(sample, scale=scale)
-        design = encoder.encode(kept.x)
-        spaces[scale] = encoder, Points(design.dense, design.ones)
+        encoders[scale] = DesignEncoder.fit(sample, scale=scale)
+        design = encoders[scale].encode(kept.x)
+        points[scale] = Points(design.dense, design.ones)
     return [
         KnnModel(
-            *spaces[settings.scale],
-            rows,
-            kept.y,
-            kept.weights,
-            sample.classes,
+            encoder=encoders[settings.scale],
+            points=points[settings.scale],
+            rows=rows,
+            y=kept.y,
+            row_weights=kept.weights,
+            classes=sample.classes,
             k=min(settings.k, len(kept)),
             by_distance=settings.weights == "distance",
         )
@@ -87,19 +93,19 @@ def fit(sample: Sample, candidates: Sequence[KnnSettings], rng: Generator) -> li
     ]
 
 
-def _first_copies(x: Floats, most: int) -> Ints:
-    """The rows that have fewer than `most` identical rows before them: no other can ever be a neighbour."""
-    rows = np.ascontiguousarray(x).view(f"V{x.shape[1] * x.itemsize}").ravel()
-    order = np.argsort(rows, kind="stable")
-    surplus = order[most:][rows[order[most:]] == rows[order[:-most]]]
-    return other_rows(surplus, len(x))
+def _limit_duplicates(x: Floats, max_copies: int) -> Ints:
+    """The rows that have fewer than `max_copies` identical rows before them. Only k copies can be neighbours."""
+    row_bytes = np.ascontiguousarray(x).view(f"V{x.shape[1] * x.itemsize}").ravel()
+    order = np.argsort(row_bytes, kind="stable")
+    is_surplus = row_bytes[order[max_copies:]] == row_bytes[order[:-max_copies]]
+    return other_rows(order[max_copies:][is_surplus], len(x))
 
 
 ALGORITHM = Learner(
     name="knn",
     summary="A vote among the most similar training rows, by exact Euclidean distance.",
     settings=KnnSettings,
-    min_seconds=lambda rows, features: 4e-12 * rows**2 * (features + 30),
+    min_seconds=lambda rows, features: 4e-12 * rows**2 * (features + 30),  # every query meets every row
     tasks=("classification", "regression"),
     trainer=stateless_trainer(fit),
 )

@@ -1,7 +1,8 @@
 """Naive Bayes: log P(class | row) = log P(class) + sum over features of log P(value | class) + constant.
 
-Numbers are Gaussian within a class; categories have additively smoothed counts. A missing value, or a
-level that training never saw, is left out of the sum.
+Numbers are Gaussian within a class; categories have counts with additive (Laplace) smoothing. A missing value, or a
+level that training never saw, is left out of the sum. A Gaussian's log-density is a quadratic in the standardised
+value z, so prediction is two matrix products.
 """
 
 from collections.abc import Sequence
@@ -33,33 +34,34 @@ class NaiveBayesSettings(Settings):
 class NaiveBayesModel(Model, tag="naive_bayes"):
     numbers: Standardiser
     categories: LevelIndex
-    log_priors: Floats
-    polynomials: Floats  # (3, classes, numbers): each log-density's weights on 1, z and z squared
-    level_scores: Floats  # (cells, classes)
+    log_priors: Floats  # (classes,)
+    polynomials: Floats  # (3, classes, numbers): each log-density's coefficients of 1, z and z squared
+    level_scores: Floats  # (levels, classes): log P(level | class), in the order of `categories`
 
     def predict(self, x: Floats) -> Floats:
-        constants, slopes, bends = self.polynomials
+        constant, linear, quadratic = self.polynomials
         scores = np.empty((len(x), len(self.log_priors)))
         for rows in blocks(len(x), BLOCK_CELLS // x.shape[1]):
             values, missing = self.numbers.standardise(x[rows])
-            scores[rows] = np.matvec(slopes, values) + np.matvec(bends, np.square(values, out=values))
-            if np.count_nonzero(missing):
-                scores[rows] -= np.matvec(constants, missing)
-        scores += constants.sum(axis=1)
+            scores[rows] = np.matvec(linear, values) + np.matvec(quadratic, np.square(values, out=values))
+            if np.count_nonzero(missing):  # their z is 0, which leaves only the constant to take out
+                scores[rows] -= np.matvec(constant, missing)
+        scores += constant.sum(axis=1)
         if len(self.level_scores):
             scores += self.categories.add_up(self.level_scores, x)
         return softmax(scores + self.log_priors)
 
     def explain(self, terms: Terms) -> Explanation:
-        _, slopes, bends = self.polynomials
+        _, linear, quadratic = self.polynomials
         scales = ratio(np.ones_like(self.numbers.means), self.numbers.inverse_scales, 0.0)
-        means, deviations = self.numbers.means - slopes / (2 * bends) * scales, np.sqrt(-0.5 / bends) * scales
-        numbers = [terms.features[column] for column in self.numbers.columns]
-        classes = {
+        means = self.numbers.means - linear / (2 * quadratic) * scales
+        deviations = np.sqrt(-0.5 / quadratic) * scales
+        number_names = [terms.features[column] for column in self.numbers.columns]
+        distributions = {
             name: {
                 "prior": float(np.exp(self.log_priors[index])),
-                "means": dict(zip(numbers, means[index].tolist(), strict=True)),
-                "deviations": dict(zip(numbers, deviations[index].tolist(), strict=True)),
+                "means": dict(zip(number_names, means[index].tolist(), strict=True)),
+                "deviations": dict(zip(number_names, deviations[index].tolist(), strict=True)),
                 "shares": {
                     terms.level(column, code): float(np.exp(self.level_scores[start + code, index]))
                     for column, start in zip(self.categories.columns, self.categories.starts, strict=True)
@@ -69,14 +71,17 @@ class NaiveBayesModel(Model, tag="naive_bayes"):
             for index, name in enumerate(terms.classes)
         }
         text = "Multiplies each class's prior by how typical of that class every known value is (see `distributions`)."
-        return {"distributions": classes, "text": text}
+        return {"distributions": distributions, "text": text}
 
 
 def fit(sample: Sample, candidates: Sequence[NaiveBayesSettings], rng: Generator) -> list[NaiveBayesModel]:
-    sums = power_sums(
-        sample, lambda rows: (sample.y[rows] == np.arange(sample.classes)[:, None]) * sample.weights[rows]
-    )
-    numbers, categories = Standardiser.of(sums), LevelIndex.of(sample)
+    def weights_by_class(rows: slice) -> Floats:
+        weights: Floats = (sample.y[rows] == np.arange(sample.classes)[:, None]) * sample.weights[rows]
+        return weights
+
+    sums = power_sums(sample, weights_by_class)
+    numbers = Standardiser.of(sums)
+    categories = LevelIndex.of(sample)
     means, variances = _class_moments(sums, numbers)
     counts = _level_counts(sample, categories)
     with np.errstate(divide="ignore"):  # a class with no rows is impossible
@@ -86,39 +91,46 @@ def fit(sample: Sample, candidates: Sequence[NaiveBayesSettings], rng: Generator
             numbers,
             categories,
             log_priors,
-            _log_densities(means, np.maximum(variances, settings.variance_floor)),
-            _log_frequencies(counts, categories, settings.smoothing),
+            _log_density_coefficients(means, np.maximum(variances, settings.variance_floor)),
+            _level_log_probabilities(counts, categories, settings.smoothing),
         )
         for settings in candidates
     ]
 
 
 def _class_moments(sums: PowerSums, numbers: Standardiser) -> tuple[Floats, Floats]:
-    """In standardised units. A class that never shows a number borrows its distribution over all rows."""
+    """Means and variances in standardised units, shaped (classes, numbers).
+
+    A class in which a number is always missing takes that number's distribution over all rows.
+    """
     shifts = ratio(sums.total, sums.known, 0.0)
     means = (shifts + (sums.origin - numbers.means)) * numbers.inverse_scales
     variances = (ratio(sums.squares, sums.known, 0.0) - shifts**2) * numbers.inverse_scales**2
-    is_informed = (sums.known > 0) & (numbers.inverse_scales > 0)
-    return np.where(is_informed, means, 0.0), np.where(is_informed, variances, 1.0)
+    is_estimable = (sums.known > 0) & (numbers.inverse_scales > 0)
+    return np.where(is_estimable, means, 0.0), np.where(is_estimable, variances, 1.0)
 
 
-def _log_densities(means: Floats, variances: Floats) -> Floats:
+def _log_density_coefficients(means: Floats, variances: Floats) -> Floats:
+    """Of 1, z and z squared, stacked. The term in 2 pi is the same for every class, and is left out."""
     return np.stack([np.log(variances) + means**2 / variances, -2 * means / variances, 1 / variances]) / -2
 
 
 def _level_counts(sample: Sample, categories: LevelIndex) -> Floats:
-    cells = categories.cells(sample.x)
-    y, weights = sample.y.repeat(cells.shape[1]), sample.weights.repeat(cells.shape[1])
-    counts = cross_sums(cells.ravel(), y, weights, (len(categories.owners), sample.classes))
+    """Weighted counts, shaped (levels, classes). Missing values are not counted."""
+    levels = categories.cells(sample.x)
+    y = sample.y.repeat(levels.shape[1])
+    weights = sample.weights.repeat(levels.shape[1])
+    counts = cross_sums(levels.ravel(), y, weights, (len(categories.owners), sample.classes))
     counts[categories.starts + categories.levels] = 0.0
     return counts
 
 
-def _log_frequencies(counts: Floats, categories: LevelIndex, smoothing: float) -> Floats:
-    seen = counts.any(axis=1, keepdims=True)
-    smoothed = (counts + smoothing) * seen
+def _level_log_probabilities(counts: Floats, categories: LevelIndex, smoothing: float) -> Floats:
+    """Shaped like `counts`. A level that no row has gets 0 in every class, and so favours none."""
+    is_seen = counts.any(axis=1, keepdims=True)
+    smoothed = (counts + smoothing) * is_seen
     totals = np.add.reduceat(smoothed, categories.starts)[categories.owners]
-    return np.log(ratio(smoothed, totals * seen, 1.0))
+    return np.log(ratio(smoothed, totals * is_seen, 1.0))
 
 
 ALGORITHM = Learner(

@@ -15,7 +15,10 @@ from app.core.preparation import BLOCK_CELLS, DesignEncoder, Standardiser
 from app.core.sample import Sample, Split
 from app.core.terms import Explanation, Terms
 
-USUAL_SHARE = 0.95
+DEFAULT_VARIANCE_SHARE = 0.95
+RANK_TOLERANCE = 1e-12  # a component with a smaller share of the variance is rounding
+MIN_BLOCK_ROWS = 1024  # each block adds to the whole Gram matrix, which smaller ones would not repay
+COLUMNS_IN_TEXT = 5  # for each component; `components` has them all
 
 
 @dataclass(frozen=True)
@@ -33,47 +36,57 @@ class PcaSettings(Settings):
 @dataclass(frozen=True, eq=False)
 class PcaModel(Model, tag="pca"):
     encoder: DesignEncoder
-    mean: Floats
-    axes: Floats  # (components, width)
-    shares: Floats  # of the variance
+    mean: Floats  # (width,), of the encoded rows
+    axes: Floats  # (components, width), orthonormal
+    shares: Floats  # (components,): the explained variance ratios, descending
 
     @classmethod
     def fit(cls, sample: Sample, scale: bool) -> Self:
-        """With every component."""
-        encoder, mean, covariances = _covariances(sample, scale)
+        """With every component, from the eigenvectors of the covariance matrix or an SVD of the rows."""
+        encoder, mean, covariances = _fit_encoder_and_moments(sample, scale)
         if covariances is None:
             points = (encoder.encode(sample.x).dense - mean) * np.sqrt(sample.weights)[:, None]
-            _, spreads, axes = np.linalg.svd(points, full_matrices=False)
-            variances = spreads**2
+            _, singular_values, axes = np.linalg.svd(points, full_matrices=False)
+            variances = singular_values**2
         else:
-            ascending, columns = np.linalg.eigh(covariances)
-            variances, axes = ascending[::-1].clip(0), columns.T[::-1]
-        largest = np.take_along_axis(axes, np.abs(axes).argmax(axis=1, keepdims=True), axis=1)
-        return cls(encoder, mean, axes * np.sign(largest), ratio(variances, variances.sum(), 0.0))
+            eigenvalues, eigenvectors = np.linalg.eigh(covariances)  # ascending
+            variances = eigenvalues[::-1].clip(0)
+            axes = eigenvectors.T[::-1]
+        # An axis's sign is arbitrary, so make its largest loading positive.
+        largest_loadings = np.take_along_axis(axes, np.abs(axes).argmax(axis=1, keepdims=True), axis=1)
+        return cls(encoder, mean, axes * np.sign(largest_loadings), ratio(variances, variances.sum(), 0.0))
 
-    def keeping(self, components: float | None) -> "PcaModel":
-        if components is not None and components > 1 and components % 1:
-            raise InvalidInputError("`components` is a whole number, or a share of the variance up to 1.0.")
-        if isinstance(components, int) or (components or 0) > 1:
-            count = int(components or 0)
-        else:
-            count = 1 + int(np.searchsorted(self.shares.cumsum(), components or USUAL_SHARE))
-        if components is None:
-            count = max(min(count, int(np.count_nonzero(self.shares > 1e-12)) - 1), 1)
+    def truncated(self, components: float | None) -> "PcaModel":
+        """This model with only its leading components. `components` is as in `PcaSettings`."""
+        count = self._component_count(components)
         return PcaModel(self.encoder, self.mean, np.ascontiguousarray(self.axes[:count]), self.shares[:count])
 
+    def _component_count(self, components: float | None) -> int:
+        if components is None:
+            rank = int(np.count_nonzero(self.shares > RANK_TOLERANCE))
+            return max(min(self._component_count(DEFAULT_VARIANCE_SHARE), rank - 1), 1)
+        if not isinstance(components, int) and components <= 1:  # 1 is one component, and 1.0 all of the variance
+            return 1 + int(np.searchsorted(self.shares.cumsum(), components))
+        if components % 1:
+            raise InvalidInputError(
+                "`components` is a whole number, or a share of the variance up to 1.0.", field="params.components"
+            )
+        return int(components)
+
     def project(self, x: Floats) -> Floats:
+        """Each row's coordinates, shaped (rows, components)."""
         coordinates: Floats = np.matvec(self.axes, self.encoder.encode(x).dense - self.mean)
         return coordinates
 
     def predict(self, x: Floats) -> Floats:
-        """Each row's coordinates, then its distance from the point that they describe."""
+        """Each row's coordinates, and then its reconstruction error. Shaped (rows, components + 1)."""
         points = self.encoder.encode(x).dense - self.mean
         coordinates = np.matvec(self.axes, points)
         points -= np.vecmat(coordinates, self.axes)
         return np.column_stack([coordinates, np.sqrt(np.vecdot(points, points))])
 
     def assess(self, sample: Sample) -> Floats:
+        """Each row's reconstruction error and its distance from the mean, shaped (rows, 2)."""
         output = self.predict(sample.x)
         return np.column_stack([output[:, -1], np.sqrt(np.vecdot(output, output))])
 
@@ -86,11 +99,11 @@ class PcaModel(Model, tag="pca"):
 
     def explain(self, terms: Terms) -> Explanation:
         names = self.encoder.names(terms)
-        lines = [
-            f"PC{index + 1} explains {share:.1%}, led by "
-            + ", ".join(f"{names[j]} ({axis[j]:+.2f})" for j in np.argsort(-abs(axis))[:5])
-            for index, (axis, share) in enumerate(zip(self.axes, self.shares, strict=True))
-        ]
+        lines = []
+        for index, (axis, share) in enumerate(zip(self.axes, self.shares, strict=True)):
+            columns = np.argsort(-abs(axis))[:COLUMNS_IN_TEXT]
+            loadings = ", ".join(f"{names[column]} ({axis[column]:+.2f})" for column in columns)
+            lines.append(f"PC{index + 1} explains {share:.1%}, led by {loadings}")
         return {
             "components": [dict(zip(names, axis, strict=True)) for axis in self.axes.tolist()],
             "explained_variance_ratio": self.shares.tolist(),
@@ -98,39 +111,48 @@ class PcaModel(Model, tag="pca"):
         }
 
 
-def _covariances(sample: Sample, scale: bool) -> tuple[DesignEncoder, Floats, Floats | None]:
-    """An encoder, and its design's mean and covariances. With more columns than rows, an SVD is cheaper than those."""
-    if not sample.levels.any() and len(sample) >= len(sample.levels):  # one pass does, unless a number is missing
-        shift, covariances = _moments(sample, lambda x: x - sample.x[0])
-        if not np.isnan(shift).any():
-            numbers = Standardiser.with_variances(np.arange(len(shift)), sample.x[0] + shift, covariances.diagonal())
+def _fit_encoder_and_moments(sample: Sample, scale: bool) -> tuple[DesignEncoder, Floats, Floats | None]:
+    """An encoder, and the mean and covariance matrix of the rows that it encodes.
+
+    The matrix is None where there are more columns than rows, as an SVD of the rows is then cheaper.
+    """
+    if not sample.levels.any() and len(sample) >= len(sample.levels):
+        # With numbers only and none missing, one pass over the raw rows gives both the scales and the covariances.
+        origin = sample.x[0]
+        offsets, covariances = _mean_and_covariances(sample, lambda x: x - origin)
+        if not np.isnan(offsets).any():
+            numbers = Standardiser.with_variances(np.arange(len(origin)), origin + offsets, covariances.diagonal())
             encoder = DesignEncoder.fit(sample, numbers, scale=scale)
-            return encoder, np.zeros_like(shift), covariances * np.outer(*[encoder.numbers.inverse_scales] * 2)
+            inverse_scales = encoder.numbers.inverse_scales
+            return encoder, np.zeros_like(offsets), covariances * np.outer(inverse_scales, inverse_scales)
     encoder = DesignEncoder.fit(sample, scale=scale, all_dense=True)
     if encoder.width > len(sample):
         return encoder, np.average(encoder.encode(sample.x).dense, axis=0, weights=sample.weights), None
-    return encoder, *_moments(sample, lambda x: encoder.encode(x).dense)
+    return encoder, *_mean_and_covariances(sample, lambda x: encoder.encode(x).dense)
 
 
-def _moments(sample: Sample, place: Callable[[Floats], Floats]) -> tuple[Floats, Floats]:
-    """The mean and covariances of the placed rows, which must lie near zero lest their products cancel."""
-    total, is_even, width = sample.weights.sum(), np.all(sample.weights == 1), place(sample.x[:1]).shape[1]
-    mean, products = np.zeros(width), np.zeros((width, width))
-    for rows in blocks(len(sample), max(BLOCK_CELLS // width, 1024)):
-        points = place(sample.x[rows])
-        mean += sample.weights[rows] @ points / total
-        if not is_even:
+def _mean_and_covariances(sample: Sample, transform: Callable[[Floats], Floats]) -> tuple[Floats, Floats]:
+    """Of the transformed rows, in one pass. They must lie near zero, or the last subtraction would lose digits."""
+    total_weight = sample.weights.sum()
+    is_weighted = np.any(sample.weights != 1)
+    width = transform(sample.x[:1]).shape[1]
+    mean = np.zeros(width)
+    gram = np.zeros((width, width))
+    for rows in blocks(len(sample), max(BLOCK_CELLS // width, MIN_BLOCK_ROWS)):
+        points = transform(sample.x[rows])
+        mean += sample.weights[rows] @ points / total_weight
+        if is_weighted:
             points *= np.sqrt(sample.weights[rows, None])
-        products += points.T @ points
-    return mean, products / total - np.outer(mean, mean)
+        gram += points.T @ points
+    return mean, gram / total_weight - np.outer(mean, mean)
 
 
 def _trainer(sample: Sample) -> Trainer[PcaSettings]:
-    """There is no target to hold out, so every fit is on all rows."""
-    whole = cache(lambda scale: PcaModel.fit(sample, scale))
+    """There is no target to hold out, so every fit is on all rows, and candidates share a decomposition."""
+    full_model = cache(lambda scale: PcaModel.fit(sample, scale))
 
     def fit(split: Split | None, candidates: Sequence[PcaSettings], rng: Generator) -> list[PcaModel]:
-        return [whole(settings.scale).keeping(settings.components) for settings in candidates]
+        return [full_model(settings.scale).truncated(settings.components) for settings in candidates]
 
     return fit
 

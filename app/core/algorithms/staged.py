@@ -1,4 +1,4 @@
-"""Any learner, applied to features that a stage has first transformed. A stage learns from no label."""
+"""Two-step pipelines: an unsupervised stage transforms the features, and any learner is fitted on the result."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, replace
@@ -13,26 +13,33 @@ from app.core.sample import Sample
 from app.core.stored import Stored
 from app.core.terms import Explanation, Terms
 
+QUANTILE_SAMPLE_ROWS = 20_000  # bounds the sorting; a scaler needs only rough quantiles
+
 
 @dataclass(frozen=True, eq=False)
 class PcaStage(Stored, tag="pca_stage"):
     pca: PcaModel
 
-    def apply(self, x: Floats) -> Floats:
+    def transform(self, x: Floats) -> Floats:
         return self.pca.project(x)
 
-    def levels(self, before: Ints) -> Ints:
+    def output_levels(self, input_levels: Ints) -> Ints:
         return np.zeros(len(self.pca.axes), np.intp)
 
     def explain(self, model: Model, terms: Terms) -> Explanation:
-        names, components = [f"PC{index + 1}" for index in range(len(self.pca.axes))], self.pca.explain(terms)
-        own = model.explain(replace(terms, features=names, levels=[()] * len(names)))
-        return components | own | {"text": f"{own['text']}\n\n{components['text']}"}
+        names = [f"PC{index + 1}" for index in range(len(self.pca.axes))]
+        of_pca = self.pca.explain(terms)
+        of_model = model.explain(replace(terms, features=names, levels=[()] * len(names)))
+        return of_pca | of_model | {"text": f"{of_model['text']}\n\n{of_pca['text']}"}
 
 
 @dataclass(frozen=True, eq=False)
 class AsinhScaler(Stored, tag="asinh_scaler"):
-    """asinh((number - median) / spread) is linear near the middle and logarithmic far out, so outliers are tamed."""
+    """Robust scaling and then a soft logarithm: asinh((number - median) / spread).
+
+    That is linear near the median and logarithmic far out, which tames outliers. The spread is the interdecile range,
+    or the whole range where that is zero. Arrays are shaped (features,).
+    """
 
     is_number: Bools
     medians: Floats
@@ -40,22 +47,24 @@ class AsinhScaler(Stored, tag="asinh_scaler"):
 
     @classmethod
     def fit(cls, sample: Sample) -> Self:
-        ordered = np.sort(sample.x_of(slice(None, None, 1 + len(sample) // 20_000)), axis=0)
-        places = np.outer([0, 0.1, 0.5, 0.9, 1], np.maximum(np.isfinite(ordered).sum(axis=0) - 1, 0)).astype(np.intp)
-        least, low, median, high, most = np.nan_to_num(np.take_along_axis(ordered, places, axis=0))
-        return cls(
-            sample.levels == 0, median, ratio(np.ones_like(low), np.where(high > low, high - low, most - least), 1.0)
-        )
+        stride = 1 + len(sample) // QUANTILE_SAMPLE_ROWS
+        ascending = np.sort(sample.x_of(slice(None, None, stride)), axis=0)  # NaN sorts last
+        last_known = np.maximum(np.isfinite(ascending).sum(axis=0) - 1, 0)
+        ranks = np.outer([0, 0.1, 0.5, 0.9, 1], last_known).astype(np.intp)
+        minimum, p10, median, p90, maximum = np.nan_to_num(np.take_along_axis(ascending, ranks, axis=0))
+        spreads = np.where(p90 > p10, p90 - p10, maximum - minimum)
+        return cls(sample.levels == 0, median, ratio(np.ones_like(spreads), spreads, 1.0))
 
-    def apply(self, x: Floats) -> Floats:
+    def transform(self, x: Floats) -> Floats:
         return np.where(self.is_number, np.arcsinh((x - self.medians) * self.inverse_spreads), x)
 
-    def levels(self, before: Ints) -> Ints:
-        return before
+    def output_levels(self, input_levels: Ints) -> Ints:
+        return input_levels
 
     def explain(self, model: Model, terms: Terms) -> Explanation:
         names = [
-            f"squashed {name}" if number else name for name, number in zip(terms.features, self.is_number, strict=True)
+            f"squashed {name}" if is_number else name
+            for name, is_number in zip(terms.features, self.is_number, strict=True)
         ]
         return {"text": model.explain(replace(terms, features=names))["text"]}
 
@@ -69,18 +78,18 @@ class StagedModel(Model, tag="staged"):
     model: Model
 
     def predict(self, x: Floats) -> Floats:
-        return self.model.predict(self.stage.apply(x))
+        return self.model.predict(self.stage.transform(x))
 
     @classmethod
     def predict_together(cls, models: Sequence[Self], x: Floats) -> Floats:
         inner = [model.model for model in models]
-        return inner[0].predict_together(inner, models[0].stage.apply(x))
+        return inner[0].predict_together(inner, models[0].stage.transform(x))
 
     def found(self) -> Params:
         return self.model.found()
 
     def neighbours(self, x: Floats) -> tuple[Ints, Floats] | None:
-        return self.model.neighbours(self.stage.apply(x))
+        return self.model.neighbours(self.stage.transform(x))
 
     def rescaled(self, slope: float, shifts: Floats) -> Self | None:
         model = self.model.rescaled(slope, shifts)
@@ -91,34 +100,42 @@ class StagedModel(Model, tag="staged"):
 
 
 def staged(learner: Learner[Any], fit_stage: Callable[[Sample], Stage]) -> Learner[Any]:
+    """`learner` on transformed features. A stage is fitted once for each sample, and its models share it."""
+
     def trainer(sample: Sample) -> Trainer[Any]:
-        fit = learner.trainer(_through(stage := fit_stage(sample), sample))
-        return lambda *arguments: [StagedModel(stage, model) for model in fit(*arguments)]
+        stage = fit_stage(sample)
+        fit = learner.trainer(_transform_sample(stage, sample))
+        return lambda split, candidates, rng: [StagedModel(stage, model) for model in fit(split, candidates, rng)]
 
     return replace(learner, trainer=trainer)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Projected(Algorithm[Any]):
-    """An algorithm on the principal components of its own training rows."""
+    """An algorithm that is fitted on the principal components of its training rows."""
 
     inner: Algorithm[Any]
-    step: PcaSettings
+    pca: PcaSettings
 
     @classmethod
-    def of(cls, inner: Algorithm[Any], step: PcaSettings) -> Self:
-        return cls(**{item.name: getattr(inner, item.name) for item in fields(Algorithm)}, inner=inner, step=step)
+    def of(cls, inner: Algorithm[Any], pca: PcaSettings) -> Self:
+        return cls(**{field.name: getattr(inner, field.name) for field in fields(Algorithm)}, inner=inner, pca=pca)
 
     def grids(self, params: Params, sample: Sample) -> list[Grid]:
-        def fit_stage(rows: Sample) -> Stage:
-            return PcaStage(PcaModel.fit(rows, self.step.scale).keeping(self.step.components))
+        stage = self._fit_stage(sample)
 
-        whole = fit_stage(sample)
+        def fit_or_reuse_stage(other: Sample) -> Stage:
+            has_same_rows = other.y is sample.y
+            return stage if has_same_rows else self._fit_stage(other)
+
         return [
-            Grid(staged(grid.learner, lambda rows: whole if rows.y is sample.y else fit_stage(rows)), grid.candidates)
-            for grid in self.inner.grids(params, _through(whole, sample))
+            Grid(staged(grid.learner, fit_or_reuse_stage), grid.candidates)
+            for grid in self.inner.grids(params, _transform_sample(stage, sample))
         ]
 
+    def _fit_stage(self, sample: Sample) -> Stage:
+        return PcaStage(PcaModel.fit(sample, self.pca.scale).truncated(self.pca.components))
 
-def _through(stage: Stage, sample: Sample) -> Sample:
-    return replace(sample.with_x(sample.map_blocks(stage.apply)), levels=stage.levels(sample.levels))
+
+def _transform_sample(stage: Stage, sample: Sample) -> Sample:
+    return replace(sample.with_x(sample.map_blocks(stage.transform)), levels=stage.output_levels(sample.levels))

@@ -17,6 +17,7 @@ from app.core.terms import Explanation, Terms
 
 # The silhouette compares every row with every other, so larger tables are sampled.
 SILHOUETTE_ROWS = 2000
+COLUMNS_IN_TEXT = 5  # for each cluster; `centers` has them all
 
 
 @dataclass(frozen=True)
@@ -28,17 +29,19 @@ class KMeansSettings(Settings):
 @dataclass(frozen=True, eq=False)
 class KMeansModel(Model, tag="kmeans"):
     encoder: DesignEncoder
-    mean: Floats
-    centres: Floats  # about the mean
+    mean: Floats  # (width,), of the encoded rows
+    centres: Floats  # (k, width), relative to the mean
 
     def predict(self, x: Floats) -> Floats:
-        """Each row's cluster, and its distance from that centre."""
-        output, halves = np.empty((len(x), 2)), np.vecdot(self.centres, self.centres) / 2
+        """Each row's cluster and its distance from that cluster's centre, shaped (rows, 2)."""
+        output = np.empty((len(x), 2))
+        half_squared_norms = np.vecdot(self.centres, self.centres) / 2
         for rows in blocks(len(x), BLOCK_CELLS // len(self.mean)):
-            points = self._points(x[rows])
-            cluster = (np.matvec(self.centres, points) - halves).argmax(axis=1)
-            points -= self.centres.take(cluster, axis=0)
-            output[rows, 0], output[rows, 1] = cluster, np.sqrt(np.vecdot(points, points))
+            points = self._centred_points(x[rows])
+            labels = (np.matvec(self.centres, points) - half_squared_norms).argmax(axis=1)  # the nearest centre
+            points -= self.centres.take(labels, axis=0)
+            output[rows, 0] = labels
+            output[rows, 1] = np.sqrt(np.vecdot(points, points))
         return output
 
     def assess(self, sample: Sample) -> Floats:
@@ -47,71 +50,83 @@ class KMeansModel(Model, tag="kmeans"):
 
     @classmethod
     def assess_together(cls, models: Sequence[Self], sample: Sample) -> Floats:
+        """Shaped (models, rows, 4): the distances from the centre and from the mean, the cluster, and the silhouette.
+
+        The silhouette is NaN in rows that were not sampled for it.
+        """
         sampled = np.random.default_rng(0).permutation(len(sample))[:SILHOUETTE_ROWS]
-        output = np.full((len(models), len(sample), 4), np.nan)
-        spaces = {}
-        for model, own in zip(models, output, strict=True):
-            if model.encoder not in spaces:
-                points = model._points(sample.x)
-                spaces[model.encoder] = np.sqrt(np.vecdot(points, points)), _distances(points[sampled])
-            own[:, 1], between = spaces[model.encoder]
-            own[:, [2, 0]] = model.predict(sample.x)
-            own[sampled, 3] = _silhouettes(between, own[sampled, 2].astype(np.intp))
-        return output
+        outputs = np.full((len(models), len(sample), 4), np.nan)
+        distances_by_encoder = {}
+        for model, output in zip(models, outputs, strict=True):
+            if model.encoder not in distances_by_encoder:
+                points = model._centred_points(sample.x)
+                norms = np.sqrt(np.vecdot(points, points))
+                distances_by_encoder[model.encoder] = norms, _pairwise_distances(points[sampled])
+            from_mean, pairwise = distances_by_encoder[model.encoder]
+            labels, from_centre = model.predict(sample.x).T
+            output[:, 0] = from_centre
+            output[:, 1] = from_mean
+            output[:, 2] = labels
+            output[sampled, 3] = _silhouettes(pairwise, labels[sampled].astype(np.intp))
+        return outputs
 
     def found(self) -> Params:
         return {"k": len(self.centres)}
 
     def explain(self, terms: Terms) -> Explanation:
-        names, own_units = self.encoder.names(terms), self.encoder.in_own_units(self.centres + self.mean)
-        lines = [
-            f"Cluster {index} stands out by "
-            + ", ".join(f"{names[j]}: {values[j]:.4g}" for j in np.argsort(-abs(centre))[:5])
-            for index, (centre, values) in enumerate(zip(self.centres, own_units, strict=True))
-        ]
-        return {"centers": [dict(zip(names, row, strict=True)) for row in own_units.tolist()], "text": "\n".join(lines)}
+        names = self.encoder.names(terms)
+        unscaled = self.encoder.in_own_units(self.centres + self.mean)
+        lines = []
+        for index, centre in enumerate(self.centres):
+            columns = np.argsort(-abs(centre))[:COLUMNS_IN_TEXT]
+            values = ", ".join(f"{names[column]}: {unscaled[index, column]:.4g}" for column in columns)
+            lines.append(f"Cluster {index} stands out by {values}")
+        return {"centers": [dict(zip(names, row, strict=True)) for row in unscaled.tolist()], "text": "\n".join(lines)}
 
-    def _points(self, x: Floats) -> Floats:
+    def _centred_points(self, x: Floats) -> Floats:
         return self.encoder.encode(x).dense - self.mean
 
 
 def _trainer(sample: Sample) -> Trainer[KMeansSettings]:
-    """There is no target to hold out, so a search fits all rows and the final fit is the search's own."""
+    """There is no target to hold out, so a search fits on all rows, and the final fit reuses its model."""
     fitted: dict[KMeansSettings, KMeansModel] = {}
 
     @cache
-    def space(scale: bool) -> tuple[DesignEncoder, Floats, Floats]:
+    def encode(scale: bool) -> tuple[DesignEncoder, Floats, Floats]:
         encoder = DesignEncoder.fit(sample, scale=scale, all_dense=True)
         points = encoder.encode(sample.x).dense
-        points -= (mean := sample.weights @ points / sample.weights.sum())
+        mean = sample.weights @ points / sample.weights.sum()
+        points -= mean
         return encoder, mean, points
 
     def fit(split: Split | None, candidates: Sequence[KMeansSettings], rng: Generator) -> list[KMeansModel]:
         for settings in candidates:
             if settings not in fitted:
-                encoder, mean, points = space(settings.scale)
+                encoder, mean, points = encode(settings.scale)
                 fitted[settings] = KMeansModel(encoder, mean, find_centres(points, sample.weights, settings.k, rng))
         return [fitted[settings] for settings in candidates]
 
     return fit
 
 
-def _distances(points: Floats) -> Floats:
-    norms = np.vecdot(points, points)
-    squares = norms[:, None] - 2 * points @ points.T + norms
-    np.fill_diagonal(squares, 0.0)
-    distances: Floats = np.sqrt(squares.clip(0))
+def _pairwise_distances(points: Floats) -> Floats:
+    """Shaped (points, points), by |a - b|^2 = |a|^2 - 2 a . b + |b|^2."""
+    squared_norms = np.vecdot(points, points)
+    squared_distances = squared_norms[:, None] - 2 * points @ points.T + squared_norms
+    np.fill_diagonal(squared_distances, 0.0)
+    distances: Floats = np.sqrt(squared_distances.clip(0))
     return distances
 
 
-def _silhouettes(between: Floats, cluster: Ints) -> Floats:
-    """(b - a) / max(a, b), where a is the mean distance within the row's cluster and b to the next nearest."""
-    is_member = cluster[:, None] == np.unique(cluster)
+def _silhouettes(distances: Floats, labels: Ints) -> Floats:
+    """Each row's (b - a) / max(a, b): a is its mean distance within its cluster, and b that to the next nearest."""
+    is_member = labels[:, None] == np.unique(labels)  # (rows, clusters)
     if is_member.shape[1] < 2:
-        return np.full(len(cluster), np.nan)
-    others = is_member.sum(axis=0, dtype=np.float64) - is_member
-    means = ratio(between @ is_member.astype(np.float64), others)
-    within, nearest = means[is_member], np.where(is_member, np.inf, means).min(axis=1)
+        return np.full(len(labels), np.nan)
+    other_members = is_member.sum(axis=0, dtype=np.float64) - is_member
+    mean_distances = ratio(distances @ is_member.astype(np.float64), other_members)
+    within = mean_distances[is_member]
+    nearest = np.where(is_member, np.inf, mean_distances).min(axis=1)
     return np.nan_to_num(ratio(nearest - within, np.maximum(within, nearest)))  # a row alone scores 0
 
 

@@ -1,8 +1,11 @@
-"""How fast each feature's probability falls with the gap from a query's value.
+"""K*'s scales: how fast each feature's transformation probability falls with the gap from a query's value.
 
-With p the probability of reaching a training row and w its share of the weight, the rate is the one at which
-(sum of w p)^2 / (sum of w p^2) = n0 + blend * (1 - n0), where n0 is the share of the rows nearest the query.
-Both kinds of feature answer with that rate and with the log of the average p, where p = exp(-rate * gap).
+A training row is reached with probability p = exp(-rate * gap). With w its share of the weight, the rate is the one
+at which the effective share of the rows, (sum of w p)^2 / (sum of w p^2), equals n0 + blend * (1 - n0). Here n0 is
+the share of the rows nearest the query.
+
+For numbers and categories alike, a scale is a pair: that rate, and the log of the mean p, which stands in for p where
+a training row's value is missing. Arrays of scales have these two along their first axis.
 """
 
 from dataclasses import dataclass
@@ -16,25 +19,29 @@ from app.core.preparation import BLOCK_CELLS, LevelIndex
 from app.core.sample import Sample
 from app.core.stored import Stored
 
-# To find a rate, a number's distinct values are pooled with their neighbours until about this many pools lie
-# within the blend's reach. The cost then stops growing with the rows. Gaps to rows are always exact.
-POOLS_IN_REACH = 16
-MIN_POOLS = 64
-TOLERANCE = 1e-4
-MAX_STEPS = 60
-MAX_LOG_RATE = 250.0
+# To find a rate, a number's distinct values are binned so that about this many bins lie within the blend's share of
+# the rows. The cost then stops growing with the rows. Gaps to rows are always exact.
+BINS_WITHIN_BLEND = 16
+MIN_BINS = 64  # for large blends, which would otherwise see too coarse a distribution
+TIE_TOLERANCE = 1e-9  # gaps that differ by less than this share are equal but for rounding
+TOLERANCE = 1e-4  # on the log of the effective share, relative to the room that the blend leaves it
+MAX_ITERATIONS = 60  # enough for bisection alone to narrow the bracket to rounding
+MAX_LOG_RATE = 250.0  # keeps rate * gap finite for any input
+MIN_LOG_P = -300.0  # underflow is slow, and p is squared
+TINY = 1e-300  # keeps a logarithm or a quotient finite
 
 
-class Distinct(NamedTuple):
-    """The distinct known values of each number in turn, ascending, with their shares of its known weight."""
+class DistinctValues(NamedTuple):
+    """The distinct known values of each numeric feature in turn, ascending. Arrays are shaped (all such values,)."""
 
     features: Ints
     values: Floats
-    shares: Floats
+    shares: Floats  # of the weight of the rows in which the feature is known
     feature_count: int
 
     @classmethod
     def of(cls, columns: Floats, weights: Floats) -> Self:
+        """`columns` is shaped (features, rows)."""
         order = np.argsort(columns, axis=1)
         ascending = np.take_along_axis(columns, order, axis=1)
         is_known = ~np.isnan(ascending)
@@ -43,90 +50,116 @@ class Distinct(NamedTuple):
         totals = np.bincount(np.cumsum(is_new[is_known]) - 1, weights[order[is_known]])
         return cls(features, ascending[is_new], totals / np.bincount(features, totals)[features], len(columns))
 
-    def pools(self, most: int) -> Ints:
-        """Each value's pool. Pools are narrow both in weight and in values, so a common value stays alone."""
+    def assign_bins(self, max_bins: int) -> Ints:
+        """Each value's bin within its feature.
+
+        Bins are even in the mean of a value's weighted quantile and its relative rank. So none has much weight or many
+        values, and a common value stays alone.
+        """
         sizes = np.bincount(self.features)
-        firsts, counts = (np.cumsum(sizes) - sizes)[self.features], sizes[self.features]
-        ranks, before = np.arange(len(self.values)) - firsts, np.cumsum(self.shares) - self.shares
-        positions = (before - before[firsts] + self.shares / 2 + ranks / counts) / 2
-        return np.where(counts <= most, ranks, (positions * most).astype(np.intp))
+        starts = (np.cumsum(sizes) - sizes)[self.features]
+        counts = sizes[self.features]
+        ranks = np.arange(len(self.values)) - starts
+        share_before = np.cumsum(self.shares) - self.shares
+        quantiles = share_before - share_before[starts] + self.shares / 2
+        positions = (quantiles + ranks / counts) / 2
+        return np.where(counts <= max_bins, ranks, (positions * max_bins).astype(np.intp))
 
 
 @dataclass(frozen=True, eq=False)
 class NumberScales(Stored, tag="kstar_number_scales"):
-    """The exponential kernel. Arrays are shaped (numbers, pools); an empty pool has no share."""
+    """Each numeric feature's histogram, from which a query's scale is solved. Arrays are shaped (numbers, bins)."""
 
     blend: float
-    values: Floats
-    shares: Floats
-    ties: Floats  # the share of one of the pool's values
+    values: Floats  # each bin's mean; an empty bin repeats the heaviest one's, so that it is never nearer
+    shares: Floats  # of the weight; 0 for an empty bin
+    ties: Floats  # the mean share of a single one of the bin's values, which is n0 where the bin is nearest
 
     @classmethod
-    def fit(cls, distinct: Distinct, blend: float) -> Self:
-        features, values, shares, count = distinct
-        pools = distinct.pools(max(ceil(POOLS_IN_REACH / blend), MIN_POOLS))
-        shape = count, int(pools.max(initial=0)) + 1
-        pooled = cross_sums(features, pools, shares, shape)
-        parts = ratio(shares, pooled[features, pools], 0.0)
-        means, ties = (cross_sums(features, pools, parts * each, shape) for each in (values, shares))
-        commonest = means[np.arange(count), pooled.argmax(axis=1), None]
-        return cls(blend, np.where(pooled > 0, means, commonest), pooled, ties)
+    def fit(cls, distinct: DistinctValues, blend: float) -> Self:
+        features, values, shares, feature_count = distinct
+        bins = distinct.assign_bins(max(ceil(BINS_WITHIN_BLEND / blend), MIN_BINS))
+        shape = feature_count, int(bins.max(initial=0)) + 1
+        bin_shares = cross_sums(features, bins, shares, shape)
+        shares_of_bin = ratio(shares, bin_shares[features, bins], 0.0)
+        means = cross_sums(features, bins, shares_of_bin * values, shape)
+        ties = cross_sums(features, bins, shares_of_bin * shares, shape)
+        modes = means[np.arange(feature_count), bin_shares.argmax(axis=1), None]
+        return cls(blend, np.where(bin_shares > 0, means, modes), bin_shares, ties)
 
-    def solve(self, features: Ints, queries: Floats) -> Floats:
-        """Rates and log averages, stacked, for known values of numbers that training knew too."""
-        answers = np.empty((2, len(queries)))
-        for part in blocks(len(queries), BLOCK_CELLS // 4 // self.values.shape[1]):
-            gaps = np.abs(self.values[features[part]] - queries[part, None])
-            least = gaps.min(axis=1, keepdims=True)
-            gaps -= least
-            nearest = np.vecdot(self.ties[features[part]], gaps <= 1e-9 * least)
-            rates, averages = _find_rates(gaps, self.shares[features[part]], nearest, self.blend)
-            answers[:, part] = rates, np.log(averages) - rates * least[:, 0]
-        return answers
+    def solve(self, features: Ints, values: Floats) -> Floats:
+        """The scale at each of these known values, each of the feature beside it. Shaped (2, values)."""
+        scales = np.empty((2, len(values)))
+        for block in blocks(len(values), BLOCK_CELLS // 4 // self.values.shape[1]):  # the solver holds four arrays
+            gaps = np.abs(self.values[features[block]] - values[block, None])
+            min_gaps = gaps.min(axis=1, keepdims=True)
+            gaps -= min_gaps  # the effective share stays the same, and the largest p is 1
+            nearest_shares = np.vecdot(self.ties[features[block]], gaps <= TIE_TOLERANCE * min_gaps)
+            rates, mean_p = _solve_rates(gaps, self.shares[features[block]], nearest_shares, self.blend)
+            scales[:, block] = rates, np.log(mean_p) - rates * min_gaps[:, 0]
+        return scales
 
 
-def _find_rates(gaps: Floats, shares: Floats, nearest: Floats, blend: float) -> Floats:
-    """Each row's rate and average p, by Newton's method on logs, where the equation is nearly linear."""
-    answers, pending, moments = np.empty((2, len(gaps))), np.arange(len(gaps)), shares * gaps
-    reach = blend * np.maximum(1 - nearest, 0.0)
-    aim, slack = np.log(nearest + reach), TOLERANCE * (1 - blend) * reach + 1e-12
+def _solve_rates(gaps: Floats, shares: Floats, nearest_shares: Floats, blend: float) -> Floats:
+    """Each query's rate and mean p, shaped (2, queries), from gaps and shares shaped (queries, bins).
+
+    This is Newton's method, safeguarded by bisection. It works on the logs of the rate and of the effective share,
+    between which the relation is nearly linear. Queries drop out as they converge.
+    """
+    solutions = np.empty((2, len(gaps)))
+    pending = np.arange(len(gaps))
+    weighted_gaps = shares * gaps
+    blended_shares = blend * np.maximum(1 - nearest_shares, 0.0)
+    targets = np.log(nearest_shares + blended_shares)
+    tolerances = TOLERANCE * (1 - blend) * blended_shares + 1e-12
     high = np.full(len(gaps), MAX_LOG_RATE)
-    low, log_rates = -high, np.minimum(-np.log(0.7 * blend * np.vecdot(shares, gaps) + 1e-300), high)
-    for step in range(MAX_STEPS):
+    low = -high
+    # The first guess: p falls by a factor of e within about the blend's share of the mean gap.
+    log_rates = np.minimum(-np.log(0.7 * blend * np.vecdot(shares, gaps) + TINY), high)
+    for iteration in range(MAX_ITERATIONS):
         rates = np.exp(log_rates)
         p = gaps * -rates[:, None]
-        np.exp(p.clip(-300.0, 0.0, out=p), out=p)  # underflow is slow
-        total, moment = np.vecdot(shares, p), np.vecdot(moments, p)
-        squares, square_moment = np.vecdot(shares, np.square(p, out=p)), np.vecdot(moments, p)
-        answers[:, pending] = rates, total
-        excess = 2 * np.log(total) - np.log(squares) - aim
-        if not (is_open := np.abs(excess) > slack).any():
+        np.exp(p.clip(MIN_LOG_P, 0.0, out=p), out=p)
+        mean_p = np.vecdot(shares, p)
+        mean_gap_p = np.vecdot(weighted_gaps, p)
+        p_squared = np.square(p, out=p)
+        mean_p_squared = np.vecdot(shares, p_squared)
+        mean_gap_p_squared = np.vecdot(weighted_gaps, p_squared)
+        solutions[:, pending] = rates, mean_p
+
+        residuals = 2 * np.log(mean_p) - np.log(mean_p_squared) - targets
+        is_pending = np.abs(residuals) > tolerances
+        if not is_pending.any():
             break
-        fall = np.maximum(2 * rates * (moment / total - square_moment / squares), 1e-300)
-        low, high = np.where(excess > 0, log_rates, low), np.where(excess > 0, high, log_rates)
-        longest = 2.0 + step**2  # an outlier can leave the first guess many orders of magnitude out
-        log_rates += np.maximum(np.minimum(excess / fall, longest), -longest)
+        negative_slopes = np.maximum(2 * rates * (mean_gap_p / mean_p - mean_gap_p_squared / mean_p_squared), TINY)
+        low = np.where(residuals > 0, log_rates, low)
+        high = np.where(residuals > 0, high, log_rates)
+        max_step = 2.0 + iteration**2  # it grows, as an outlier can leave the first guess many orders of magnitude out
+        log_rates += np.maximum(np.minimum(residuals / negative_slopes, max_step), -max_step)
         log_rates = np.where((low < log_rates) & (log_rates < high), log_rates, (low + high) / 2)
-        if not is_open.all():
-            pending, gaps, shares, moments, aim, slack, low, high, log_rates = (
-                each[is_open] for each in (pending, gaps, shares, moments, aim, slack, low, high, log_rates)
+        if not is_pending.all():
+            pending, gaps, shares, weighted_gaps, targets, tolerances, low, high, log_rates = (
+                array[is_pending]
+                for array in (pending, gaps, shares, weighted_gaps, targets, tolerances, low, high, log_rates)
             )
-    return answers
+    return solutions
 
 
 def level_shares(sample: Sample, categories: LevelIndex) -> Floats:
-    """Each cell's share of the weight of the rows in which its feature is known."""
-    cells, owners = categories.cells(sample.x), categories.owners
-    totals = np.bincount(cells.ravel(), sample.weights.repeat(cells.shape[1]), len(owners)).astype(np.float64)
-    totals[categories.starts + categories.levels] = 0.0
-    return ratio(totals, np.bincount(owners, totals)[owners].astype(np.float64), 0.0)
+    """Each level's share of the weight of the rows in which its feature is known, in the order of `categories`."""
+    levels = categories.cells(sample.x)
+    features = categories.owners
+    totals = np.bincount(levels.ravel(), sample.weights.repeat(levels.shape[1]), len(features)).astype(np.float64)
+    totals[categories.starts + categories.levels] = 0.0  # missing values
+    return ratio(totals, np.bincount(features, totals)[features].astype(np.float64), 0.0)
 
 
 def level_scales(shares: Floats, blend: float) -> Floats:
-    """Rates and log averages, stacked. Staying has p = 1 and switching one lower p, so the equation is a quadratic.
+    """The scale at each level, shaped (2, levels).
 
+    Staying at a level has p = 1 and every switch the same lower p, so the equation is a quadratic with a closed form.
     A level that no row has is equally far from them all, and like a missing one counts for nothing.
     """
     shares = np.where(shares > 0, shares, 1.0)
-    switch = blend / (1 + np.sqrt((1 - blend) * (1 - blend + blend / shares)))
-    return np.where(shares < 1, [-np.log(switch), np.log(shares + switch * (1 - shares))], 0.0)
+    switch_p = blend / (1 + np.sqrt((1 - blend) * (1 - blend + blend / shares)))
+    return np.where(shares < 1, [-np.log(switch_p), np.log(shares + switch_p * (1 - shares))], 0.0)

@@ -1,7 +1,7 @@
 """Least squares and its relatives: minimise  mean squared error / 2 + strength * penalty  on prepared features.
 
-The penalty is half the sum of squared weights (ridge) or the sum of their sizes (lasso). Stepwise selection
-limits the number of weights instead.
+The penalty is half the sum of squared coefficients (ridge) or the sum of their absolute values (lasso). Forward
+stepwise selection limits the number of coefficients instead.
 """
 
 from collections.abc import Callable, Sequence
@@ -12,8 +12,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.random import Generator
 
-from app.core.algorithms.affine import Affine, spell_formula
-from app.core.algorithms.linear.moments import Moments, moments_of
+from app.core.algorithms.affine import Affine, format_formula
+from app.core.algorithms.linear.moments import Moments, compute_moments
 from app.core.algorithms.linear.paths import forward_path, lasso_path, ridge_path
 from app.core.arrays import Floats
 from app.core.contract import Learner, Model, Params, Settings, setting
@@ -21,7 +21,8 @@ from app.core.preparation import MAX_DENSE_LEVELS, DesignEncoder
 from app.core.sample import Sample, Split
 from app.core.terms import Explanation, Terms
 
-EDGE = 1e-3
+# Within this of 0 and 1, a fitted probability follows a hyperbola that never reaches them. Clipping would tie scores.
+SOFT_CLIP_MARGIN = 1e-3
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,7 @@ class StepwiseSettings(Settings):
 @dataclass(frozen=True, eq=False)
 class LinearModel(Model, tag="linear"):
     affine: Affine
-    has_classes: bool  # then the value is the second class's probability
+    has_classes: bool  # a linear probability model: the fitted value is the second class's probability
 
     def predict(self, x: Floats) -> Floats:
         return self._output(self.affine.scores(x))
@@ -70,37 +71,45 @@ class LinearModel(Model, tag="linear"):
         return models[0]._output(Affine.scores_together([model.affine for model in models], x)[..., None])
 
     def explain(self, terms: Terms) -> Explanation:
-        affine = self.affine.mixed(-np.eye(1), 1.0) if terms.positive == 0 else self.affine
-        intercept, weights = affine.formula(0, terms)
+        affine = self.affine.transformed(-np.eye(1), 1.0) if terms.positive == 0 else self.affine  # 1 - probability
+        intercept, coefficients = affine.formula(0, terms)
         subject = terms.target if terms.positive is None else f"probability of {terms.classes[terms.positive]}"
-        return {"intercept": intercept, "coefficients": weights, "text": spell_formula(subject, intercept, weights)}
+        text = format_formula(subject, intercept, coefficients)
+        return {"intercept": intercept, "coefficients": coefficients, "text": text}
 
     def _output(self, values: Floats) -> Floats:
+        """From fitted values shaped (..., 1): those values, or both classes' probabilities shaped (..., 2)."""
         if not self.has_classes:
             return values
-        # Near 0 and 1 the line bends rather than being cut off, so that no two scores become one.
-        shares = np.concatenate([1 - values, values], axis=-1)
-        shares = np.where(shares < EDGE, EDGE**2 / (2 * EDGE - np.minimum(shares, EDGE)), shares)
-        return np.where(shares > 0.5, 1 - shares[..., ::-1], shares)
+        linear = np.concatenate([1 - values, values], axis=-1)
+        tail = SOFT_CLIP_MARGIN**2 / (2 * SOFT_CLIP_MARGIN - np.minimum(linear, SOFT_CLIP_MARGIN))
+        clipped = np.where(linear < SOFT_CLIP_MARGIN, tail, linear)
+        return np.where(clipped > 0.5, 1 - clipped[..., ::-1], clipped)
 
 
 class _Trainer:
+    """Computes the sample's moments once, for all folds and candidates."""
+
     def __init__(self, path: Callable[[Moments, Sequence[Any]], Sequence[Floats]], sample: Sample) -> None:
-        self._path, self._has_classes, self._encoder = path, bool(sample.classes), DesignEncoder.fit(sample)
-        self._moments = moments_of(self._encoder.encode(sample.x), sample.y, sample.weights)
+        self._path = path
+        self._has_classes = bool(sample.classes)
+        self._encoder = DesignEncoder.fit(sample)
+        self._moments = compute_moments(self._encoder.encode(sample.x), sample.y, sample.weights)
 
     def __call__(self, split: Split | None, candidates: Sequence[Settings], rng: Generator) -> list[LinearModel]:
-        moments = self._moments.of_rows(split.train) if split else self._moments
-        return [
-            LinearModel(Affine.fold(self._encoder, moments.intercept(weights), weights[None]), self._has_classes)
-            for weights in self._path(moments, candidates)
+        moments = self._moments.subset(split.train) if split else self._moments
+        functions = [
+            Affine.from_design(self._encoder, moments.intercept(coefficients), coefficients[None])
+            for coefficients in self._path(moments, candidates)
         ]
+        return [LinearModel(affine, self._has_classes) for affine in functions]
 
 
-def _lasso_search(params: Params, sample: Sample) -> Params:
+def _adapt_lasso_search(params: Params, sample: Sample) -> Params:
+    """Strengths fall from the target's standard deviation, at which every coefficient is zero."""
     # Weaker penalties would admit thousands of levels, each on the evidence of a row or two.
-    weakest = 3 / len(sample) if sample.levels.max() > MAX_DENSE_LEVELS else 1e-4
-    return {"strength": [float(f"{strength:.3g}") for strength in sample.y.std() * np.geomspace(1, weakest, 20)]}
+    min_ratio = 3 / len(sample) if sample.levels.max() > MAX_DENSE_LEVELS else 1e-4
+    return {"strength": [float(f"{strength:.3g}") for strength in sample.y.std() * np.geomspace(1, min_ratio, 20)]}
 
 
 LEAST_SQUARES = Learner(
@@ -127,7 +136,7 @@ LASSO = Learner(
     trainer=partial(
         _Trainer, lambda moments, candidates: lasso_path(moments, [settings.strength for settings in candidates])
     ),
-    adapt_search=_lasso_search,
+    adapt_search=_adapt_lasso_search,
     has_path=True,
 )
 STEPWISE = Learner(

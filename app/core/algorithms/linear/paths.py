@@ -1,4 +1,7 @@
-"""Weights for a whole list of settings from one set of moments, in the order asked for."""
+"""Regularisation paths: from one set of moments, the coefficients under each of a list of settings.
+
+Each path returns one vector shaped (columns,) for each setting, in the order given.
+"""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -10,73 +13,99 @@ from app.core.algorithms.linear.moments import Moments
 from app.core.arrays import Floats
 
 # Variance below this, where a standardised column has 1, is rounding: the columns are dependent.
-NEGLIGIBLE = 1e-12
-MAX_ITERATIONS = 2000
+RANK_TOLERANCE = 1e-12
+MIN_PIVOT = 1e3 * RANK_TOLERANCE  # higher, as each step of a Cholesky factorisation adds to the rounding
+CG_TOLERANCE = 1e-16  # of the squared residual, relative to that of zero coefficients: eight digits
+MAX_CG_ITERATIONS = 2000  # bounds the time on an ill-conditioned system
 
 
 def ridge_path(moments: Moments, strengths: Sequence[float]) -> list[Floats]:
-    """With no penalty, dependent columns get the smallest weights that fit."""
-    if spectrum := moments.spectrum():
-        variances, axes = spectrum
-        is_real = variances > NEGLIGIBLE * max(variances.max(initial=0.0), 1.0)
-        variances, axes = variances[is_real], axes[:, is_real]
-        along = moments.with_target @ axes
-        return [axes @ (along / (variances + strength)) for strength in strengths]
-    return _warm_started(partial(_conjugate_gradients, moments), strengths, len(moments.means))
+    """One eigendecomposition serves every strength. Where that is too costly, conjugate gradients solve for each.
+
+    With no penalty, dependent columns get the smallest coefficients that fit.
+    """
+    decomposition = moments.eigendecomposition()
+    if decomposition is None:
+        return _warm_started_path(partial(_conjugate_gradients, moments), strengths, len(moments.means))
+    eigenvalues, eigenvectors = decomposition
+    is_nonzero = eigenvalues > RANK_TOLERANCE * max(eigenvalues.max(initial=0.0), 1.0)
+    eigenvalues = eigenvalues[is_nonzero]
+    eigenvectors = eigenvectors[:, is_nonzero]
+    projections = moments.target_covariances @ eigenvectors
+    return [eigenvectors @ (projections / (eigenvalues + strength)) for strength in strengths]
 
 
 def lasso_path(moments: Moments, strengths: Sequence[float]) -> list[Floats]:
     def solve(strength: float, start: Floats) -> Floats:
         if not strength:
             return ridge_path(moments, [0.0])[0]
-        return solve_l1(moments.rows, moments.with_target, np.full(len(start), strength), start)
+        return solve_l1(moments.covariance_rows, moments.target_covariances, np.full(len(start), strength), start)
 
-    return _warm_started(solve, strengths, len(moments.means))
+    return _warm_started_path(solve, strengths, len(moments.means))
 
 
 def forward_path(moments: Moments, sizes: Sequence[int]) -> list[Floats]:
-    """Each step adds the column that lowers the residual sum of squares most: a pivoted Cholesky factorisation."""
-    variances, with_target = moments.variances.copy(), moments.with_target.copy()  # of what is still unexplained
-    factor = np.zeros((min(max(sizes), len(variances)), len(variances)))
-    chosen: list[int] = []
-    for step in range(len(factor)):
-        gains = np.where(variances > 1e3 * NEGLIGIBLE, with_target**2 / np.maximum(variances, NEGLIGIBLE), 0.0)
-        if gains.max() <= NEGLIGIBLE**2 * np.max(moments.with_target**2):
-            break
-        chosen.append(best := int(gains.argmax()))
-        spread = np.sqrt(variances[best])
-        factor[step] = (moments.rows(np.array([best]))[0] - factor[:step, best] @ factor[:step]) / spread
-        with_target -= factor[step] * with_target[best] / spread
-        variances -= factor[step] ** 2
-
+    """For each size, ordinary least squares on the first so many columns of one forward selection."""
+    selected = _select_forward(moments, max(sizes))
     path: list[Floats] = []
     for size in sizes:
-        columns, weights = np.array(chosen[:size], np.intp), np.zeros(len(variances))
-        weights[columns] = np.linalg.solve(moments.rows(columns)[:, columns], moments.with_target[columns])
-        path.append(weights)
+        columns = np.array(selected[:size], np.intp)
+        covariances = moments.covariance_rows(columns)[:, columns]
+        coefficients = np.zeros(len(moments.means))
+        coefficients[columns] = np.linalg.solve(covariances, moments.target_covariances[columns])
+        path.append(coefficients)
     return path
 
 
-def _warm_started(solve: Callable[[float, Floats], Floats], strengths: Sequence[float], width: int) -> list[Floats]:
-    """Solves from the strongest penalty to the weakest, each time starting from the last answer."""
-    found: dict[float, Floats] = {}
+def _select_forward(moments: Moments, max_columns: int) -> list[int]:
+    """Each step adds the column that lowers the residual sum of squares most: a pivoted Cholesky factorisation."""
+    # Both are partial: they leave out what the selected columns explain.
+    variances = moments.variances.copy()
+    target_covariances = moments.target_covariances.copy()
+    cholesky = np.zeros((min(max_columns, len(variances)), len(variances)))  # (steps, columns)
+    selected: list[int] = []
+    for step in range(len(cholesky)):
+        gains = np.where(variances > MIN_PIVOT, target_covariances**2 / np.maximum(variances, RANK_TOLERANCE), 0.0)
+        if gains.max() <= RANK_TOLERANCE**2 * np.max(moments.target_covariances**2):
+            break
+        best = int(gains.argmax())
+        selected.append(best)
+        pivot = np.sqrt(variances[best])
+        covariances = moments.covariance_rows(np.array([best]))[0]
+        cholesky[step] = (covariances - cholesky[:step, best] @ cholesky[:step]) / pivot
+        target_covariances -= cholesky[step] * target_covariances[best] / pivot
+        variances -= cholesky[step] ** 2
+    return selected
+
+
+def _warm_started_path(
+    solve: Callable[[float, Floats], Floats], strengths: Sequence[float], width: int
+) -> list[Floats]:
+    """Calls `solve(strength, start)` from the strongest penalty to the weakest, starting from the last solution."""
+    solutions: dict[float, Floats] = {}
+    coefficients = np.zeros(width)
     for strength in sorted(set(strengths), reverse=True):
-        found[strength] = solve(strength, next(reversed(found.values()), np.zeros(width)))
-    return [found[strength] for strength in strengths]
+        coefficients = solve(strength, coefficients)
+        solutions[strength] = coefficients
+    return [solutions[strength] for strength in strengths]
 
 
 def _conjugate_gradients(moments: Moments, strength: float, start: Floats) -> Floats:
-    scales = np.maximum(moments.variances, 0.0) + strength + NEGLIGIBLE
-    weights, residual = start.copy(), moments.with_target - moments.times(start) - strength * start
-    direction, size = residual / scales, residual @ (residual / scales)
-    enough = 1e-16 * (moments.with_target @ (moments.with_target / scales))
-    for _ in range(MAX_ITERATIONS):
-        if size <= enough:
+    """Solves (covariances + strength * I) w = target covariances, with the diagonal (Jacobi) preconditioner."""
+    diagonal = np.maximum(moments.variances, 0.0) + strength + RANK_TOLERANCE
+    coefficients = start.copy()
+    residual = moments.target_covariances - moments.matvec(start) - strength * start
+    direction = residual / diagonal
+    squared_norm = residual @ (residual / diagonal)
+    tolerance = CG_TOLERANCE * (moments.target_covariances @ (moments.target_covariances / diagonal))
+    for _ in range(MAX_CG_ITERATIONS):
+        if squared_norm <= tolerance:
             break
-        change = moments.times(direction) + strength * direction
-        length = size / (direction @ change)
-        weights += length * direction
-        residual -= length * change
-        size, previous = residual @ (residual / scales), size
-        direction = residual / scales + size / previous * direction
-    return weights
+        product = moments.matvec(direction) + strength * direction
+        step_size = squared_norm / (direction @ product)
+        coefficients += step_size * direction
+        residual -= step_size * product
+        previous_squared_norm = squared_norm
+        squared_norm = residual @ (residual / diagonal)
+        direction = residual / diagonal + squared_norm / previous_squared_norm * direction
+    return coefficients

@@ -1,92 +1,132 @@
-"""Solvers that form the Hessian: Newton's method for few coefficients, and proximal Newton for L1."""
+"""Solvers that form the Hessian: Newton's method for few coefficients, and proximal Newton for L1.
+
+The Hessian numbers the coefficients as `ravel` does: output by output, each with its intercept first.
+"""
 
 from itertools import pairwise
 
 import numpy as np
 
 from app.core.algorithms.active_set import solve_l1
-from app.core.algorithms.logistic.loss import SAMPLED_ROWS, CrossEntropy, Point
+from app.core.algorithms.logistic.loss import MIN_HESSIAN_ROWS, CrossEntropy, Iterate
 from app.core.algorithms.logistic.solver import Solver
 from app.core.arrays import Floats, Ints
 
+# Multiplications to form and solve one Hessian. Beyond this, the many cheap steps of L-BFGS are preferred.
 MAX_NEWTON_PRODUCTS = 3_000_000
+MIN_DAMPING = 1e-11  # keeps the Hessian invertible where columns are dependent and unpenalised
+
+# The working set has twice as many coefficients as are nonzero, and this many more, so that it can grow from none.
+WORKING_SET_SPARE = 40
+HESSIAN_ROWS_PER_COEFFICIENT = 16  # a larger Hessian needs a larger sample to be well conditioned
+MAX_LOSS_CHANGE = 0.01  # relative; after a larger one the Hessian counts as stale
 
 
 class Newton(Solver):
+    """Damped Newton steps, with the Hessian of all rows and coefficients."""
+
     def __init__(self, loss: CrossEntropy) -> None:
         super().__init__(loss)
-        shape = self.point.coefficients.shape
-        self._outputs, columns = np.divmod(np.arange(shape[0] * shape[1]), shape[1])
-        self._values = _weighted_columns(loss, np.arange(len(loss.weights)), loss.weights, columns)
-        self.move(self.point)
+        coefficients = self.iterate.coefficients
+        self._outputs, columns = np.divmod(np.arange(coefficients.size), coefficients.shape[1])
+        self._features = _weighted_features(loss, np.arange(len(loss.weights)), loss.weights, columns)
+        self.move_to(self.iterate)
 
     @staticmethod
-    def suits(loss: CrossEntropy) -> bool:
-        size = len(loss.targets) * (loss.design.width + 1)
-        return (len(loss.weights) + size) * size**2 <= MAX_NEWTON_PRODUCTS
+    def is_affordable(loss: CrossEntropy) -> bool:
+        coefficient_count = len(loss.targets) * (loss.design.width + 1)
+        return (len(loss.weights) + coefficient_count) * coefficient_count**2 <= MAX_NEWTON_PRODUCTS
 
-    def move(self, point: Point) -> None:
-        self.point, self._hessian = (
-            point,
-            _hessian(self._values, self._outputs, point.probabilities, max(self.loss.resolution, 1e-11)),
-        )
+    def move_to(self, iterate: Iterate) -> None:
+        self.iterate = iterate
+        damping = max(self.loss.rounding_error, MIN_DAMPING)
+        self._hessian = _compute_hessian(self._features, self._outputs, iterate.probabilities, damping)
 
-    def propose(self, penalty: Floats) -> tuple[Floats, float]:
-        gradient = (self.point.gradient + penalty * self.point.coefficients).ravel()
-        step = np.asarray(np.linalg.solve(self._hessian + np.diag(penalty.ravel()), -gradient), np.float64)
-        return step.reshape(penalty.shape), float(gradient @ step)
+    def search_direction(self, strengths: Floats) -> tuple[Floats, float]:
+        gradient = (self.iterate.gradient + strengths * self.iterate.coefficients).ravel()
+        direction = np.asarray(np.linalg.solve(self._hessian + np.diag(strengths.ravel()), -gradient), np.float64)
+        return direction.reshape(strengths.shape), float(gradient @ direction)
 
 
 class ProximalNewton(Solver):
-    """Each step minimises a quadratic model of the loss plus the exact L1 penalty, over a working set."""
+    """Each step minimises a quadratic model of the loss plus the exact L1 penalty, over a working set.
+
+    The working set holds the nonzero and unpenalised coefficients, and the zero ones with the largest KKT violations.
+    Its Hessian is estimated from an importance sample of the rows.
+    """
 
     def __init__(self, loss: CrossEntropy) -> None:
         super().__init__(loss)
-        self._working, self._hessian = np.arange(0), np.empty((0, 0))
-        self._loss_then = np.inf
+        self._working_set = np.arange(0)
+        self._hessian = np.empty((0, 0))
+        self._loss_at_hessian = np.inf
 
-    def cost(self, coefficients: Floats, penalty: Floats) -> float:
-        return float(np.vdot(penalty, np.abs(coefficients)))
+    def penalty(self, coefficients: Floats, strengths: Floats) -> float:
+        return float(np.vdot(strengths, np.abs(coefficients)))
 
-    def propose(self, penalty: Floats) -> tuple[Floats, float]:
-        now, gradient, strengths = self.point.coefficients.ravel(), self.point.gradient.ravel(), penalty.ravel()
-        self._renew_hessian(now, np.where((now != 0) | (strengths == 0), np.inf, np.abs(gradient) - strengths))
-        working, step = self._working, np.zeros_like(now)
-        pull = self._hessian @ now[working] - gradient[working]
-        step[working] = solve_l1(self._hessian.__getitem__, pull, strengths[working], now[working]) - now[working]
-        return step.reshape(penalty.shape), float(gradient @ step + strengths @ (abs(now + step) - abs(now)))
+    def search_direction(self, strengths: Floats) -> tuple[Floats, float]:
+        coefficients = self.iterate.coefficients.ravel()
+        gradient = self.iterate.gradient.ravel()
+        strengths = strengths.ravel()
+        is_active = (coefficients != 0) | (strengths == 0)
+        kkt_violations = np.where(is_active, np.inf, np.abs(gradient) - strengths)  # infinity ranks the active first
+        if self._is_hessian_stale(kkt_violations):
+            self._update_working_set(kkt_violations)
 
-    def _renew_hessian(self, now: Floats, urge: Floats) -> None:
-        """The last one serves while it covers every coefficient that wants to move, and the fit has barely changed."""
-        if np.isin(np.flatnonzero(urge > 0), self._working).all() and abs(self.point.loss / self._loss_then - 1) < 0.01:
-            return
-        self._working = np.sort(np.argsort(-urge)[: 2 * np.count_nonzero(now) + 40])
-        outputs, columns = np.divmod(self._working, self.point.coefficients.shape[1])
-        rows, weights = self.loss.telling_rows(self.point.probabilities, max(SAMPLED_ROWS, 16 * len(columns)))
-        # Covers rounding, and the curvature of rare columns that the sampled rows missed.
-        damping = self.loss.resolution + (0.1 / len(rows) if len(rows) < len(self.loss.weights) else 0.0)
-        values = _weighted_columns(self.loss, rows, weights, columns)
-        self._hessian = _hessian(values, outputs, self.point.probabilities[:, rows], damping)
-        self._loss_then = self.point.loss
+        working = self._working_set
+        start = coefficients[working]
+        linear_term = self._hessian @ start - gradient[working]
+        direction = np.zeros_like(coefficients)
+        direction[working] = solve_l1(self._hessian.__getitem__, linear_term, strengths[working], start) - start
+        slope = gradient @ direction + strengths @ (abs(coefficients + direction) - abs(coefficients))
+        return direction.reshape(self.iterate.coefficients.shape), float(slope)
+
+    def _is_hessian_stale(self, kkt_violations: Floats) -> bool:
+        """A Hessian is reused while its working set has every violator, and the loss has barely changed."""
+        covers_violators = np.isin(np.flatnonzero(kkt_violations > 0), self._working_set).all()
+        return not (covers_violators and abs(self.iterate.loss / self._loss_at_hessian - 1) < MAX_LOSS_CHANGE)
+
+    def _update_working_set(self, kkt_violations: Floats) -> None:
+        """Chooses the working set, and computes its Hessian."""
+        size = 2 * np.count_nonzero(self.iterate.coefficients) + WORKING_SET_SPARE
+        self._working_set = np.sort(np.argsort(-kkt_violations)[:size])
+        outputs, columns = np.divmod(self._working_set, self.iterate.coefficients.shape[1])
+        sample_size = max(MIN_HESSIAN_ROWS, HESSIAN_ROWS_PER_COEFFICIENT * len(columns))
+        rows, weights = self.loss.importance_sample(self.iterate.probabilities, sample_size)
+        damping = self.loss.rounding_error
+        if len(rows) < len(self.loss.weights):  # a tenth of a row's curvature, for rare columns that the sample missed
+            damping += 0.1 / len(rows)
+        features = _weighted_features(self.loss, rows, weights, columns)
+        self._hessian = _compute_hessian(features, outputs, self.iterate.probabilities[:, rows], damping)
+        self._loss_at_hessian = self.iterate.loss
 
 
-def _weighted_columns(loss: CrossEntropy, rows: Ints, weights: Floats, columns: Ints) -> Floats:
-    """Each coefficient's column (0 is the intercept's) as a row, times the square roots of the weights."""
-    values = np.ascontiguousarray(loss.design.take(rows).columns(np.maximum(columns - 1, 0)).T)
-    values[columns == 0] = 1.0
-    values *= np.sqrt(weights)
-    return values
+def _weighted_features(loss: CrossEntropy, rows: Ints, weights: Floats, columns: Ints) -> Floats:
+    """The design's values times the square roots of the rows' weights, shaped (columns, rows).
+
+    Column 0 is the intercept's, so the design's are numbered from 1.
+    """
+    features = np.ascontiguousarray(loss.design.take(rows).columns(np.maximum(columns - 1, 0)).T)
+    features[columns == 0] = 1.0
+    features *= np.sqrt(weights)
+    return features
 
 
-def _hessian(values: Floats, outputs: Ints, probabilities: Floats, damping: float) -> Floats:
-    """Among coefficients whose `outputs` ascend. Those of two different classes covary as -p * q."""
-    spreads = np.sqrt(probabilities * (1 - probabilities))
+def _compute_hessian(features: Floats, outputs: Ints, probabilities: Floats, damping: float) -> Floats:
+    """The Hessian among some coefficients, given each one's weighted feature and its output, in ascending order.
+
+    The block of one class is X' diag(p (1 - p)) X, and that between two classes is -X' diag(p q) X.
+    `damping` times the first intercept's entry is added to the diagonal (Levenberg damping).
+    """
+    deviations = np.sqrt(probabilities * (1 - probabilities))
     if len(probabilities) == 1:
-        hessian = ((own := values * spreads) @ own.T).astype(np.float64)
+        within = features * deviations
+        hessian = (within @ within.T).astype(np.float64)
     else:
-        hessian = -((shared := values * probabilities[outputs]) @ shared.T).astype(np.float64)
-        own = values * spreads[outputs]
+        between = features * probabilities[outputs]
+        hessian = -(between @ between.T).astype(np.float64)
+        within = features * deviations[outputs]
         for start, end in pairwise(np.searchsorted(outputs, np.arange(len(probabilities) + 1)).tolist()):
-            hessian[start:end, start:end] = own[start:end] @ own[start:end].T
-    hessian.flat[:: len(hessian) + 1] += damping * hessian[0, 0] + 1e-300
+            hessian[start:end, start:end] = within[start:end] @ within[start:end].T
+    hessian.flat[:: len(hessian) + 1] += damping * hessian[0, 0] + 1e-300  # never exactly zero
     return hessian

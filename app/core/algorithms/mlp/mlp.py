@@ -1,7 +1,7 @@
 """A multilayer perceptron: linear and ReLU layers, then softmax for classes or a linear output for a value.
 
 Adam minimises the mean cross-entropy, or half the squared error of the standardised target, with an L2 penalty.
-Rows held out from those given decide when it stops. Training is in float32, and prediction in float64.
+Early stopping watches a held-out part of the training rows. Training is in float32, and prediction in float64.
 """
 
 from collections import deque
@@ -15,7 +15,7 @@ from typing import Self
 import numpy as np
 from numpy.random import Generator
 
-from app.core.algorithms.mlp.descent import descend, stop_early
+from app.core.algorithms.mlp.descent import stop_early, train_rounds
 from app.core.algorithms.mlp.network import Network, Rows, Shape
 from app.core.arrays import Floats, blocks, softmax
 from app.core.contract import Learner, Model, Params, Settings, setting, stateless_trainer
@@ -24,12 +24,12 @@ from app.core.preparation import BLOCK_CELLS, DesignEncoder, Standardiser
 from app.core.sample import Sample, Split
 from app.core.terms import Explanation, Terms
 
-# Early stopping holds out a tenth of a large table and a fifth of a small one. Of a tiny one it would learn nothing.
-LARGE_TABLE = 5000
-TINY_TABLE = 30
+# Early stopping holds out a tenth of a large table and a fifth of a smaller one. A tiny one has no rows to spare.
+LARGE_TABLE_ROWS = 5000
+MIN_ROWS_FOR_EARLY_STOPPING = 30
 # Where more than this share was held out, the network is trained again on all rows, for as many rounds as was best.
-MAX_SHARE_UNUSED = 0.15
-ROWS_FOR_MEDIANS = 255
+MAX_UNUSED_SHARE = 0.15
+MEDIAN_SAMPLE_ROWS = 255  # a median matters only where most rows equal it, which a small sample shows
 
 
 @dataclass(frozen=True)
@@ -46,18 +46,19 @@ class MlpSettings(Settings):
 class MlpModel(Model, tag="mlp"):
     encoder: DesignEncoder
     weights: tuple[Floats, ...]  # each (outputs, inputs)
-    biases: tuple[Floats, ...]
-    table: Floats  # float32: the first layer's weights for each sparse column, then zeros for unseen levels
+    biases: tuple[Floats, ...]  # each (outputs,)
+    table: Floats  # float32, (sparse levels + 1, units): the embeddings, and then zeros for unseen levels
 
     def predict(self, x: Floats) -> Floats:
-        return self._outputs(x, np.matvec)
+        return self._forward(x, np.matvec)
 
     @classmethod
     def predict_together(cls, models: Sequence[Self], x: Floats) -> Floats:
-        return np.stack([model._outputs(x, lambda weights, units: units @ weights.T) for model in models])
+        return np.stack([model._forward(x, lambda weights, units: units @ weights.T) for model in models])
 
     def rescaled(self, slope: float, shifts: Floats) -> Self:
-        weights, biases = slope * self.weights[-1], slope * self.biases[-1] + shifts
+        weights = slope * self.weights[-1]
+        biases = slope * self.biases[-1] + shifts
         return replace(self, weights=(*self.weights[:-1], weights), biases=(*self.biases[:-1], biases))
 
     def explain(self, terms: Terms) -> Explanation:
@@ -68,94 +69,104 @@ class MlpModel(Model, tag="mlp"):
         text = f"A neural network of {count:,} weights, made from {len(terms.features):,} features: "
         return {"inputs": self.encoder.width, "hidden": hidden, "weights": count, "text": text + " -> ".join(layers)}
 
-    def _outputs(self, x: Floats, times: Callable[[Floats, Floats], Floats]) -> Floats:
-        scores = np.empty((len(x), len(self.biases[-1])))
+    def _forward(self, x: Floats, matvec: Callable[[Floats, Floats], Floats]) -> Floats:
+        """Probabilities or values, shaped (rows, outputs). `matvec` multiplies a matrix by each row."""
+        outputs = np.empty((len(x), len(self.biases[-1])))
         for rows in blocks(len(x), BLOCK_CELLS // max(map(len, self.biases))):
             design = self.encoder.encode(x[rows])
-            units = times(self.weights[0], design.dense) + self.biases[0]
+            units = matvec(self.weights[0], design.dense) + self.biases[0]
             for columns in design.ones.T:
                 units += self.table[columns - self.encoder.dense_width]
             for weights, biases in zip(self.weights[1:], self.biases[1:], strict=True):
-                units = times(weights, np.maximum(units, 0.0, out=units)) + biases
-            scores[rows] = units
-        return softmax(scores) if scores.shape[1] > 1 else scores
+                units = matvec(weights, np.maximum(units, 0.0, out=units)) + biases
+            outputs[rows] = units
+        return softmax(outputs) if outputs.shape[1] > 1 else outputs
 
 
 def fit(sample: Sample, candidates: Sequence[MlpSettings], rng: Generator) -> list[MlpModel]:
-    encoder = _encoder(sample)
+    encoder = _fit_encoder(sample)
     design = encoder.encode(sample.x, np.float32)
-    targets, to_outputs, offsets = _targets(sample)
-    rows = Rows(
-        np.column_stack([design.dense, np.ones(len(sample), np.float32)]),
-        design.ones - encoder.dense_width,
-        targets,
-        (sample.weights / sample.weights.mean()).astype(np.float32),
+    targets, output_matrix, output_offsets = _encode_targets(sample)
+    data = Rows(
+        dense=np.column_stack([design.dense, np.ones(len(sample), np.float32)]),
+        levels=design.ones - encoder.dense_width,
+        targets=targets,
+        weights=(sample.weights / sample.weights.mean()).astype(np.float32),
     )
-    split, seed = _hold_out(sample, rng), rng.integers(1 << 62)
+    split = _early_stopping_split(sample, rng)
+    seed = rng.integers(1 << 62)
 
-    def networks(settings: MlpSettings, rows: Rows) -> Iterator[Network]:
-        shape = Shape((encoder.dense_width, *settings.hidden, len(targets.T)), encoder.width - encoder.dense_width + 1)
+    def train(settings: MlpSettings, data: Rows) -> Iterator[Network]:
+        widths = (encoder.dense_width, *settings.hidden, targets.shape[1])
+        architecture = Shape(widths, embedding_count=encoder.width - encoder.dense_width + 1)
         rng = np.random.default_rng(seed)  # candidates differ by their settings, not by their luck
         deadline = monotonic() + sample.seconds / len(candidates)
-        for network in descend(shape, rows, settings.epochs, settings.strength, settings.learning_rate, rng):
+        networks = train_rounds(architecture, data, settings.epochs, settings.strength, settings.learning_rate, rng)
+        for network in networks:
             yield network
             if monotonic() > deadline:
                 break
 
-    def model(settings: MlpSettings) -> MlpModel:
-        network = _train(partial(networks, settings), rows, split)
-        layers = [*network.layers[:-1], to_outputs @ network.layers[-1]]
+    def fit_candidate(settings: MlpSettings) -> MlpModel:
+        network = _best_network(partial(train, settings), data, split)
+        layers = [*network.layers[:-1], output_matrix @ network.layers[-1]]
         weights = tuple(layer[:, :-1].astype(np.float64) for layer in layers)
         biases = [layer[:, -1].astype(np.float64) for layer in layers]
-        return MlpModel(encoder, weights, (*biases[:-1], biases[-1] + offsets), network.table)
+        return MlpModel(encoder, weights, (*biases[:-1], biases[-1] + output_offsets), network.table)
 
-    return [model(settings) for settings in candidates]
+    return [fit_candidate(settings) for settings in candidates]
 
 
-def _train(networks: Callable[[Rows], Iterator[Network]], rows: Rows, split: Split | None) -> Network:
+def _best_network(train: Callable[[Rows], Iterator[Network]], data: Rows, split: Split | None) -> Network:
+    """`train` yields a network after each round. With no split to stop early on, the last one is taken."""
     rounds = None
     if split:
-        best, rounds = stop_early(networks(rows.take(split.train)), rows.take(split.test))
-        if len(split.test) <= MAX_SHARE_UNUSED * len(rows.dense):
+        best, rounds = stop_early(train(data.take(split.train)), data.take(split.test))
+        if len(split.test) <= MAX_UNUSED_SHARE * len(data.dense):
             return best
-    return deque(islice(networks(rows), rounds), maxlen=1).pop()
+    return deque(islice(train(data), rounds), maxlen=1).pop()
 
 
-def _hold_out(sample: Sample, rng: Generator) -> Split | None:
-    if len(sample) < TINY_TABLE:
+def _early_stopping_split(sample: Sample, rng: Generator) -> Split | None:
+    if len(sample) < MIN_ROWS_FOR_EARLY_STOPPING:
         return None
-    validation = (
-        StratifiedFolds() if sample.keys is None else PredefinedFolds()
-    )  # which splits a key only if it is the only one
-    return validation.split(sample, 10 if len(sample) >= LARGE_TABLE else 5, rng)[-1]
+    # `PredefinedFolds` keeps the rows of a key together, unless there is only one key.
+    splitter = StratifiedFolds() if sample.keys is None else PredefinedFolds()
+    folds = 10 if len(sample) >= LARGE_TABLE_ROWS else 5
+    return splitter.split(sample, folds, rng)[-1]
 
 
-def _encoder(sample: Sample) -> DesignEncoder:
-    """Scales a number by its spread over the rows in which it leaves its median.
+def _fit_encoder(sample: Sample) -> DesignEncoder:
+    """Scales a number by its spread over the rows in which it differs from its median.
 
     For most numbers that is the standard deviation. One that is nearly always the same, such as a pixel near a
     margin, has a tiny deviation, which would make its rare other values outweigh every other feature.
     """
     numbers = Standardiser.fit(replace(sample, weights=np.ones(len(sample))))
-    some = np.sort(sample.x[:: len(sample) // ROWS_FOR_MEDIANS + 1], axis=0)
-    medians = some[np.count_nonzero(~np.isnan(some), axis=0) // 2, np.arange(some.shape[1])]
-    varying = np.mean(sample.x != medians, axis=0)[numbers.columns]
-    return DesignEncoder.fit(sample, replace(numbers, inverse_scales=numbers.inverse_scales * np.sqrt(varying)))
+    ascending = np.sort(sample.x[:: len(sample) // MEDIAN_SAMPLE_ROWS + 1], axis=0)  # NaN sorts last
+    medians = ascending[np.count_nonzero(~np.isnan(ascending), axis=0) // 2, np.arange(ascending.shape[1])]
+    varying_shares = np.mean(sample.x != medians, axis=0)[numbers.columns]
+    return DesignEncoder.fit(sample, replace(numbers, inverse_scales=numbers.inverse_scales * np.sqrt(varying_shares)))
 
 
-def _targets(sample: Sample) -> tuple[Floats, Floats, Floats]:
-    """What the network learns, with the matrix and offsets that turn its outputs into the model's."""
+def _encode_targets(sample: Sample) -> tuple[Floats, Floats, Floats]:
+    """The network's targets, and the matrix and offsets that turn its outputs into the model's.
+
+    The targets are one-hot over the classes that are present, or else the standardised value.
+    """
     if sample.classes:
         is_present = np.bincount(sample.y, minlength=sample.classes) > 0
-        to_outputs = np.eye(sample.classes)[:, is_present]
-        return to_outputs.astype(np.float32)[sample.y], to_outputs, np.where(is_present, 0.0, -np.inf)
-    mean, scale = sample.y.mean(), sample.y.std()
-    return ((sample.y[:, None] - mean) / (scale or 1.0)).astype(np.float32), np.array([[scale]]), np.array([mean])
+        one_hot = np.eye(sample.classes)[:, is_present]
+        return one_hot.astype(np.float32)[sample.y], one_hot, np.where(is_present, 0.0, -np.inf)
+    mean = sample.y.mean()
+    scale = sample.y.std()
+    standardised = (sample.y[:, None] - mean) / (scale or 1.0)
+    return standardised.astype(np.float32), np.array([[scale]]), np.array([mean])
 
 
 def _adapt_search(params: Params, sample: Sample) -> Params:
     """More rows need less of a penalty, and one that suits a small table drowns the small loss of a rare class."""
-    return {"strength": [1e-3, 3e-5]} if len(sample) >= LARGE_TABLE else {}
+    return {"strength": [1e-3, 3e-5]} if len(sample) >= LARGE_TABLE_ROWS else {}
 
 
 ALGORITHM = Learner(
