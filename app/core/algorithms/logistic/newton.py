@@ -44,7 +44,12 @@ class Newton(Solver):
 
     def search_direction(self, strengths: Floats) -> tuple[Floats, float]:
         gradient = (self.iterate.gradient + strengths * self.iterate.coefficients).ravel()
-        direction = np.asarray(np.linalg.solve(self._hessian + np.diag(strengths.ravel()), -gradient), np.float64)
+        hessian = self._hessian + np.diag(strengths.ravel())
+        try:
+            solution = np.linalg.solve(hessian, -gradient)
+        except np.linalg.LinAlgError:  # with no penalty, a separable first class has no curvature left to damp with
+            solution = np.linalg.lstsq(hessian, -gradient)[0]
+        direction = np.asarray(solution, np.float64)
         return direction.reshape(strengths.shape), float(gradient @ direction)
 
 
