@@ -27,7 +27,7 @@ class Affine(Stored, tag="affine"):
     slopes: Floats  # (outputs, features), in the data's units; 0 for categories
     missing_effects: Floats  # (outputs, features)
     categories: LevelIndex
-    level_effects: Floats  # (levels, outputs), in the order of `categories`
+    level_effects: Floats  # (cells of `categories`, outputs)
 
     @classmethod
     def from_design(cls, encoder: DesignEncoder, intercepts: Floats, weights: Floats) -> Self:

@@ -36,7 +36,7 @@ class NaiveBayesModel(Model, tag="naive_bayes"):
     categories: LevelIndex
     log_priors: Floats  # (classes,)
     polynomials: Floats  # (3, classes, numbers): each log-density's coefficients of 1, z and z squared
-    level_scores: Floats  # (levels, classes): log P(level | class), in the order of `categories`
+    level_scores: Floats  # (cells of `categories`, classes): log P(level | class)
 
     def predict(self, x: Floats) -> Floats:
         constant, linear, quadratic = self.polynomials
@@ -116,11 +116,11 @@ def _log_density_coefficients(means: Floats, variances: Floats) -> Floats:
 
 
 def _level_counts(sample: Sample, categories: LevelIndex) -> Floats:
-    """Weighted counts, shaped (levels, classes). Missing values are not counted."""
-    levels = categories.cells(sample.x)
-    y = sample.y.repeat(levels.shape[1])
-    weights = sample.weights.repeat(levels.shape[1])
-    counts = cross_sums(levels.ravel(), y, weights, (len(categories.owners), sample.classes))
+    """Weighted counts, shaped (cells, classes). Missing values are not counted."""
+    cells = categories.cells(sample.x)
+    y = sample.y.repeat(cells.shape[1])
+    weights = sample.weights.repeat(cells.shape[1])
+    counts = cross_sums(cells.ravel(), y, weights, (len(categories.owners), sample.classes))
     counts[categories.starts + categories.levels] = 0.0
     return counts
 

@@ -109,7 +109,7 @@ class KStarRows(Stored, tag="kstar_rows"):
 class KStarModel(Model, tag="kstar"):
     rows: KStarRows
     number_scales: NumberScales
-    level_scales: Floats  # (2, levels), in the order of `rows.categories`
+    level_scales: Floats  # (2, cells of `rows.categories`)
 
     def predict(self, x: Floats) -> Floats:
         probabilities: Floats = self.predict_together([self], x)[0]
@@ -135,7 +135,7 @@ class KStarModel(Model, tag="kstar"):
         return {"blend": blend, "rows": count, "text": text}
 
     @classmethod
-    def _scales(cls, models: Sequence[Self], queries: Floats, levels: Ints) -> Floats:
+    def _scales(cls, models: Sequence[Self], queries: Floats, cells: Ints) -> Floats:
         """Rates and log mean probabilities, shaped (2, models, queries, features). Both are 0 for a missing value."""
         number_count = len(models[0].rows.numbers)
         query, feature = np.nonzero(~np.isnan(queries[:, :number_count]))
@@ -145,7 +145,7 @@ class KStarModel(Model, tag="kstar"):
         for index, model in enumerate(models):
             solved = model.number_scales.solve(features=pairs.real.astype(np.intp), values=pairs.imag)
             scales[:, index, query, feature] = solved[:, inverse]
-            scales[:, index, :, number_count:] = model.level_scales[:, levels]
+            scales[:, index, :, number_count:] = model.level_scales[:, cells]
         return scales
 
 

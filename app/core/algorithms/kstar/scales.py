@@ -146,16 +146,16 @@ def _solve_rates(gaps: Floats, shares: Floats, nearest_shares: Floats, blend: fl
 
 
 def level_shares(sample: Sample, categories: LevelIndex) -> Floats:
-    """Each level's share of the weight of the rows in which its feature is known, in the order of `categories`."""
-    levels = categories.cells(sample.x)
+    """Each level's share of the weight of the rows in which its feature is known. Shaped (cells of `categories`,)."""
+    cells = categories.cells(sample.x)
     features = categories.owners
-    totals = np.bincount(levels.ravel(), sample.weights.repeat(levels.shape[1]), len(features)).astype(np.float64)
+    totals = np.bincount(cells.ravel(), sample.weights.repeat(cells.shape[1]), len(features)).astype(np.float64)
     totals[categories.starts + categories.levels] = 0.0  # missing values
     return ratio(totals, np.bincount(features, totals)[features].astype(np.float64), 0.0)
 
 
 def level_scales(shares: Floats, blend: float) -> Floats:
-    """The scale at each level, shaped (2, levels).
+    """The scale at each level, shaped (2, cells).
 
     Staying at a level has p = 1 and every switch the same lower p, so the equation is a quadratic with a closed form.
     A level that no row has is equally far from them all, and like a missing one counts for nothing.
