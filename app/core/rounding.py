@@ -9,7 +9,7 @@ from app.core.arrays import Bools, Floats
 
 FLOAT64_ERROR = 1e-13  # relative: some hundreds of roundings, or a print with 14 digits
 FLOAT32_ERROR = 2.5e-7  # relative: two roundings in single precision
-MAX_FLOAT32_ERROR = 1e-4  # absolute: in larger numbers, so small a share can be a real difference
+MAX_FLOAT32_ERROR = 1e-4  # absolute: in larger numbers, so small a share can be a real difference, unless it is a cast
 # What cancellation leaves of a zero is this small, and has only a few significant bits.
 MAX_RESIDUE = 1e-8
 MAX_RESIDUE_BITS = 12
@@ -23,7 +23,11 @@ def are_equal(first: Floats, second: Floats) -> Bools:
     second = _without_residue(second)
     magnitude = np.maximum(np.abs(first), np.abs(second))
     tolerance = np.maximum(FLOAT64_ERROR * magnitude, np.minimum(FLOAT32_ERROR * magnitude, MAX_FLOAT32_ERROR))
-    return np.less_equal(np.abs(first - second), tolerance)
+    difference = np.abs(first - second)
+    is_cast = (_as_float32(first) == second) | (_as_float32(second) == first)
+    is_fractional = (first % 1 != 0) & (second % 1 != 0)
+    is_equal: Bools = (difference <= tolerance) | (is_cast & is_fractional)
+    return is_equal
 
 
 def merge_rounded(values: Floats) -> Floats:
@@ -55,6 +59,11 @@ def _common_values(values: Floats) -> Floats:
     middles = starts + lengths // 2
     common: Floats = ordered[middles[lengths >= MIN_SHARE * len(ordered)]]
     return common
+
+
+def _as_float32(values: Floats) -> Floats:
+    with np.errstate(over="ignore"):
+        return values.astype(np.float32).astype(np.float64)
 
 
 def _without_residue(values: Floats) -> Floats:

@@ -21,6 +21,7 @@ from app.core.drift import BinKind
 from app.core.errors import InvalidInputError, quoted
 from app.core.stored import Stored
 from app.features.levels import Matching, choose_matching, group_spellings, level_key
+from app.features.numeric_dates import DAY, Notation, to_seconds
 from app.tables.parsing.columns import ColumnSpec
 from app.tables.parsing.datetimes import hour_and_weekday, is_time_of_day, parse_instant
 from app.tables.parsing.numbers import CODE, PLAIN
@@ -29,7 +30,6 @@ from app.tables.profile import DateOrder, DecimalMark, FeatureType, Value
 from app.tables.table import Series
 
 HOUR = 3600
-DAY = 86_400
 WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
 GRID_STEPS = 60
 MAX_GRID_LEVELS = 12
@@ -102,7 +102,7 @@ class NumberEncoder(Encoder, tag="number_encoder"):
     decimal: DecimalMark | None = None  # as in the training file
 
     type = "number"
-    DRIFT_BINS = "deciles"
+    DRIFT_BINS: ClassVar[BinKind] = "deciles"
     SCALE = "number"
 
     @classmethod
@@ -260,8 +260,7 @@ class DatetimeEncoder(Encoder, tag="datetime_encoder"):
 
     @property
     def outputs(self) -> list[Output]:
-        hours = [str(hour) for hour in range(24)]
-        return [Output(f"{self.name} (hour)", 24, hours), Output(f"{self.name} (weekday)", 7, WEEKDAYS)]
+        return _calendar_outputs(self.name)
 
     @property
     def column_spec(self) -> ColumnSpec:
@@ -287,6 +286,22 @@ class DatetimeEncoder(Encoder, tag="datetime_encoder"):
         return int(cell // HOUR % 24)
 
 
+@dataclass(frozen=True, eq=False)
+class NumericDateEncoder(NumberEncoder, tag="numeric_date_encoder"):
+    """An event time that is sent as a number. Left as one, it would only ever grow past what training saw."""
+
+    notation: Notation = "unix_s"
+
+    DRIFT_BINS = "presence"
+
+    @property
+    def outputs(self) -> list[Output]:
+        return _calendar_outputs(self.name)
+
+    def transform(self, cells: Floats) -> Sequence[Floats]:
+        return hour_and_weekday(to_seconds(cells, self.notation))
+
+
 ENCODERS: dict[FeatureType, type[Encoder]] = {
     encoder.type: encoder for encoder in (NumberEncoder, BooleanEncoder, CategoryEncoder, DatetimeEncoder)
 }
@@ -295,6 +310,11 @@ ENCODERS: dict[FeatureType, type[Encoder]] = {
 def fit_encoder(series: Series) -> Encoder:
     kind = series.column.type
     return ENCODERS["category" if kind == "id" else kind].fit(series)
+
+
+def _calendar_outputs(name: str) -> list[Output]:
+    hours = [str(hour) for hour in range(24)]
+    return [Output(f"{name} (hour)", 24, hours), Output(f"{name} (weekday)", 7, WEEKDAYS)]
 
 
 def _known_text(value: Value | None) -> str:

@@ -1,19 +1,18 @@
 """A training job, from its submission to the published version."""
 
 from contextlib import suppress
-from dataclasses import replace
 from time import monotonic
 
 import numpy as np
 
 from app.core.errors import ConflictError, NotFoundError
 from app.core.model_selection.cross_validation import Progress, cross_validate
-from app.core.model_selection.splits import StratifiedFolds, TimeFolds
+from app.core.model_selection.splits import TimeFolds
+from app.core.sample import Sample
 from app.decisions.policy import derive_policy
 from app.jobs.parallel import cores_for
 from app.processes import release_memory
 from app.registry.documents.training_request import TrainingRequest
-from app.registry.documents.validation import KFold
 from app.registry.faults import TRANSIENT_ERRORS
 from app.registry.jobs import Claim
 from app.registry.models import Draft
@@ -49,18 +48,15 @@ def train(claim: Claim, registry: Registry) -> None:
     table = registry.datasets.table(dataset)
     plan = make_plan(request, table.profile, registry.settings)
     data = load_training_data(table, plan, _live_classes(job.model, registry))
-    if request.validation is None and plan.key and not TimeFolds().split(data.sample, 5, np.random.default_rng(0)):
-        # The labelled rows are all of one moment, which the profile could not show.
-        plan = replace(
-            plan, recipe=replace(plan.recipe, validation=StratifiedFolds()), validation=KFold(), event_time=None
-        )
+    if request.validation is None and plan.fold_column and not _can_split_by_time(data.sample):
+        plan = plan.with_random_folds()
 
     release_memory()
     cores = cores_for(data.sample, registry.settings)
-    evaluation = cross_validate(data.sample, plan.recipe, request.seed, _progress(claim, registry), cores)
-    predictor = pack_predictor(plan, data, evaluation)
-    held_out = HeldOut.of(evaluation, data, plan.recipe.validation)
-    report = build_report(plan, data, evaluation, predictor, cores, started)
+    cv = cross_validate(data.sample, plan.search, request.seed, _progress_recorder(claim, registry), cores)
+    predictor = pack_predictor(plan, data, cv)
+    held_out = HeldOut.of(cv, data, plan.search.validation)
+    report = build_report(plan, data, cv, predictor, cores, started)
     card = build_card(job, dataset, predictor, report)
     with registry.files.scratch() as folder:
         draft = Draft(folder / "model.npz", folder / "held_out.npz", card, report)
@@ -74,16 +70,22 @@ def train(claim: Claim, registry: Registry) -> None:
         registry.models.publish(claim, draft, promote=request.promote)
 
 
+def _can_split_by_time(sample: Sample) -> bool:
+    """The profile cannot show that the labelled rows are all of one moment, or that only one class has dates."""
+    splits = TimeFolds().split(sample, 5, np.random.default_rng(0))
+    return bool(splits) and np.ptp(sample.y[np.concatenate(splits[-1])]) > 0
+
+
 def _live_classes(name: str, registry: Registry) -> Classes | None:
     try:
         card = registry.models.get(name).card
     except NotFoundError:
         return None
-    labels, positive = tuple(card.classes), card.positive_label
-    return Classes(labels, None if positive is None else labels.index(positive))
+    positive = None if card.positive_label is None else card.classes.index(card.positive_label)
+    return Classes(tuple(card.classes), positive)
 
 
-def _progress(claim: Claim, registry: Registry) -> Progress:
+def _progress_recorder(claim: Claim, registry: Registry) -> Progress:
     """Records progress, but not so often that a small job would spend its time on that."""
     last = 0.0
 

@@ -6,10 +6,11 @@ import numpy as np
 from pydantic import BaseModel, Field
 
 from app.core.arrays import Floats
-from app.core.errors import InvalidInputError, NotFoundError, quoted, suggestion
+from app.core.errors import FieldError, InvalidInputError, NotFoundError, quoted, suggestion
 from app.core.sample import Sample
 from app.core.subsets import balanced_subsample
 from app.features.encoders import MAX_GRID_LEVELS, Encoder, Scale
+from app.features.schema import Schema
 from app.registry.orm import ModelVersion
 from app.registry.registry import Registry
 from app.reports.explanation import explanation_of
@@ -47,25 +48,26 @@ class Boundary(BaseModel):
 def boundary(model: ModelVersion, x: str | None, y: str | None, registry: Registry) -> Boundary:
     """A feature that is not named is the most important one left."""
     predictor = registry.files.load(model.file, Predictor)
-    columns = [predictor.schema.names.index(name) for name in _pair(model, x, y, registry)]
+    positions = [predictor.schema.names.index(name) for name in _choose_features(model, x, y, registry)]
+    warnings = []
     try:
-        (cells, classes), warnings = _training_rows(model, predictor, columns, registry), []
+        cells, labels = _training_rows(model, predictor, positions, registry)
     except NotFoundError:
-        cells, classes = predictor.background_rows[:, columns], []
-        warnings = [Notice(code="no_points", message="The training data set was deleted, so there are no points.")]
-    across, up = (
-        _Ruler.over(predictor.schema.features[column], values, predictor.typical_cells[column])
-        for column, values in zip(columns, cells.T, strict=True)
-    )
-    grid = np.tile(predictor.typical_cells, (len(up.cells), len(across.cells), 1))
-    grid[..., columns[0]], grid[..., columns[1]] = np.meshgrid(across.cells, up.cells)
+        cells = predictor.background_rows[:, positions]
+        labels = []
+        warnings.append(Notice(code="no_points", message="The training data set was deleted, so there are no points."))
+    x_axis = _GridAxis.of(predictor, positions[0], cells[:, 0])
+    y_axis = _GridAxis.of(predictor, positions[1], cells[:, 1])
+
+    grid = np.tile(predictor.typical_cells, (len(y_axis.cells), len(x_axis.cells), 1))
+    grid[..., positions[0]], grid[..., positions[1]] = np.meshgrid(x_axis.cells, y_axis.cells)
     probabilities = np.stack([predictor.output(row) for row in grid])
-    points = zip(map(across.value, cells[:, 0].tolist()), map(up.value, cells[:, 1].tolist()), classes, strict=False)
+    points = zip(map(x_axis.value, cells[:, 0].tolist()), map(y_axis.value, cells[:, 1].tolist()), labels, strict=False)
     example = enumerate(zip(predictor.schema.names, predictor.example, strict=True))
     return Boundary(
-        x=across.axis(),
-        y=up.axis(),
-        fixed={name: value for column, (name, value) in example if column not in columns},
+        x=x_axis.axis(),
+        y=y_axis.axis(),
+        fixed={name: value for position, (name, value) in example if position not in positions},
         classes=list(predictor.labels),
         positive_label=model.card.positive_label,
         labels=np.array(predictor.labels, object)[probabilities.argmax(axis=2)].tolist(),
@@ -75,45 +77,59 @@ def boundary(model: ModelVersion, x: str | None, y: str | None, registry: Regist
     )
 
 
-def _pair(model: ModelVersion, x: str | None, y: str | None, registry: Registry) -> tuple[str, str]:
+def _choose_features(model: ModelVersion, x: str | None, y: str | None, registry: Registry) -> tuple[str, str]:
     features = model.card.features
     if model.card.task != "classification" or len(features) < 2:
-        raise InvalidInputError("A boundary needs a classifier with two or more features.")
-    for name in set(filter(None, [x, y])) - set(features):
-        raise InvalidInputError(f"The model has no feature {quoted(name)}. {suggestion(name, features)}")
+        raise InvalidInputError("A boundary needs a classifier with two or more features.", code="wrong_task")
+    errors = [
+        FieldError(field, f"The model has no feature {quoted(name)}. {suggestion(name, features)}")
+        for field, name in (("x", x), ("y", y))
+        if name and name not in features
+    ]
+    if errors:
+        raise InvalidInputError(errors[0].message, code="unknown_column", errors=errors)
     if not (x and y):
         spare = (name for name in explanation_of(model.file, registry.files)["importances"] if name not in (x, y))
         return x or next(spare), y or next(spare)
     if x == y:
-        raise InvalidInputError("`x` and `y` must be two different features.")
+        raise InvalidInputError("`x` and `y` must be two different features.", code="conflicting_fields", field="y")
     return x, y
 
 
 def _training_rows(
-    model: ModelVersion, predictor: Predictor, columns: list[int], registry: Registry
+    model: ModelVersion, predictor: Predictor, positions: list[int], registry: Registry
 ) -> tuple[Floats, list[Value]]:
+    """The two features' cells in a sample of the labelled rows, and those rows' labels."""
+
+    def class_number(label: Value) -> float:
+        index = find_label(label, predictor.labels)
+        return np.nan if index is None else index
+
     table = registry.datasets.table_behind(model.card)
-    features = [predictor.schema.features[column] for column in columns]
-    *series, target = table.series([*(feature.name for feature in features), str(model.card.target)])
-    y = target.mapped(lambda label: np.nan if (index := find_label(label, predictor.labels)) is None else index)
-    cells = np.column_stack([feature.cells(own) for feature, own in zip(features, series, strict=True)])
-    cells, y = cells[~np.isnan(y)], y[~np.isnan(y)].astype(np.intp)
+    schema = Schema(tuple(predictor.schema.features[position] for position in positions))
+    *columns, target = table.series([*schema.names, str(model.card.target)])
+    classes = target.mapped(class_number)
+    is_labelled = ~np.isnan(classes)
+    cells = schema.cells(columns)[is_labelled]
+    y = classes[is_labelled].astype(np.intp)
     sample = Sample(cells, np.zeros(2, np.intp), y, np.ones(len(y)), len(predictor.labels))
     rows = balanced_subsample(sample, POINTS, np.random.default_rng(0))
     return cells[rows], [predictor.labels[index] for index in y[rows]]
 
 
 @dataclass(frozen=True)
-class _Ruler:
+class _GridAxis:
     """The cells that one feature takes in the grid."""
 
     feature: Encoder
     cells: Floats
 
     @classmethod
-    def over(cls, feature: Encoder, seen: Floats, typical: float) -> "_Ruler":
-        seen = seen[~np.isnan(seen)] if not np.isnan(seen).all() else np.nan_to_num([typical])
-        return cls(feature, feature.grid(seen, typical))
+    def of(cls, predictor: Predictor, position: int, seen: Floats) -> "_GridAxis":
+        feature = predictor.schema.features[position]
+        typical = predictor.typical_cells[position]
+        known = seen[~np.isnan(seen)]
+        return cls(feature, feature.grid(known if len(known) else np.nan_to_num([typical]), typical))
 
     def axis(self) -> Axis:
         values = ["" if (value := self.value(cell)) is None else value for cell in self.cells.tolist()]

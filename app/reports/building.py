@@ -2,17 +2,17 @@
 
 from dataclasses import asdict
 from time import monotonic
-from typing import Any
 
 import numpy as np
 
 from app.core.metrics.intervals import across_folds
 from app.core.metrics.predictions import Predictions
 from app.core.metrics.tasks import PREDICTIONS_BY_TASK, UNSUPERVISED_TASKS
-from app.core.model_selection.cross_validation import Cores, CrossValidation
+from app.core.model_selection.cross_validation import Cores, CrossValidation, Fold
 from app.core.model_selection.learning_curve import learning_curve
 from app.core.model_selection.penalty_path import penalty_path
 from app.core.model_selection.search import ModelChoice
+from app.core.model_selection.trials import Trial
 from app.registry.documents.metrics import Interval, Measurement
 from app.registry.documents.report import (
     Candidate,
@@ -33,34 +33,24 @@ from app.training.plan import Plan
 
 
 def build_report(
-    plan: Plan, data: TrainingData, evaluation: CrossValidation, predictor: Predictor, cores: Cores, started: float
+    plan: Plan, data: TrainingData, cv: CrossValidation, predictor: Predictor, cores: Cores, started: float
 ) -> Report:
-    request, sample, choice = plan.request, data.sample, evaluation.served.choice
-    rng, trials = np.random.default_rng(request.seed), evaluation.served.trials
-    measured = Measurement()
-    groups, own_rows = plan.recipe.validation.groups(sample), choice.outcome.development
-    if plan.task in UNSUPERVISED_TASKS and own_rows:
-        measured = measure(own_rows, data, np.arange(len(sample)), groups)
-    elif evaluation.held_out:
-        measured = measure(evaluation.held_out, data, evaluation.rows, groups)
-        for name, limits in evaluation.held_out.RANGES.items():
-            spread = (
-                across_folds([fold.metrics[name] for fold in evaluation.folds])
-                .spanning(*measured.metrics[name].ends)
-                .within(limits)
-            )
-            measured.metrics[name].across_folds = Interval(**spread._asdict())
+    """`started` is when the job began, by the monotonic clock."""
+    request = plan.request
+    sample = data.sample
+    choice = cv.served.choice
+    trials = cv.served.trials
+    rng = np.random.default_rng(request.seed)
+
+    measurement = _measure(plan, data, cv)
     if request.learning_curve:
-        measured.curves |= as_lists({"learning": learning_curve(sample, choice, plan.recipe.validation, rng)})
-    validation: dict[str, Any] = (
-        {"method": "forward"} if plan.games and evaluation.folds else plan.validation.model_dump()
-    )
-    if validation["method"] not in ("holdout", "none"):
-        validation["folds"] = len(evaluation.folds)
-    warnings = [*report_warnings(plan, data, evaluation, measured, rng), *data.warnings, *plan.warnings]
-    new_levels = measure_new_levels(plan, data, evaluation, predictor, rng, cores)
+        measurement.curves |= as_lists({"learning": learning_curve(sample, choice, plan.search.validation, rng)})
+    warnings = [*report_warnings(plan, data, cv, measurement, rng), *data.warnings, *plan.warnings]
+    has_path = len(trials) > 1 and trials[0].learner.has_path
+    path = penalty_path(sample, trials, predictor.terms, rng) if has_path else {}
+    new_levels = measure_new_levels(plan, data, cv, predictor, rng, cores)
     return Report(
-        **dict(measured),
+        **dict(measurement),
         algorithm=request.algorithm,
         chosen_algorithm=choice.summary.algorithm,
         task=plan.task,
@@ -70,67 +60,99 @@ def build_report(
         positive_label=None if sample.positive is None else data.labels[sample.positive],
         weight_column=request.weight_column,
         base_rate=request.base_rate,
-        validation=ValidationReport(**validation),
+        validation=_validation_report(plan, cv),
         params=choice.summary.params,
         metric=request.metric or PREDICTIONS_BY_TASK[plan.task].TUNED_BY,
         calibrated=choice.is_calibrated,
         prediction_interval=IntervalReport(**asdict(predictor.interval)) if predictor.interval else None,
         event_time=plan.event_time,
-        ageing=measure_ageing(plan, data, evaluation),
+        ageing=measure_ageing(plan, data, cv),
         new_levels=new_levels,
-        warnings=[*new_level_warnings(new_levels, measured, sample.classes), *warnings],
-        folds=[
-            FoldReport(
-                train_rows=len(fold.split.train),
-                test_rows=len(fold.split.test),
-                algorithm=fold.choice.algorithm,
-                params=fold.choice.params,
-                metrics=dict(fold.metrics),
-            )
-            for fold in evaluation.folds
-        ],
-        search=[
-            Candidate(
-                algorithm=trial.learner.name,
-                params=asdict(trial.settings),
-                development_loss=trial.outcome.losses[0],
-                training_loss=trial.outcome.losses[1],
-                score=trial.outcome.score(request.metric),
-                metrics=dict(own.metrics())
-                if (own := trial.outcome.development) and plan.task in UNSUPERVISED_TASKS
-                else {},
-                chosen=any(trial is member.trial for member in choice.served),
-            )
-            for trial in trials
-        ],
+        warnings=[*new_level_warnings(new_levels, measurement, sample.classes), *warnings],
+        folds=[_fold_report(fold) for fold in cv.folds],
+        search=[_candidate(plan, trial, choice) for trial in trials],
         leaderboard=_leaderboard(choice) if request.algorithm == "auto" else [],
-        **_structure(plan, own_rows, predictor),
-        path=penalty_path(sample, trials, predictor.terms, rng)
-        if len(trials) > 1 and trials[0].learner.has_path
-        else {},
+        clusters=_clusters(predictor, choice.outcome.development) if plan.task == "clustering" else [],
+        components=_components(predictor) if plan.task == "projection" else [],
+        path=path,
         seconds=round(monotonic() - started, 3),
     )
 
 
+def _measure(plan: Plan, data: TrainingData, cv: CrossValidation) -> Measurement:
+    """On the folds' test rows. With no target to overfit, on all rows."""
+    groups = plan.search.validation.groups(data.sample)
+    in_sample = cv.served.choice.outcome.development
+    if plan.task in UNSUPERVISED_TASKS and in_sample:
+        return measure(in_sample, data, np.arange(len(data.sample)), groups)
+    if not cv.held_out:
+        return Measurement()
+    measurement = measure(cv.held_out, data, cv.rows, groups)
+    for name, limits in cv.held_out.RANGES.items():
+        metric = measurement.metrics[name]
+        estimate = across_folds([fold.metrics[name] for fold in cv.folds]).spanning(*metric.ends).within(limits)
+        metric.across_folds = Interval(**estimate._asdict())
+    return measurement
+
+
+def _validation_report(plan: Plan, cv: CrossValidation) -> ValidationReport:
+    if plan.games and cv.folds:
+        return ValidationReport(method="forward", folds=len(cv.folds))
+    report = ValidationReport(**plan.validation.model_dump())
+    if report.method not in ("holdout", "none"):
+        report.folds = len(cv.folds)
+    return report
+
+
+def _fold_report(fold: Fold) -> FoldReport:
+    return FoldReport(
+        train_rows=len(fold.split.train),
+        test_rows=len(fold.split.test),
+        algorithm=fold.choice.algorithm,
+        params=fold.choice.params,
+        metrics=dict(fold.metrics),
+    )
+
+
+def _candidate(plan: Plan, trial: Trial, choice: ModelChoice) -> Candidate:
+    development = trial.outcome.development
+    development_loss, training_loss = trial.outcome.losses
+    return Candidate(
+        algorithm=trial.learner.name,
+        params=asdict(trial.settings),
+        development_loss=development_loss,
+        training_loss=training_loss,
+        score=trial.outcome.score(plan.request.metric),
+        metrics=dict(development.metrics()) if development and plan.task in UNSUPERVISED_TASKS else {},
+        chosen=any(trial is member.trial for member in choice.served),
+    )
+
+
 def _leaderboard(choice: ModelChoice) -> list[LeaderboardEntry]:
-    entries = [(m.trial.learner.name, dict(m.params), m.trial.outcome.losses[0], m.weight) for m in choice.members]
-    if len(choice.served) > 1:
-        entries.append(("blend", {}, choice.outcome.losses[0], 1.0))
-    return [
-        LeaderboardEntry(algorithm=name, params=params, development_loss=loss, weight=weight)
-        for name, params, loss, weight in sorted(entries, key=lambda entry: entry[2])
+    entries = [
+        LeaderboardEntry(
+            algorithm=member.trial.learner.name,
+            params=dict(member.params),
+            development_loss=member.trial.outcome.losses[0],
+            weight=member.weight,
+        )
+        for member in choice.members
     ]
+    if len(choice.served) > 1:
+        loss = choice.outcome.losses[0]
+        entries.append(LeaderboardEntry(algorithm="blend", params={}, development_loss=loss, weight=1.0))
+    return sorted(entries, key=lambda entry: entry.development_loss or 0)
 
 
-def _structure(plan: Plan, own_rows: Predictions | None, predictor: Predictor) -> dict[str, Any]:
-    """With no target, what the model found is the report's main content."""
-    if plan.task not in UNSUPERVISED_TASKS or not own_rows:
-        return {}
-    found = predictor.explanation()
-    if plan.task == "projection":
-        pairs = zip(found["explained_variance_ratio"], found["components"], strict=True)
-        return {"components": [Component(explained_variance_ratio=share, loadings=axis) for share, axis in pairs]}
-    sizes = np.bincount(own_rows.columns()["cluster"], minlength=len(found["centers"]))
-    return {
-        "clusters": [Cluster(rows=rows, center=center) for rows, center in zip(sizes, found["centers"], strict=True)]
-    }
+def _clusters(predictor: Predictor, assignments: Predictions | None) -> list[Cluster]:
+    if not assignments:
+        return []
+    centers = predictor.explanation()["centers"]
+    sizes = np.bincount(assignments.columns()["cluster"], minlength=len(centers))
+    return [Cluster(rows=rows, center=center) for rows, center in zip(sizes, centers, strict=True)]
+
+
+def _components(predictor: Predictor) -> list[Component]:
+    explanation = predictor.explanation()
+    pairs = zip(explanation["explained_variance_ratio"], explanation["components"], strict=True)
+    return [Component(explained_variance_ratio=share, loadings=loadings) for share, loadings in pairs]

@@ -31,44 +31,61 @@ class HeldOut(Stored, tag="held_out"):
     hashes: Ints  # of every training row, so that an evaluation can tell if it meets them again
 
     @classmethod
-    def of(cls, evaluation: CrossValidation, data: TrainingData, validation: Splitter) -> Self:
-        rows, groups = evaluation.rows, validation.groups(data.sample)
-        own_groups = None if groups is None else groups[rows]
-        return cls(data.file_rows[rows], evaluation.fold_of, own_groups, data.labels, evaluation.held_out, data.hashes)
+    def of(cls, cv: CrossValidation, data: TrainingData, validation: Splitter) -> Self:
+        groups = validation.groups(data.sample)
+        return cls(
+            rows=data.file_rows[cv.rows],
+            folds=cv.fold_of,
+            groups=None if groups is None else groups[cv.rows],
+            labels=data.labels,
+            predictions=cv.held_out,
+            hashes=data.hashes,
+        )
 
     def csv(self) -> Iterator[str]:
-        columns: dict[str, NDArray[Any]] = {"row": self.rows, "fold": self.folds}
-        if self.predictions:
-            names = np.array([spreadsheet_safe(label) for label in self.labels], dtype=object)
-            columns |= {
-                name: names[values] if self.labels else values for name, values in self.predictions.columns().items()
-            }
-            columns |= {
-                f"p_{to_text(label)}": self.predictions.output[:, index] for index, label in enumerate(self.labels)
-            }
-        yield _lines([columns])
+        """In the file's order, a block of lines at a time."""
+        columns = self._columns()
+        yield _csv_lines([columns])
         file_order = np.argsort(self.rows)
-        for part in blocks(len(file_order), 10_000):
-            yield _lines(zip(*(column[file_order[part]].tolist() for column in columns.values()), strict=True))
+        for block in blocks(len(file_order), 10_000):
+            yield _csv_lines(zip(*(column[file_order[block]].tolist() for column in columns.values()), strict=True))
 
     def minus(self, other: Self) -> dict[str, Estimate]:
-        ours, theirs = self.predictions, other.predictions
-        if not (ours and theirs and np.array_equal(self.rows, other.rows)):
+        """Each metric of this version minus the other's, with a paired interval."""
+        if not (self.predictions and other.predictions and np.array_equal(self.rows, other.rows)):
             raise InvalidInputError(
                 "The two versions did not hold out the same rows. Train them with the same `validation` and `seed`, "
-                "or `evaluate` each on the same data."
+                "or `evaluate` each on the same data.",
+                code="not_comparable",
             )
-        same_classes = (type(ours), self.labels, getattr(ours, "positive", None)) == (
-            type(theirs),
-            other.labels,
-            getattr(theirs, "positive", None),
-        )
-        if not (same_classes and np.array_equal(ours.y, theirs.y) and np.array_equal(ours.weights, theirs.weights)):
-            raise InvalidInputError("The two versions differ in their target, task, positive label or row weights.")
-        return paired_differences(ours, theirs, other.groups if self.groups is None else self.groups)
+        if self.labels != other.labels or not _have_same_truth(self.predictions, other.predictions):
+            message = "The two versions differ in their target, task, positive label or row weights."
+            raise InvalidInputError(message, code="not_comparable")
+        groups = other.groups if self.groups is None else self.groups
+        return paired_differences(self.predictions, other.predictions, groups)
+
+    def _columns(self) -> dict[str, NDArray[Any]]:
+        columns: dict[str, NDArray[Any]] = {"row": self.rows, "fold": self.folds}
+        if not self.predictions:
+            return columns
+        class_names = np.array([spreadsheet_safe(label) for label in self.labels], dtype=object)
+        for name, values in self.predictions.columns().items():
+            columns[name] = class_names[values] if self.labels else values
+        for index, label in enumerate(self.labels):
+            columns[f"p_{to_text(label)}"] = self.predictions.output[:, index]
+        return columns
 
 
-def _lines(rows: Iterable[Iterable[object]]) -> str:
+def _have_same_truth(first: Predictions, second: Predictions) -> bool:
+    return (
+        type(first) is type(second)
+        and getattr(first, "positive", None) == getattr(second, "positive", None)
+        and np.array_equal(first.y, second.y)
+        and np.array_equal(first.weights, second.weights)
+    )
+
+
+def _csv_lines(rows: Iterable[Iterable[object]]) -> str:
     text = io.StringIO()
     csv.writer(text).writerows(rows)
     return text.getvalue()

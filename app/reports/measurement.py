@@ -1,4 +1,4 @@
-"""The figures that a report and an evaluation on other data have in common."""
+"""The metrics and curves that a report and an evaluation on other data have in common."""
 
 import numpy as np
 
@@ -31,21 +31,23 @@ def measure(predictions: Predictions, data: TrainingData, rows: Ints, groups: In
         return Measurement(metrics=metrics, curves=as_lists(anomaly_curves(predictions.distances)))
     assert isinstance(predictions, ClassPredictions)
 
-    if (top := data.request.precision_at_k) and (positive := predictions.positive) is not None:
-        days, entities = data.days_and_entities(top.day, top.entity)
-        estimate, by_chance = precision_at_k(
-            predictions.output[:, positive], predictions.y == positive, days[rows], entities[rows], top.k
-        )
-        metrics["precision_at_k"] = Metric(**estimate._asdict(), baseline=by_chance)
-    counts, figures = np.bincount(predictions.y, minlength=predictions.classes), predictions.per_class()
-    cells = confusion(predictions)
+    top_k = data.request.precision_at_k
+    if top_k and predictions.positive is not None:
+        days, entities = data.days_and_entities(top_k.day, top_k.entity)
+        scores = predictions.output[:, predictions.positive]
+        is_positive = predictions.y == predictions.positive
+        estimate, baseline = precision_at_k(scores, is_positive, days[rows], entities[rows], top_k.k)
+        metrics["precision_at_k"] = Metric(**estimate._asdict(), baseline=baseline)
+    counts = np.bincount(predictions.y, minlength=predictions.classes)
+    by_class = predictions.per_class()
+    matrix = confusion(predictions)
     return Measurement(
         metrics=metrics,
         per_class=[
-            ClassMetrics(label=label, rows=counts[index], **{name: values[index] for name, values in figures.items()})
+            ClassMetrics(label=label, rows=counts[index], **{name: values[index] for name, values in by_class.items()})
             for index, label in enumerate(data.labels)
         ],
-        confusion=(cells.astype(int) if np.all(cells % 1 == 0) else cells).tolist(),
+        confusion=(matrix.astype(int) if np.all(matrix % 1 == 0) else matrix).tolist(),
         curves=as_lists(class_curves(predictions)),
     )
 

@@ -1,5 +1,6 @@
 """Two ways in which the rows to come differ from the held-out ones: they are later, or they have new levels."""
 
+import re
 from collections.abc import Iterator
 
 from numpy.random import Generator
@@ -8,32 +9,37 @@ from app.core.errors import quoted
 from app.core.model_selection.cross_validation import Cores, CrossValidation
 from app.core.model_selection.new_levels import predict_new_levels
 from app.core.model_selection.splits import group_ids
-from app.features.encoders import CategoryEncoder
-from app.registry.documents.metrics import Measurement
+from app.features.encoders import CategoryEncoder, Encoder
+from app.registry.documents.metrics import Measurement, Metric
 from app.registry.documents.report import Ageing, AgeingPeriod, NewLevels
 from app.reports.measurement import measure_metrics
 from app.scoring.predictor import Predictor
 from app.scoring.reasons import importances
 from app.tables.profile import Notice
 from app.training.data import TrainingData
+from app.training.event_time import name_words
 from app.training.plan import Plan
+from app.training.targets import SUPERVISED_TASKS
 
 MIN_LEVELS = 30
 MIN_IMPORTANCE = 0.1
-MIN_KEPT_GAIN = 2 / 3
+MIN_KEPT_GAIN = 2 / 3  # of the gain over the baseline
 MAX_COLUMNS = 2  # each costs up to five more fits
+_ENTITY_NAME = re.compile(
+    r"\b(card|cc|customer|client|user|account|terminal|merchant|shop|store|device|patient)( (no|nr|num|number|code))?$"
+)
 
 
 def headline_metric(classes: int) -> str:
-    """The one figure that stands for a model in a sentence."""
+    """The one metric that stands for a model in a sentence."""
     return {0: "r2", 2: "average_precision"}.get(classes, "accuracy")
 
 
-def measure_ageing(plan: Plan, data: TrainingData, evaluation: CrossValidation) -> Ageing | None:
-    fold = next((fold for fold in evaluation.folds if len(fold.later) > 1), None)
-    if fold is None or plan.task not in ("classification", "regression"):
+def measure_ageing(plan: Plan, data: TrainingData, cv: CrossValidation) -> Ageing | None:
+    fold = next((fold for fold in cv.folds if len(fold.later) > 1), None)
+    if fold is None or plan.task not in SUPERVISED_TASKS:
         return None
-    groups = plan.recipe.validation.groups(data.sample)
+    groups = plan.search.validation.groups(data.sample)
     assert groups is not None
     periods = [
         AgeingPeriod(
@@ -44,38 +50,50 @@ def measure_ageing(plan: Plan, data: TrainingData, evaluation: CrossValidation) 
         )
         for period in fold.later
     ]
-    in_seconds = data.columns[str(plan.key)].column.type == "datetime"
+    in_seconds = bool(plan.time_notation) or data.columns[str(plan.fold_column)].column.type == "datetime"
     return Ageing(train_rows=len(fold.split.train), in_seconds=in_seconds, periods=periods)
 
 
 def measure_new_levels(
-    plan: Plan, data: TrainingData, evaluation: CrossValidation, predictor: Predictor, rng: Generator, cores: Cores
+    plan: Plan, data: TrainingData, cv: CrossValidation, predictor: Predictor, rng: Generator, cores: Cores
 ) -> list[NewLevels]:
     """For the many-level columns that carry the model, where random folds put each level on both sides."""
-    crowded = {
-        feature.name: index
-        for index, feature in enumerate(data.schema.features)
-        if isinstance(feature, CategoryEncoder) and len(feature.levels) >= MIN_LEVELS
-    }
-    if not (crowded and plan.is_split_at_random):
+    if not plan.has_random_folds:
         return []
-    carrying = [name for name, share in importances(predictor).items() if name in crowded and share >= MIN_IMPORTANCE]
-    sample, results = data.sample, []
-    for name in carrying[:MAX_COLUMNS]:
-        rows, predictions = predict_new_levels(sample, crowded[name], evaluation.served.choice, rng, cores)
-        groups = group_ids(sample.x[rows, crowded[name]])
+    features = enumerate(data.schema.features)
+    positions = {feature.name: position for position, feature in features if _has_many_levels(feature, data)}
+    if not positions:
+        return []
+    important = [
+        name for name, share in importances(predictor).items() if name in positions and share >= MIN_IMPORTANCE
+    ]
+    results = []
+    for name in important[:MAX_COLUMNS]:
+        rows, predictions = predict_new_levels(data.sample, positions[name], cv.served.choice, rng, cores)
+        groups = group_ids(data.sample.x[rows, positions[name]])
         results.append(NewLevels(column=name, rows=len(rows), metrics=measure_metrics(predictions, groups)))
     return results
+
+
+def _has_many_levels(feature: Encoder, data: TrainingData) -> bool:
+    if isinstance(feature, CategoryEncoder):
+        return len(feature.levels) >= MIN_LEVELS
+    column = data.columns[feature.name].column  # trees can learn a numbered card by heart, too
+    return column.whole and column.distinct >= MIN_LEVELS and bool(_ENTITY_NAME.search(name_words(column.name)))
 
 
 def new_level_warnings(results: list[NewLevels], measured: Measurement, classes: int) -> Iterator[Notice]:
     """Where the figure is clearly lower, and much of the gain over the baseline is gone."""
     for result in results:
-        known, new = (metrics[headline_metric(classes)] for metrics in (measured.metrics, result.metrics))
-        known_gain, new_gain = ((metric.value or 0) - (metric.baseline or 0) for metric in (known, new))
-        if new.ends[1] < known.ends[0] and new_gain < MIN_KEPT_GAIN * known_gain:
+        overall = measured.metrics[headline_metric(classes)]
+        new = result.metrics[headline_metric(classes)]
+        if new.ends[1] < overall.ends[0] and _gain(new) < MIN_KEPT_GAIN * _gain(overall):
             message = (
                 f"The model leans on having seen each {quoted(result.column)} before, and does much worse on new "
                 "ones. If those are what it will meet, use `group` validation by that column."
             )
             yield Notice(code="new_levels", message=message)
+
+
+def _gain(metric: Metric) -> float:
+    return (metric.value or 0) - (metric.baseline or 0)

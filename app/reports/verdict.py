@@ -14,8 +14,8 @@ from app.wording import age_text, format_number, format_percent, validation_text
 Standing = Literal["sound", "doubtful", "useless", "unmeasured"]
 
 # Warnings that put the figures themselves in doubt.
-_DOUBTS = {"likely_leak", "duplicate_rows", "one_sided", "rare_class", "uneven_weights", "outlier"}
-_DOUBTS |= {"random_folds", "new_levels"}
+_DOUBTFUL_WARNINGS = {"likely_leak", "duplicate_rows", "one_sided", "rare_class", "uneven_weights", "outlier"}
+_DOUBTFUL_WARNINGS |= {"random_folds", "new_levels"}
 _METRIC_WORDS = {"r2": "an R²", "average_precision": "an average precision", "accuracy": "an accuracy"}
 _HEADLINES: dict[Standing, str] = {
     "sound": "This model clearly beats the baseline.",
@@ -28,14 +28,14 @@ _HEADLINES: dict[Standing, str] = {
 def verdict(report: Report) -> list[str]:
     """The first sentence can stand alone."""
     if report.task in UNSUPERVISED_TASKS:
-        return [*_structure(report), *_weighting(report)]
+        return [*_unsupervised(report), *_weighting(report)]
     if not report.folds:
         return [_HEADLINES["unmeasured"]]
     tested = sum(fold.test_rows for fold in report.folds)
     how = validation_text(dict(report.validation))
     return [
         _HEADLINES[standing(report)],
-        *(_values(report) if report.task == "regression" else _classes(report)),
+        *(_regression(report) if report.task == "regression" else _classification(report)),
         f"That was measured on {tested:,} rows that it had not seen, by {how}. The ranges are 95% intervals.",
         *_event_time(report),
         *_ageing(report),
@@ -48,27 +48,26 @@ def standing(report: Report) -> Standing:
     codes = {warning.code for warning in report.warnings}
     if not report.folds or report.task in UNSUPERVISED_TASKS:
         return "unmeasured"
-    return "useless" if "no_better_than_baseline" in codes else "doubtful" if codes & _DOUBTS else "sound"
+    return "useless" if "no_better_than_baseline" in codes else "doubtful" if codes & _DOUBTFUL_WARNINGS else "sound"
 
 
-def _classes(report: Report) -> Iterator[str]:
+def _classification(report: Report) -> Iterator[str]:
     metrics = report.metrics
     if report.task == "rating":
-        yield from _saying(
+        yield from _sentence(
             "It names the winner of {} of games, against {} for always picking one side.", metrics["accuracy"]
         )
     elif report.positive_label is None:
-        sentence = (
-            f"It names the right {_literal(str(report.target))} for {{}} of rows, against {{}} for the commonest one."
-        )
-        yield from _saying(sentence, metrics["accuracy"])
+        target = _escape_braces(str(report.target))
+        sentence = f"It names the right {target} for {{}} of rows, against {{}} for the commonest one."
+        yield from _sentence(sentence, metrics["accuracy"])
     else:
-        positive = _literal(f"{report.target} = {to_text(report.positive_label)}")
-        yield from _saying(
+        positive = _escape_braces(f"{report.target} = {to_text(report.positive_label)}")
+        yield from _sentence(
             f"It scores a row with {positive} above a row without in {{}} of pairs, against {{}} by chance.",
             metrics["roc_auc"],
         )
-        yield from _saying(
+        yield from _sentence(
             f"It catches {{}} of the rows with {positive} while flagging at most 1% of the others.",
             metrics["recall_at_1pct_fpr"],
         )
@@ -77,22 +76,23 @@ def _classes(report: Report) -> Iterator[str]:
         yield f"Its probabilities are off by {points} percentage points on average."
 
 
-def _values(report: Report) -> Iterator[str]:
-    yield from _saying(
-        f"It misses {_literal(str(report.target))} by {{}} on average, against {{}} for always answering the mean.",
+def _regression(report: Report) -> Iterator[str]:
+    target = _escape_braces(str(report.target))
+    yield from _sentence(
+        f"It misses {target} by {{}} on average, against {{}} for always answering the mean.",
         report.metrics["mae"],
         format_number,
     )
     if (report.metrics["r2"].value or 0) > 0:
-        yield from _saying("It explains {} of the variance.", report.metrics["r2"])
+        yield from _sentence("It explains {} of the variance.", report.metrics["r2"])
 
 
-def _structure(report: Report) -> Iterator[str]:
+def _unsupervised(report: Report) -> Iterator[str]:
     found = f"{len(report.clusters)} clusters" if report.clusters else f"{len(report.components)} components"
     yield f"This model sums up {report.rows:,} rows in {found}."
-    yield from _saying("They keep {} of the variance.", report.metrics["explained_variance"])
+    yield from _sentence("They keep {} of the variance.", report.metrics["explained_variance"])
     if silhouette := report.metrics.get("silhouette"):
-        yield from _saying(
+        yield from _sentence(
             "Their silhouette is {}: near 1 they stand apart, and near 0 they overlap.", silhouette, format_number
         )
     yield "There are no labels, so this does not say whether they mean anything. The ranges are 95% intervals."
@@ -110,17 +110,19 @@ def _event_time(report: Report) -> Iterator[str]:
 def _ageing(report: Report) -> Iterator[str]:
     if not report.ageing:
         return
-    name, first, last = headline_metric(len(report.classes)), report.ageing.periods[0], report.ageing.periods[-1]
-    fresh, old = first.metrics[name], last.metrics[name]
+    name = headline_metric(len(report.classes))
+    first, *_, last = report.ageing.periods
+    fresh = first.metrics[name]
+    old = last.metrics[name]
     if fresh.value is None or old.value is None:
         return
     if old.ends[1] < fresh.ends[0]:
         yield "It gets worse as it ages, so retrain it often."
-    spell = partial(age_text, in_seconds=report.ageing.in_seconds)
+    age = partial(age_text, in_seconds=report.ageing.in_seconds)
     yield (
-        f"An early fold's model had {_METRIC_WORDS[name]} of {_ranged(fresh)} until it was {spell(first.max_age)} "
-        f"old, and {_ranged(old)} from {spell(last.min_age)} on. This table cannot show how a model does after "
-        f"{spell(last.max_age)}."
+        f"An early fold's model had {_METRIC_WORDS[name]} of {_with_interval(fresh)} until it was {age(first.max_age)} "
+        f"old, and {_with_interval(old)} from {age(last.min_age)} on. This table cannot show how a model does after "
+        f"{age(last.max_age)}."
     )
 
 
@@ -130,7 +132,7 @@ def _new_levels(report: Report) -> Iterator[str]:
         if (new := result.metrics[name]).value is not None:
             yield (
                 f"Where the {result.column} is one that it has never seen, it has {_METRIC_WORDS[name]} of "
-                f"{_ranged(new)}, against {format_number(report.metrics[name].value, 2)} overall."
+                f"{_with_interval(new)}, against {format_number(report.metrics[name].value, 2)} overall."
             )
 
 
@@ -141,16 +143,20 @@ def _weighting(report: Report) -> Iterator[str]:
         yield f"Every figure and count weighs the negatives so that positives are {100 * report.base_rate:.3g}% of all."
 
 
-def _saying(sentence: str, metric: Metric, spell: Callable[[float | None], str] = format_percent) -> Iterator[str]:
+def _sentence(
+    sentence: str, metric: Metric, formatter: Callable[[float | None], str] = format_percent
+) -> Iterator[str]:
     """Fills in the figure with its range, then the baseline. An undefined figure says nothing."""
     if metric.value is not None:
-        yield sentence.format(_ranged(metric, spell), spell(metric.baseline))
+        yield sentence.format(_with_interval(metric, formatter), formatter(metric.baseline))
 
 
-def _ranged(metric: Metric, spell: Callable[[float | None], str] = lambda value: format_number(value, 2)) -> str:
-    low, high = spell(metric.low), spell(metric.high)
-    return spell(metric.value) + ("" if low == high else f" ({low} to {high})")
+def _with_interval(
+    metric: Metric, formatter: Callable[[float | None], str] = lambda value: format_number(value, 2)
+) -> str:
+    low, high = formatter(metric.low), formatter(metric.high)
+    return formatter(metric.value) + ("" if low == high else f" ({low} to {high})")
 
 
-def _literal(text: str) -> str:
+def _escape_braces(text: str) -> str:
     return text.replace("{", "{{").replace("}", "}}")

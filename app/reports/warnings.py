@@ -19,179 +19,187 @@ from app.tables.profile import Notice
 from app.training.data import TrainingData
 from app.training.plan import Plan
 
+# The share of the target's variance that one column must explain to look like a leak.
 LEAK_POWER = {"classification": 0.75, "regression": 0.97}
 MIN_ROWS_FOR_LEAK = 20
-MAX_COPIES = 0.01
+MAX_DUPLICATE_SHARE = 0.01
 MIN_CLASS_ROWS = 10
-# Overfit: development loss exceeds training loss by these shares of itself and of the baseline's loss.
-OVERFIT_OF_OWN, OVERFIT_OF_BASELINE = 0.3, 0.2
-FIT_CLOSELY = ("auto", "forest")  # averages of such models are none the worse for it
+MIN_ROWS_FOR_OUTLIER = 50
+# A model overfits if its development loss exceeds its training loss by these shares of itself and of the baseline's.
+OVERFIT_SHARE_OF_LOSS = 0.3
+OVERFIT_SHARE_OF_BASELINE = 0.2
+AVERAGING_ALGORITHMS = ("auto", "forest")  # an average of models that overfit is none the worse for it
+
+Warnings = Iterator[Notice]
 
 
 def report_warnings(
-    plan: Plan, data: TrainingData, evaluation: CrossValidation, measured: Measurement, rng: Generator
+    plan: Plan, data: TrainingData, cv: CrossValidation, measurement: Measurement, rng: Generator
 ) -> list[Notice]:
     if plan.task in UNSUPERVISED_TASKS:
         return []
-    found = (
-        [*_one_sided(data), *_baseline(measured)]
-        if plan.games
-        else [
-            *_leaks(plan, data, rng),
-            *_copies(data, evaluation),
-            *_few_rows(plan, data, evaluation),
-            *_classes(data, evaluation),
-            *_baseline(measured),
-            *([] if plan.request.algorithm in FIT_CLOSELY else _overfit(evaluation.served.choice)),
-            *_gaps_in_validation(plan, data, evaluation),
-        ]
-    )
-    return [Notice(code=code, message=message) for code, message in found]
+    if plan.games:
+        return [*_one_sided(data), *_no_better_than_baseline(measurement)]
+    return [
+        *_leaks(plan, data, rng),
+        *_duplicates(data, cv),
+        *_uneven_weights(plan, data),
+        *_outlier(data, cv),
+        *_narrow_interval(plan, cv),
+        *_odd_classes(data, cv),
+        *_no_better_than_baseline(measurement),
+        *_overfit(plan, cv.served.choice),
+        *_weak_validation(plan, data, cv),
+        *_weak_tuning(plan, cv),
+    ]
 
 
-Warnings = Iterator[tuple[str, str]]
+def has_suspect_duplicates(share: float, sample: Sample, other_rows: int) -> bool:
+    """Whether so large a share of rows with a duplicate among `other_rows` is more than chance would give."""
+    return share > MAX_DUPLICATE_SHARE and share > MAX_DUPLICATE_SHARE + 2 * duplicates_by_chance(sample, other_rows)
 
 
 def _one_sided(data: TrainingData) -> Warnings:
     results = data.sample.y[:, 0]
     if len(results) >= MIN_ROWS_FOR_LEAK and (results.min() >= 0.5 or results.max() <= 0.5):
-        yield "one_sided", "One side never loses. If the table lists winners first, set `advantage` to 0."
+        message = "One side never loses. If the table lists winners first, set `advantage` to 0."
+        yield Notice(code="one_sided", message=message)
 
 
 def _leaks(plan: Plan, data: TrainingData, rng: Generator) -> Warnings:
-    names = [output.name for output in data.schema.outputs]
-    suspects = np.flatnonzero(single_feature_power(data.sample, rng) >= LEAK_POWER[plan.task])
-    if len(suspects) and len(data.sample) >= MIN_ROWS_FOR_LEAK:
-        yield (
-            "likely_leak",
-            (
-                f"A likely leak: a column alone all but gives the target away ({listed(names[i] for i in suspects)}). "
-                "If it is known only after the outcome, put it in `exclude` and train again."
-            ),
+    is_suspect = single_feature_power(data.sample, rng) >= LEAK_POWER[plan.task]
+    suspects = [data.schema.outputs[position].name for position in np.flatnonzero(is_suspect)]
+    if suspects and len(data.sample) >= MIN_ROWS_FOR_LEAK:
+        message = (
+            f"A likely leak: a column alone all but gives the target away ({listed(suspects)}). "
+            "If it is known only after the outcome, put it in `exclude` and train again."
         )
+        yield Notice(code="likely_leak", message=message)
 
 
-def _copies(data: TrainingData, evaluation: CrossValidation) -> Warnings:
-    copies = duplicates_across_folds(data.hashes, [fold.split for fold in evaluation.folds])
-    if copies and has_suspect_duplicates(copies / len(evaluation.rows), data.sample, len(data.sample)):
-        yield (
-            "duplicate_rows",
-            (
-                f"{copies:,} of {len(evaluation.rows):,} test rows have a duplicate among their fold's training rows. "
-                "If they are repeats of one event, they flatter the figures: remove them, or use `group` validation."
-            ),
+def _duplicates(data: TrainingData, cv: CrossValidation) -> Warnings:
+    count = duplicates_across_folds(data.hashes, [fold.split for fold in cv.folds])
+    if count and has_suspect_duplicates(count / len(cv.rows), data.sample, len(data.sample)):
+        message = (
+            f"{count:,} of {len(cv.rows):,} test rows have a duplicate among their fold's training rows. "
+            "If they are repeats of one event, they flatter the figures: remove them, or use `group` validation."
         )
+        yield Notice(code="duplicate_rows", message=message)
 
 
-def has_suspect_duplicates(copied_share: float, sample: Sample, others: int) -> bool:
-    """Tables with few possible rows repeat them by chance."""
-    return copied_share > MAX_COPIES and copied_share > MAX_COPIES + 2 * duplicates_by_chance(sample, others)
+def _uneven_weights(plan: Plan, data: TrainingData) -> Warnings:
+    if not plan.request.weight_column:
+        return
+    rows = effective_rows(data.sample.weights)
+    if rows < min(len(data.sample) / 10, 100):
+        message = f"A few rows hold most of the weight: the table is worth {rows:.0f} rows. Cap the weights."
+        yield Notice(code="uneven_weights", message=message)
 
 
-def _few_rows(plan: Plan, data: TrainingData, evaluation: CrossValidation) -> Warnings:
-    weights, held_out = data.sample.weights, evaluation.held_out
-    if plan.request.weight_column and (worth := effective_rows(weights)) < min(len(weights) / 10, 100):
-        yield (
-            "uneven_weights",
-            f"A few rows hold most of the weight: the table is worth {worth:.0f} rows. Cap the weights.",
-        )
-    errors = held_out.weights * held_out.residuals**2 if isinstance(held_out, RegressionPredictions) else np.zeros(1)
-    if held_out and len(errors) >= 50 and errors.max() > errors.sum() / 2 and held_out.metrics()["r2"] < 0.999:
-        row = data.file_rows[evaluation.rows[errors.argmax()]]
-        yield "outlier", f"Row {row} (counted from 0) causes most of the error. Check it for a mistyped value."
-    if (interval := evaluation.prediction_interval(plan.request.interval)) and interval.level < plan.request.interval:
-        yield "narrow_interval", f"So few rows allow a prediction interval of only {interval.level:.0%}. Add more rows."
+def _outlier(data: TrainingData, cv: CrossValidation) -> Warnings:
+    held_out = cv.held_out
+    if not isinstance(held_out, RegressionPredictions) or len(held_out.y) < MIN_ROWS_FOR_OUTLIER:
+        return
+    errors = held_out.weights * held_out.residuals**2
+    if errors.max() > errors.sum() / 2 and held_out.metrics()["r2"] < 0.999:
+        row = data.file_rows[cv.rows[errors.argmax()]]
+        message = f"Row {row} (counted from 0) causes most of the error. Check it for a mistyped value."
+        yield Notice(code="outlier", message=message)
 
 
-def _classes(data: TrainingData, evaluation: CrossValidation) -> Warnings:
+def _narrow_interval(plan: Plan, cv: CrossValidation) -> Warnings:
+    interval = cv.prediction_interval(plan.request.interval)
+    if interval and interval.level < plan.request.interval:
+        message = f"So few rows allow a prediction interval of only {interval.level:.0%}. Add more rows."
+        yield Notice(code="narrow_interval", message=message)
+
+
+def _odd_classes(data: TrainingData, cv: CrossValidation) -> Warnings:
     if not data.labels:
         return
-    least, counts = max(MIN_CLASS_ROWS, len(evaluation.folds)), np.bincount(data.sample.y)
-    if rare := [label for label, count in zip(data.labels, counts, strict=True) if count < least]:
-        yield (
-            "rare_class",
-            (
-                f"The class {listed(rare)} has fewer than {least} rows, too rare for its figures to say much. "
-                "Collect more rows of it, or merge it with another class."
-            ),
+    min_rows = max(MIN_CLASS_ROWS, len(cv.folds))
+    counts = np.bincount(data.sample.y)
+    if rare := [label for label, count in zip(data.labels, counts, strict=True) if count < min_rows]:
+        message = (
+            f"The class {listed(rare)} has fewer than {min_rows} rows, too rare for its figures to say much. "
+            "Collect more rows of it, or merge it with another class."
         )
-    if blanks := [label for label in data.labels if str(label).lower() in MISSING - {"none", "missing", "unknown"}]:
-        yield "placeholder_class", f"{listed(blanks)} was learnt as a class. If it means no label, leave it blank."
+        yield Notice(code="rare_class", message=message)
+    placeholders = MISSING - {"none", "missing", "unknown"}  # those three can be real answers
+    if blanks := [label for label in data.labels if str(label).lower() in placeholders]:
+        message = f"{listed(blanks)} was learnt as a class. If it means no label, leave it blank."
+        yield Notice(code="placeholder_class", message=message)
 
 
-def _baseline(measured: Measurement) -> Warnings:
-    metrics = measured.metrics
-    skill, loss = (metrics.get(name) for name in (("r2", "rmse") if "r2" in metrics else ("roc_auc", "log_loss")))
-    if not (skill and loss):
+def _no_better_than_baseline(measurement: Measurement) -> Warnings:
+    metrics = measurement.metrics
+    if not metrics:
         return
-    by_fold = skill.across_folds.value if skill.across_folds else None
-    if skill.low is None or min(skill.low, skill.low if by_fold is None else by_fold) <= (skill.baseline or 0):
-        yield (
-            "no_better_than_baseline",
-            (
-                "The model is not clearly better than the baseline, which ignores the features. "
-                "Do not rely on it: add more telling features, or more rows."
-            ),
+    skill = metrics["r2" if "r2" in metrics else "roc_auc"]
+    loss = metrics["rmse" if "r2" in metrics else "log_loss"]
+    chance = skill.baseline or 0
+    fold_mean = skill.across_folds.value if skill.across_folds else None
+    if skill.low is None or skill.low <= chance or (fold_mean is not None and fold_mean <= chance):
+        message = (
+            "The model is not clearly better than the baseline, which ignores the features. "
+            "Do not rely on it: add more telling features, or more rows."
         )
+        yield Notice(code="no_better_than_baseline", message=message)
     elif (loss.value or 0) >= (loss.baseline or 0):
-        yield (
-            "no_better_than_baseline",
-            (
-                "The model ranks rows better than chance, but its probabilities are no better than the baseline's. "
-                "Try a simpler model or a stronger penalty, with `calibrate` on."
-            ),
+        message = (
+            "The model ranks rows better than chance, but its probabilities are no better than the baseline's. "
+            "Try a simpler model or a stronger penalty, with `calibrate` on."
         )
+        yield Notice(code="no_better_than_baseline", message=message)
 
 
-def _overfit(choice: ModelChoice) -> Warnings:
-    if not choice.outcome.development:
+def _overfit(plan: Plan, choice: ModelChoice) -> Warnings:
+    development = choice.outcome.development
+    if not development or plan.request.algorithm in AVERAGING_ALGORITHMS:
         return
-    development, training = choice.outcome.losses
-    allowed = max(OVERFIT_OF_OWN * development, OVERFIT_OF_BASELINE * choice.outcome.development.baseline().loss())
-    if development - training > allowed:
-        yield (
-            "overfit",
-            (
-                f"The model overfits: its loss is {training:.3g} on its own rows, {development:.3g} on others. "
-                "The report allows for that, but a stronger penalty, fewer features or more rows may do better."
-            ),
+    development_loss, training_loss = choice.outcome.losses
+    baseline_loss = development.baseline().loss()
+    max_gap = max(OVERFIT_SHARE_OF_LOSS * development_loss, OVERFIT_SHARE_OF_BASELINE * baseline_loss)
+    if development_loss - training_loss > max_gap:
+        message = (
+            f"The model overfits: its loss is {training_loss:.3g} on its own rows, {development_loss:.3g} on others. "
+            "The report allows for that, but a stronger penalty, fewer features or more rows may do better."
         )
+        yield Notice(code="overfit", message=message)
 
 
-def _gaps_in_validation(plan: Plan, data: TrainingData, evaluation: CrossValidation) -> Warnings:
-    method, keys = plan.validation.method, data.sample.keys
-    if not evaluation.folds:
-        yield "not_validated", "Nothing was held out. Call `evaluate` with other labelled data before relying on it."
-    if plan.event_time and plan.is_split_at_random:
-        yield (
-            "random_folds",
-            (
-                f"The rows were split at random, though {quoted(plan.event_time)} says when they happened. "
-                "On later rows the model may do far worse. Leave `validation` out to measure that."
-            ),
+def _weak_validation(plan: Plan, data: TrainingData, cv: CrossValidation) -> Warnings:
+    if not cv.folds:
+        message = "Nothing was held out. Call `evaluate` with other labelled data before relying on it."
+        yield Notice(code="not_validated", message=message)
+    if plan.event_time and plan.has_random_folds:
+        message = (
+            f"The rows were split at random, though {quoted(plan.event_time)} says when they happened. "
+            "On later rows the model may do far worse. Leave `validation` out to measure that."
         )
-    if method != "kfold" and keys is not None and (blank := np.count_nonzero(np.isnan(keys))):
-        fate = "each count as a group" if method == "group" else "are never tested"
-        yield (
-            "missing_validation_keys",
-            (f"{blank:,} rows have no {quoted(plan.key)} and {fate}. Fill it in where you can."),
+        yield Notice(code="random_folds", message=message)
+    keys = data.sample.keys
+    if plan.fold_column and keys is not None and (blank := np.count_nonzero(np.isnan(keys))):
+        fate = "each count as a group" if plan.validation.method == "group" else "are never tested"
+        message = f"{blank:,} rows have no {quoted(plan.fold_column)} and {fate}. Fill it in where you can."
+        yield Notice(code="missing_validation_keys", message=message)
+    requested = getattr(plan.validation, "folds", 0)
+    if len(cv.folds) < requested:
+        message = f"The data allows only {len(cv.folds)} of {requested} folds. Upload more rows or a longer period."
+        yield Notice(code="fewer_folds", message=message)
+
+
+def _weak_tuning(plan: Plan, cv: CrossValidation) -> Warnings:
+    choices = [cv.served.choice.summary, *(fold.choice for fold in cv.folds)]
+    if any(choice.is_cut_short for choice in choices):
+        message = (
+            "Time ran short, so runs may differ, and a first model may overrun. A larger `time_budget` may do better."
         )
-    if len(evaluation.folds) < (asked := getattr(plan.validation, "folds", 0)):
-        yield (
-            "fewer_folds",
-            (f"The data allows only {len(evaluation.folds)} of {asked} folds. Upload more rows or a longer period."),
+        yield Notice(code="time_budget", message=message)
+    untuned = sum(choice.is_untuned for choice in choices)
+    if untuned and plan.validation.method == "time":
+        message = (
+            f"{untuned} of {len(choices)} fits had too short a period to hold out development rows after the gap, "
+            "and used default settings uncalibrated. Upload a longer period, or ask for fewer folds."
         )
-    chosen = [evaluation.served.choice.summary, *(fold.choice for fold in evaluation.folds)]
-    if any(choice.is_cut_short for choice in chosen):
-        yield (
-            "time_budget",
-            "Time ran short, so runs may differ, and a first model may overrun. A larger `time_budget` may do better.",
-        )
-    if method == "time" and (untuned := sum(choice.is_untuned for choice in chosen)):
-        yield (
-            "untuned",
-            (
-                f"{untuned} of {len(chosen)} fits had too short a period to hold out development rows after the gap, "
-                "and used default settings uncalibrated. Upload a longer period, or ask for fewer folds."
-            ),
-        )
+        yield Notice(code="untuned", message=message)

@@ -13,7 +13,7 @@ _POSITIVE = re.compile(
     r"ja|oui|s[ií]|pos(itive)?|(is.|confirmed.)?fraud\w*|chargeback|scam|spam|bad|churn(ed)?|default(ed)?"
     r"|anomal(y|ous)|malicious|suspicious"
 )
-_NEGATIVE = re.compile(r"false|no|nein|non|neg(ative)?|legit\w*|genuine|good|normal|ok|ham|benign|(no[tn]?)[ _-].+")
+_NEGATIVE = re.compile(r"false|no|nein|non|neg(ative)?|legit\w*|genuine|good|normal|ok|ham|benign")
 
 
 class Classes(NamedTuple):
@@ -29,9 +29,10 @@ def merge_classes(rows: Mapping[Value, int]) -> list[Value]:
     return [*sorted(group[0] for group in group_spellings(texts, choose_matching("", texts)))]
 
 
-def find_label(wanted: Value, labels: Sequence[Value]) -> int | None:
+def find_label(value: Value, labels: Sequence[Value]) -> int | None:
     """The class that a value names: 1, "1.0" and "yes" are one class, and so are "Fraud" and "fraud"."""
-    names, text = [to_text(label) for label in labels], to_text(wanted)
+    names = [to_text(label) for label in labels]
+    text = to_text(value)
     if text not in names and not isinstance(labels[0], str):
         with suppress(ValueError):
             text = to_text(float(text))
@@ -39,21 +40,22 @@ def find_label(wanted: Value, labels: Sequence[Value]) -> int | None:
         return names.index(text)
     matching = choose_matching("", names)
     keys = [level_key(name, matching) for name in names]
-    return keys.index(key) if keys.count(key := level_key(text, matching)) == 1 else None
+    key = level_key(text, matching)
+    return keys.index(key) if keys.count(key) == 1 else None
 
 
-def settle_classes(rows: Mapping[Value, int], wanted: Value | None, live: Classes | None) -> Classes:
+def settle_classes(rows: Mapping[Value, int], positive_label: Value | None, live: Classes | None) -> Classes:
     """A retrained model keeps the live version's spellings and positive label, since callers act on both."""
     labels = tuple(merge_classes(rows))
     if live and _are_same(labels, live.labels):
-        if wanted is None and live.positive is not None:
-            wanted = live.labels[live.positive]
+        if positive_label is None and live.positive is not None:
+            positive_label = live.labels[live.positive]
         if isinstance(labels[0], str) and isinstance(live.labels[0], str):
             labels = live.labels
     if len(labels) != 2:
         return Classes(labels, None)
-    if wanted is not None:
-        return Classes(labels, find_label(wanted, labels))
+    if positive_label is not None:
+        return Classes(labels, find_label(positive_label, labels))
     first, second = map(_positiveness, labels)
     if first != second:
         return Classes(labels, int(second > first))
@@ -61,13 +63,18 @@ def settle_classes(rows: Mapping[Value, int], wanted: Value | None, live: Classe
     return Classes(labels, int(2 * second_rows <= sum(rows.values())))
 
 
-def _are_same(ours: Sequence[Value], theirs: Sequence[Value]) -> bool:
-    everything = set(range(len(ours)))
-    pairs = ((ours, theirs), (theirs, ours))
-    return len(ours) == len(theirs) and all({find_label(v, other) for v in own} == everything for own, other in pairs)
+def _are_same(labels: Sequence[Value], others: Sequence[Value]) -> bool:
+    """Whether each class of either is a class of the other, however it is spelt."""
+    everything = set(range(len(labels)))
+    return (
+        len(labels) == len(others)
+        and {find_label(label, others) for label in labels} == everything
+        and {find_label(label, labels) for label in others} == everything
+    )
 
 
 def _positiveness(label: Value) -> int:
+    """1 for a word such as "fraud", -1 for one such as "legit", and otherwise 0."""
     word = to_text(label).casefold()
     if _POSITIVE.fullmatch(word) or BOOLEANS.get(word) == 1:
         return 1

@@ -1,8 +1,9 @@
 """Reads a stored table as labelled rows: to train on, or to measure a trained model on."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,21 +14,26 @@ from app.core.errors import InvalidInputError, listed, quoted
 from app.core.model_selection.splits import group_ids
 from app.core.rounding import merge_rounded
 from app.core.sample import Sample, Task
-from app.features.encoders import CategoryEncoder, fit_encoder
+from app.features.encoders import CategoryEncoder, Encoder, NumberEncoder, NumericDateEncoder, fit_encoder
+from app.features.numeric_dates import DAY, to_seconds
 from app.features.schema import Schema
 from app.registry.documents.training_request import EvaluationRequest
 from app.scoring.predictor import Predictor
 from app.tables.profile import Notice, Value
 from app.tables.table import Series, Table
+from app.training.checks import evaluation_columns
 from app.training.classes import Classes, find_label, settle_classes
 from app.training.games import Games
 from app.training.plan import Plan
+from app.training.targets import SUPERVISED_TASKS
+
+Columns = dict[str, Series]
 
 
 @dataclass(frozen=True)
 class TrainingData:
     request: EvaluationRequest
-    columns: dict[str, Series]  # of the usable rows
+    columns: Columns  # of the usable rows
     file_rows: Ints  # where each of those stands in the file
     schema: Schema
     labels: tuple[Value, ...]
@@ -40,140 +46,180 @@ class TrainingData:
 
     def days_and_entities(self, day: str, entity: str) -> tuple[Floats, Ints]:
         days = self.columns[day]
-        per_day = 86_400 if days.column.type == "datetime" else 1
+        per_day = DAY if days.column.type == "datetime" else 1
         return days.values // per_day, group_ids(self.columns[entity].values)
 
 
-def load_training_data(table: Table, plan: Plan, live: Classes | None) -> TrainingData:
-    request, games = plan.request, plan.games
-    key = None if games else plan.key
-    columns, rows, warnings = _usable(table, request, request.target, plan.features, key, games)
+class _UsableRows(NamedTuple):
+    """The rows that have a label and a weight above zero."""
+
+    columns: Columns
+    file_rows: Ints
+    warnings: list[Notice]
+
+
+def load_training_data(table: Table, plan: Plan, live_classes: Classes | None) -> TrainingData:
+    """`live_classes` are those of the name's live version, if it has one."""
+    request = plan.request
+    fold_column = None if plan.games else plan.fold_column
+    columns, file_rows, warnings = _read(table, request, request.target, [*plan.features, fold_column], plan.games)
     for name in plan.features:
-        if columns[name].column.type == "number" and not columns[name].column.whole:
-            columns[name] = columns[name]._replace(values=merge_rounded(columns[name].values))
-    schema = games.schema(columns) if games else Schema(tuple(fit_encoder(columns[name]) for name in plan.features))
-    classes, y = Classes((), None), _truth(plan.task, columns, request.target, games)
+        series = columns[name]
+        if series.column.type == "number" and not series.column.whole:
+            columns[name] = series._replace(values=merge_rounded(series.values))
+    schema = _fit_schema(plan, columns)
+
+    classes = Classes((), None)
     if plan.task == "classification":
-        target = columns[str(request.target)]
-        classes = settle_classes(target.counts(), request.positive_label, live)
-        y = _class_numbers(target, classes.labels)
-    if plan.task in ("classification", "regression") and y.min() == y.max():
-        raise InvalidInputError("The rows with a weight above zero all have the same target.")
-    levels = {feature.name: len(feature.levels) for feature in schema.features if isinstance(feature, CategoryEncoder)}
-    levels |= {str(request.target): len(classes.labels)} if classes.labels else {}
-    if merged := [name for name, count in levels.items() if count < len(columns[name].counts())]:
-        message = (
-            f"In {listed(merged)}, spellings that differ only in case, or as Yes and true do, count as one value. "
-            "To keep a feature's apart, upload it with the type `id` and name it in `features`."
-        )
-        warnings.append(Notice(code="merged_spellings", message=message))
-    sample = _sample(plan.task, schema, columns, y, len(classes.labels), classes.positive, request, key)
-    return TrainingData(request, columns, rows, schema, classes.labels, sample, warnings)
+        classes = settle_classes(columns[str(request.target)].counts(), request.positive_label, live_classes)
+    y = _targets(plan.task, columns, request.target, classes, plan.games)
+    if plan.task in SUPERVISED_TASKS and y.min() == y.max():
+        message = "The rows with a weight above zero all have the same target."
+        raise InvalidInputError(message, code="constant_target", field="target")
+    warnings += _merged_spellings_warning(schema, columns, request.target, classes)
+
+    keys = None if fold_column is None else _fold_keys(columns[fold_column])
+    if keys is not None and plan.time_notation:
+        keys = to_seconds(keys, plan.time_notation)
+    sample = _make_sample(plan.task, schema, columns, y, classes, request, keys)
+    return TrainingData(request, columns, file_rows, schema, classes.labels, sample, warnings)
 
 
 def load_evaluation_data(
-    table: Table, predictor: Predictor, request: EvaluationRequest, group: str | None, games: Games | None
+    table: Table, predictor: Predictor, request: EvaluationRequest, fold_column: str | None, games: Games | None
 ) -> TrainingData:
-    schema, labels = predictor.schema, predictor.labels
-    names = schema.names
-    columns, rows, warnings = _usable(table, request, predictor.target, names, group, games)
-    if labels:
-        y = _class_numbers(columns[str(predictor.target)], labels)
-    else:
-        y = _truth(predictor.task, columns, predictor.target, games)
-    sample = _sample(predictor.task, schema, columns, y, len(labels), predictor.positive, request, group)
-    for position, feature in enumerate(schema.features):
-        if isinstance(feature, CategoryEncoder) and (
-            unseen := np.count_nonzero(sample.x[:, position] == feature.unseen)
-        ):
-            message = f"{unseen:,} rows have a value in {quoted(feature.name)} that training never saw."
-            warnings.append(Notice(code="unseen_category", message=message))
-    return TrainingData(request, columns, rows, schema, labels, sample, warnings)
+    schema = predictor.schema
+    classes = Classes(predictor.labels, predictor.positive)
+    columns, file_rows, warnings = _read(table, request, predictor.target, [*schema.names, fold_column], games)
+    y = _targets(predictor.task, columns, predictor.target, classes, games)
+    keys = None if fold_column is None else _fold_keys(columns[fold_column])
+    sample = _make_sample(predictor.task, schema, columns, y, classes, request, keys)
+    warnings += _unseen_level_warnings(schema, sample)
+    return TrainingData(request, columns, file_rows, schema, classes.labels, sample, warnings)
 
 
-def _usable(
-    table: Table,
-    request: EvaluationRequest,
-    target: str | None,
-    features: list[str],
-    key: str | None,
-    games: Games | None,
-) -> tuple[dict[str, Series], Ints, list[Notice]]:
-    """The columns that are needed, without the rows that have no label or no weight."""
-    top, outcomes = request.precision_at_k, games.outcomes if games else [] if target is None else [target]
-    others = [
-        key,
-        request.weight_column,
-        *((top.day, top.entity) if top else ()),
-        *(games.other_columns if games else ()),
-    ]
-    names = [name for name in dict.fromkeys([*outcomes, *features, *others]) if name is not None]
-    columns = dict(zip(names, table.series(names), strict=True))
-    is_usable, warnings = np.ones(table.profile.rows, dtype=bool), []
+def _read(
+    table: Table, request: EvaluationRequest, target: str | None, names: Sequence[str | None], games: Games | None
+) -> _UsableRows:
+    """Those columns, and the ones that the request and the target need. Games come in the order of play."""
+    outcomes = [] if target is None else [target]
+    others = [name for group in evaluation_columns(request).values() for name in group]
+    if games:
+        outcomes = games.outcomes
+        others += games.other_columns
+    needed = [name for name in dict.fromkeys([*outcomes, *names, *others]) if name is not None]
+    columns = dict(zip(needed, table.series(needed), strict=True))
+
+    is_usable = np.ones(table.profile.rows, dtype=bool)
     for name in outcomes:
         is_usable &= ~np.isnan(columns[name].values)
-    if blank := np.count_nonzero(~is_usable):
-        warnings.append(
-            Notice(code="missing_labels", message=f"{blank:,} rows have no {listed(outcomes)} and were left out.")
-        )
+    warnings = []
+    if unlabelled := np.count_nonzero(~is_usable):
+        message = f"{unlabelled:,} rows have no {listed(outcomes)} and were left out."
+        warnings.append(Notice(code="missing_labels", message=message))
     if request.weight_column is not None:
         is_usable &= columns[request.weight_column].values > 0
-    if not len(rows := np.flatnonzero(is_usable)):
-        raise InvalidInputError("No row has both a label and a weight above zero.")
-
-    def of_rows(wanted: Ints) -> dict[str, Series]:
-        return {name: series._replace(values=series.values[wanted]) for name, series in columns.items()}
+    rows = np.flatnonzero(is_usable)
+    if not len(rows):
+        raise InvalidInputError("No row has both a label and a weight above zero.", code="too_few_rows")
 
     if games:
-        rows = rows[games.order(of_rows(rows))]
-    return of_rows(rows) if games or not is_usable.all() else columns, rows, warnings
+        rows = rows[games.order(_take(columns, rows))]
+    if games or not is_usable.all():
+        columns = _take(columns, rows)
+    return _UsableRows(columns, rows, warnings)
 
 
-def _truth(task: Task, columns: dict[str, Series], target: str | None, games: Games | None) -> NDArray[Any]:
+def _take(columns: Columns, rows: Ints) -> Columns:
+    return {name: series._replace(values=series.values[rows]) for name, series in columns.items()}
+
+
+def _fit_schema(plan: Plan, columns: Columns) -> Schema:
+    if plan.games:
+        return plan.games.schema(columns)
+    encoders: dict[str, Encoder] = {name: fit_encoder(columns[name]) for name in plan.features}
+    if plan.time_notation and plan.event_time in encoders:
+        decimal = columns[plan.event_time].column.decimal
+        encoders[plan.event_time] = NumericDateEncoder(plan.event_time, decimal, plan.time_notation)
+    return Schema(tuple(encoders.values()))
+
+
+def _targets(task: Task, columns: Columns, target: str | None, classes: Classes, games: Games | None) -> NDArray[Any]:
+    """As `Sample.y`."""
     if games:
         return games.results_and_margins(columns)
     if target is None:
         return np.zeros(len(next(iter(columns.values())).values))
-    if task == "regression" and columns[target].column.type != "number":
-        raise InvalidInputError(f"The target {quoted(target)} must hold numbers.")
+    if task == "classification":
+        return _class_numbers(columns[target], classes.labels)
+    if columns[target].column.type != "number":
+        raise InvalidInputError(f"The target {quoted(target)} must hold numbers.", code="wrong_type")
     return columns[target].values
 
 
-def _sample(
-    task: Task,
-    schema: Schema,
-    columns: dict[str, Series],
-    y: NDArray[Any],
-    classes: int,
-    positive: int | None,
-    request: EvaluationRequest,
-    key: str | None,
-) -> Sample:
-    weights = np.ones(len(y)) if request.weight_column is None else columns[request.weight_column].values
-    if request.base_rate:
-        positives, negatives = weights[y == positive].sum(), weights[y != positive].sum()
-        if not (positives and negatives):
-            raise InvalidInputError("`base_rate` needs rows of both classes.")
-        stands_for = positives * (1 - request.base_rate) / (negatives * request.base_rate)
-        weights = np.where(y == positive, weights, weights * stands_for)
-    x = schema.transform(schema.cells([columns[name] for name in schema.names]))
-    for position, feature in enumerate(schema.features):
-        if feature.type == "number":  # its values are in the matrix now, and need not be held twice
-            columns[feature.name] = columns[feature.name]._replace(values=x[:, position])
-    keys = None if key is None else _keys(columns[key])
-    other_task = None if task in ("classification", "regression") else task
-    return Sample(x, schema.levels, y, weights, classes, positive, keys, other_task)
+def _class_numbers(target: Series, labels: tuple[Value, ...]) -> Ints:
+    def class_number(value: Value) -> float:
+        if (index := find_label(value, labels)) is None:
+            message = f"The label {quoted(value)} is not one of the model's classes {listed(labels)}."
+            raise InvalidInputError(message, code="unknown_label")
+        return index
+
+    return target.mapped(class_number).astype(np.intp)
 
 
-def _keys(series: Series) -> Floats:
+def _fold_keys(series: Series) -> Floats:
     """Two spellings of one card must not land in two folds."""
     return fit_encoder(series).cells(series) if series.column.type == "category" else series.values
 
 
-def _class_numbers(target: Series, labels: tuple[Value, ...]) -> Ints:
-    def class_of(value: Value) -> float:
-        if (index := find_label(value, labels)) is None:
-            raise InvalidInputError(f"The label {quoted(value)} is not one of the model's classes {listed(labels)}.")
-        return index
+def _make_sample(
+    task: Task,
+    schema: Schema,
+    columns: Columns,
+    y: NDArray[Any],
+    classes: Classes,
+    request: EvaluationRequest,
+    keys: Floats | None,
+) -> Sample:
+    weights = np.ones(len(y)) if request.weight_column is None else columns[request.weight_column].values
+    if request.base_rate:
+        weights = _reweight_negatives(weights, y == classes.positive, request.base_rate)
+    x = schema.transform(schema.cells([columns[name] for name in schema.names]))
+    for position, feature in enumerate(schema.features):
+        if type(feature) is NumberEncoder:  # its values are in the matrix now, and need not be held twice
+            columns[feature.name] = columns[feature.name]._replace(values=x[:, position])
+    other_task = None if task in SUPERVISED_TASKS else task
+    return Sample(x, schema.levels, y, weights, len(classes.labels), classes.positive, keys, other_task)
 
-    return target.mapped(class_of).astype(np.intp)
+
+def _reweight_negatives(weights: Floats, is_positive: NDArray[np.bool_], base_rate: float) -> Floats:
+    """So that positives hold the share `base_rate` of the weight."""
+    positives = weights[is_positive].sum()
+    negatives = weights[~is_positive].sum()
+    if not (positives and negatives):
+        raise InvalidInputError("`base_rate` needs rows of both classes.", code="needs_two_classes", field="base_rate")
+    factor = positives * (1 - base_rate) / (negatives * base_rate)
+    return np.where(is_positive, weights, weights * factor)
+
+
+def _merged_spellings_warning(schema: Schema, columns: Columns, target: str | None, classes: Classes) -> list[Notice]:
+    counts = {feature.name: len(feature.levels) for feature in schema.features if isinstance(feature, CategoryEncoder)}
+    if target is not None and classes.labels:
+        counts[target] = len(classes.labels)
+    merged = [name for name, count in counts.items() if count < len(columns[name].counts())]
+    message = (
+        f"In {listed(merged)}, spellings that differ only in case, or as Yes and true do, count as one value. "
+        "To keep a feature's apart, upload it with the type `id` and name it in `features`."
+    )
+    return [Notice(code="merged_spellings", message=message)] if merged else []
+
+
+def _unseen_level_warnings(schema: Schema, sample: Sample) -> list[Notice]:
+    warnings = []
+    for position, feature in enumerate(schema.features):
+        if not isinstance(feature, CategoryEncoder):
+            continue
+        if unseen := np.count_nonzero(sample.x[:, position] == feature.unseen):
+            message = f"{unseen:,} rows have a value in {quoted(feature.name)} that training never saw."
+            warnings.append(Notice(code="unseen_category", message=message))
+    return warnings

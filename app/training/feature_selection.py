@@ -1,6 +1,7 @@
 """Which columns a model learns from."""
 
 from collections import Counter
+from functools import partial
 
 import numpy as np
 
@@ -10,34 +11,47 @@ from app.registry.documents.training_request import TrainingRequest
 from app.registry.documents.validation import Time
 from app.tables.profile import Column, Notice
 
+_LEFT_OUT_AS = {"id_column": "ids", "row_counter": "row counters", "constant_column": "constant"}
+
 
 def choose_features(request: TrainingRequest, columns: list[Column]) -> tuple[list[str], list[Notice]]:
-    """A column that the request names for validation is no feature, unless it is a time that `features` names too."""
-    roles = {request.weight_column: "weight", request.target: "target"}
-    if not isinstance(request.validation, Time):
-        roles[request.validation_column] = "validation's column"
+    """The features, and warnings about the columns that were left out.
+
+    A column that the request names for validation is no feature, unless it is a time that `features` names too.
+    """
     if request.features is not None:
-        if request.exclude:
-            raise InvalidInputError("Give `features` or `exclude`, not both.")
-        for name in roles.keys() & set(request.features):
-            raise InvalidInputError(f"The {roles[name]} {quoted(name)} cannot also be one of the `features`.")
-        if repeated := [name for name, count in Counter(request.features).items() if count > 1]:
-            raise InvalidInputError(f"`features` names {listed(repeated)} twice.")
+        _check_named_features(request, request.features)
         return request.features, []
 
-    set_aside = {*roles, request.validation_column, *request.exclude}
-    verdicts = {column.name: _uselessness(column) for column in columns if column.name not in set_aside}
-    warnings = [
-        Notice(code=code, message=f"Left out as {what}: {listed(names, most=20)}. To use one, name it in `features`.")
-        for code, what in [("id_column", "ids"), ("row_counter", "row counters"), ("constant_column", "constant")]
-        if (names := [name for name, verdict in verdicts.items() if verdict == code])
-    ]
-    if not (features := [name for name, verdict in verdicts.items() if verdict is None]):
-        raise InvalidInputError(" ".join(["No column is left to learn from.", *(w.message for w in warnings)]))
+    reserved = {request.target, request.weight_column, request.validation_column, *request.exclude}
+    reasons = {column.name: _reason_to_leave_out(column) for column in columns if column.name not in reserved}
+    warnings = []
+    for code, description in _LEFT_OUT_AS.items():
+        if names := [name for name, reason in reasons.items() if reason == code]:
+            message = f"Left out as {description}: {listed(names, 20)}. To use one, name it in `features`."
+            warnings.append(Notice(code=code, message=message))
+    features = [name for name, reason in reasons.items() if reason is None]
+    if not features:
+        message = " ".join(["No column is left to learn from.", *(warning.message for warning in warnings)])
+        raise InvalidInputError(message, code="no_features", field="features")
     return features, warnings
 
 
-def _uselessness(column: Column) -> str | None:
+def _check_named_features(request: TrainingRequest, features: list[str]) -> None:
+    refusal = partial(InvalidInputError, code="conflicting_fields", field="features")
+    if request.exclude:
+        raise refusal("Give `features` or `exclude`, not both.")
+    roles = {request.weight_column: "weight", request.target: "target"}
+    if not isinstance(request.validation, Time):
+        roles[request.validation_column] = "validation's column"
+    if taken := [name for name in features if name in roles]:
+        raise refusal(f"The {roles[taken[0]]} {quoted(taken[0])} cannot also be one of the `features`.")
+    if repeated := [name for name, count in Counter(features).items() if count > 1]:
+        raise refusal(f"`features` names {listed(repeated)} twice.")
+
+
+def _reason_to_leave_out(column: Column) -> str | None:
+    """As a warning's code."""
     if column.type == "id":
         return "id_column"
     if column.counter:

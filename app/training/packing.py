@@ -13,57 +13,74 @@ from app.tables.table import Series
 from app.training.data import TrainingData
 from app.training.plan import Plan
 
+# Measuring importances scores each background row twice for each feature, so a wide model keeps fewer rows.
 BACKGROUND_CELLS = 6000
+MIN_BACKGROUND_ROWS = 8
+MAX_BACKGROUND_ROWS = 300
 HISTOGRAM_ROWS = 50_000
+EXAMPLE_ROWS = 10_000  # looked at to find a typical value
 
 
-def pack_predictor(plan: Plan, data: TrainingData, evaluation: CrossValidation) -> Predictor:
-    model, sample, features = evaluation.served.model, data.sample, data.schema.features
-    some = slice(None, None, 1 + len(sample) // HISTOGRAM_ROWS)
-    weights, by_column = sample.weights[some].copy(), np.ascontiguousarray(sample.x[some].T)
+def pack_predictor(plan: Plan, data: TrainingData, cv: CrossValidation) -> Predictor:
+    model = cv.served.model
+    names_neighbours = model.neighbours(data.sample.x[:1]) is not None
+    example = [
+        None if feature.optional else _typical_value(data.columns[feature.name]) for feature in data.schema.features
+    ]
     return Predictor(
         schema=data.schema,
         model=model,
         task=plan.task,
         target=plan.request.target,
         labels=data.labels,
-        positive=sample.positive,
-        interval=evaluation.prediction_interval(plan.request.interval),
-        example=tuple(None if feature.optional else _typical(data.columns[feature.name]) for feature in features),
+        positive=data.sample.positive,
+        interval=cv.prediction_interval(plan.request.interval),
+        example=tuple(example),
         background_rows=_background_rows(data),
-        histograms=tuple(
-            Histogram.of(by_column[column], weights, feature.DRIFT_BINS) for column, feature in enumerate(features)
-        ),
-        score_histogram=_score_histogram(evaluation),
-        file_rows=data.file_rows if model.neighbours(sample.x[:1]) else np.arange(0),
+        histograms=_feature_histograms(data),
+        score_histogram=_score_histogram(cv),
+        file_rows=data.file_rows if names_neighbours else np.arange(0),
     )
 
 
 def _background_rows(data: TrainingData) -> Floats:
-    """A few rows as cells, rare classes well among them. Fewer where each takes long to explain."""
-    sample, features = data.sample, data.schema.features
-    rows = balanced_subsample(sample, min(max(BACKGROUND_CELLS // len(features), 8), 300), np.random.default_rng(0))
-    if sample.task == "regression":  # so are the extremes, which a rare feature may account for
+    """A few training rows as cells, with the rare classes or the target's extremes among them."""
+    sample = data.sample
+    count = min(max(BACKGROUND_CELLS // len(data.schema.features), MIN_BACKGROUND_ROWS), MAX_BACKGROUND_ROWS)
+    rows = balanced_subsample(sample, count, np.random.default_rng(0))
+    if sample.task == "regression":
         rows = np.union1d(rows, np.argsort(sample.y)[[0, 1, -2, -1]])
-    columns = (data.columns[feature.name] for feature in features)
+    columns = (data.columns[name] for name in data.schema.names)
     return data.schema.cells([series._replace(values=series.values[rows]) for series in columns])
 
 
-def _score_histogram(evaluation: CrossValidation) -> Histogram | None:
-    held_out = evaluation.held_out or evaluation.served.choice.outcome.development
+def _feature_histograms(data: TrainingData) -> tuple[Histogram, ...]:
+    rows = slice(None, None, 1 + len(data.sample) // HISTOGRAM_ROWS)
+    weights = data.sample.weights[rows].copy()
+    by_column = np.ascontiguousarray(data.sample.x[rows].T)
+    features = enumerate(data.schema.features)
+    return tuple(Histogram.of(by_column[position], weights, feature.DRIFT_BINS) for position, feature in features)
+
+
+def _score_histogram(cv: CrossValidation) -> Histogram | None:
+    held_out = cv.held_out or cv.served.choice.outcome.development
     if not isinstance(held_out, ClassPredictions) or held_out.positive is None:
         return None
     return Histogram.of(held_out.output[:, held_out.positive], held_out.weights, "deciles")
 
 
-def _typical(series: Series) -> Value | None:
-    """The commonest level, or a middling value."""
-    for step in (1 + len(series.values) // 10_000, 1):  # a mostly blank column needs a closer look
-        if len(known := series.values[::step][~np.isnan(series.values[::step])]) >= 100:
-            break
+def _typical_value(series: Series) -> Value | None:
+    """The commonest level, or about the median."""
+    known = _known(series.values[:: 1 + len(series.values) // EXAMPLE_ROWS])
+    if len(known) < 100:  # a mostly blank column needs a closer look
+        known = _known(series.values)
     if not len(known):
         return None
     if series.texts:
         return series.value(float(np.bincount(known.astype(np.intp)).argmax()))
-    some = np.sort(known[:: 1 + len(known) // 1000])
-    return series.value(some[len(some) // 2])
+    ordered = np.sort(known[:: 1 + len(known) // 1000])
+    return series.value(ordered[len(ordered) // 2])
+
+
+def _known(values: Floats) -> Floats:
+    return values.compress(~np.isnan(values))

@@ -1,137 +1,168 @@
-"""Checks a request against its data set's profile, so that a mistake is refused before any job is queued."""
+"""Turns a request and its data set's profile into a plan, so that a mistake is refused before any job is queued."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 from app.core.algorithms.catalogue import CATALOGUE
 from app.core.algorithms.pca import PcaSettings
 from app.core.algorithms.staged import Projected
-from app.core.contract import Params
+from app.core.contract import Algorithm
 from app.core.errors import InvalidInputError, listed, quoted, suggestion
 from app.core.metrics.tasks import PREDICTIONS_BY_TASK, UNSUPERVISED_TASKS
 from app.core.model_selection.search import SearchConfig
-from app.core.model_selection.splits import InSample
+from app.core.model_selection.splits import InSample, Splitter, StratifiedFolds
 from app.core.sample import Task
-from app.registry.documents.training_request import EvaluationRequest, PcaStep, TrainingRequest
+from app.features.numeric_dates import Notation, find_notation
+from app.registry.documents.training_request import PcaStep, TrainingRequest
 from app.registry.documents.validation import Holdout, KFold, Time, Validation
 from app.settings import Settings
 from app.tables.profile import Column, Notice, Profile
-from app.training.event_time import find_event_time
+from app.training.checks import check_columns as check_columns
+from app.training.checks import check_evaluation_request, check_fields_name_columns, evaluation_columns
+from app.training.event_time import date_columns, find_event_time
 from app.training.feature_selection import choose_features
 from app.training.games import Games
-from app.training.params import checked_params
+from app.training.params import check_search_size, checked_params
 from app.training.size import check_size
-from app.training.targets import check_classes, task_of
+from app.training.targets import SUPERVISED_TASKS, check_classes, infer_task
 
 AUTO_SECONDS = 60
-TUNING_SHARE = 0.85  # of `time_budget`; the rest is for reading the table and writing the report
+# The shares of `time_budget` that the search gets. The rest is for reading the table and writing the report.
+SEARCH_SHARE = 0.85
+SEARCH_SHARE_WITH_LEARNING_CURVE = 0.4
 
 
 @dataclass(frozen=True)
 class Plan:
     request: TrainingRequest
     task: Task
-    recipe: SearchConfig
+    search: SearchConfig
     features: list[str]
-    warnings: list[Notice]
     validation: Validation  # as it was asked for, or as it was chosen
-    event_time: str | None = None
+    warnings: list[Notice] = field(default_factory=list)
+    event_time: str | None = None  # the table's, whether or not the folds go by it
+    time_notation: Notation | None = None  # where they do by default, and it holds dates as numbers
     games: Games | None = None
 
     @property
-    def key(self) -> str | None:
-        """The column that the folds go by."""
+    def fold_column(self) -> str | None:
+        """The column of groups, times or folds that validation goes by."""
         column: str | None = getattr(self.validation, "column", None)
         return column
 
     @property
-    def is_split_at_random(self) -> bool:
-        return isinstance(self.validation, KFold | Holdout) and self.task in ("classification", "regression")
+    def has_random_folds(self) -> bool:
+        return isinstance(self.validation, KFold | Holdout) and self.task in SUPERVISED_TASKS
+
+    def with_random_folds(self) -> Self:
+        search = replace(self.search, validation=StratifiedFolds())
+        return replace(self, search=search, validation=KFold(), event_time=None)
 
 
 def make_plan(request: TrainingRequest, profile: Profile, settings: Settings) -> Plan:
     columns = profile.by_name()
-    check_columns("target", [request.target], columns)
-    check_columns("features", request.features or [], columns)
-    check_columns("exclude", request.exclude, columns)
-    check_columns("validation.column", [request.validation_column], columns)
-    if request.target is not None and request.target in (request.validation_column, request.weight_column):
-        raise InvalidInputError(f"The target {quoted(request.target)} cannot also weight the rows or split them.")
-    if request.precision_at_k and isinstance(request.validation, Holdout):
-        raise InvalidInputError("`precision_at_k` needs whole days, which `holdout` does not test. Use `time` folds.")
-    algorithm, params = CATALOGUE[request.algorithm], checked_params(request.algorithm, request.params)
-    _check_search_size(request.algorithm, params, settings)
+    _check_column_roles(request, columns)
+    params = checked_params(request.algorithm, request.params)
+    check_search_size(request.algorithm, params, settings)
     target = None if request.target is None else columns[request.target]
-    task = task_of(request, target)
+    task = infer_task(request, target)
     classes = check_classes(request, target, settings) if target and task == "classification" else 0
     check_evaluation_request(request, columns, classes)
-    if request.metric and request.metric not in (metrics := PREDICTIONS_BY_TASK[task].RANGES):
-        raise InvalidInputError(f"`metric` {request.metric!r} does not measure {task}. {suggestion('', metrics)}")
-    others = [column for column in profile.columns if column.name not in (request.target, request.weight_column)]
-    event_time = find_event_time(others, profile.rows)
-    chosen = _choose_validation(request, task, event_time)
+    _check_metric(request, task)
     if task == "rating":
         games = Games(request, columns)
-        recipe = SearchConfig(algorithm, params, games.validation, request.metric, calibrate=False)
-        return Plan(request, task, recipe, games.features, [], chosen, games=games)
+        search = SearchConfig(CATALOGUE[request.algorithm], params, games.splitter, request.metric, calibrate=False)
+        return Plan(request, task, search, games.features, request.validation or KFold(), games=games)
 
-    usable, folds = profile.rows - (target.missing if target else 0), getattr(chosen, "folds", 0)
-    if usable < (least := max(folds, 2)):
-        raise InvalidInputError(f"{usable} usable rows are too few for this `validation`. Upload at least {least}.")
-    validation = chosen.build(columns)
+    other_columns = [column for column in profile.columns if column.name not in (request.target, request.weight_column)]
+    event_time = find_event_time(other_columns, profile.rows)
+    validation = _choose_validation(request, task, event_time)
+    rows = profile.rows - (target.missing if target else 0)
+    folds = getattr(validation, "folds", 0)
+    _check_enough_rows(rows, folds)
+
+    notation = None
+    if isinstance(validation, Time) and event_time and request.validation_column is None:
+        notation = find_notation(columns[event_time])
+        if notation:  # its numbers will be read as dates, so a `gap` has a unit
+            columns[event_time] = columns[event_time].model_copy(update={"type": "datetime"})
+    splitter: Splitter = validation.build(columns)
     if task in UNSUPERVISED_TASKS:
-        validation = InSample(validation)
-    if step := request.pca:
-        algorithm = Projected.of(
-            algorithm, PcaSettings(**dict(step)) if isinstance(step, PcaStep) else PcaSettings(step)
-        )
-    budget = request.time_budget or (AUTO_SECONDS if request.algorithm == "auto" else math.inf)
-    seconds = budget * (0.4 if request.learning_curve else TUNING_SHARE)
-    recipe = SearchConfig(algorithm, params, validation, request.metric, request.calibrate, seconds)
+        splitter = InSample(splitter)
+
     features, warnings = choose_features(request, profile.columns)
-    check_size(request, usable, len(features), folds, settings)
-    return Plan(request, task, recipe, features, warnings, chosen, event_time)
+    check_size(request, rows, len(features), folds, settings)
+    if request.validation is None and task in SUPERVISED_TASKS and event_time is None:
+        warnings += _unused_dates_warning(other_columns)
+    search = SearchConfig(_algorithm(request), params, splitter, request.metric, request.calibrate, _seconds(request))
+    return Plan(request, task, search, features, validation, warnings, event_time, notation)
+
+
+def _check_column_roles(request: TrainingRequest, columns: Mapping[str, Column]) -> None:
+    named: dict[str, list[str | None]] = {
+        "target": [request.target],
+        "features": [*(request.features or [])],
+        "exclude": [*request.exclude],
+        "validation.column": [request.validation_column],
+    }
+    check_fields_name_columns(named | evaluation_columns(request), columns)
+    if request.target is not None and request.target in (request.validation_column, request.weight_column):
+        raise InvalidInputError(
+            f"The target {quoted(request.target)} cannot also weight the rows or split them.",
+            code="conflicting_fields",
+            field="target",
+        )
+    if request.precision_at_k and isinstance(request.validation, Holdout):
+        raise InvalidInputError(
+            "`precision_at_k` needs whole days, which `holdout` does not test. Use `time` folds.",
+            code="conflicting_fields",
+            field="precision_at_k",
+        )
+
+
+def _check_metric(request: TrainingRequest, task: Task) -> None:
+    metrics = PREDICTIONS_BY_TASK[task].RANGES
+    if request.metric and request.metric not in metrics:
+        message = f"`metric` {request.metric!r} does not measure {task}. {suggestion('', metrics)}"
+        raise InvalidInputError(message, code="wrong_task", field="metric")
+
+
+def _check_enough_rows(rows: int, folds: int) -> None:
+    min_rows = max(folds, 2)
+    if rows < min_rows:
+        message = f"{rows} usable rows are too few for this `validation`. Upload at least {min_rows}."
+        raise InvalidInputError(message, code="too_few_rows", field="validation")
 
 
 def _choose_validation(request: TrainingRequest, task: Task, event_time: str | None) -> Validation:
     """Random folds flatter a model that will meet later rows, so they are the default only where there is no time."""
-    asked = request.validation
-    if isinstance(asked, Time) and asked.column is None:
-        return asked.model_copy(update={"column": event_time})
-    if asked is None and event_time and task in ("classification", "regression"):
+    requested = request.validation
+    if isinstance(requested, Time) and requested.column is None:
+        return requested.model_copy(update={"column": event_time})
+    if requested is None and event_time and task in SUPERVISED_TASKS:
         return Time(method="time", column=event_time)
-    return asked or KFold()
+    return requested or KFold()
 
 
-def check_columns(field: str, names: Sequence[str | None], columns: dict[str, Column]) -> None:
-    if unknown := [name for name in names if name is not None and name not in columns]:
-        raise InvalidInputError(
-            f"`{field}`: the data set has no column {listed(unknown)}. {suggestion(unknown[0], columns)}"
-        )
+def _unused_dates_warning(columns: list[Column]) -> list[Notice]:
+    if not (names := [column.name for column in date_columns(columns)]):
+        return []
+    message = (
+        f"The folds are random, because {listed(names)} did not look like the time of each row. "
+        "If it is, use `time` validation by that column: random folds may flatter the model."
+    )
+    return [Notice(code="no_event_time", message=message)]
 
 
-def check_evaluation_request(request: EvaluationRequest, columns: dict[str, Column], classes: int) -> None:
-    check_columns("weight_column", [request.weight_column], columns)
-    if request.weight_column is not None:
-        weight = columns[request.weight_column]
-        if weight.type != "number" or weight.missing or float(weight.min or 0) < 0 or not weight.max:
-            raise InvalidInputError(
-                f"`weight_column` {quoted(weight.name)} must hold numbers, none blank or negative and not all zero."
-            )
-    if request.precision_at_k:
-        check_columns("precision_at_k", [request.precision_at_k.day, request.precision_at_k.entity], columns)
-        if (day := columns[request.precision_at_k.day]).type != "datetime" and not day.whole:
-            raise InvalidInputError(f"`precision_at_k.day` {quoted(day.name)} must hold dates or whole day numbers.")
-    for field in ("base_rate", "precision_at_k", "positive_label"):
-        if classes != 2 and getattr(request, field, None) is not None:
-            raise InvalidInputError(f"`{field}` needs a target with two classes.")
+def _algorithm(request: TrainingRequest) -> Algorithm[Any]:
+    algorithm = CATALOGUE[request.algorithm]
+    if isinstance(request.pca, PcaStep):
+        return Projected.of(algorithm, PcaSettings(**dict(request.pca)))
+    return Projected.of(algorithm, PcaSettings(request.pca)) if request.pca else algorithm
 
 
-def _check_search_size(algorithm: str, params: Params, settings: Settings) -> None:
-    choices = (params.get(item.name, item.metadata["search"]) for item in fields(CATALOGUE[algorithm].settings))
-    size = math.prod(len(choice) for choice in choices if isinstance(choice, list))
-    if size > settings.max_candidates:
-        raise InvalidInputError(
-            f"`params` makes {size:,} combinations; the limit is {settings.max_candidates} (ODDSMITH_MAX_CANDIDATES)."
-        )
+def _seconds(request: TrainingRequest) -> float:
+    budget = request.time_budget or (AUTO_SECONDS if request.algorithm == "auto" else math.inf)
+    return budget * (SEARCH_SHARE_WITH_LEARNING_CURVE if request.learning_curve else SEARCH_SHARE)

@@ -22,17 +22,23 @@ def job_memory_mb(settings: Settings) -> int:
 
 def check_size(request: TrainingRequest, rows: int, features: int, folds: int, settings: Settings) -> None:
     table = f"{rows:,} rows of {features:,} features"
-    if (megabytes := MIN_COPIES * 8 * rows * features / MEGABYTE) > (most := job_memory_mb(settings)):
+    megabytes = MIN_COPIES * 8 * rows * features / MEGABYTE
+    if megabytes > job_memory_mb(settings):
         raise InvalidInputError(
-            f"Training on {table} takes at least {megabytes:,.0f} MB; the limit is {most:,} "
-            "(ODDSMITH_MAX_JOB_MEMORY_MB). Use fewer rows or features."
+            f"Training on {table} takes at least {megabytes:,.0f} MB; the limit is {job_memory_mb(settings):,} "
+            "(ODDSMITH_MAX_JOB_MEMORY_MB). Use fewer rows or features.",
+            code="job_too_large",
         )
     width = min(request.pca, features) if isinstance(request.pca, int) else features
-    turns = math.ceil((folds + 1) / job_cores(settings))
-    if (seconds := turns * CATALOGUE[request.algorithm].min_seconds(rows, width)) > settings.max_job_seconds:
+    rounds = math.ceil((folds + 1) / job_cores(settings))  # the served model is one more fit
+    seconds = rounds * CATALOGUE[request.algorithm].min_seconds(rows, width)
+    if seconds > settings.max_job_seconds:
         raise InvalidInputError(
             f"`{request.algorithm}` cannot cope with {table}: it would take at least {seconds:,.0f} seconds, and the "
-            f"limit is {settings.max_job_seconds:g} (ODDSMITH_MAX_JOB_SECONDS). Use fewer rows, or `boosting`."
+            f"limit is {settings.max_job_seconds:g} (ODDSMITH_MAX_JOB_SECONDS). Use fewer rows, or `boosting`.",
+            code="job_too_large",
+            field="algorithm",
         )
     if (request.time_budget or 0) > settings.max_job_seconds:
-        raise InvalidInputError(f"`time_budget` is over {settings.max_job_seconds:g} (ODDSMITH_MAX_JOB_SECONDS).")
+        message = f"`time_budget` is over {settings.max_job_seconds:g} (ODDSMITH_MAX_JOB_SECONDS)."
+        raise InvalidInputError(message, code="job_too_large", field="time_budget")

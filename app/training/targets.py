@@ -10,40 +10,51 @@ from app.tables.profile import Column
 from app.training.classes import find_label, merge_classes
 from app.training.feature_selection import has_one_value
 
-MAX_NUMERIC_CLASSES = 20
+SUPERVISED_TASKS: tuple[Task, ...] = ("classification", "regression")
+MAX_NUMERIC_CLASSES = 20  # a target with more distinct whole numbers is a quantity
 
 
-def task_of(request: TrainingRequest, target: Column | None) -> Task:
-    tasks = CATALOGUE[request.algorithm].tasks
-    if tasks[0] in ("classification", "regression"):
+def infer_task(request: TrainingRequest, target: Column | None) -> Task:
+    task = CATALOGUE[request.algorithm].tasks[0]
+    if task in SUPERVISED_TASKS:
         if target is None:
-            raise InvalidInputError("Name the `target` column to predict. With no labels, use `kmeans` or `pca`.")
+            message = "Name the `target` column to predict. With no labels, use `kmeans` or `pca`."
+            raise InvalidInputError(message, code="missing_field", field="target")
         return _supervised_task(request, target)
-    if request.task not in (None, *tasks) or request.learning_curve or request.pca:
-        raise InvalidInputError(f"`{request.algorithm}` does {tasks[0]}, with no `learning_curve` or `pca` step.")
-    if target and tasks[0] in UNSUPERVISED_TASKS:
-        raise InvalidInputError(f"`{request.algorithm}` takes no `target`. To leave a column out, use `exclude`.")
-    return tasks[0]
+    if request.task not in (None, task) or request.learning_curve or request.pca:
+        message = f"`{request.algorithm}` does {task}, with no `learning_curve` or `pca` step."
+        raise InvalidInputError(message, code="wrong_task", field="algorithm")
+    if target and task in UNSUPERVISED_TASKS:
+        message = f"`{request.algorithm}` takes no `target`. To leave a column out, use `exclude`."
+        raise InvalidInputError(message, code="wrong_task", field="target")
+    return task
 
 
 def _supervised_task(request: TrainingRequest, target: Column) -> Task:
-    name, tasks = quoted(target.name), CATALOGUE[request.algorithm].tasks
+    name = quoted(target.name)
     if target.type in ("datetime", "id"):
-        raise InvalidInputError(f"The target {name} has the type {target.type}, which cannot be predicted.")
+        message = f"The target {name} has the type {target.type}, which cannot be predicted."
+        raise InvalidInputError(message, code="wrong_type", field="target")
     if has_one_value(target):
-        raise InvalidInputError(f"The target {name} has fewer than two classes or values: there is nothing to learn.")
+        message = f"The target {name} has fewer than two classes or values: there is nothing to learn."
+        raise InvalidInputError(message, code="constant_target", field="target")
+
+    supported = CATALOGUE[request.algorithm].tasks
     is_quantity = target.type == "number" and not (target.whole and target.distinct <= MAX_NUMERIC_CLASSES)
     task = request.task or ("regression" if is_quantity else "classification")
-    if request.task is None and len(tasks) == 1 and (target.whole or not is_quantity):
-        task = tasks[0]
-    if task not in tasks:
-        able = [other for other, algorithm in CATALOGUE.items() if task in algorithm.tasks]
+    if request.task is None and len(supported) == 1 and (target.whole or not is_quantity):
+        task = supported[0]
+    if task not in supported:
+        alternatives = [other for other, algorithm in CATALOGUE.items() if task in algorithm.tasks]
         raise InvalidInputError(
             f"Predicting {name} is {task}, which `{request.algorithm}` does not do. "
-            f"Set `task`, or use one of {listed(able, most=20)}."
+            f"Set `task`, or use one of {listed(alternatives, 20)}.",
+            code="wrong_task",
+            field="task",
         )
     if task == "regression" and target.type != "number":
-        raise InvalidInputError(f"Regression needs a number as its target, but {name} has the type {target.type}.")
+        message = f"Regression needs a number as its target, but {name} has the type {target.type}."
+        raise InvalidInputError(message, code="wrong_type", field="target")
     return task
 
 
@@ -51,15 +62,19 @@ def check_classes(request: TrainingRequest, target: Column, settings: Settings) 
     """Returns how many there are, as far as the profile shows."""
     labels = merge_classes({entry.value: entry.rows for entry in target.common})
     classes = target.distinct - len(target.common) + len(labels)
-    count = f"The target {quoted(target.name)} has {classes:,} classes"
+    too_many = f"The target {quoted(target.name)} has {classes:,} classes"
     if classes > settings.max_classes:
-        raise InvalidInputError(f"{count}; the limit is {settings.max_classes} (ODDSMITH_MAX_CLASSES).")
-    if classes > (most := CATALOGUE[request.algorithm].max_classes or classes):
+        message = f"{too_many}; the limit is {settings.max_classes} (ODDSMITH_MAX_CLASSES)."
+        raise InvalidInputError(message, code="too_many_classes", field="target")
+    max_classes = CATALOGUE[request.algorithm].max_classes
+    if max_classes and classes > max_classes:
         raise InvalidInputError(
-            f'{count}, but `{request.algorithm}` takes {most}. If it is a quantity, set "task": "regression".'
+            f"{too_many}, but `{request.algorithm}` takes {max_classes}. "
+            'If it is a quantity, set "task": "regression".',
+            code="too_many_classes",
+            field="task",
         )
     if request.positive_label is not None and classes == 2 and find_label(request.positive_label, labels) is None:
-        raise InvalidInputError(
-            f"`positive_label` {quoted(request.positive_label)} is not one of the classes {listed(labels)}."
-        )
+        message = f"`positive_label` {quoted(request.positive_label)} is not one of the classes {listed(labels)}."
+        raise InvalidInputError(message, code="unknown_label", field="positive_label")
     return classes

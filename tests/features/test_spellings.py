@@ -65,7 +65,7 @@ def labelled(labels, share):
     return {"x": SIGNAL, "y": np.where(np.quantile(SIGNAL, 1 - share) < SIGNAL, labels[1], labels[0])}
 
 
-@pytest.mark.parametrize("labels", [("No", "Yes"), ("legit", "fraud"), ("N", "Y"), ("not churned", "left"), (0, 1)])
+@pytest.mark.parametrize("labels", [("No", "Yes"), ("legit", "fraud"), ("N", "Y"), ("not churned", "churned"), (0, 1)])
 def test_words_such_as_yes_are_positive_even_where_they_are_common(server, labels):
     assert server.report(server.train(labelled(labels, 0.7)))["positive_label"] == labels[1]
 

@@ -41,5 +41,6 @@ def later_periods(model: Model, sample: Sample, split: Split) -> list[Period]:
         in_period = period_of == period
         rows = later[in_period]
         predictions = make_predictions(output[in_period], sample, rows)
-        periods.append(Period(ages[in_period].min(), ages[in_period].max(), rows, predictions))
+        max_age = np.quantile(ages[in_period], 0.99, method="lower")  # a mistyped date must not stretch it
+        periods.append(Period(ages[in_period].min(), max_age, rows, predictions))
     return periods

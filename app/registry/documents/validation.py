@@ -1,6 +1,7 @@
 """The `validation` part of a training request."""
 
 import re
+from functools import partial
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Discriminator, Field, Tag, model_validator
@@ -13,11 +14,14 @@ from app.tables.profile import Column
 MAX_FOLDS = 100
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
+_refusal = partial(InvalidInputError, code="invalid_validation")
+
 Folds = Annotated[int, Field(ge=2, le=MAX_FOLDS)]
 Share = Annotated[float, Field(ge=0, lt=1)]
 
 
 def parse_duration(duration: str) -> float | None:
+    """The seconds in a text such as "7d" or "1.5h", or None if it is none."""
     parts = re.fullmatch(r"([0-9]{1,12}(?:\.[0-9]+)?) ?([smhdw])", duration)
     return float(parts[1]) * _SECONDS[parts[2]] if parts else None
 
@@ -40,9 +44,12 @@ class Group(Strict):
     folds: Folds = 5
 
     def build(self, columns: dict[str, Column]) -> splits.Splitter:
-        if (column := columns[self.column]).distinct + column.missing < self.folds:
-            raise InvalidInputError(
-                f"Column {quoted(self.column)} has {column.distinct} groups, too few for {self.folds} `folds`."
+        column = columns[self.column]
+        if column.distinct + column.missing < self.folds:
+            raise _refusal(
+                f"Column {quoted(self.column)} has {column.distinct} groups, too few for {self.folds} `folds`.",
+                code="too_few_groups",
+                field="validation.folds",
             )
         return splits.GroupFolds(self.folds)
 
@@ -59,18 +66,28 @@ class Time(Strict):
 
     def build(self, columns: dict[str, Column]) -> splits.TimeFolds:
         if self.column is None:
-            raise InvalidInputError("No column is plainly the time of each row. Name one in `validation.column`.")
-        name, kind = quoted(self.column), columns[self.column].type
+            raise _refusal(
+                "No column is plainly the time of each row. Name one in `validation.column`.", field="validation.column"
+            )
+        name = quoted(self.column)
+        kind = columns[self.column].type
         if kind not in ("datetime", "number"):
-            raise InvalidInputError(f"Time folds need dates or numbers, but column {name} has the type {kind}.")
+            raise _refusal(
+                f"Time folds need dates or numbers, but column {name} has the type {kind}.", field="validation.column"
+            )
         if self.gap in (0, "0", "0d"):
             return splits.TimeFolds(self.folds)
         if kind == "number":
             if isinstance(self.gap, str):
-                raise InvalidInputError(f"Column {name} holds numbers, so give `gap` as a number in the same unit.")
+                raise _refusal(
+                    f"Column {name} holds numbers, so give `gap` as a number in the same unit.", field="validation.gap"
+                )
             return splits.TimeFolds(self.folds, self.gap)
         if (gap := parse_duration(str(self.gap))) is None:
-            raise InvalidInputError(f'Column {name} holds dates, so give `gap` a unit (s, m, h, d or w), as in "7d".')
+            raise _refusal(
+                f'Column {name} holds dates, so give `gap` a unit (s, m, h, d or w), as in "7d".',
+                field="validation.gap",
+            )
         return splits.TimeFolds(self.folds, gap)
 
 
@@ -83,7 +100,7 @@ class Holdout(Strict):
     test: Share = 0.2
 
     @model_validator(mode="after")
-    def _fill_in(self) -> Self:
+    def _fill_in_shares(self) -> Self:
         shares = self.model_dump(exclude={"method"})
         given = sum(share for name, share in shares.items() if name in self.model_fields_set)
         left_out = {name: share for name, share in shares.items() if name not in self.model_fields_set}
@@ -104,10 +121,12 @@ class GivenFolds(Strict):
     column: str
 
     def build(self, columns: dict[str, Column]) -> splits.Splitter:
-        if (column := columns[self.column]).distinct + bool(column.missing) < 2 or column.distinct > MAX_FOLDS:
-            raise InvalidInputError(
+        column = columns[self.column]
+        if column.distinct + bool(column.missing) < 2 or column.distinct > MAX_FOLDS:
+            raise _refusal(
                 f"Column {quoted(self.column)} has {column.distinct:,} values, but must name 2 to {MAX_FOLDS} folds. "
-                "To keep groups together, use the method `group`."
+                "To keep groups together, use the method `group`.",
+                field="validation.column",
             )
         return splits.PredefinedFolds()
 
