@@ -3,17 +3,16 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
 
 import msgspec
-from pydantic import Field
+from pydantic import Field, JsonValue
 
 from app.core.arrays import MAX_NUMBER
 from app.core.errors import InvalidInputError, listed, quoted
 from app.features.encoders import ENCODERS, Encoder
 from app.registry.events import EventFilter
 from app.registry.names import Name
-from app.registry.orm import Dataset, Event
+from app.registry.orm import Dataset
 from app.registry.registry import Registry
 from app.registry.storage.files import file_sha256
 from app.scoring.predictor import Predictor
@@ -26,7 +25,7 @@ from app.tables.parsing.values import to_text
 from app.tables.profile import FeatureType, Notice
 from app.tables.typed_rows import Row, TypedColumn, write_rows
 
-MIN_CODE = 10**15  # a whole number of so many digits, such as a card's, could lose some as a float
+MAX_EXACT_INTEGER = 10**15 - 1  # a longer one, such as a card number, could lose digits as a float
 
 
 class ExportRequest(Strict):
@@ -35,16 +34,21 @@ class ExportRequest(Strict):
 
 
 def export_events(window: EventFilter, request: ExportRequest, registry: Registry) -> Dataset:
-    """The event's id, the live version's features, the policy's amount, and the label under the target's name."""
+    """Stores the window's events as a new version of a data set.
+
+    Its columns are the event's id, the live version's features, the policy's amount, any that the request adds, and
+    the label under the target's name.
+    """
     predictor = registry.files.load(registry.models.get(window.model).file, Predictor)
     if not registry.events.count(window):
-        raise InvalidInputError("No event in this window is labelled. Post labels first.")
+        raise InvalidInputError("No event in this window is labelled. Post labels first.", code="no_labelled_events")
 
     columns = {"event_id": TypedColumn("event_id", "id")}
     for feature in predictor.schema.features:
         spec = feature.column_spec
         columns[feature.name] = TypedColumn(feature.name, spec.type, spec.decimal or ".", spec.date_order, spec.zones)
-    if (policy := registry.policies.in_force(window.model)) and (amount := policy.rule.amount_column):
+    policy = registry.policies.in_force(window.model)
+    if policy and (amount := policy.rule.amount_column):
         columns.setdefault(amount, TypedColumn(amount, "number", "."))
     if extras := [name for name in request.columns if name not in columns and name != predictor.target]:
         columns |= _extra_columns(extras, _records(window, predictor, registry))
@@ -52,12 +56,12 @@ def export_events(window: EventFilter, request: ExportRequest, registry: Registr
         is_text = all(isinstance(label, str) for label in predictor.labels)
         columns[target] = TypedColumn(target, "category" if is_text else _type_of(predictor.labels[0]))
 
-    misfits: Counter[str] = Counter()
-    rows = _typed_rows(_records(window, predictor, registry), list(columns.values()), predictor, misfits)
+    wrong_types: Counter[str] = Counter()
+    rows = _typed_rows(_records(window, predictor, registry), list(columns.values()), predictor, wrong_types)
     with registry.files.scratch() as folder:
         parquet = folder / "table.parquet"
         profile = write_rows(list(columns.values()), rows, parquet, registry.settings)
-        for name, count in misfits.items():
+        for name, count in wrong_types.items():
             message = (
                 f"In {count:,} of {profile.rows:,} events, {quoted(name)} is not a {columns[name].type}, "
                 "and was exported as missing."
@@ -67,39 +71,42 @@ def export_events(window: EventFilter, request: ExportRequest, registry: Registr
 
 
 def _records(window: EventFilter, predictor: Predictor, registry: Registry) -> Iterator[NamedRow]:
-    """Each event's row with its id, time and label. Only a feature keeps one of those names for itself."""
+    """Each event's row with its id, time and label. A feature with one of those names keeps its own value."""
     features = set(predictor.schema.names)
-    columns = Event.event_id, Event.at, Event.row, Event.label
-    for event_id, at, row, label in registry.events.scan(window, *columns, oldest_first=True):
-        own = {"event_id": event_id, "decided_at": format_instant(at), predictor.target: label}
-        yield msgspec.json.decode(row) | {name: value for name, value in own.items() if name not in features}
+    for event in registry.events.records(window):
+        added: NamedRow = {"event_id": event.event_id, "decided_at": format_instant(event.at)}
+        if predictor.target:
+            added[predictor.target] = event.label
+        yield event.row | {name: value for name, value in added.items() if name not in features}
 
 
 def _extra_columns(names: Sequence[str], records: Iterable[NamedRow]) -> dict[str, TypedColumn]:
     """A field has the type that all its values share, and otherwise is text."""
-    found: dict[str, set[FeatureType]] = {}
-    wanted = set(names)
+    types_seen: dict[str, set[FeatureType]] = {}
+    requested = set(names)
     for record in records:
-        for name in wanted & record.keys():
-            types = found.setdefault(name, set())
+        for name in requested & record.keys():
+            types = types_seen.setdefault(name, set())
             if record[name] not in (None, ""):
                 types.add(_type_of(record[name]))
-    if unknown := [name for name in names if name not in found]:
-        raise InvalidInputError(f"`columns`: no labelled event has the field {listed(unknown)}.")
+    if unknown := [name for name in names if name not in types_seen]:
+        raise InvalidInputError(
+            f"`columns`: no labelled event has the field {listed(unknown)}.", code="unknown_column", field="columns"
+        )
 
     columns = {}
     for name in names:
-        kind = found[name].pop() if len(found[name]) == 1 else "category"
-        is_text = kind == "category" or (kind == "number" and ID_NAME.search(name))
-        columns[name] = TypedColumn(name, None if is_text else kind, ".")
+        column_type = types_seen[name].pop() if len(types_seen[name]) == 1 else "category"
+        is_text = column_type == "category" or (column_type == "number" and ID_NAME.search(name))
+        columns[name] = TypedColumn(name, None if is_text else column_type, ".")
     return columns
 
 
-def _type_of(value: Any) -> FeatureType:
+def _type_of(value: object) -> FeatureType:
     match value:
         case bool():
             return "boolean"
-        case int() if abs(value) < MIN_CODE:
+        case int() if abs(value) <= MAX_EXACT_INTEGER:
             return "number"
         case float() if abs(value) <= MAX_NUMBER:
             return "number"
@@ -109,29 +116,39 @@ def _type_of(value: Any) -> FeatureType:
 
 
 def _typed_rows(
-    records: Iterable[NamedRow], columns: Sequence[TypedColumn], predictor: Predictor, misfits: Counter[str]
+    records: Iterable[NamedRow], columns: Sequence[TypedColumn], predictor: Predictor, wrong_types: Counter[str]
 ) -> Iterator[Row]:
-    """An earlier version may have read a field differently, or not at all. `misfits` counts such values."""
-    features = {c.name: ENCODERS[c.type](c.name) for c in columns if c.type and c.type != "id"}
-    features |= {feature.name: feature for feature in predictor.schema.features}
+    """The records as rows of the columns' types.
+
+    An earlier version may have read a field differently, or not at all. A value that does not fit becomes missing, and
+    is counted in `wrong_types`.
+    """
+    encoders = {
+        column.name: ENCODERS[column.type](column.name) for column in columns if column.type and column.type != "id"
+    }
+    encoders |= {feature.name: feature for feature in predictor.schema.features}
     for record in records:
         row = []
         for column in columns:
             try:
-                row.append(_stored(record.get(column.name), column, features.get(column.name)))
+                row.append(_convert(record.get(column.name), column, encoders.get(column.name)))
             except ValueError:
                 row.append(None)
-                misfits[column.name] += 1
+                wrong_types[column.name] += 1
         yield row
 
 
-def _stored(value: Any, column: TypedColumn, feature: Encoder | None) -> float | str | None:
+def _convert(value: JsonValue, column: TypedColumn, encoder: Encoder | None) -> float | str | None:
+    """Raises `ValueError` if the value is not of the encoder's type. Without an encoder, it becomes text."""
     if value in (None, ""):
         return None
     if column.type == "id":
         return str(value)
-    if feature is None:
-        return msgspec.json.encode(value).decode() if isinstance(value, list | dict) else to_text(value) or None
-    if feature.type == "number" and isinstance(value, str) and re.fullmatch(PLAIN, value):  # a label, or once a level
+    if encoder is None:
+        if isinstance(value, list | dict):
+            return msgspec.json.encode(value).decode()
+        return to_text(value) or None
+    # Labels are stored as text, and an earlier version may have read this field as a category.
+    if encoder.type == "number" and isinstance(value, str) and re.fullmatch(PLAIN, value):
         value = float(value)
-    return typed_value(feature, value)
+    return typed_value(encoder, value)

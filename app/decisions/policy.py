@@ -21,7 +21,7 @@ NEVER = 2.0  # a threshold that no probability reaches; users see null
 
 @dataclass(frozen=True)
 class BacktestRows:
-    """A version's held-out rows."""
+    """A version's held-out rows, on which a policy is tried. An amount that is unknown is NaN."""
 
     scores: Floats
     is_fraud: Bools
@@ -30,51 +30,64 @@ class BacktestRows:
 
 
 def policy_for(ref: str, request: PolicyRequest, registry: Registry) -> Policy:
-    """It is not yet stored."""
+    """Builds the policy that the request asks for, without storing it."""
     model = registry.models.get(ref)
-    policy = _derive(request, model.card, registry.files.load(model.held_out_file, HeldOut), registry)
-    policy.model, policy.version = model.name, model.version
+    policy = _build_policy(request, model.card, registry.files.load(model.held_out_file, HeldOut), registry)
+    policy.model = model.name
+    policy.version = model.version
     return policy
 
 
-def _derive(request: PolicyRequest, card: Card, held_out: HeldOut, registry: Registry) -> Policy:
+def _build_policy(request: PolicyRequest, card: Card, held_out: HeldOut, registry: Registry) -> Policy:
     rows = backtest_rows(request, card, held_out, registry)
     if request.has_thresholds:
-        marks = (NEVER if mark is None else mark for mark in (request.review_at, request.decline_at))
-        return _policy(request, DecisionFunction(Thresholds(*marks)), rows)
+        review_at = NEVER if request.review_at is None else request.review_at
+        decline_at = NEVER if request.decline_at is None else request.decline_at
+        return _policy(request, DecisionFunction(Thresholds(review_at, decline_at)), rows)
     if rows is None:
-        raise InvalidInputError("Costs need held-out rows, and this version has none. Train it with a `validation`.")
+        raise InvalidInputError(
+            "Costs need held-out rows, and this version has none. Train it with a `validation`.",
+            code="no_held_out_rows",
+        )
     rule = _with_amounts(DecisionFunction(), request, rows)
-    costs, least_saving = _costs(request), None if request.review_cost is None or request.max_review_rate == 0 else 0.0
-    if least_saving is not None and request.max_review_rate is not None:
+    costs = _costs(request)
+    if request.review_cost is None or request.max_review_rate == 0:
+        costs = replace(costs, least_saving=None)  # nothing is reviewed
+    elif request.max_review_rate is not None:
         savings = costs.savings(rows.scores, rule.at_risk(rows.amounts))
-        least_saving = max(upper_quantile(savings, rows.weights, request.max_review_rate), 0.0)
-    return _policy(request, replace(rule, costs=replace(costs, least_saving=least_saving)), rows)
+        costs = replace(costs, least_saving=max(upper_quantile(savings, rows.weights, request.max_review_rate), 0.0))
+    return _policy(request, replace(rule, costs=costs), rows)
 
 
 def derive_policy(source: Policy, card: Card, held_out: HeldOut, registry: Registry) -> Policy:
-    """Another version's policy, derived again. Thresholds move so that the same shares are reviewed and declined."""
-    request, before = source.request, registry.models.get(f"{source.model}@{source.version}").card
-    check_same_classes(before, card)
+    """Carries `source` over to the version with this card and these held-out rows, without storing it.
+
+    Costs are applied again. Thresholds move so that the same shares are reviewed and declined.
+    """
+    check_same_classes(registry.models.get(f"{source.model}@{source.version}").card, card)
+    request = source.request
+    thresholds = source.rule.thresholds
     try:
-        if not (thresholds := source.rule.thresholds):
-            policy = _derive(request, card, held_out, registry)
+        if not thresholds:
+            policy = _build_policy(request, card, held_out, registry)
         elif source.outcome and (rows := backtest_rows(request, card, held_out, registry)):
             shares = source.outcome.shares
-            decline_at = _matching(thresholds.decline_at, shares["decline"], rows)
-            review_at = _matching(thresholds.review_at, shares["decline"] + shares["review"], rows)
+            decline_at = _threshold_for_share(thresholds.decline_at, shares["decline"], rows)
+            review_at = _threshold_for_share(thresholds.review_at, shares["decline"] + shares["review"], rows)
             policy = _policy(request, DecisionFunction(Thresholds(review_at, decline_at)), rows)
         else:
-            raise InvalidInputError("One of the two versions has no held-out rows.")
+            raise InvalidInputError("One of the two versions has no held-out rows.", code="no_held_out_rows")
     except OddsmithError as error:
         raise ConflictError(
-            f"The live policy cannot be derived for this version. {error} Give the version a policy, then promote it."
+            f"The live policy cannot be derived for this version. {error} Give the version a policy, then promote it.",
+            code="policy_not_derivable",
         ) from None
     policy.derived_from = source.number
     return policy
 
 
-def _matching(threshold: float, share: float, rows: BacktestRows) -> float:
+def _threshold_for_share(threshold: float, share: float, rows: BacktestRows) -> float:
+    """The threshold that flags at most `share` of the rows. An old `threshold` that means all or none stays."""
     if threshold in (0, NEVER):
         return threshold
     just_above = float(np.nextafter(upper_quantile(rows.scores, rows.weights, share), NEVER))
@@ -82,24 +95,42 @@ def _matching(threshold: float, share: float, rows: BacktestRows) -> float:
 
 
 def backtest_rows(request: PolicyRequest, card: Card, held_out: HeldOut, registry: Registry) -> BacktestRows | None:
+    """None if the version was trained without validation."""
     if card.positive_label is None:
-        raise InvalidInputError("A policy needs a model of two classes.")
-    if not isinstance(predictions := held_out.predictions, ClassPredictions):
+        raise InvalidInputError("A policy needs a model of two classes.", code="not_binary")
+    predictions = held_out.predictions
+    if not isinstance(predictions, ClassPredictions):
         return None
-    amounts = np.full(len(held_out.rows), np.nan)
-    if request.amount_column == card.target:
-        raise InvalidInputError("`amount_column` cannot be the target.")
-    if request.amount_column is not None:
-        try:
-            table = registry.datasets.table_behind(card)
-        except NotFoundError:
-            raise InvalidInputError("The amounts are read from the training data set, which was deleted.") from None
-        check_columns("amount_column", [request.amount_column], table.profile.by_name())
-        [series] = table.series([request.amount_column])
-        if series.column.type != "number" or np.isnan(amounts := series.values[held_out.rows]).all():
-            raise InvalidInputError(f"`amount_column` {quoted(request.amount_column)} must hold numbers.")
+    if request.amount_column is None:
+        amounts = np.full(len(held_out.rows), np.nan)
+    else:
+        amounts = _read_amounts(request.amount_column, card, held_out, registry)
     scores = predictions.output[:, predictions.judged[0]]
     return BacktestRows(scores, predictions.y == predictions.positive, predictions.weights, amounts)
+
+
+def _read_amounts(column: str, card: Card, held_out: HeldOut, registry: Registry) -> Floats:
+    """The held-out rows' values of a column of the training data set."""
+    if column == card.target:
+        raise InvalidInputError(
+            "`amount_column` cannot be the target.", code="invalid_amount_column", field="amount_column"
+        )
+    try:
+        table = registry.datasets.table_behind(card)
+    except NotFoundError:
+        raise InvalidInputError(
+            "The amounts are read from the training data set, which was deleted.",
+            code="dataset_deleted",
+            field="amount_column",
+        ) from None
+    check_columns("amount_column", [column], table.profile.by_name())
+    [series] = table.series([column])
+    amounts: Floats = series.values[held_out.rows]
+    if series.column.type != "number" or np.isnan(amounts).all():
+        raise InvalidInputError(
+            f"`amount_column` {quoted(column)} must hold numbers.", code="invalid_amount_column", field="amount_column"
+        )
+    return amounts
 
 
 def _costs(request: PolicyRequest) -> Costs:
@@ -113,19 +144,24 @@ def _with_amounts(rule: DecisionFunction, request: PolicyRequest, rows: Backtest
 
 
 def _policy(request: PolicyRequest, rule: DecisionFunction, rows: BacktestRows | None) -> Policy:
-    outcome = None
-    if rows:
-        rule = _with_amounts(rule, request, rows)
-        decisions, fraud = rule.decide(rows.scores, rows.amounts), rows.weights * rows.is_fraud
-        shares = np.bincount(decisions, rows.weights, len(DECISIONS)) / rows.weights.sum()
-        outcome = PolicyOutcome(
-            rows=len(decisions),
-            shares=dict(zip(DECISIONS, shares.tolist(), strict=True)),
-            fraud_caught=fraud @ (decisions != APPROVE) / fraud.sum() if fraud.any() else None,
-        )
-        if rule.amount_column is not None:
-            amounts = rule.at_risk(rows.amounts)
-            outcome.cost_of_approving_all = float(fraud @ amounts)
-            outcome.cost = float(rows.weights @ _costs(request).spent(decisions, rows.is_fraud, amounts))
-            outcome.money_saved = outcome.cost_of_approving_all - outcome.cost
-    return Policy(request=request, rule=rule, outcome=outcome)
+    if rows is None:
+        return Policy(request=request, rule=rule, outcome=None)
+    rule = _with_amounts(rule, request, rows)
+    return Policy(request=request, rule=rule, outcome=_backtest(rule, _costs(request), rows))
+
+
+def _backtest(rule: DecisionFunction, costs: Costs, rows: BacktestRows) -> PolicyOutcome:
+    decisions = rule.decide(rows.scores, rows.amounts)
+    fraud_weights = rows.weights * rows.is_fraud
+    shares = np.bincount(decisions, rows.weights, len(DECISIONS)) / rows.weights.sum()
+    outcome = PolicyOutcome(
+        rows=len(decisions),
+        shares=dict(zip(DECISIONS, shares.tolist(), strict=True)),
+        fraud_caught=fraud_weights @ (decisions != APPROVE) / fraud_weights.sum() if fraud_weights.any() else None,
+    )
+    if rule.amount_column is not None:
+        amounts = rule.at_risk(rows.amounts)
+        outcome.cost_of_approving_all = float(fraud_weights @ amounts)
+        outcome.cost = float(rows.weights @ costs.spent(decisions, rows.is_fraud, amounts))
+        outcome.money_saved = outcome.cost_of_approving_all - outcome.cost
+    return outcome

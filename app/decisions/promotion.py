@@ -1,10 +1,11 @@
-"""Points an alias at a version, and sees to what that means for the model's policy."""
+"""Points an alias at a version, and carries the live policy over to a version that goes live without one."""
 
 from app.core.errors import quoted
 from app.decisions.policy import derive_policy
 from app.registry.documents.card import Card
-from app.registry.models import RegisteredModel, carried_over, check_same_classes
+from app.registry.models import RegisteredModel, check_same_classes, derived_policy_message
 from app.registry.names import CHALLENGER, LIVE
+from app.registry.orm import Policy
 from app.registry.registry import Registry
 from app.reports.held_out import HeldOut
 from app.tables.profile import Notice
@@ -12,29 +13,43 @@ from app.training.classes import find_label
 
 
 def move_alias(name: str, alias: str, version: int, registry: Registry) -> tuple[RegisteredModel, list[Notice]]:
-    derived, warnings = None, []
-    model = registry.models.get(ref := f"{name}@{version}")
-    live, own = map(registry.policies.in_force, (name, ref))
-    if live and alias == CHALLENGER:
-        check_same_classes(registry.models.get(name).card, model.card)
-    if live and alias == LIVE and own is None:
-        derived = derive_policy(live, model.card, registry.files.load(model.held_out_file, HeldOut), registry)
-    if alias == LIVE:
-        warnings += _positive_label_change(registry.models.get(name).card, model.card)
-    family = registry.models.set_alias(name, alias, version, derived)
+    """Returns the model with its aliases as they are now, and warnings about what the move has changed."""
+    ref = f"{name}@{version}"
+    model = registry.models.get(ref)
+    derived = None
+    # Deriving reads files, so it comes before the write lock. `set_alias` refuses a policy that is stale by then.
+    if alias == LIVE and not registry.policies.in_force(ref) and (source := registry.policies.in_force(name)):
+        derived = derive_policy(source, model.card, registry.files.load(model.held_out_file, HeldOut), registry)
+
+    with registry.unit_of_work():
+        old_card = registry.models.get(name).card
+        old_policy = registry.policies.in_force(name)
+        if alias == CHALLENGER and old_policy:
+            check_same_classes(old_card, model.card)
+        registered = registry.models.set_alias(name, alias, version, derived)
+        new_policy = registry.policies.in_force(name)
+
+    if alias != LIVE:
+        return registered, []
+    warnings = _positive_label_warnings(old_card, model.card)
     if derived:
-        warnings.append(Notice(code="policy_derived", message=carried_over(derived)))
-    elif live and own and alias == LIVE and own.number < live.number and own.request != live.request:
-        message = (
-            f"This version's own policy {own.number} is back in force, in place of the newer policy {live.number}."
-        )
-        warnings.append(Notice(code="older_policy", message=message))
-    return family, warnings
+        warnings.append(Notice(code="policy_derived", message=derived_policy_message(derived)))
+    elif old_policy and new_policy:
+        warnings += _older_policy_warnings(old_policy, new_policy)
+    return registered, warnings
 
 
-def _positive_label_change(live: Card, card: Card) -> list[Notice]:
-    before, after = live.positive_label, card.positive_label
-    if before is None or after is None or find_label(before, card.classes) == card.classes.index(after):
+def _positive_label_warnings(old: Card, new: Card) -> list[Notice]:
+    before = old.positive_label
+    after = new.positive_label
+    if before is None or after is None or find_label(before, new.classes) == new.classes.index(after):
         return []
     message = f"`score` was the probability of {quoted(before)}, and is now that of {quoted(after)}."
     return [Notice(code="positive_label", message=message)]
+
+
+def _older_policy_warnings(old: Policy, new: Policy) -> list[Notice]:
+    if new.number >= old.number or new.request == old.request:
+        return []
+    message = f"This version's own policy {new.number} is back in force, in place of the newer policy {old.number}."
+    return [Notice(code="older_policy", message=message)]

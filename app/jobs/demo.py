@@ -7,7 +7,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from app.core.arrays import Floats
 from app.core.errors import ConflictError, NotFoundError, UnavailableError
 from app.decisions.policy import policy_for
 from app.jobs.training import submit
@@ -17,7 +19,10 @@ from app.registry.registry import Registry
 from app.registry.storage.files import file_sha256
 from app.tables.options import ReadOptions
 
-DATASET, MODEL, JOB = "payments", "cards", "demo"
+DATASET = "payments"
+MODEL = "cards"
+JOB_ID = "demo"
+POLL_SECONDS = 0.05
 POLICY: dict[str, Any] = {
     "amount_column": "amount",
     "false_decline_cost": 15,
@@ -48,17 +53,22 @@ _MERCHANTS = {
 
 def write_payments(path: Path) -> None:
     """Eight weeks of made-up payments, about one in sixty of them fraud. No real person is behind them."""
-    rng, rows = np.random.default_rng(0), 20_000
+    rng = np.random.default_rng(0)
+    rows = 20_000
 
-    def draw(levels: dict[str, tuple[float, float]]) -> tuple[Any, Any]:
+    def draw(levels: dict[str, tuple[float, float]]) -> tuple[NDArray[np.str_], Floats]:
+        """A level for each payment, and its risk."""
         shares, risks = np.array(list(levels.values())).T
         picks = rng.choice(len(levels), rows, p=shares)
         return np.array(list(levels))[picks], risks[picks]
 
     seconds = np.sort(rng.integers(56, size=rows) * 86_400 + rng.normal(14, 5, rows) % 24 * 3600).astype(int)
-    (country, country_risk), (merchant, merchant_risk) = draw(_COUNTRIES), draw(_MERCHANTS)
+    country, country_risk = draw(_COUNTRIES)
+    merchant, merchant_risk = draw(_MERCHANTS)
     amount = rng.lognormal(3.4 + 0.4 * merchant_risk, 0.9).round(2)
-    is_present, age, recent = (rng.random(rows) < 0.6, rng.exponential(700, rows).astype(int), rng.poisson(0.4, rows))
+    is_present = rng.random(rows) < 0.6
+    age = rng.exponential(700, rows).astype(int)
+    recent = rng.poisson(0.4, rows)
     distance = rng.lognormal(2, 1.3, rows).round(1)
     log_odds = (
         -7.3
@@ -88,7 +98,7 @@ def write_payments(path: Path) -> None:
 
 
 def load_demo(registry: Registry) -> None:
-    """Needs a running worker. What an earlier start loaded is kept."""
+    """Uploads the payments, trains the model and sets its policy, unless the model exists. Needs a running worker."""
     with suppress(NotFoundError):
         registry.models.get(MODEL)
         return
@@ -97,11 +107,13 @@ def load_demo(registry: Registry) -> None:
         write_payments(upload)
         with suppress(NotFoundError):
             if registry.datasets.get(DATASET).sha256 != file_sha256(upload):
-                raise ConflictError(f"The demo would hide your data set '{DATASET}'. Give it another --data-dir.")
+                raise ConflictError(
+                    f"The demo would hide your data set '{DATASET}'. Give it another --data-dir.", code="dataset_exists"
+                )
         registry.datasets.ingest(DATASET, upload, ReadOptions())
-    job_id: str | None = JOB  # the documentation's examples name it
+    job_id: str | None = JOB_ID  # the documentation's examples name it
     with suppress(NotFoundError):
-        registry.jobs.get(JOB)
+        registry.jobs.get(JOB_ID)
         job_id = None
     job = submit(
         TrainingRequest(name=MODEL, dataset=DATASET, target="fraud", algorithm="boosting", params={"depth": 4}),
@@ -109,8 +121,8 @@ def load_demo(registry: Registry) -> None:
         job_id,
     )
     while not job.finished_at:
-        time.sleep(0.05)
+        time.sleep(POLL_SECONDS)
         job = registry.jobs.get(job.id)
     if job.status != "succeeded":
-        raise UnavailableError(f"The demo's model was not trained. {job.error}")
+        raise UnavailableError(f"The demo's model was not trained. {job.error}", code="training_failed")
     registry.policies.set(policy_for(MODEL, PolicyRequest(**POLICY), registry))

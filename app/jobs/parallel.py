@@ -15,50 +15,54 @@ from app.processes import end_with_parent
 from app.settings import MEGABYTE, Settings
 from app.training.size import job_cores
 
-MIN_BYTES = 16_000  # for less, starting a process takes longer than the folds do
-LARGE_BYTES = 256 * MEGABYTE
-WORKING_BYTES = 1024 * MEGABYTE  # each core needs about the table's size again
+MIN_PARALLEL_BYTES = 16_000  # for a smaller table, starting a process takes longer than the folds do
+MAX_FORK_BYTES = 256 * MEGABYTE  # on a larger table, NumPy releases the GIL long enough for threads to gain
+MAX_WORKING_BYTES = 1024 * MEGABYTE  # each core needs about the table's size again
 
 Result = TypeVar("Result")
 
 
 def cores_for(sample: Sample, settings: Settings) -> Cores:
-    """Only on large tables does NumPy let go of the interpreter long enough for threads to gain."""
-    size, given = sample.table.nbytes, job_cores(settings)
-    if size < MIN_BYTES:
+    """How many folds of this sample run at once, and whether in threads or in forked processes."""
+    size = sample.table.nbytes
+    if size < MIN_PARALLEL_BYTES:
         return Cores()
-    return Cores(min(given, max(WORKING_BYTES // size, 2)), _in_threads if size > LARGE_BYTES else _in_forks)
+    count = min(job_cores(settings), max(MAX_WORKING_BYTES // size, 2))
+    return Cores(count, _in_threads if size > MAX_FORK_BYTES else _in_forks)
 
 
 def _in_threads(tasks: Sequence[Callable[[], Result]]) -> list[Result]:
     with ThreadPoolExecutor(len(tasks)) as pool:
-        others = [pool.submit(task) for task in tasks[1:]]
-        return [tasks[0](), *(other.result() for other in others)]
+        futures = [pool.submit(task) for task in tasks[1:]]
+        return [tasks[0](), *(future.result() for future in futures)]
 
 
 def _in_forks(tasks: Sequence[Callable[[], Result]]) -> list[Result]:
     """A fork shares the table without a copy. It runs only NumPy, so it needs no lock that another thread held."""
-    context, pipes = multiprocessing.get_context("fork"), []
+    context = multiprocessing.get_context("fork")
+    pipes = []
     with ExitStack() as stack:
         for task in tasks[1:]:
-            receiving, sending = context.Pipe(duplex=False)
-            with sending:
-                (fork := context.Process(target=_answer, args=(task, sending))).start()
-            stack.callback(fork.join)
-            stack.callback(fork.kill)
-            pipes.append(stack.enter_context(receiving))
+            receiver, sender = context.Pipe(duplex=False)
+            with sender:
+                process = context.Process(target=_run_and_send, args=(task, sender))
+                process.start()
+            stack.callback(process.join)
+            stack.callback(process.kill)
+            pipes.append(stack.enter_context(receiver))
         results = [tasks[0]()]
         for pipe in pipes:
             try:
-                results.append(result := pipe.recv())
+                result = pipe.recv()
             except (EOFError, OSError):
-                raise UnavailableError("A training process died. Is memory short?") from None
+                raise UnavailableError("A training process died. Is memory short?", code="process_died") from None
             if isinstance(result, Exception):
                 raise result
+            results.append(result)
         return results
 
 
-def _answer(task: Callable[[], object], pipe: Connection) -> None:
+def _run_and_send(task: Callable[[], object], pipe: Connection) -> None:
     end_with_parent(signal.SIGKILL)
     try:
         pipe.send(task())

@@ -1,4 +1,4 @@
-"""The worker's standing duties: shadow scores, retention, unfinished deletions, and the monitor's figures."""
+"""The worker's periodic tasks: shadow scores, monitor snapshots, retention, unfinished deletions and cleanup."""
 
 import time
 from collections.abc import Callable
@@ -11,76 +11,86 @@ from app.processes import release_memory
 from app.registry.events import EventFilter
 from app.registry.overwriting import overwrite_deleted
 from app.registry.registry import Registry
+from app.registry.retention import DAY
 from app.registry.storage.files import Files
 from app.settings import Settings
 
-DAY = 86_400
-RETRY_SECONDS, REVIEW_SECONDS, TIDY_SECONDS = 5, 5, 20
-DELETION_SECONDS = 1
+# The pause after each run of a task.
+SHADOW_SECONDS = 0.2
+MONITOR_SECONDS = 1
 RETENTION_SECONDS = 5
+DELETION_SECONDS = 1
+CLEANUP_SECONDS = 20
+RETRY_SECONDS = 5  # added after a failure
+
+SHADOW_BATCH_PAUSE_SECONDS = 0.02
+MIN_SNAPSHOT_INTERVAL_SECONDS = 5
+MAX_MONITOR_CPU_SHARE = 0.05
 # Labels take weeks, but drift should show within a day.
 WINDOW_DAYS = {"1d": 1, "30d": 30}
 
 
 def start_periodic_tasks(settings: Settings) -> None:
     registry = Registry(settings)
-    shadow = ShadowScorer(registry)
+    shadow_scorer = ShadowScorer(registry)
+    due_at: dict[str, float] = {}
 
     def score_shadows() -> None:
-        while shadow.catch_up():
-            time.sleep(0.02)
+        while shadow_scorer.catch_up():
+            time.sleep(SHADOW_BATCH_PAUSE_SECONDS)
 
-    due: dict[str, float] = {}
+    def refresh_monitors() -> None:
+        names = registry.policies.models()
+        for name in names:
+            if time.monotonic() < due_at.get(name, 0):
+                continue
+            started = time.thread_time()
+            try:
+                _save_monitor_snapshot(name, registry)
+            except Exception:  # one bad model must not stop the others' snapshots
+                log_failure("review failed", model=name)
+            cpu_seconds = time.thread_time() - started
+            interval = max(MIN_SNAPSHOT_INTERVAL_SECONDS, len(names) * cpu_seconds / MAX_MONITOR_CPU_SHARE)
+            due_at[name] = time.monotonic() + interval
 
-    def review_all() -> None:
-        """Resting for a multiple of the time that a review took keeps their share of the processor small."""
-        for name in (names := registry.policies.models()):
-            if time.monotonic() >= due.get(name, 0):
-                started = time.thread_time()
-                try:
-                    _review(name, registry)
-                except Exception:  # one bad model must not stop the others' figures
-                    log_failure("review failed", model=name)
-                due[name] = time.monotonic() + max(REVIEW_SECONDS, 20 * len(names) * (time.thread_time() - started))
-
-    _keep_doing(score_shadows, pause=0.2)
-    _keep_doing(review_all, pause=1)
-    _keep_doing(registry.retention.apply, RETENTION_SECONDS)
+    _run_periodically(score_shadows, SHADOW_SECONDS)
+    _run_periodically(refresh_monitors, MONITOR_SECONDS)
+    _run_periodically(registry.retention.apply, RETENTION_SECONDS)
     start_finishing_deletions(registry)
     start_cleanup(registry.files)
 
 
-def _review(name: str, registry: Registry) -> None:
+def _save_monitor_snapshot(name: str, registry: Registry) -> None:
     now = registry.database.now().timestamp()
     windows = {label: EventFilter(name, since=now - days * DAY) for label, days in WINDOW_DAYS.items()}
-    figures = {label: monitor(window, registry) for label, window in windows.items()}
-    registry.policies.note_figures(name, figures)
+    results = {label: monitor(window, registry) for label, window in windows.items()}
+    registry.policies.save_monitor_snapshot(name, results)
 
 
 def start_finishing_deletions(registry: Registry) -> None:
-    """Those that a kill cut short, or that a long reader held up."""
+    """Finishes the deletions that a kill cut short, or that a long reader held up."""
 
     def overwrite() -> None:
         overwrite_deleted(registry.database)
 
-    _keep_doing(registry.models.purge_deleted, DELETION_SECONDS)
-    _keep_doing(overwrite, DELETION_SECONDS)
+    _run_periodically(registry.models.purge_deleted, DELETION_SECONDS)
+    _run_periodically(overwrite, DELETION_SECONDS)
 
 
 def start_cleanup(files: Files) -> None:
-    """Every machine has working folders and copies of its own, and every process its own heap."""
-    _keep_doing(files.tidy, TIDY_SECONDS)
-    _keep_doing(release_memory, TIDY_SECONDS)
+    """Frees this machine's old scratch folders and cached files, and this process's unused memory."""
+    _run_periodically(files.clean_up, CLEANUP_SECONDS)
+    _run_periodically(release_memory, CLEANUP_SECONDS)
 
 
-def _keep_doing(duty: Callable[[], None], pause: float) -> None:
+def _run_periodically(task: Callable[[], None], pause_seconds: float) -> None:
     def repeat() -> None:
         while True:
             try:
-                duty()
+                task()
             except Exception:
-                log_failure("upkeep failed", duty=duty.__name__)
+                log_failure("upkeep failed", duty=task.__name__)
                 time.sleep(RETRY_SECONDS)
-            time.sleep(pause)
+            time.sleep(pause_seconds)
 
     Thread(target=repeat, daemon=True).start()

@@ -28,12 +28,13 @@ RETRY_SECONDS = 1
 
 
 def process_jobs(settings: Settings) -> None:
+    """Runs jobs one after another, until SIGTERM or SIGINT."""
     configure_logging()
     stopping = Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: stopping.set())
+    for signal_number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(signal_number, lambda *_: stopping.set())
     end_with_parent()
-    pool = ProcessPool(1, initializer=_warm_up, initargs=(settings,), context=SPAWN)
+    pool = ProcessPool(1, initializer=_initialise_child, initargs=(settings,), context=SPAWN)
     try:
         pool.schedule(os.getpid)  # starts the child before any job needs it
         jobs = Registry(settings).jobs
@@ -54,12 +55,15 @@ def process_jobs(settings: Settings) -> None:
 
 
 def run_job(claim: Claim, jobs: Jobs, pool: ProcessPool, settings: Settings, stopping: Event) -> None:
+    """Trains in the pool's child, and meanwhile sends heartbeats and watches its memory. Then records the result."""
     log("job started", job=claim.job_id, attempt=claim.attempt)
-    future, error = pool.schedule(_train, (claim, settings), timeout=settings.max_job_seconds), None
+    future = pool.schedule(_train, (claim, settings), timeout=settings.max_job_seconds)
+    error = None
     try:
-        while not (
-            wait([future], HEARTBEAT_SECONDS).done or stopping.is_set() or (error := memory_limit_error(settings))
-        ):
+        while not wait([future], HEARTBEAT_SECONDS).done and not stopping.is_set():
+            error = memory_limit_error(settings)
+            if error:
+                break
             with suppress(*TRANSIENT_ERRORS):  # the fit need not be lost for that
                 jobs.heartbeat(claim)
         if stopping.is_set():
@@ -71,21 +75,23 @@ def run_job(claim: Claim, jobs: Jobs, pool: ProcessPool, settings: Settings, sto
             f"The job ran for over {settings.max_job_seconds:g} seconds (ODDSMITH_MAX_JOB_SECONDS). "
             "Use fewer rows, folds or settings, or a quicker algorithm."
         )
-    except ProcessExpired as death:
-        error = f"The training process died (exit code {death.exitcode}). Is memory short?"
+    except ProcessExpired as expired:
+        error = f"The training process died (exit code {expired.exitcode}). Is memory short?"
     finally:
         future.cancel()
         pool.schedule(release_memory)
-    log("job finished", job=claim.job_id, status=jobs.finish(claim, error).status)
+    job = jobs.finish(claim, error)
+    log("job finished", job=job.id, status=job.status)
 
 
 def memory_limit_error(settings: Settings) -> str | None:
-    if children_exceed((max_mb := job_memory_mb(settings)) * MEGABYTE):
+    max_mb = job_memory_mb(settings)
+    if children_exceed(max_mb * MEGABYTE):
         return f"The job took over {max_mb:,} MB (ODDSMITH_MAX_JOB_MEMORY_MB). Use fewer rows or features."
     return None
 
 
-def _warm_up(settings: Settings) -> None:
+def _initialise_child(settings: Settings) -> None:
     configure_logging()
     end_with_parent(signal.SIGKILL)
     with suppress(OSError):  # when memory runs out, Linux should end the fit and spare the API

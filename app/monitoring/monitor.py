@@ -15,110 +15,118 @@ from app.registry.documents.metrics import Interval
 from app.registry.documents.monitor import ColumnDrift, LiveMetric, MetricComparison, Monitor, Shadow
 from app.registry.events import EventFilter
 from app.registry.names import CHALLENGER
-from app.registry.orm import Event
 from app.registry.registry import Registry
 from app.scoring.predictor import Predictor
 from app.scoring.rows import RowReader
 from app.tables.profile import Notice
 
-DRIFT_SAMPLE = 20_000
+MAX_DRIFT_ROWS = 20_000
 MAX_LABELLED = 500_000
 MIN_LABELLED_SHARE = 0.9
 
 
 def monitor(window: EventFilter, registry: Registry) -> Monitor:
+    """Counts, metrics, drift and the challenger's results over a window of a model's events."""
     model = registry.models.get(window.model)
     predictor = registry.files.load(model.file, Predictor)
     decisions = {name: registry.events.count(replace(window, decision=name)) for name in DECISIONS}
-    events = sum(decisions.values())
-    labelled = _Labelled(window, predictor, registry)
+    event_count = sum(decisions.values())
+    labelled = _LabelledEvents(window, predictor, registry)
     reported = model.report.metrics
     estimates = bootstrap(labelled.predictions(labelled.scores)) if len(labelled.y) else {}
-    features, score, sampled = _drift(replace(window, version=model.version), predictor, registry)
+    feature_drift, score_drift, sample_size = _drift(replace(window, version=model.version), predictor, registry)
     return Monitor(
         model=model.name,
         version=model.version,
-        since=_instant(window.since),
-        until=_instant(window.until),
-        events=events,
+        since=_to_datetime(window.since),
+        until=_to_datetime(window.until),
+        events=event_count,
         decisions=decisions,
         labelled=labelled.count,
-        metrics={name: LiveMetric(**own._asdict(), report=reported.get(name)) for name, own in estimates.items()},
-        drift=features,
-        score_drift=score,
+        metrics={
+            name: LiveMetric(**estimate._asdict(), report=reported.get(name)) for name, estimate in estimates.items()
+        },
+        drift=feature_drift,
+        score_drift=score_drift,
         shadow=_shadow(window, labelled, registry),
-        warnings=_warnings(events, labelled.count, sampled),
+        warnings=_warnings(event_count, labelled.count, sample_size),
     )
 
 
-class _Labelled:
-    """The newest labelled events whose label is one of the live version's classes."""
+class _LabelledEvents:
+    """The newest labelled events whose label is one of the live version's classes, as one array for each column.
+
+    `count` is that of all labelled events in the window.
+    """
 
     def __init__(self, window: EventFilter, predictor: Predictor, registry: Registry) -> None:
-        selection, columns = (
-            replace(window, labelled=True),
-            (Event.label, Event.score, Event.shadow_version, Event.shadow_score),
-        )
-        rows = list(registry.events.scan(selection, *columns, most=MAX_LABELLED))
+        selection = replace(window, labelled=True)
+        rows = list(registry.events.labels_and_scores(selection, MAX_LABELLED))
         self.count = len(rows) if len(rows) < MAX_LABELLED else registry.events.count(selection)
-        labels, *figures = zip(*rows, strict=True) if rows else [()] * 4
-        positive = predictor.positive
-        truths = (
-            {} if positive is None else {name: index == positive for index, name in enumerate(predictor.class_names)}
-        )
-        table = np.array([list(map(truths.get, labels)), *figures], np.float64)
-        y, self.scores, self.shadow_versions, self.shadow_scores = table[:, ~np.isnan(table[0])]
+        is_positive = {}
+        if predictor.positive is not None:
+            is_positive = {name: index == predictor.positive for index, name in enumerate(predictor.class_names)}
+        labels, *numbers = zip(*rows, strict=True) if rows else [()] * 4
+        columns = np.array([list(map(is_positive.get, labels)), *numbers], np.float64)  # None becomes NaN
+        y, self.scores, self.shadow_versions, self.shadow_scores = columns[:, ~np.isnan(columns[0])]
         self.y: Ints = y.astype(np.intp)
 
     def predictions(self, scores: Floats, rows: Ints | slice = slice(None)) -> ClassPredictions:
-        return ClassPredictions(
-            np.column_stack([1 - scores[rows], scores[rows]]), self.y[rows], np.ones(len(self.y[rows])), 1
-        )
+        probabilities = np.column_stack([1 - scores[rows], scores[rows]])
+        return ClassPredictions(probabilities, self.y[rows], np.ones(len(probabilities)), 1)
 
 
 def _drift(
     selection: EventFilter, predictor: Predictor, registry: Registry
 ) -> tuple[list[ColumnDrift], ColumnDrift | None, int]:
-    events = registry.events.count(selection)
-    sampled = list(registry.events.scan(selection, Event.row, Event.score, every=1 + events // DRIFT_SAMPLE))
-    cells = RowReader(predictor.schema, len(sampled)).stored([row for row, _ in sampled])
-
-    def figures(name: str, histogram: Histogram, values: Floats, unseen: int | None = None) -> ColumnDrift:
-        unseen_rate = None if unseen is None or not len(values) else float(np.mean(values == unseen))
-        return ColumnDrift(feature=name, **histogram.drift(values)._asdict(), unseen_rate=unseen_rate)
-
-    features = [
-        figures(feature.name, histogram, values, feature.unseen if isinstance(feature, CategoryEncoder) else None)
-        for feature, histogram, values in zip(predictor.schema.features, predictor.histograms, cells.T, strict=True)
-    ]
-    scores = np.array([score for _, score in sampled], np.float64)
-    return (
-        features,
-        figures("score", predictor.score_histogram, scores) if predictor.score_histogram else None,
-        len(sampled),
-    )
+    """Each feature's drift, the score's, and the size of the sample of events that they were measured on."""
+    one_in = 1 + registry.events.count(selection) // MAX_DRIFT_ROWS
+    sample = list(registry.events.sample(selection, one_in))
+    matrix = RowReader(predictor.schema, len(sample)).stored([row for row, _ in sample])
+    feature_drift = []
+    for feature, histogram, values in zip(predictor.schema.features, predictor.histograms, matrix.T, strict=True):
+        unseen_code = feature.unseen if isinstance(feature, CategoryEncoder) else None
+        feature_drift.append(_column_drift(feature.name, histogram, values, unseen_code))
+    score_drift = None
+    if predictor.score_histogram:
+        scores = np.array([score for _, score in sample], np.float64)
+        score_drift = _column_drift("score", predictor.score_histogram, scores)
+    return feature_drift, score_drift, len(sample)
 
 
-def _shadow(window: EventFilter, labelled: _Labelled, registry: Registry) -> Shadow | None:
-    if (version := registry.models.registered(window.model).aliases.get(CHALLENGER)) is None:
+def _column_drift(name: str, histogram: Histogram, values: Floats, unseen_code: int | None = None) -> ColumnDrift:
+    unseen_rate = None if unseen_code is None or not len(values) else float(np.mean(values == unseen_code))
+    return ColumnDrift(feature=name, **histogram.drift(values)._asdict(), unseen_rate=unseen_rate)
+
+
+def _shadow(window: EventFilter, labelled: _LabelledEvents, registry: Registry) -> Shadow | None:
+    version = registry.models.registered(window.model).aliases.get(CHALLENGER)
+    if version is None:
         return None
     tried, scored = registry.events.shadow_counts(window, version)
-    rows, contests = np.flatnonzero((labelled.shadow_versions == version) & ~np.isnan(labelled.shadow_scores)), {}
+    rows = np.flatnonzero((labelled.shadow_versions == version) & ~np.isnan(labelled.shadow_scores))
+    metrics = {}
     if len(rows):
-        live, challenger = (labelled.predictions(scores, rows) for scores in (labelled.scores, labelled.shadow_scores))
-        ours, theirs = live.metrics(), challenger.metrics()
-        contests = {
-            name: MetricComparison(
-                live=ours[name], challenger=theirs[name], difference=Interval(**difference._asdict())
-            )
-            for name, difference in paired_differences(challenger, live, None).items()
-        }
-    return Shadow(version=version, scored=scored, failed=tried - scored, labelled=len(rows), metrics=contests)
+        live = labelled.predictions(labelled.scores, rows)
+        challenger = labelled.predictions(labelled.shadow_scores, rows)
+        metrics = _compare(live, challenger)
+    return Shadow(version=version, scored=scored, failed=tried - scored, labelled=len(rows), metrics=metrics)
 
 
-def _warnings(events: int, labelled: int, sampled: int) -> list[Notice]:
+def _compare(live: ClassPredictions, challenger: ClassPredictions) -> dict[str, MetricComparison]:
+    live_metrics = live.metrics()
+    challenger_metrics = challenger.metrics()
+    return {
+        name: MetricComparison(
+            live=live_metrics[name], challenger=challenger_metrics[name], difference=Interval(**difference._asdict())
+        )
+        for name, difference in paired_differences(challenger, live, None).items()
+    }
+
+
+def _warnings(events: int, labelled: int, sample_size: int) -> list[Notice]:
     warnings = []
-    if sampled < MIN_ROWS:
+    if sample_size < MIN_ROWS:
         message = f"The live version has under {MIN_ROWS} events in this window, too few for a drift alarm."
         warnings.append(Notice(code="few_events", message=message))
     if 0 < labelled < MIN_LABELLED_SHARE * events:
@@ -132,5 +140,5 @@ def _warnings(events: int, labelled: int, sampled: int) -> list[Notice]:
     return warnings
 
 
-def _instant(seconds: float | None) -> datetime | None:
+def _to_datetime(seconds: float | None) -> datetime | None:
     return None if seconds is None else datetime.fromtimestamp(seconds, UTC)

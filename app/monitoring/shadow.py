@@ -4,30 +4,34 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 from app.core.errors import OddsmithError
-from app.registry.events import CHUNK
+from app.registry.events import CHUNK_SIZE
 from app.registry.faults import StorageError
+from app.registry.orm import JsonText
 from app.registry.registry import Registry
 from app.scoring.predictor import Predictor
 from app.scoring.rows import RowReader
+
+MAX_CACHED_MODELS = 32
 
 
 class ShadowScorer:
     def __init__(self, registry: Registry) -> None:
         self._registry = registry
-        self._load = lru_cache(maxsize=32)(self._read)
+        self._load_cached = lru_cache(MAX_CACHED_MODELS)(self._load)
 
     def catch_up(self) -> bool:
-        """Scores one batch for each challenger. False if there was nothing to do."""
-        batches = list(self._registry.events.awaiting_shadow())
-        for alias, events in batches:
-            own = {key: row for key, model, row in events if model == alias.model}
-            scores = self._scores(alias.model, alias.version, list(own.values())) if own else []
-            self._registry.events.record_shadow(alias, dict(zip(own, scores, strict=True)), events[-1].id)
+        """Scores one batch for each challenger. Returns False if there was nothing to do."""
+        batches = self._registry.events.awaiting_shadow()
+        for batch in batches:
+            rows = list(batch.rows.values())
+            scores = self._score(batch.challenger.model, batch.challenger.version, rows) if rows else []
+            self._registry.events.record_shadow(batch, scores)
         return bool(batches)
 
-    def _scores(self, name: str, version: int, rows: Sequence[str]) -> list[float | None]:
-        """None for a row that the challenger cannot score. Halving finds those without slowing the rest much."""
-        if not (loaded := self._load(name, version)):
+    def _score(self, name: str, version: int, rows: Sequence[JsonText]) -> list[float | None]:
+        """None for a row that the challenger cannot score. Bisection finds those without slowing the rest much."""
+        loaded = self._load_cached(name, version)
+        if loaded is None:
             return [None] * len(rows)
         predictor, reader = loaded
         try:
@@ -36,15 +40,18 @@ class ShadowScorer:
             if len(rows) == 1:
                 return [None]
             half = len(rows) // 2
-            return self._scores(name, version, rows[:half]) + self._scores(name, version, rows[half:])
+            return self._score(name, version, rows[:half]) + self._score(name, version, rows[half:])
 
-    def _read(self, name: str, version: int) -> tuple[Predictor, RowReader] | None:
+    def _load(self, name: str, version: int) -> tuple[Predictor, RowReader] | None:
+        """None if the version cannot be loaded, or if its scores do not mean what the live version's do."""
         try:
-            live, model = map(self._registry.models.get, (name, f"{name}@{version}"))
-            predictor = self._registry.files.load(model.file, Predictor)
-        except StorageError:  # it passes, and so must not be remembered
+            live = self._registry.models.get(name)
+            challenger = self._registry.models.get(f"{name}@{version}")
+            predictor = self._registry.files.load(challenger.file, Predictor)
+        except StorageError:  # transient, so it must not be cached
             raise
         except OddsmithError:
             return None
-        is_comparable = predictor.positive is not None and model.card.positive_label == live.card.positive_label
-        return (predictor, RowReader(predictor.schema, CHUNK)) if is_comparable else None
+        if predictor.positive is None or challenger.card.positive_label != live.card.positive_label:
+            return None
+        return predictor, RowReader(predictor.schema, CHUNK_SIZE)

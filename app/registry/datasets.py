@@ -7,7 +7,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from app.core.errors import ConflictError, NotFoundError, quoted, suggestion
-from app.registry.db.database import Database, next_number
+from app.registry.db.database import Database, increment
 from app.registry.documents.card import Card
 from app.registry.names import split_ref
 from app.registry.orm import Dataset, Job
@@ -38,10 +38,12 @@ class Datasets:
 
     def add(self, name: str, parquet: Path, profile: Profile, sha256: str) -> Dataset:
         """Stores a Parquet file from a scratch folder as the next version of `name`."""
-        with self._files.adding(parquet) as file, self._database.writing() as session:
-            version = next_number(session, f"dataset:{name}")
-            dataset = Dataset(name=name, version=version, file=file, sha256=sha256, profile=profile)
-            session.add(dataset)
+        with self._database.unit_of_work():
+            file = self._files.add(parquet)
+            with self._database.writing() as session:
+                version = increment(session, f"dataset:{name}")
+                dataset = Dataset(name=name, version=version, file=file, sha256=sha256, profile=profile)
+                session.add(dataset)
         return dataset
 
     def get(self, ref: str) -> Dataset:
@@ -52,32 +54,34 @@ class Datasets:
         return Table(self._files.path(dataset.file), dataset.profile)
 
     def table_behind(self, card: Card) -> Table:
-        """The one that a model version was trained on."""
+        """The table that a model version was trained on."""
         return self.table(self.get(f"{card.lineage.dataset}@{card.lineage.dataset_version}"))
 
     def page(self, offset: int, limit: int) -> tuple[list[Dataset], int]:
         return self._database.page(select(Dataset).order_by(Dataset.name, Dataset.version), offset, limit)
 
     def delete(self, ref: str) -> None:
-        """One version, or all of them for a bare name. Models trained on it keep working."""
+        """Deletes one version, or all of them for a bare name. Models trained on it keep working."""
         self._files.check()
         with self._database.writing() as session:
-            doomed = find_datasets(session, ref, newest_only=False)
-            for dataset in doomed:
-                needs_it = (Job.dataset == dataset.name) & (Job.dataset_version == dataset.version)
-                if job := session.scalar(select(Job.id).where(needs_it, Job.finished_at.is_(None))):
-                    raise ConflictError(f"Job {job} is training on {quoted(ref)}. Wait for it, or cancel it.")
+            for dataset in find_datasets(session, ref, newest_only=False):
+                uses_dataset = (Job.dataset == dataset.name) & (Job.dataset_version == dataset.version)
+                if job_id := session.scalar(select(Job.id).where(uses_dataset, Job.finished_at.is_(None))):
+                    raise ConflictError(
+                        f"Job {job_id} is training on {quoted(ref)}. Wait for it, or cancel it.", code="dataset_in_use"
+                    )
                 session.delete(dataset)
-        self._files.delete(*(dataset.file for dataset in doomed))
+                self._files.delete_after_commit(dataset.file)
 
 
 def find_datasets(session: Session, ref: str, *, newest_only: bool) -> list[Dataset]:
+    """The versions that `ref` names, newest first. Raises if there are none."""
     name, version = split_ref(ref)
     query = select(Dataset).where(Dataset.name == name).order_by(Dataset.version.desc())
-    if version is not None:
+    if version is not None:  # data sets have no aliases, and no version 0
         query = query.where(Dataset.version == (version if isinstance(version, int) else 0))
-    if found := list(session.scalars(query.limit(1 if newest_only else None))):
-        return found
+    if datasets := list(session.scalars(query.limit(1 if newest_only else None))):
+        return datasets
     known = session.execute(select(Dataset.name, Dataset.version).order_by(Dataset.version))
     refs = [f"{other}@{number}" if other == name else other for other, number in known]
-    raise NotFoundError(f"There is no data set {quoted(ref)}. {suggestion(ref, refs)}")
+    raise NotFoundError(f"There is no data set {quoted(ref)}. {suggestion(ref, refs)}", code="dataset_not_found")

@@ -15,6 +15,7 @@ from app.core.errors import NotFoundError, TooManyError, quoted
 from app.registry.datasets import find_datasets
 from app.registry.db.database import Database
 from app.registry.documents.training_request import TrainingRequest
+from app.registry.names import NUL
 from app.registry.orm import Dataset, Job, JobStatus, now
 
 ABANDONED_AFTER = timedelta(seconds=5)
@@ -23,6 +24,8 @@ _ANY_UNFINISHED = select(Job.id).where((Job.status == "queued") | (Job.status ==
 
 
 class Claim(NamedTuple):
+    """A worker's hold on a job."""
+
     job_id: str
     attempt: int
 
@@ -33,7 +36,9 @@ class ClaimLostError(Exception):
 
 class Jobs:
     def __init__(self, database: Database, max_queued: int) -> None:
-        self._database, self._max_queued, self._clock = database, max_queued, database.dialect.clock
+        self._database = database
+        self._max_queued = max_queued
+        self._clock = database.dialect.clock
 
     def submit(self, model: str, dataset: Dataset, request: TrainingRequest, job_id: str | None = None) -> Job:
         job = Job(
@@ -44,10 +49,11 @@ class Jobs:
             request=request,
         )
         with self._database.writing() as session:
-            find_datasets(session, f"{dataset.name}@{dataset.version}", newest_only=True)  # not deleted since
+            find_datasets(session, f"{dataset.name}@{dataset.version}", newest_only=True)  # raises if just deleted
             if _count(session, "queued") >= self._max_queued:
                 raise TooManyError(
-                    f"{self._max_queued:,} jobs are queued already (ODDSMITH_MAX_QUEUED_JOBS). Try later."
+                    f"{self._max_queued:,} jobs are queued already (ODDSMITH_MAX_QUEUED_JOBS). Try later.",
+                    code="queue_full",
                 )
             session.add(job)
         return job
@@ -71,23 +77,27 @@ class Jobs:
         return job
 
     def claim(self) -> Claim | None:
-        """The oldest job that is queued, or whose worker has gone silent."""
+        """Takes the oldest job that is queued, or whose worker has stopped sending heartbeats."""
+        self._database.forbid_unit_of_work()
         with self._database.dialect.reader.connect() as connection:  # an idle worker does no more than this
             if not connection.scalar(_ANY_UNFINISHED):
                 return None
         abandoned = (Job.status == "running") & (Job.heartbeat_at < self._clock() - ABANDONED_AFTER)
-        waiting = select(Job).where((Job.status == "queued") | abandoned).order_by(Job.created_at).limit(1)
-        with self._database.reading() as session:  # nor does one whose peers are busy take the write lock
-            if not session.scalar(waiting.with_only_columns(Job.id)):
+        claimable = select(Job).where((Job.status == "queued") | abandoned).order_by(Job.created_at).limit(1)
+        with self._database.reading() as session:  # no write lock while other workers have all the jobs
+            if not session.scalar(claimable.with_only_columns(Job.id)):
                 return None
         with self._database.writing() as session:
-            if not (job := session.scalar(waiting)):
+            job = session.scalar(claimable)
+            if job is None:
                 return None
-            deaths = job.attempt - job.releases
-            if deaths >= MAX_ATTEMPTS and job.version is None:
-                _finish(job, "failed", f"The worker died, or lost its database or storage, {deaths} times.")
+            crashes = job.attempt - job.releases
+            if crashes >= MAX_ATTEMPTS and job.version is None:
+                _finish(job, "failed", f"The worker died, or lost its database or storage, {crashes} times.")
                 return None
-            job.status, job.stage, job.heartbeat_at = "running", "starting", self._clock()
+            job.status = "running"
+            job.stage = "starting"
+            job.heartbeat_at = self._clock()
             job.attempt += 1
             return Claim(job.id, job.attempt)
 
@@ -98,13 +108,16 @@ class Jobs:
     def report_progress(self, claim: Claim, progress: float, stage: str) -> None:
         with self._database.writing() as session:
             job = claimed_job(session, claim)
-            job.progress, job.stage = progress, stage
+            job.progress = progress
+            job.stage = stage
 
     def release(self, claim: Claim) -> None:
         """Puts the job back in the queue, for a worker that is shutting down."""
         with self._database.writing() as session:
             job = claimed_job(session, claim)
-            job.status, job.stage, job.progress = "queued", "queued", 0.0
+            job.status = "queued"
+            job.stage = "queued"
+            job.progress = 0.0
             job.releases += 1
 
     def finish(self, claim: Claim, error: str | None) -> Job:
@@ -115,11 +128,13 @@ class Jobs:
                 _finish(job, "failed", error)
             else:
                 _finish(job, "succeeded")
-                job.progress, job.stage = 1.0, "done"
+                job.progress = 1.0
+                job.stage = "done"
         return job
 
 
 def claimed_job(session: Session, claim: Claim) -> Job:
+    """Raises `ClaimLostError` unless the claim is the running job's latest attempt."""
     job = _find(session, claim.job_id)
     if job.status != "running" or job.attempt != claim.attempt:
         raise ClaimLostError
@@ -131,10 +146,14 @@ def _count(session: Session, status: JobStatus) -> int:
 
 
 def _find(session: Session, job_id: str) -> Job:
-    if job := session.get(Job, job_id):
-        return job
-    raise NotFoundError(f"There is no job {quoted(job_id)}. GET /v1/jobs lists them.")
+    job = None if NUL in job_id else session.get(Job, job_id)
+    if job is None:
+        raise NotFoundError(f"There is no job {quoted(job_id)}. GET /v1/jobs lists them.", code="job_not_found")
+    return job
 
 
 def _finish(job: Job, status: JobStatus, error: str | None = None) -> None:
-    job.status, job.stage, job.error, job.finished_at = status, status, error, now()
+    job.status = status
+    job.stage = status
+    job.error = error
+    job.finished_at = now()

@@ -8,9 +8,9 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from app.core.errors import NotFoundError, quoted
-from app.registry.db.database import Database, next_number
+from app.registry.db.database import Database, increment
 from app.registry.orm import ApiKey, KeyScope, now
-from app.registry.snapshot import REVISION, changing_snapshot
+from app.registry.snapshot import REVISION_COUNTER, changing_snapshot
 
 FIRST_KEY_NAME = "first start"
 
@@ -24,37 +24,40 @@ class Keys:
         self._database = database
 
     def create(self, name: str, scope: KeyScope) -> str:
-        """The new key. It cannot be read again."""
+        """Returns the new key. It cannot be read again."""
         with changing_snapshot(self._database) as session:
-            return _add(session, name, scope)
+            return _add_key(session, name, scope)
 
     def ensure_admin(self, save: Callable[[str], None]) -> list[str]:
-        """The hashes of the active admin keys that it found. If none, it makes one and passes that to `save`.
+        """Returns the hashes of the active admin keys. If there are none, it makes a key and passes that to `save`.
 
-        Writers take turns, so replicas that start together make one key. It is saved before it is committed,
+        Under the write lock, replicas that start together make one key. It is saved before it is committed,
         so a crash cannot leave an active key that nobody has.
         """
         active = select(ApiKey.sha256).where(ApiKey.scope == "admin", ApiKey.revoked_at.is_(None))
         with self._database.writing() as session:
             hashes = list(session.scalars(active.order_by(ApiKey.created_at)))
             if not hashes:
-                save(_add(session, FIRST_KEY_NAME, "admin"))
-                next_number(session, REVISION)
+                save(_add_key(session, FIRST_KEY_NAME, "admin"))
+                increment(session, REVISION_COUNTER)
         return hashes
 
     def all(self) -> list[ApiKey]:
         with self._database.reading() as session:
             return list(session.scalars(select(ApiKey).order_by(ApiKey.created_at)))
 
-    def revoke(self, identifier: str) -> None:
+    def revoke(self, key_id: str) -> None:
         with changing_snapshot(self._database) as session:
-            if not (key := session.get(ApiKey, identifier)):
-                raise NotFoundError(f"There is no key with the id {quoted(identifier)}. See `oddsmith keys list`.")
+            key = session.get(ApiKey, key_id)
+            if key is None:
+                raise NotFoundError(
+                    f"There is no key with the id {quoted(key_id)}. See `oddsmith keys list`.", code="key_not_found"
+                )
             key.revoked_at = key.revoked_at or now()
 
 
-def _add(session: Session, name: str, scope: KeyScope) -> str:
-    identifier = secrets.token_hex(4)
-    key = f"odd_{identifier}_{secrets.token_urlsafe(32)}"
-    session.add(ApiKey(id=identifier, name=name, scope=scope, sha256=key_hash(key.encode())))
+def _add_key(session: Session, name: str, scope: KeyScope) -> str:
+    key_id = secrets.token_hex(4)
+    key = f"odd_{key_id}_{secrets.token_urlsafe(32)}"
+    session.add(ApiKey(id=key_id, name=name, scope=scope, sha256=key_hash(key.encode())))
     return key

@@ -1,5 +1,6 @@
 """Immutable model versions, and the aliases that point to them."""
 
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -8,16 +9,15 @@ from sqlalchemy.orm import Session, undefer
 
 from app.core.errors import ConflictError, NotFoundError, listed, quoted
 from app.logs import log
-from app.registry.db.database import Database, next_number
+from app.registry.db.database import Database, increment
 from app.registry.documents.card import Card
 from app.registry.documents.report import Report
-from app.registry.events import OVERWRITE_TIMEOUT_SECONDS, EventFilter, Events, count_events
+from app.registry.events import EventFilter, Events, count_events
 from app.registry.jobs import Claim, claimed_job
 from app.registry.names import LIVE
 from app.registry.orm import Alias, AliasChange, Counter, DeletedModel, Event, ModelVersion, MonitorSnapshot, Policy
-from app.registry.overwriting import overwrite_deleted
 from app.registry.policies import add_policy
-from app.registry.snapshot import changing_snapshot, read_snapshot, version_of, wait_for_leases
+from app.registry.snapshot import changing_snapshot, find_version, read_snapshot, wait_for_leases
 from app.registry.storage.files import Files
 
 
@@ -42,57 +42,55 @@ class Draft(NamedTuple):
 
 class Models:
     def __init__(self, database: Database, files: Files, events: Events) -> None:
-        self._database, self._files, self._events = database, files, events
+        self._database = database
+        self._files = files
+        self._events = events
 
     def publish(self, claim: Claim, draft: Draft, *, promote: bool) -> None:
-        """The version, its alias and the job's result are one transaction: all appear once, or none."""
-        with (
-            self._files.adding(draft.model) as file,
-            self._files.adding(draft.held_out) as held_out,
-            changing_snapshot(self._database, wait=False) as session,
-        ):
-            job = claimed_job(session, claim)
-            if job.version is not None:
-                self._files.delete(file, held_out)
-                return
-            is_first = not _versions(session, job.model)
-            job.version, job.live = next_number(session, f"model:{job.model}"), is_first or promote
-            session.add(
-                ModelVersion(
-                    name=job.model,
-                    version=job.version,
-                    file=file,
-                    held_out_file=held_out,
-                    card=draft.card,
-                    report=draft.report,
+        """Stores a job's draft as its model's next version. The version, its alias and the result commit together."""
+        with self._database.unit_of_work():
+            file = self._files.add(draft.model)
+            held_out_file = self._files.add(draft.held_out)
+            with changing_snapshot(self._database, wait=False) as session:
+                job = claimed_job(session, claim)
+                if job.version is not None:  # an earlier attempt published it
+                    self._files.delete_after_commit(file, held_out_file)
+                    return
+                is_first = not _versions(session, job.model)
+                job.version = increment(session, _version_counter(job.model))
+                session.add(
+                    ModelVersion(
+                        name=job.model,
+                        version=job.version,
+                        file=file,
+                        held_out_file=held_out_file,
+                        card=draft.card,
+                        report=draft.report,
+                    )
                 )
-            )
-            session.flush()
-            if job.live:
-                try:
-                    _hand_over_policy(session, job.model, job.version, draft.policy)
-                    _point(session, job.model, LIVE, job.version)
-                    job.warning = carried_over(draft.policy) if draft.policy else None
-                except ConflictError as error:
-                    job.live, job.warning = False, f"The version was not promoted. {draft.obstacle or error}"
-        # A reference that is new needs no wait: a process reads the snapshot again before it says "not found".
-        if job.live and not is_first:
-            wait_for_leases()
+                session.flush()
+                if is_first or promote:
+                    job.live, job.warning = _try_to_promote(session, job.model, job.version, draft)
+            # A new reference needs no wait: a process reads the snapshot again before it says "not found".
+            if job.live and not is_first:
+                self._database.after_commit(wait_for_leases)
 
     def get(self, ref: str) -> ModelVersion:
         with self._database.reading() as session:
-            key = version_of(session, ref) or read_snapshot(session).resolve(ref)[:2]  # which says what is amiss
+            key = find_version(session, ref)
+            if key is None:
+                key = read_snapshot(session).resolve(ref)[:2]  # raises the error that says which part is unknown
             return session.get_one(ModelVersion, key, options=[undefer(ModelVersion.report)])
 
     def versions(self, keys: list[tuple[str, int]]) -> list[ModelVersion]:
-        """Those of the (name, version) pairs that exist."""
+        """The versions with these names and numbers. Any that do not exist are left out."""
         with self._database.reading() as session:
             found = (session.get(ModelVersion, key, options=[undefer(ModelVersion.report)]) for key in keys)
             return [model for model in found if model]
 
     def registered(self, name: str) -> RegisteredModel:
         with self._database.reading() as session:
-            return _family(session, name)
+            return _registered(session, name)
 
     def page(self, offset: int, limit: int) -> tuple[list[RegisteredModel], int]:
         names, total = self._database.page(select(ModelVersion.name).distinct().order_by("name"), offset, limit)
@@ -100,60 +98,66 @@ class Models:
             return [RegisteredModel(name, _versions(session, name), _aliases(session, name)) for name in names], total
 
     def history(self, name: str, offset: int, limit: int) -> tuple[list[AliasChange], int]:
-        self.registered(name)
+        """One page of the changes to a model's aliases, oldest first, and their total count."""
+        self.registered(name)  # raises if there is no such model
         changes = select(AliasChange).where(AliasChange.model == name).order_by(AliasChange.id)
         return self._database.page(changes, offset, limit)
 
     def set_alias(self, name: str, alias: str, version: int, policy: Policy | None = None) -> RegisteredModel:
+        """`policy` is the live one derived for a version that goes live without a policy. It is stored too."""
         with changing_snapshot(self._database) as session:
             read_snapshot(session).resolve(f"{name}@{version}")
             if alias == LIVE:
                 _hand_over_policy(session, name, version, policy)
-            _point(session, name, alias, version)
-            return _family(session, name)
+            _move_alias(session, name, alias, version)
+            return _registered(session, name)
 
     def remove_alias(self, name: str, alias: str) -> None:
         with changing_snapshot(self._database) as session:
             read_snapshot(session).resolve(f"{name}@{alias}")
             if alias == LIVE:
-                raise ConflictError("The alias 'live' stays while the model exists. Point it to another version.")
-            _point(session, name, alias, None)
+                raise ConflictError(
+                    "The alias 'live' stays while the model exists. Point it to another version.",
+                    code="live_alias_required",
+                )
+            _move_alias(session, name, alias, None)
 
     def delete_version(self, ref: str) -> None:
         self._files.check()
         with changing_snapshot(self._database) as session:
             name, version, _ = read_snapshot(session).resolve(ref)
-            if holders := [alias for alias, held in _aliases(session, name).items() if held == version]:
+            if aliases := [alias for alias, target in _aliases(session, name).items() if target == version]:
                 raise ConflictError(
-                    f"Version {version} of {quoted(name)} is held by the alias {listed(holders)}. "
-                    "Point that to another version first, or delete the whole model."
+                    f"Version {version} of {quoted(name)} is held by the alias {listed(aliases)}. "
+                    "Point that to another version first, or delete the whole model.",
+                    code="version_in_use",
                 )
-            files = _delete_versions(session, name, [version])
-        self._files.delete(*files)
+            self._files.delete_after_commit(*_delete_versions(session, name, [version]))
 
     def delete(self, name: str, *, with_events: bool = False) -> None:
-        """One commit removes the versions, aliases, history and policies, and hides the events until their purge."""
+        """One commit removes the versions, aliases, history and policies, and hides the events.
+
+        The events and the files are purged after that commit.
+        """
         self._files.check()
-        with self._database.reading() as session:  # a long log is counted without holding up writers
-            _family(session, name)
-            count = count_events(session, EventFilter(name))
+        with self._database.reading_committed() as session:  # a long log is counted without holding up writers
+            event_count = count_events(session, EventFilter(name))
         if not with_events:
-            _refuse_to_lose(name, count)
+            _check_no_events(name, event_count)
         with changing_snapshot(self._database) as session:
-            versions = _family(session, name).versions
-            if not with_events:
-                _refuse_to_lose(name, count_events(session, EventFilter(name)))
+            versions = _registered(session, name).versions
+            if not with_events:  # a first one may have come since
+                _check_no_events(name, count_events(session, EventFilter(name)))
             for table in (Alias, AliasChange, Policy, MonitorSnapshot):
                 session.execute(delete(table).where(table.model == name))
-            # Events outlive a version that was deleted alone, so the newest one that is left will not do.
-            last_version = session.get_one(Counter, f"model:{name}").value
-            deleted = DeletedModel(
-                name=name, last_version=last_version, files=_delete_versions(session, name, versions)
-            )
+            # Events outlive a version that was deleted alone, so the newest version that is left will not do.
+            last_version = session.get_one(Counter, _version_counter(name)).value
+            files = _delete_versions(session, name, versions)
+            deleted = DeletedModel(name=name, last_version=last_version, files=files)
             session.add(deleted)
-        log("model deleted", model=name, events=count)
-        self._purge(deleted)
-        overwrite_deleted(self._database, OVERWRITE_TIMEOUT_SECONDS)
+            self._database.after_commit(partial(log, "model deleted", model=name, events=event_count))
+            self._database.after_commit(partial(self._purge, deleted))
+            self._database.after_commit(self._events.overwrite_deleted)
 
     def purge_deleted(self) -> None:
         """Finishes what an interrupted `delete` has left."""
@@ -165,28 +169,46 @@ class Models:
     def _purge(self, deleted: DeletedModel) -> None:
         self._events.purge(Event.model == deleted.name, Event.version <= deleted.last_version)
         self._files.delete(*deleted.files)
-        own = DeletedModel.name == deleted.name, DeletedModel.last_version == deleted.last_version
+        is_this = DeletedModel.name == deleted.name, DeletedModel.last_version == deleted.last_version
         with self._database.writing() as session:
-            session.execute(delete(DeletedModel).where(*own))
+            session.execute(delete(DeletedModel).where(*is_this))
 
 
-def _refuse_to_lose(name: str, events: int) -> None:
-    if events:
+def derived_policy_message(policy: Policy) -> str:
+    how = "moved its thresholds to keep the same shares" if policy.rule.thresholds else "applied its costs afresh"
+    return f"Policy {policy.number} was derived for this version from policy {policy.derived_from}: that {how}."
+
+
+def check_same_classes(live: Card, other: Card) -> None:
+    """Takes two versions' cards. One event log cannot hold scores and labels of two meanings."""
+    if (live.classes, live.positive_label) != (other.classes, other.positive_label):
         raise ConflictError(
-            f"Model {quoted(name)} has {events:,} event{'s' * (events > 1)}, which would be lost. To keep them, read "
-            f"GET /v1/models/{name}/events, or make a data set of the labelled ones with "
-            f"POST /v1/models/{name}/events/export. Then repeat this call with ?events=delete."
+            f"The live version decides between {listed(live.classes)} with {quoted(live.positive_label)} as "
+            "positive, and this version's classes differ. Train it with the same, or under another name.",
+            code="classes_differ",
         )
 
 
+def _check_no_events(name: str, count: int) -> None:
+    if count:
+        raise ConflictError(
+            f"Model {quoted(name)} has {count:,} event{'s' * (count > 1)}, which would be lost. To keep them, read "
+            f"GET /v1/models/{name}/events, or make a data set of the labelled ones with "
+            f"POST /v1/models/{name}/events/export. Then repeat this call with ?events=delete.",
+            code="model_has_events",
+            field="events",
+        )
+
+
+def _version_counter(name: str) -> str:
+    return f"model:{name}"
+
+
 def _delete_versions(session: Session, name: str, versions: list[int]) -> list[str]:
-    """Returns their files."""
-    doomed = delete(ModelVersion).where(ModelVersion.name == name, ModelVersion.version.in_(versions))
-    return [
-        file
-        for pair in session.execute(doomed.returning(ModelVersion.file, ModelVersion.held_out_file))
-        for file in pair
-    ]
+    """Deletes the rows, and returns the keys of their files."""
+    statement = delete(ModelVersion).where(ModelVersion.name == name, ModelVersion.version.in_(versions))
+    deleted = session.execute(statement.returning(ModelVersion.file, ModelVersion.held_out_file))
+    return [file for files in deleted for file in files]
 
 
 def _versions(session: Session, name: str) -> list[int]:
@@ -197,46 +219,48 @@ def _aliases(session: Session, name: str) -> dict[str, int]:
     return {alias.alias: alias.version for alias in session.scalars(select(Alias).where(Alias.model == name))}
 
 
-def _family(session: Session, name: str) -> RegisteredModel:
+def _registered(session: Session, name: str) -> RegisteredModel:
     if versions := _versions(session, name):
         return RegisteredModel(name, versions, _aliases(session, name))
-    raise NotFoundError(f"There is no model {quoted(name)}. GET /v1/models lists them.")
+    raise NotFoundError(f"There is no model {quoted(name)}. GET /v1/models lists them.", code="model_not_found")
 
 
-def carried_over(policy: Policy) -> str:
-    how = "moved its thresholds to keep the same shares" if policy.rule.thresholds else "applied its costs afresh"
-    return f"Policy {policy.number} was derived for this version from policy {policy.derived_from}: that {how}."
-
-
-def check_same_classes(live: Card, other: Card) -> None:
-    """Takes two versions' cards. One event log cannot hold scores and labels of two meanings."""
-    if (live.classes, live.positive_label) != (other.classes, other.positive_label):
-        raise ConflictError(
-            f"The live version decides between {listed(live.classes)} with {quoted(live.positive_label)} as "
-            "positive, and this version's classes differ. Train it with the same, or under another name."
-        )
+def _try_to_promote(session: Session, name: str, version: int, draft: Draft) -> tuple[bool, str | None]:
+    """Returns whether the new version went live, and a warning for its job."""
+    try:
+        _hand_over_policy(session, name, version, draft.policy)
+    except ConflictError as error:
+        return False, f"The version was not promoted. {draft.obstacle or error}"
+    _move_alias(session, name, LIVE, version)
+    return True, derived_policy_message(draft.policy) if draft.policy else None
 
 
 def _hand_over_policy(session: Session, name: str, version: int, derived: Policy | None) -> None:
-    """Makes sure that a version about to go live has a policy if the live one has."""
+    """Makes sure that a version about to go live has a policy if the live version has one.
+
+    `derived` is stored for it, provided that the policy that it came from is still the live one.
+    """
     snapshot = read_snapshot(session)
     live = snapshot.policies.get(snapshot.models[name]) if name in snapshot.models else None
     if live:
-        check_same_classes(*(session.get_one(ModelVersion, (name, number)).card for number in (live.version, version)))
+        live_card = session.get_one(ModelVersion, (name, live.version)).card
+        check_same_classes(live_card, session.get_one(ModelVersion, (name, version)).card)
     if derived and live and derived.derived_from == live.number:
-        derived.model, derived.version = name, version
+        derived.model = name
+        derived.version = version
         add_policy(session, derived)
     elif derived or (live and snapshot.models[f"{name}@{version}"] not in snapshot.policies):
-        raise ConflictError("The live policy changed meanwhile. Promote the version again.")
+        raise ConflictError("The live policy changed meanwhile. Promote the version again.", code="policy_changed")
 
 
-def _point(session: Session, name: str, alias: str, version: int | None) -> None:
-    if (previous := _aliases(session, name).get(alias)) == version:
+def _move_alias(session: Session, name: str, alias: str, version: int | None) -> None:
+    """Points the alias at `version`, or removes it for None, and records the change."""
+    previous = _aliases(session, name).get(alias)
+    if previous == version:
         return
     session.add(AliasChange(model=name, alias=alias, version=version, previous=previous))
     if version is None:
         session.execute(delete(Alias).where(Alias.model == name, Alias.alias == alias))
     else:
-        session.merge(
-            Alias(model=name, alias=alias, version=version, cursor=session.scalar(select(func.max(Event.id))) or 0)
-        )
+        last_event = session.scalar(select(func.max(Event.id))) or 0
+        session.merge(Alias(model=name, alias=alias, version=version, cursor=last_event))

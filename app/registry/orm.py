@@ -3,6 +3,7 @@
 from datetime import UTC, datetime
 from typing import Any, ClassVar, Literal
 
+import msgspec
 from pydantic import TypeAdapter
 from sqlalchemy import (
     JSON,
@@ -21,6 +22,7 @@ from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
 from app.core.decisions import Decision
 from app.registry.documents.card import Card
+from app.registry.documents.event import EventRow, Explanation
 from app.registry.documents.monitor import Monitor
 from app.registry.documents.policy import DecisionFunction, PolicyOutcome, PolicyRequest
 from app.registry.documents.report import Report
@@ -29,15 +31,16 @@ from app.tables.profile import Profile
 
 JobStatus = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 KeyScope = Literal["score", "read", "admin"]
-DOCUMENTS = Profile, TrainingRequest, Card, Report, PolicyRequest, DecisionFunction, PolicyOutcome
-EVENT_NUMBER = BigInteger().with_variant(Integer, "sqlite")  # SQLite numbers rows only under that name
+JsonText = str
+DOCUMENT_TYPES = Profile, TrainingRequest, Card, Report, PolicyRequest, DecisionFunction, PolicyOutcome
+EVENT_KEY_TYPE = BigInteger().with_variant(Integer, "sqlite")  # SQLite autoincrements only an INTEGER
 
 
 def now() -> datetime:
     return datetime.now(UTC)
 
 
-class Instant(TypeDecorator[datetime]):
+class UtcDateTime(TypeDecorator[datetime]):
     """Stored as UTC without a zone, which is all that SQLite keeps."""
 
     impl = DateTime
@@ -56,10 +59,10 @@ class TypedJson(TypeDecorator[Any]):
     impl = JSON
     cache_ok = True
 
-    def __init__(self, kind: Any) -> None:
+    def __init__(self, document_type: Any) -> None:
         super().__init__()
-        self.kind = kind
-        self._adapter = TypeAdapter(kind)
+        self.document_type = document_type  # SQLAlchemy's cache key is made from the arguments of __init__
+        self._adapter = TypeAdapter(document_type)
 
     def process_bind_param(self, value: Any, dialect: Dialect) -> Any:
         return None if value is None else self._adapter.dump_python(value, mode="json")
@@ -78,8 +81,8 @@ class Base(DeclarativeBase):
         }
     )
     type_annotation_map: ClassVar[dict[Any, Any]] = {
-        datetime: Instant,
-        **{kind: TypedJson(kind) for kind in DOCUMENTS},
+        datetime: UtcDateTime,
+        **{document_type: TypedJson(document_type) for document_type in DOCUMENT_TYPES},
         JobStatus: String,
         KeyScope: String,
         Decision: String,
@@ -87,7 +90,7 @@ class Base(DeclarativeBase):
 
 
 class Counter(Base):
-    """Each name's last version and last policy, the directory's revision, and marks that other modules keep."""
+    """Named integers: each name's last version and policy, the snapshot's revision, and other modules' markers."""
 
     __tablename__ = "counters"
 
@@ -141,7 +144,7 @@ class ModelVersion(Base):
 
 
 class DeletedModel(Base):
-    """Stays until its events and files are purged. A new model of that name has only later versions."""
+    """A tombstone, kept until the events and files are purged. A new model of that name has only later versions."""
 
     __tablename__ = "deleted_models"
 
@@ -157,7 +160,7 @@ class Alias(Base):
     model: Mapped[str] = mapped_column(primary_key=True)
     alias: Mapped[str] = mapped_column(primary_key=True)
     version: Mapped[int]
-    cursor: Mapped[int] = mapped_column(EVENT_NUMBER, server_default="0")  # a challenger is to score later events
+    cursor: Mapped[int] = mapped_column(EVENT_KEY_TYPE, server_default="0")  # the last event shadow-scored
 
 
 class AliasChange(Base):
@@ -185,7 +188,7 @@ class ApiKey(Base):
 class SignIn(Base):
     __tablename__ = "sign_ins"
 
-    proof: Mapped[str] = mapped_column(primary_key=True)
+    proof: Mapped[str] = mapped_column(primary_key=True)  # an HMAC of the key's hash, keyed by the token
     expires_at: Mapped[datetime]
 
 
@@ -203,7 +206,7 @@ class Policy(Base):
 
 
 class Event(Base):
-    """Times are seconds since 1970 and documents are JSON text, which spares `decide` any conversion."""
+    """One decision. Times are seconds since 1970 and documents are JSON text, which spares `decide` any conversion."""
 
     __tablename__ = "events"
     __table_args__ = (
@@ -213,7 +216,7 @@ class Event(Base):
         {"sqlite_autoincrement": True},  # cursors rely on ids never being reused
     )
 
-    id: Mapped[int] = mapped_column(EVENT_NUMBER, primary_key=True)
+    id: Mapped[int] = mapped_column(EVENT_KEY_TYPE, primary_key=True)
     model: Mapped[str]
     event_id: Mapped[str]
     at: Mapped[float]
@@ -225,12 +228,21 @@ class Event(Base):
     labelled_at: Mapped[float | None]
     shadow_version: Mapped[int | None]
     shadow_score: Mapped[float | None]
-    row: Mapped[str]
-    grounds: Mapped[str]  # the reasons and warnings that were answered
+    row: Mapped[JsonText]
+    grounds: Mapped[JsonText]
+
+    @property
+    def parsed_row(self) -> EventRow:
+        row: EventRow = msgspec.json.decode(self.row)
+        return row
+
+    @property
+    def explanation(self) -> Explanation:
+        return Explanation.model_validate_json(self.grounds)
 
 
 class MonitorSnapshot(Base):
-    """The monitor's latest figures, which the worker leaves here for /metrics."""
+    """A model's latest monitoring results by window, which the worker leaves here for /metrics."""
 
     __tablename__ = "figures"
 

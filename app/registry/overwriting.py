@@ -8,37 +8,38 @@ import time
 from sqlalchemy import ColumnElement, delete, select
 from sqlalchemy.orm import Session
 
-from app.registry.db.database import Database, next_number
+from app.registry.db.database import Database, increment
 from app.registry.orm import Counter, Event
 
-DELETIONS = "deletions"
-OVERWRITTEN = "overwritten"
+DELETIONS_COUNTER = "deletions"
+OVERWRITTEN_COUNTER = "overwritten"
 RETRY_SECONDS = 0.1
 
 
 def delete_events(session: Session, *conditions: ColumnElement[bool]) -> int:
-    """Returns how many there were."""
+    """Deletes the events that meet the conditions, and returns their count."""
     count = session.connection().execute(delete(Event).where(*conditions)).rowcount
     if count:
-        next_number(session, DELETIONS)
+        increment(session, DELETIONS_COUNTER)
     return count
 
 
 def overwrite_deleted(database: Database, timeout: float = 0) -> bool:
-    """Whether every event that was deleted before this call has left the log."""
+    """Tries for `timeout` seconds to empty the log. Returns whether all events deleted so far have left it."""
+    database.forbid_unit_of_work()
     deadline = time.monotonic() + timeout
     with database.reading() as session:
-        deletions = _value(session, DELETIONS)
-        if deletions == _value(session, OVERWRITTEN):
+        deletions = _read_counter(session, DELETIONS_COUNTER)
+        if deletions == _read_counter(session, OVERWRITTEN_COUNTER):
             return True
-    while not database.dialect.empty_log():
+    while not database.dialect.truncate_wal():
         if time.monotonic() >= deadline:
             return False
         time.sleep(RETRY_SECONDS)
     with database.writing() as session:
-        session.merge(Counter(name=OVERWRITTEN, value=deletions))
+        session.merge(Counter(name=OVERWRITTEN_COUNTER, value=deletions))
     return True
 
 
-def _value(session: Session, counter: str) -> int:
+def _read_counter(session: Session, counter: str) -> int:
     return session.scalar(select(Counter.value).where(Counter.name == counter)) or 0

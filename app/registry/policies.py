@@ -3,10 +3,10 @@
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from app.registry.db.database import Database, next_number
+from app.registry.db.database import Database, increment
 from app.registry.documents.monitor import Monitor
 from app.registry.orm import MonitorSnapshot, Policy
-from app.registry.snapshot import changing_snapshot, read_snapshot, version_of
+from app.registry.snapshot import changing_snapshot, find_version, read_snapshot
 
 
 class Policies:
@@ -14,6 +14,7 @@ class Policies:
         self._database = database
 
     def set(self, policy: Policy) -> Policy:
+        """Stores the policy under its model's next number, which puts it in force for its version."""
         with changing_snapshot(self._database) as session:
             read_snapshot(session).resolve(f"{policy.model}@{policy.version}")
             add_policy(session, policy)
@@ -21,17 +22,19 @@ class Policies:
 
     def in_force(self, ref: str) -> Policy | None:
         with self._database.reading() as session:
-            if not (key := version_of(session, ref)):
+            key = find_version(session, ref)
+            if key is None:
                 return None
-            own = select(Policy).where(Policy.model == key[0], Policy.version == key[1])
-            return session.scalar(own.order_by(Policy.number.desc()).limit(1))
+            name, version = key
+            query = select(Policy).where(Policy.model == name, Policy.version == version)
+            return session.scalar(query.order_by(Policy.number.desc()).limit(1))
 
     def models(self) -> list[str]:
         """The names that have ever had a policy, and so may have events."""
         with self._database.reading() as session:
             return list(session.scalars(select(Policy.model).distinct()))
 
-    def note_figures(self, model: str, windows: dict[str, Monitor]) -> None:
+    def save_monitor_snapshot(self, model: str, windows: dict[str, Monitor]) -> None:
         with self._database.writing() as session:
             if session.scalar(select(Policy.number).where(Policy.model == model).limit(1)):  # not deleted since
                 session.merge(MonitorSnapshot(model=model, windows=windows))
@@ -45,5 +48,5 @@ class Policies:
 
 
 def add_policy(session: Session, policy: Policy) -> None:
-    policy.number = next_number(session, f"policy:{policy.model}")
+    policy.number = increment(session, f"policy:{policy.model}")
     session.add(policy)

@@ -1,6 +1,7 @@
 """Everything that is stored, in one place to pass around."""
 
 import secrets
+from contextlib import AbstractContextManager
 
 from app.core.errors import ConflictError
 from app.registry.datasets import Datasets
@@ -16,16 +17,16 @@ from app.registry.sign_ins import SignIns
 from app.registry.storage.files import Files, MissingFileError
 from app.settings import Settings
 
-STORAGE_MARK = "storage"
+STORAGE_MARKER = "storage"
 
 
 class Registry:
-    """Expects `migrate` to have run."""
+    """The repositories, over one database and one file store. Expects `migrate` to have run."""
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.database = Database(settings)
-        self.files = Files(settings)
+        self.files = Files(settings, self.database)
         self.datasets = Datasets(self.database, self.files, settings)
         self.jobs = Jobs(self.database, settings.max_queued_jobs)
         self.events = Events(self.database)
@@ -35,23 +36,37 @@ class Registry:
         self.keys = Keys(self.database)
         self.sign_ins = SignIns(self.database)
 
-    def check_storage(self) -> None:
-        """A process that shared the database but not the files would strand all that it stored.
+    def unit_of_work(self) -> AbstractContextManager[None]:
+        """Makes all that the repositories read and write inside the block one transaction.
 
-        So the first to start leaves the same random number in both, and every later one looks for it.
+        It belongs to the calling thread, so the block must not `await`. The write lock is held from the first query to
+        the end of the block: do slow work first. What must follow the commit or the rollback, such as deleting files,
+        is done once the lock is released. A write that fails rolls everything back, even if its error is caught.
+        """
+        return self.database.unit_of_work()
+
+    def check_storage(self) -> None:
+        """Raises unless this process has the file store that belongs to the database.
+
+        A process that shared the database but not the files would strand all that it stored. So the first to start
+        leaves the same random number in both, and every later one looks for it.
         """
         self.files.check()
         with self.database.writing() as session, self.files.scratch() as folder:
-            if not (mark := session.get(Counter, STORAGE_MARK)):
-                session.add(mark := Counter(name=STORAGE_MARK, value=secrets.randbits(31)))
-                (folder / "mark").touch()
-                self.files.put(f"storage-{mark.value}", folder / "mark")
+            marker = session.get(Counter, STORAGE_MARKER)
+            if marker is None:
+                marker = Counter(name=STORAGE_MARKER, value=secrets.randbits(31))
+                session.add(marker)
+                (folder / "marker").touch()
+                self.files.put(f"storage-{marker.value}", folder / "marker")
+        key = f"storage-{marker.value}"
         try:
-            self.files.path(key := f"storage-{mark.value}")
+            self.files.path(key)
         except MissingFileError:
             raise ConflictError(
                 f"The files of {self.database} are kept elsewhere. Give every process the same ODDSMITH_STORAGE_URL "
-                f"or --data-dir. To go on without those files, put an empty one named {key} in their place."
+                f"or --data-dir. To go on without those files, put an empty one named {key} in their place.",
+                code="storage_mismatch",
             ) from None
 
     def close(self) -> None:

@@ -23,39 +23,43 @@ class SignIns:
         self._database = database
 
     def begin(self, key_hash: str) -> str:
+        """Returns a token for a cookie."""
         return self._new_token(key_hash, LIFETIME)
 
     def begin_link(self, key_hash: str) -> str:
-        return self._new_token(_for_link(key_hash), LINK_LIFETIME)
+        """Returns a token for a link that works once."""
+        return self._new_token(_link_subject(key_hash), LINK_LIFETIME)
 
     def use_link(self, token: str, key_hashes: Iterable[str]) -> str | None:
-        """Which of these keys a link's token stands for, this once."""
-        keys = {_proof(token, _for_link(key_hash)): key_hash for key_hash in key_hashes}
-        used = delete(SignIn).where(SignIn.proof.in_(keys), SignIn.expires_at > now())
+        """Uses up a link's token. Returns the hash of the key that it stood for, if that is among `key_hashes`."""
+        hash_by_proof = {_proof(token, _link_subject(key_hash)): key_hash for key_hash in key_hashes}
+        statement = delete(SignIn).where(SignIn.proof.in_(hash_by_proof), SignIn.expires_at > now())
         with self._database.writing() as session:
-            proof = session.scalar(used.returning(SignIn.proof))
-        return proof and keys[proof]
+            proof = session.scalar(statement.returning(SignIn.proof))
+        return hash_by_proof[proof] if proof else None
 
     def key_of(self, token: str, key_hashes: Iterable[str]) -> str | None:
-        """Which of these keys the token stands for."""
-        keys = {_proof(token, key_hash): key_hash for key_hash in key_hashes}
+        """The hash of the key that a cookie's token stands for, if that is among `key_hashes`."""
+        hash_by_proof = {_proof(token, key_hash): key_hash for key_hash in key_hashes}
+        query = select(SignIn.proof).where(SignIn.proof.in_(hash_by_proof), SignIn.expires_at > now())
         with self._database.reading() as session:
-            proof = session.scalar(select(SignIn.proof).where(SignIn.proof.in_(keys), SignIn.expires_at > now()))
-        return proof and keys[proof]
+            proof = session.scalar(query)
+        return hash_by_proof[proof] if proof else None
 
     def end(self, token: str, key_hashes: Iterable[str]) -> None:
+        proofs = [_proof(token, key_hash) for key_hash in key_hashes]
         with self._database.writing() as session:
-            session.execute(delete(SignIn).where(SignIn.proof.in_([_proof(token, own) for own in key_hashes])))
+            session.execute(delete(SignIn).where(SignIn.proof.in_(proofs)))
 
     def _new_token(self, subject: str, lifetime: timedelta) -> str:
-        token = secrets.token_hex(32)  # a terminal would leave a last "-" out of a link
+        token = secrets.token_hex(32)  # hex, because a terminal would leave a last "-" out of a link
         with self._database.writing() as session:
             session.execute(delete(SignIn).where(SignIn.expires_at < now()))
             session.add(SignIn(proof=_proof(token, subject), expires_at=now() + lifetime))
         return token
 
 
-def _for_link(key_hash: str) -> str:
+def _link_subject(key_hash: str) -> str:
     return f"link {key_hash}"
 
 

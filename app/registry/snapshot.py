@@ -14,12 +14,12 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from app.core.errors import NotFoundError, quoted, suggestion
-from app.registry.db.database import Database, next_number
+from app.registry.db.database import Database, increment
 from app.registry.names import LIVE, split_ref
 from app.registry.orm import Alias, ApiKey, Counter, KeyScope, ModelVersion, Policy
 
 LEASE_SECONDS = 0.25
-REVISION = "directory"  # the name that it is stored under
+REVISION_COUNTER = "directory"
 
 
 class ModelKey(NamedTuple):
@@ -40,50 +40,59 @@ class RegistrySnapshot:
         return self.models.get(f"{name}@{LIVE if suffix is None else suffix}")
 
     def resolve(self, ref: str) -> ModelKey:
-        if entry := self.find(ref):
-            return entry
+        """Like `find`, but raises an error that says which part of the reference is unknown."""
+        if key := self.find(ref):
+            return key
         name, _, suffix = ref.partition("@")
-        if own := [known for known, entry in self.models.items() if entry.name == name and "@" in known]:
-            missing = f"{'version' if suffix.isdigit() else 'alias'} {suffix or LIVE}"
-            raise NotFoundError(f"Model {quoted(name)} has no {missing}. {suggestion('', own[::-1])}")
-        names = sorted({entry.name for entry in self.models.values()})
-        raise NotFoundError(f"There is no model {quoted(name)}. {suggestion(name, names)}")
+        if refs := [known for known, key in self.models.items() if key.name == name and "@" in known]:
+            part = "version" if suffix.isdigit() else "alias"
+            raise NotFoundError(
+                f"Model {quoted(name)} has no {part} {suffix or LIVE}. {suggestion('', refs[::-1])}",
+                code="version_not_found" if suffix.isdigit() else "alias_not_found",
+            )
+        names = sorted({key.name for key in self.models.values()})
+        raise NotFoundError(f"There is no model {quoted(name)}. {suggestion(name, names)}", code="model_not_found")
 
 
-def read_snapshot(session: Session, known: RegistrySnapshot | None = None) -> RegistrySnapshot:
-    """`known` itself if nothing has changed since it was read."""
-    revision = session.scalar(select(Counter.value).where(Counter.name == REVISION))
-    if known and known.revision == revision:
-        return known
+def read_snapshot(session: Session, cached: RegistrySnapshot | None = None) -> RegistrySnapshot:
+    """Returns `cached` itself if nothing has changed since that was read."""
+    revision = session.scalar(select(Counter.value).where(Counter.name == REVISION_COUNTER))
+    if cached and cached.revision == revision:
+        return cached
     versions = session.execute(select(ModelVersion.name, ModelVersion.version, ModelVersion.file))
     models = {f"{name}@{version}": ModelKey(name, version, file) for name, version, file in versions}
     for alias in session.scalars(select(Alias)):
-        models[f"{alias.model}@{alias.alias}"] = entry = models[f"{alias.model}@{alias.version}"]
+        target = models[f"{alias.model}@{alias.version}"]
+        models[f"{alias.model}@{alias.alias}"] = target
         if alias.alias == LIVE:
-            models[alias.model] = entry
-    in_order = session.scalars(select(Policy).order_by(Policy.number))
-    policies = {models[ref]: policy for policy in in_order if (ref := f"{policy.model}@{policy.version}") in models}
-    keys = session.scalars(select(ApiKey)).all()
-    return RegistrySnapshot(revision, models, {key.sha256: key.scope for key in keys if not key.revoked_at}, policies)
+            models[alias.model] = target
+    policies = {}
+    for policy in session.scalars(select(Policy).order_by(Policy.number)):  # a version's newest comes last, and stays
+        if key := models.get(f"{policy.model}@{policy.version}"):
+            policies[key] = policy
+    scopes = {api_key.sha256: api_key.scope for api_key in session.scalars(select(ApiKey)) if not api_key.revoked_at}
+    return RegistrySnapshot(revision, models, scopes, policies)
 
 
-def version_of(session: Session, ref: str) -> tuple[str, int] | None:
-    """One reference, without reading the whole snapshot."""
+def find_version(session: Session, ref: str) -> tuple[str, int] | None:
+    """The name and version number that a reference stands for, without reading the whole snapshot."""
     name, suffix = split_ref(ref)
     if isinstance(suffix, int):
         query = select(ModelVersion.version).where(ModelVersion.name == name, ModelVersion.version == suffix)
     else:
         query = select(Alias.version).where(Alias.model == name, Alias.alias == (suffix or LIVE))
-    return (name, version) if (version := session.scalar(query)) else None
+    version = session.scalar(query)
+    return (name, version) if version else None
 
 
 @contextmanager
 def changing_snapshot(database: Database, *, wait: bool = True) -> Iterator[Session]:
+    """`Database.writing`, for a change to what the snapshot holds. The leases are waited out after the commit."""
     with database.writing() as session:
+        if wait:  # first, so that no file is deleted while a lease may still name it
+            database.after_commit(wait_for_leases)
         yield session
-        next_number(session, REVISION)
-    if wait:
-        wait_for_leases()
+        increment(session, REVISION_COUNTER)
 
 
 def wait_for_leases() -> None:

@@ -26,6 +26,8 @@ def migrate(settings: Settings) -> None:
             config.attributes["connection"] = session.connection()
             command.upgrade(config, "head")
     except CommandError as error:
-        raise ConflictError(f"The registry was written by a newer Oddsmith; upgrade this one. ({error})") from None
+        raise ConflictError(
+            f"The registry was written by a newer Oddsmith; upgrade this one. ({error})", code="registry_too_new"
+        ) from None
     finally:
         database.close()

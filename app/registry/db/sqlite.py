@@ -32,8 +32,8 @@ class Sqlite:
     def clock(self) -> datetime:
         return now()
 
-    def empty_log(self) -> bool:
-        """Deleted rows are overwritten in the database, but linger in its write-ahead log. False if that is in use.
+    def truncate_wal(self) -> bool:
+        """Empties the write-ahead log, where deleted rows linger. Returns False if a reader still uses it.
 
         Truncating holds up writers, so the pages are copied back first, and readers get only a moment to finish.
         """
@@ -45,8 +45,8 @@ class Sqlite:
                 return False
         return not is_busy
 
-    def continue_numbering(self, connection: Connection, table: str) -> None:
-        """SQLite does so by itself."""
+    def reset_sequence(self, connection: Connection, table: str) -> None:
+        """SQLite continues after the highest id by itself."""
 
 
 def _configure(connection: sqlite3.Connection, _: object) -> None:
@@ -56,5 +56,6 @@ def _configure(connection: sqlite3.Connection, _: object) -> None:
 
 
 def _begin(connection: Connection) -> None:
-    # A reader that later writes fails at once if another writer came between; IMMEDIATE waits its turn.
-    connection.exec_driver_sql("BEGIN IMMEDIATE" if connection.get_execution_options().get("writes") else "BEGIN")
+    # A reader that later writes fails at once if another writer came between; IMMEDIATE waits for the lock.
+    is_writer = connection.get_execution_options().get("writes")
+    connection.exec_driver_sql("BEGIN IMMEDIATE" if is_writer else "BEGIN")

@@ -1,8 +1,7 @@
 """What a model version takes as input, and where it came from."""
 
-from typing import Any
-
 from pydantic import BaseModel, Field
+from typing_extensions import TypedDict
 
 from app.core.sample import Task
 from app.registry.documents.training_request import TrainingRequest
@@ -15,9 +14,13 @@ class Lineage(BaseModel):
     dataset_sha256: str = Field(description="Of the file as it was uploaded.")
     job: str
     request: TrainingRequest = Field(description="The training request, defaults included.")
-    params: dict[str, Any] = Field(description="The settings that tuning chose.")
+    params: dict[str, object] = Field(description="The settings that tuning chose.")
     seed: int
     oddsmith: str = Field(description="The release that trained it.")
+
+
+class ExampleBody(TypedDict, total=False):
+    rows: list[dict[str, Value | None]]
 
 
 class Card(BaseModel):
@@ -28,5 +31,5 @@ class Card(BaseModel):
     positive_label: Value | None
     features: list[str] = Field(description="In the order of array rows.")
     feature_types: dict[str, FeatureType]
-    example: dict[str, list[dict[str, Value | None]]] = Field(description="A body for `predict`.")
+    example: ExampleBody = Field(description="A body for `predict`.")
     lineage: Lineage

@@ -7,7 +7,12 @@ from pydantic import AfterValidator, BaseModel, Field
 
 from app.tables.profile import Value
 
-MetricValue = Annotated[float | None, AfterValidator(lambda x: x if x is not None and math.isfinite(x) else None)]
+
+def _finite_or_none(value: float | None) -> float | None:
+    return value if value is not None and math.isfinite(value) else None
+
+
+MetricValue = Annotated[float | None, AfterValidator(_finite_or_none)]
 
 
 class Interval(BaseModel):
@@ -17,7 +22,10 @@ class Interval(BaseModel):
 
     @property
     def ends(self) -> tuple[float, float]:
-        return math.nan if self.low is None else self.low, math.nan if self.high is None else self.high
+        """The lower and upper bounds, with NaN for an undefined one."""
+        low = math.nan if self.low is None else self.low
+        high = math.nan if self.high is None else self.high
+        return low, high
 
 
 class Metric(Interval):
@@ -41,4 +49,6 @@ class Measurement(BaseModel):
     metrics: dict[str, Metric] = Field({}, description="Over all measured rows, with bootstrap intervals.")
     per_class: list[ClassMetrics] = []
     confusion: list[list[int | float]] = Field([], description="Actual classes down, predicted across.")
-    curves: dict[str, dict[str, list[MetricValue]]] = {}
+    curves: dict[str, dict[str, list[MetricValue]]] = Field(
+        {}, description="By name, each curve's values on each axis."
+    )

@@ -4,6 +4,7 @@ from datetime import datetime
 
 from pydantic import BaseModel, Field
 
+from app.core.decisions import Decision
 from app.registry.documents.metrics import Interval, MetricValue
 from app.tables.profile import Notice
 
@@ -24,7 +25,7 @@ class ColumnDrift(BaseModel):
 class MetricComparison(BaseModel):
     live: MetricValue
     challenger: MetricValue
-    difference: Interval = Field(description="The challenger's figure minus the live one.")
+    difference: Interval = Field(description="The challenger's value minus the live one.")
 
 
 class Shadow(BaseModel):
@@ -41,7 +42,7 @@ class Monitor(BaseModel):
     since: datetime | None
     until: datetime | None
     events: int
-    decisions: dict[str, int]
+    decisions: dict[Decision, int]
     labelled: int
     metrics: dict[str, LiveMetric] = Field(description="Of the scores that were served, on labelled events only.")
     drift: list[ColumnDrift]

@@ -7,30 +7,31 @@ import numpy as np
 from pydantic import BaseModel, Field, model_validator
 
 from app.core.arrays import Floats, Ints
-from app.core.decisions import Costs, Thresholds
+from app.core.decisions import Costs, Decision, Thresholds
 from app.strict import Strict, is_none
+
+Share = Annotated[float, Field(ge=0, le=1)]
+Money = Annotated[float, Field(ge=0, le=1e15)]
 
 
 @dataclass(frozen=True)
 class DecisionFunction:
+    """Turns scores and amounts into decisions."""
+
     thresholds: Thresholds | None = None
     costs: Costs | None = None  # where there are no thresholds
     amount_column: str | None = None
     usual_amount: float = 0.0  # for a payment whose amount is missing
 
     def at_risk(self, amounts: Floats) -> Floats:
+        """What approving each payment would lose if it were fraud."""
         return np.where(np.isnan(amounts), self.usual_amount, np.abs(amounts))
 
     def decide(self, scores: Floats, amounts: Floats) -> Ints:
-        way = self.thresholds or self.costs
-        assert way
-        return way.decide(scores, self.at_risk(amounts))
-
-
-Share = Annotated[float, Field(ge=0, le=1)]
-
-
-Money = Annotated[float, Field(ge=0, le=1e15)]
+        """For each payment, an index into `DECISIONS`."""
+        method = self.thresholds or self.costs
+        assert method
+        return method.decide(scores, self.at_risk(amounts))
 
 
 class PolicyRequest(Strict):
@@ -70,7 +71,7 @@ class PolicyOutcome(BaseModel):
     """What the policy would have done on the version's held-out rows."""
 
     rows: int
-    shares: dict[str, float] = Field(description="Of each decision.")
+    shares: dict[Decision, float] = Field(description="Of each decision.")
     fraud_caught: float | None = Field(description="The share of fraud that is reviewed or declined.")
     cost_of_approving_all: float | None = None
     cost: float | None = Field(None, description="Approved fraud, false declines and reviews.")

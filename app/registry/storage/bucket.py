@@ -15,7 +15,7 @@ from app.registry.faults import StorageError
 class Bucket:
     def __init__(self, url: str) -> None:
         self._url = url
-        with self._reaching():
+        with self._translating_errors():
             self._store = S3Store.from_url(
                 url,
                 # The endpoint's own scheme decides on TLS. A large table takes a while, but keeps moving.
@@ -24,27 +24,28 @@ class Bucket:
             )
 
     def check(self) -> None:
-        with self._reaching():
+        with self._translating_errors():
             self._store.put("probe", b"")
 
     def put(self, key: str, source: Path) -> None:
-        with self._reaching():
+        with self._translating_errors():
             self._store.put(key, source, max_concurrency=4)
 
     def fetch(self, key: str, target: Path) -> None:
         """Raises `FileNotFoundError` if there is no such file."""
-        with self._reaching(), target.open("wb") as file:
+        with self._translating_errors(), target.open("wb") as file:
             file.writelines(self._store.get(key).stream())
 
     def delete(self, key: str) -> None:
-        with self._reaching():
+        with self._translating_errors():
             self._store.delete(key)
 
     @contextmanager
-    def _reaching(self) -> Iterator[None]:
+    def _translating_errors(self) -> Iterator[None]:
         try:
             yield
         except BaseError as error:
+            # obstore has S3's error code only in its message. It serves just to word ours.
             code = re.search(r"<Code>(\w+)</Code>", str(error))
             cause = code[1] if code else str(error).splitlines()[0][:300]
             raise StorageError(f"The storage at {self._url} (ODDSMITH_STORAGE_URL) failed: {cause}") from error

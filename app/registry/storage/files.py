@@ -9,24 +9,28 @@ import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from uuid import uuid4
 
 from app.core.errors import UnavailableError
+from app.registry.db.database import Database
 from app.registry.storage.bucket import Bucket
 from app.registry.storage.model_file import StoredT, load_model
 from app.settings import Settings
 
-ABANDONED_SECONDS = 24 * 3600
-CACHED_SECONDS = 3600
+MAX_SCRATCH_AGE_SECONDS = 24 * 3600
+MAX_CACHE_AGE_SECONDS = 3600
 
 
 class Files:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, database: Database) -> None:
+        self._database = database
         self._bucket = Bucket(settings.storage_url) if settings.storage_url else None
-        home = settings.data_dir.resolve()
-        self._local, self._scratch = home / ("cache" if self._bucket else "files"), home / "scratch"
+        data_dir = settings.data_dir.resolve()
+        self._local = data_dir / ("cache" if self._bucket else "files")
+        self._scratch = data_dir / "scratch"
         self._local.mkdir(exist_ok=True)
         self._scratch.mkdir(exist_ok=True)
 
@@ -41,23 +45,21 @@ class Files:
         with TemporaryDirectory(dir=self._scratch) as folder:
             yield Path(folder)
 
-    @contextmanager
-    def adding(self, source: Path) -> Iterator[str]:
-        """Moves a scratch file in and gives its key. If the block fails, the file is removed again."""
-        self.put(key := uuid4().hex + source.suffix, source)
-        try:
-            yield key
-        except Exception as error:
-            if not getattr(error, "connection_invalidated", False):  # then the commit may yet have gone through
-                self.delete(key)
-            raise
+    def add(self, source: Path) -> str:
+        """Moves a scratch file in, and returns its new key. It is deleted if the current unit of work rolls back."""
+        key = uuid4().hex + source.suffix
+        self.put(key, source)
+        self._database.after_rollback(partial(self.delete, key))
+        return key
 
     def put(self, key: str, source: Path) -> None:
+        """Moves a scratch file in under a given key."""
         if self._bucket:
             self._bucket.put(key, source)
         move_durably(source, self._local / key)
 
     def path(self, key: str) -> Path:
+        """Where the file is on this machine, once it has been fetched from the bucket if need be."""
         path = self._local / key
         try:
             if self._bucket and not path.exists():
@@ -65,17 +67,17 @@ class Files:
                     self._bucket.fetch(key, folder / key)
                     move_durably(folder / key, path)
             if self._bucket:
-                os.utime(path)
+                os.utime(path)  # keeps the copy from `clean_up`
             return path.resolve(strict=True)
         except FileNotFoundError:
             raise MissingFileError(f"The stored file {key} is missing. Restore it from a backup.") from None
 
     def load(self, key: str, kind: type[StoredT]) -> StoredT:
-        """What a model file holds."""
+        """Reads a model file, which must hold a `kind`."""
         try:
             return load_model(self.path(key), kind)
         except UnavailableError:
-            if self._bucket:  # the next try fetches it afresh
+            if self._bucket:  # the next try fetches it again
                 (self._local / key).unlink(missing_ok=True)
             raise
 
@@ -85,16 +87,21 @@ class Files:
             if self._bucket:
                 self._bucket.delete(key)
 
-    def tidy(self) -> None:
+    def delete_after_commit(self, *keys: str) -> None:
+        """Deletes the files if the current unit of work commits."""
+        self._database.after_commit(partial(self.delete, *keys))
+
+    def clean_up(self) -> None:
         """Removes working folders that killed processes left behind, and copies that are no longer used."""
-        for folder in _older(self._scratch, ABANDONED_SECONDS):
+        for folder in _older_than(self._scratch, MAX_SCRATCH_AGE_SECONDS):
             shutil.rmtree(folder, ignore_errors=True)
-        for copy in _older(self._local, CACHED_SECONDS) if self._bucket else ():
-            copy.unlink(missing_ok=True)
+        if self._bucket:
+            for copy in _older_than(self._local, MAX_CACHE_AGE_SECONDS):
+                copy.unlink(missing_ok=True)
 
 
 class MissingFileError(UnavailableError):
-    pass
+    code = "file_missing"
 
 
 def file_sha256(path: Path) -> str:
@@ -103,12 +110,12 @@ def file_sha256(path: Path) -> str:
 
 
 def move_durably(source: Path, target: Path) -> None:
-    _flush(source)
+    _fsync(source)
     source.rename(target)
-    _flush(target.parent)
+    _fsync(target.parent)
 
 
-def _flush(path: Path) -> None:
+def _fsync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
@@ -116,7 +123,7 @@ def _flush(path: Path) -> None:
         os.close(descriptor)
 
 
-def _older(folder: Path, seconds: float) -> Iterator[Path]:
+def _older_than(folder: Path, seconds: float) -> Iterator[Path]:
     for path in folder.iterdir():
         with suppress(FileNotFoundError):
             if time.time() - path.stat().st_mtime > seconds:

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from zipfile import BadZipFile
 
 import numpy as np
+from numpy.lib.npyio import NpzFile
 
 from app.core import blending, calibration
 from app.core.algorithms import catalogue, staged
@@ -30,27 +31,34 @@ def save_model(model: Stored, path: Path) -> None:
 
 
 def load_model(path: Path, kind: type[StoredT]) -> StoredT:
-    with _opened(path) as archive:
-        if (version := int(archive["format"])) > FORMAT_VERSION:
-            raise UnavailableError(f"The model's file has format {version}, which needs a newer Oddsmith.")
+    with _open_archive(path) as archive:
+        version = int(archive["format"])
+        if version > FORMAT_VERSION:
+            raise UnavailableError(
+                f"The model's file has format {version}, which needs a newer Oddsmith.", code="model_too_new"
+            )
         manifest = upgrade_manifest(json.loads(archive["manifest"].tobytes()), version)
-        if not isinstance(loaded := unpack(manifest, archive), kind):
+        loaded = unpack(manifest, archive)
+        if not isinstance(loaded, kind):
             raise ValueError(f"The file holds no {kind.__name__}.")
         return loaded
 
 
 def check_model(path: Path) -> None:
-    with _opened(path) as archive:
+    """Raises unless every member of the archive matches its checksum."""
+    with _open_archive(path) as archive:
+        assert archive.zip
         if member := archive.zip.testzip():
             raise BadZipFile(member)
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[Any]:
+def _open_archive(path: Path) -> Iterator[NpzFile]:
     try:
         with path.open("rb") as file, np.load(file, allow_pickle=False) as archive:
             yield archive
     except (OSError, EOFError, BadZipFile, KeyError, ValueError) as error:
         raise UnavailableError(
-            f"The model's file {path.name} is missing or damaged. Restore it, or promote another version."
+            f"The model's file {path.name} is missing or damaged. Restore it, or promote another version.",
+            code="file_damaged",
         ) from error
