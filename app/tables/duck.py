@@ -1,4 +1,4 @@
-"""DuckDB, confined to the files that it is given."""
+"""DuckDB connections that are confined to the files they are given, and helpers that write SQL."""
 
 import errno
 import os
@@ -13,13 +13,18 @@ from duckdb import DuckDBPyConnection
 from app.core.arrays import Floats, blocks
 
 BLOCK_CELLS = 1 << 19  # about how many cells are held in memory at a time
+VECTOR_SIZE = 2048  # the rows that DuckDB works on at a time
+MAX_BLOCK_VECTORS = 32
 # The last is the limit on spilling, which DuckDB sets from the disk's free space.
 _DISK_FULL_SIGNS = (os.strerror(errno.ENOSPC), os.strerror(errno.EDQUOT), "max_temp_directory_size")
 
 
 @contextmanager
 def connect(path: Path) -> Iterator[DuckDBPyConnection]:
-    """To one stored file, or to a scratch folder, which then also takes what does not fit in memory."""
+    """An in-memory database that can reach only `path`, which is a stored file or a scratch folder.
+
+    What does not fit in memory spills to the scratch folder.
+    """
     config: dict[str, str | bool | int | float | list[str]] = {
         "autoinstall_known_extensions": False,
         "autoload_known_extensions": False,
@@ -28,10 +33,13 @@ def connect(path: Path) -> Iterator[DuckDBPyConnection]:
         "disabled_optimizers": "common_subexpressions",  # its time grows with the square of a table's width
         "temp_directory": str(path / "spill") if path.is_dir() else "",
     }
+    allow_list = "allowed_directories" if path.is_dir() else "allowed_paths"
     with translate_disk_full(), duckdb.connect(config=config) as database:
         database.execute(
-            f"""SET enable_progress_bar = false; SET TimeZone = 'UTC'; SET parquet_metadata_cache = true;
-            SET {"allowed_directories" if path.is_dir() else "allowed_paths"} = [{literal(path)}];
+            f"""SET enable_progress_bar = false;
+            SET TimeZone = 'UTC';
+            SET parquet_metadata_cache = true;
+            SET {allow_list} = [{literal(path)}];
             SET enable_external_access = false"""
         )
         yield database
@@ -49,35 +57,43 @@ def translate_disk_full() -> Iterator[None]:
 
 
 def literal(text: object) -> str:
+    """SQL for a string, whatever characters it holds."""
     return "'" + str(text).replace("'", "''").replace("\0", "' || chr(0) || '") + "'"
 
 
 def matches(text: str, pattern: str) -> str:
+    """SQL for whether the whole of the expression `text` matches a regular expression."""
     return f"regexp_full_match({text}, {literal(pattern)})"
 
 
 def read_parquet(path: Path) -> str:
+    """SQL for a Parquet file as a table."""
     return f"read_parquet({literal(path)}, hive_partitioning = false)"
 
 
 def write_parquet(query: str, path: Path, width: int) -> str:
-    """Small row groups keep memory flat. Measured numbers hardly compress, and trying takes a third of the time."""
+    """A statement that writes the result of `query`, which has `width` columns, to a Parquet file.
+
+    Small row groups keep memory flat. Measured numbers hardly compress, and trying takes a third of the time.
+    """
     return f"""COPY ({query}) TO {literal(path)} (FORMAT parquet, USE_TMP_FILE false, COMPRESSION lz4,
         DICTIONARY_SIZE_LIMIT 512, WRITE_BLOOM_FILTER false, ROW_GROUP_SIZE {block_rows(width)})"""
 
 
-def floats(database: DuckDBPyConnection, picks: Sequence[str], rows: str) -> list[Floats]:
-    """An array for each expression over `rows`, with NaN for NULL."""
-    columns = ", ".join(f"coalesce(({pick})::DOUBLE, 'nan') AS v{index}" for index, pick in enumerate(picks))
-    return list(map(np.asarray, database.execute(f"SELECT {columns} FROM {rows}").fetchnumpy().values()))
+def floats(database: DuckDBPyConnection, expressions: Sequence[str], table: str) -> list[Floats]:
+    """Evaluates each SQL expression over `table` as an array, with NaN for NULL."""
+    columns = ", ".join(f"coalesce(({sql})::DOUBLE, 'nan') AS v{index}" for index, sql in enumerate(expressions))
+    arrays = database.execute(f"SELECT {columns} FROM {table}").fetchnumpy()
+    return [np.asarray(array) for array in arrays.values()]
 
 
-def each_column(database: DuckDBPyConnection, picks: Sequence[str], rows: str, count: int) -> Iterator[Floats]:
-    """`floats` of `count` rows, a few columns at a time, because fetching makes a passing copy."""
-    for part in blocks(len(picks), 4 * BLOCK_CELLS // count):
-        yield from floats(database, picks[part], rows)
+def iter_floats(database: DuckDBPyConnection, expressions: Sequence[str], table: str, n_rows: int) -> Iterator[Floats]:
+    """Like `floats`, but fetches a few columns at a time, because fetching makes a temporary copy."""
+    for block in blocks(len(expressions), 4 * BLOCK_CELLS // max(n_rows, 1)):
+        yield from floats(database, expressions[block], table)
 
 
 def block_rows(width: int) -> int:
-    """A whole number of DuckDB's vectors."""
-    return min(max(BLOCK_CELLS // width // 2048, 1), 32) * 2048
+    """How many rows of `width` columns make a block: a whole number of DuckDB's vectors."""
+    n_vectors = BLOCK_CELLS // width // VECTOR_SIZE
+    return min(max(n_vectors, 1), MAX_BLOCK_VECTORS) * VECTOR_SIZE

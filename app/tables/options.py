@@ -1,16 +1,16 @@
-"""What a caller can say about a file, where reading it alone does not settle the matter."""
+"""Read options: what a caller can say about a file whose content is ambiguous."""
 
 from typing import Annotated, Literal, cast, get_args
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
-from app.tables.parsing.zones import read_zone, split_zones
+from app.tables.parsing.zones import parse_zone, split_zones
 from app.tables.profile import ColumnType, DateOrder, DecimalMark
 
 
 def _check_type(override: str) -> str:
-    name, _, kind = override.rpartition(":")
-    if not name or kind not in get_args(ColumnType):
+    name, _, column_type = override.rpartition(":")
+    if not name or column_type not in get_args(ColumnType):
         raise ValueError(f"write COLUMN:TYPE, where TYPE is one of {', '.join(get_args(ColumnType))}")
     return override
 
@@ -24,7 +24,7 @@ def _check_encoding(name: str) -> str:
 
 
 def _check_zones(zones: str) -> str:
-    if not all(name.isalpha() and read_zone(zone) for name, zone in split_zones(zones).items()):
+    if not all(name.isalpha() and parse_zone(zone) for name, zone in split_zones(zones).items()):
         raise ValueError("write NAME:ZONE, with commas between several, such as CST:-06:00,ET:America/New_York")
     return zones
 
@@ -52,5 +52,6 @@ class ReadOptions(BaseModel):
 
     @property
     def type_of(self) -> dict[str, ColumnType]:
+        """`types` by column name."""
         overrides = (override.rpartition(":") for override in self.types)
-        return {name: cast(ColumnType, kind) for name, _, kind in overrides}
+        return {name: cast(ColumnType, column_type) for name, _, column_type in overrides}

@@ -1,4 +1,4 @@
-"""What is known about a data set without reading its rows."""
+"""A data set's profile: the type and summary statistics of each column."""
 
 from typing import Literal
 
@@ -10,6 +10,7 @@ DecimalMark = Literal[".", ","]
 DateOrder = Literal["dmy", "mdy", "ymd"]
 Value = bool | int | float | str
 
+TEXT_TYPES = ("category", "id")  # the other types are stored as doubles
 MAX_COMMON_VALUES = 20
 
 

@@ -17,7 +17,7 @@ from app.core.arrays import Floats
 from app.core.errors import UnavailableError
 from app.tables import duck
 from app.tables.parsing.values import to_value
-from app.tables.profile import Column, Profile, Value
+from app.tables.profile import TEXT_TYPES, Column, Profile, Value
 
 
 class Series(NamedTuple):
@@ -28,10 +28,11 @@ class Series(NamedTuple):
     texts: tuple[str, ...]
 
     def value(self, stored: float) -> Value:
+        """One of `values` as JSON shows it."""
         return self.texts[int(stored)] if self.texts else to_value(stored, self.column.type)
 
     def counts(self) -> dict[Value, int]:
-        """The rows that have each value, in the values' order."""
+        """How many rows have each value, sorted by value."""
         known = self.values[~np.isnan(self.values)]
         if self.texts:
             counts = np.bincount(known.astype(np.intp), minlength=len(self.texts)).tolist()
@@ -40,16 +41,19 @@ class Series(NamedTuple):
         return dict(zip(map(self.value, distinct.tolist()), rows.tolist(), strict=True))
 
     def mapped(self, convert: Callable[[Value], float]) -> Floats:
-        """Converts each distinct value once. What is missing stays so."""
+        """`convert` applied to every row, with one call for each distinct value. Missing values stay NaN."""
         if self.texts:
             converted = np.array([*map(convert, self.texts), np.nan])
-            return converted[np.fmin(self.values, len(self.texts)).astype(np.intp)]
-        distinct, position = np.unique(self.values, return_inverse=True)
-        return np.array([np.nan if np.isnan(stored) else convert(self.value(stored)) for stored in distinct])[position]
+            return converted[np.fmin(self.values, len(self.texts)).astype(np.intp)]  # fmin maps NaN to the last
+        distinct, inverse = np.unique(self.values, return_inverse=True)
+        converted = np.array([np.nan if np.isnan(stored) else convert(self.value(stored)) for stored in distinct])
+        return converted[inverse]
 
 
 @dataclass(frozen=True)
 class Table:
+    """A stored data set, read by rows or by columns."""
+
     path: Path
     profile: Profile
 
@@ -58,7 +62,7 @@ class Table:
         return {column.name: position for position, column in enumerate(self.profile.columns)}
 
     def rows(self, offset: int, limit: int) -> list[dict[str, Value | None]]:
-        with _opened(self.path) as database:
+        with _connect(self.path) as database:
             query = f"FROM {duck.read_parquet(self.path)} LIMIT ? OFFSET ?"
             rows = database.execute(query, [limit, offset]).fetchall()
         return [
@@ -72,16 +76,17 @@ class Table:
     def series(self, names: Sequence[str]) -> list[Series]:
         positions = [self._positions[name] for name in names]
         texts: dict[int, tuple[str, ...]] = {}
-        stored = duck.read_parquet(self.path)
-        with _opened(self.path) as database:
+        table = duck.read_parquet(self.path)
+        with _connect(self.path) as database:
             for i in set(positions):
-                if self.profile.columns[i].type in ("category", "id") and self.profile.columns[i].distinct:
-                    levels = f"SELECT DISTINCT c{i} FROM {stored} WHERE c{i} IS NOT NULL ORDER BY 1"
+                column = self.profile.columns[i]
+                if column.type in TEXT_TYPES and column.distinct:  # an enum lets DuckDB number the texts
+                    levels = f"SELECT DISTINCT c{i} FROM {table} WHERE c{i} IS NOT NULL ORDER BY 1"
                     database.execute(f"CREATE TYPE levels{i} AS ENUM ({levels})")
-                    [(listing,)] = database.execute(f"SELECT enum_range(NULL::levels{i})").fetchall()
-                    texts[i] = tuple(listing)
-            picks = [f"enum_code(c{i}::levels{i})" if i in texts else f"c{i}" for i in positions]
-            arrays = duck.each_column(database, picks, stored, self.profile.rows)
+                    [(sorted_texts,)] = database.execute(f"SELECT enum_range(NULL::levels{i})").fetchall()
+                    texts[i] = tuple(sorted_texts)
+            expressions = [f"enum_code(c{i}::levels{i})" if i in texts else f"c{i}" for i in positions]
+            arrays = duck.iter_floats(database, expressions, table, self.profile.rows)
             return [
                 Series(self.profile.columns[position], values, texts.get(position, ()))
                 for position, values in zip(positions, arrays, strict=True)
@@ -89,12 +94,13 @@ class Table:
 
 
 def check_table(path: Path) -> None:
-    with _opened(path) as database:
+    """Raises `UnavailableError` if a stored data set's file cannot be read."""
+    with _connect(path) as database:
         database.execute(f"SELECT count(*) FROM {duck.read_parquet(path)}")
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[duckdb.DuckDBPyConnection]:
+def _connect(path: Path) -> Iterator[duckdb.DuckDBPyConnection]:
     try:
         with duck.connect(path) as database:
             yield database

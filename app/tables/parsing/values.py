@@ -1,4 +1,7 @@
-"""Single values, as JSON shows them and as text."""
+"""Conversions of single values: to JSON values, to text and to cells of a CSV download.
+
+A function that ends in `_sql` takes an SQL expression for a text, and returns SQL.
+"""
 
 import re
 import unicodedata
@@ -11,24 +14,26 @@ from app.tables.profile import ColumnType, Value
 MISSING = frozenset(r"n/a na n.a. #n/a <na> nan nat null none nil missing unknown \n ? - -- —".split())  # noqa: SIM905
 BOOLEANS = dict.fromkeys(["false", "no", "f", "n", "0", "0.0"], 0.0)
 BOOLEANS |= dict.fromkeys(["true", "yes", "t", "y", "1", "1.0"], 1.0)
-_BLANKS = "".join(filter(str.isspace, map(chr, range(0x3001))))  # all that `str.strip` removes
-_GAPS = re.compile(r"[\s_]+")
-_FORMULA = r"(?s)[\t\r].*|\s*[-+=@].*"
-_SIGNED_NUMBER = r" *[-+][.,]?[0-9][0-9.,]*([eE][-+]?[0-9]+)?%? *"
+_WHITESPACE = "".join(filter(str.isspace, map(chr, range(0x3001))))  # all that `str.strip` removes
+_WORD_SEPARATORS = re.compile(r"[\s_]+")
+_TRIMMED_ASCII = "[!-~]([ -~]*[!-~])?"  # printable, with no space at either end
+_FORMULA = r"(?s)[\t\r].*|\s*[-+=@].*"  # =A1, @SUM(A1)
+_SIGNED_NUMBER = r" *[-+][.,]?[0-9][0-9.,]*([eE][-+]?[0-9]+)?%? *"  # -1,234.5, which starts like a formula
 
 
-def to_value(stored: float | str, kind: ColumnType) -> Value:
+def to_value(stored: float | str, column_type: ColumnType) -> Value:
+    """A stored value as JSON shows it. Instants become ISO 8601, and whole numbers integers."""
     if isinstance(stored, str):
         return stored
-    if kind == "boolean":
+    if column_type == "boolean":
         return bool(stored)
-    if kind == "datetime":
+    if column_type == "datetime":
         return format_instant(stored)
     return int(stored) if stored % 1 == 0 and abs(stored) < 2**53 else float(stored)
 
 
 def to_text(value: Value) -> str:
-    """3, 3.0 and "3" are spelt alike."""
+    """The canonical text of a value, so that 3, 3.0 and " 3" compare equal."""
     if isinstance(value, str):
         return unicodedata.normalize("NFC", value.strip())
     if isinstance(value, float) and value.is_integer():
@@ -37,22 +42,25 @@ def to_text(value: Value) -> str:
 
 
 def fold_name(name: str) -> str:
-    """`Event ID` and `event_id` are folded alike."""
-    return _GAPS.sub("_", to_text(name).casefold())
+    """A key for matching column names, so that `Event ID` and `event_id` compare equal."""
+    return _WORD_SEPARATORS.sub("_", to_text(name).casefold())
 
 
 def to_text_sql(text: str) -> str:
-    """NULL for a blank. Most text needs no change, and seeing that is ten times as fast as making none."""
-    tidied = f"nullif(nfc_normalize(trim({text}, {literal(_BLANKS)})), '')"
-    return f"if({matches(text, '[!-~]([ -~]*[!-~])?')}, {text}, {tidied})"
+    """`to_text` in SQL, with NULL for a blank. Most text needs no change, and checking is ten times as fast."""
+    normalized = f"nullif(nfc_normalize(trim({text}, {literal(_WHITESPACE)})), '')"
+    return f"if({matches(text, _TRIMMED_ASCII)}, {text}, {normalized})"
 
 
 def is_known_sql(text: str) -> str:
-    return f"NOT {matches(text, '(?i)' + '|'.join(map(re.escape, sorted(MISSING))))}"
+    """Whether the text is not a word for "missing". It is NULL for a blank."""
+    missing = "|".join(map(re.escape, sorted(MISSING)))
+    return f"NOT {matches(text, f'(?i){missing}')}"
 
 
 def boolean_sql(text: str) -> str:
-    cases = " ".join(f"WHEN '{word}' THEN {flag}" for word, flag in BOOLEANS.items())
+    """0 or 1, or NULL if the text is not in `BOOLEANS`."""
+    cases = " ".join(f"WHEN '{word}' THEN {value}" for word, value in BOOLEANS.items())
     return f"(CASE lower({text}) {cases} END)::DOUBLE"
 
 

@@ -5,7 +5,7 @@ from datetime import timedelta, timezone, tzinfo
 from zoneinfo import ZoneInfo
 
 # Hours east of UTC. Names in wide use for several zones, such as CST, IST, BST and AST, are left for the caller to say.
-_HOURS = {
+_UTC_OFFSETS = {
     name: hours
     for hours, names in {
         -10: "HST",
@@ -35,28 +35,38 @@ _HOURS = {
     }.items()
     for name in names.split()
 }
+
 # Patterns to match in any case.
-OFFSET = r"(?:z|utc|gmt)?[-+][01]\d:?(?:[0-5]\d)?|(?:utc|gmt)[-+]\d(?::[0-5]\d)?"
-NAME = "|".join(["[a-z]{1,3}t", *(name for name in _HOURS if not name.endswith("T"))])
-PLACE = r"(?:africa|america|asia|atlantic|australia|europe|indian|pacific|etc|us)(?:/[a-z_-]{2,20}){1,2}"
+_TWO_DIGIT_OFFSET = r"(?:z|utc|gmt)?[-+][01]\d:?(?:[0-5]\d)?"  # +02, -03:30, GMT+0100
+_ONE_DIGIT_OFFSET = r"(?:utc|gmt)[-+]\d(?::[0-5]\d)?"  # GMT-5, UTC+5:30
+_REGION = "(?:africa|america|asia|atlantic|australia|europe|indian|pacific|etc|us)"
+ZONE_OFFSET = f"{_TWO_DIGIT_OFFSET}|{_ONE_DIGIT_OFFSET}"
+ZONE_NAME = "|".join(["[a-z]{1,3}t", *(name for name in _UTC_OFFSETS if not name.endswith("T"))])  # CST, UTC
+ZONE_PLACE = _REGION + "(?:/[a-z_-]{2,20}){1,2}"  # Europe/Paris
 
 
-def read_zone(text: str, zones: str | None = None) -> tzinfo | None:
-    """None if it is not known. `zones` is the read option, and has the first word."""
-    text = split_zones(zones).get(text.upper(), text) if zones else text
-    if text.upper() in _HOURS:
-        return timezone(timedelta(hours=_HOURS[text.upper()]))
-    if re.fullmatch(OFFSET, text, re.IGNORECASE):
+def parse_zone(text: str, zones: str | None = None) -> tzinfo | None:
+    """The zone for an offset, a name or a place, or None if it is unknown. The read option `zones` overrides names."""
+    if zones:
+        text = split_zones(zones).get(text.upper(), text)
+    if text.upper() in _UTC_OFFSETS:
+        return timezone(timedelta(hours=_UTC_OFFSETS[text.upper()]))
+    if re.fullmatch(ZONE_OFFSET, text, re.IGNORECASE):
         hours, *minutes = map(int, re.findall(r"\d\d?", text))
         offset = timedelta(hours=hours, minutes=sum(minutes))
         return timezone(-offset if "-" in text else offset)
+    if not re.fullmatch(ZONE_PLACE, text, re.IGNORECASE):
+        return None
     try:
-        return ZoneInfo(text) if re.fullmatch(PLACE, text, re.IGNORECASE) else None
+        return ZoneInfo(text)
     except (KeyError, ValueError, OSError):
         return None
 
 
 def split_zones(zones: str) -> dict[str, str]:
-    """`CST:-06:00,IST:+05:30`. The plus may be left out, since a URL makes a space of it."""
+    """The zone for each name in an option such as `CST:-06:00,IST:+05:30`.
+
+    A plus may be left out, since a URL makes a space of it.
+    """
     pairs = (pair.partition(":") for pair in zones.split(","))
     return {name.strip().upper(): re.sub(r"^(?=\d)", "+", zone.strip()) for name, _, zone in pairs}

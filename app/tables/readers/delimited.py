@@ -1,11 +1,14 @@
-"""CSV and its kin."""
+"""Reads CSV and other delimited text.
 
-from collections.abc import Collection
+DuckDB reads the rows. Python's `csv` is far slower, and only finds the layout and the line numbers for messages.
+"""
+
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from duckdb import DuckDBPyConnection, InvalidInputException, NotImplementedException
 
@@ -14,87 +17,105 @@ from app.tables.duck import literal
 from app.tables.options import ReadOptions
 from app.tables.parsing.values import to_text_sql
 from app.tables.profile import Notice
-from app.tables.readers.layout import BOM, MALFORMED, Layout, Record, find_layout
-from app.tables.readers.source import LeftOut, Source, refusing
-from app.tables.readers.text import MAX_ROW_BYTES, blocks_of
+from app.tables.readers.layout import MALFORMED, Layout, Record, find_layout, malformed_row
+from app.tables.readers.source import SkippedRows, Source, refusing
+from app.tables.readers.text import BLOCK_BYTES, BOM, MAX_ROW_BYTES
+
+
+class _RowCount(NamedTuple):
+    n_rows: int
+    last_line: int  # where the last row starts
 
 
 @dataclass(kw_only=True)
-class Delimited(Source):
+class DelimitedSource(Source):
     layout: Layout
-    is_sheet: bool = False
+    is_sheet: bool = False  # then messages give row numbers, not lines
 
     def scan(self, statement: str) -> list[Any]:
-        with refusing(self.damage):
+        with refusing(self.error_message):
             try:
-                return self._scan(statement)
+                return self._execute(statement)
             except (InvalidInputException, NotImplementedException):
-                self._turn_careful()
-                return self._scan(statement)
+                self._switch_to_lenient_query()
+                return self._execute(statement)
 
-    def place(self, row: int) -> str:
-        record = next(islice(self.layout.rows(), row, None), None)
+    def locate(self, row: int) -> str:
+        record = next(islice(self.layout.records(), row, None), None)
         if record is None:
-            return super().place(row)
-        return f"{'in' if self.is_sheet else 'on'} {self._line(record)}"
+            return super().locate(row)
+        preposition = "in" if self.is_sheet else "on"
+        return f"{preposition} {self._row_or_line(record)}"
 
-    def left_out(self, scanned: int) -> LeftOut:
-        """After a quote that is never closed, DuckDB may stop without a word. So its count is checked."""
+    def skipped_rows(self, n_scanned: int) -> SkippedRows:
+        """Also checks `n_scanned`, because DuckDB may stop silently at a quote that is never closed."""
         [counts] = self.database.execute("SELECT nextval('blank_rows') - 1, nextval('headers') - 1").fetchall()
-        if not _is_accounted_for(self.layout.path, lines=self.layout.header_row + 1 + scanned + sum(counts)):
-            rows, last_line = self._counted
-            if rows != scanned:
-                raise InvalidInputError(f"The row on line {last_line} is {MALFORMED}", code="malformed_file")
-        return LeftOut(*counts)
+        path = self.layout.path
+        expected_lines = self.layout.header_row + 1 + n_scanned + sum(counts)
+        may_have_stopped = _has_quotes(path) and _count_lines(path) != expected_lines
+        if may_have_stopped and self._row_count.n_rows != n_scanned:
+            raise malformed_row(self._row_count.last_line)
+        return SkippedRows(*counts)
 
-    def _scan(self, statement: str) -> list[Any]:
+    def _execute(self, statement: str) -> list[Any]:
         self.database.execute("DROP VIEW IF EXISTS source")
         self.database.execute("CREATE OR REPLACE SEQUENCE blank_rows; CREATE OR REPLACE SEQUENCE headers")
-        return super()._scan(statement)
+        return super()._execute(statement)
 
-    def _line(self, record: Record) -> str:
+    def _row_or_line(self, record: Record) -> str:
         return f"row {record.row + 1}" if self.is_sheet else f"line {record.line}"
 
     @cached_property
-    def _counted(self) -> tuple[int, int]:
-        """How many rows there are, and the last one's line. This is slow, but it can name a ragged row."""
-        width, rows, line = len(self.header), 0, 0
-        for record in self.layout.rows():
+    def _row_count(self) -> _RowCount:
+        """Reads the whole file in Python, and refuses a row with too few or too many cells."""
+        width = len(self.header)
+        n_rows = 0
+        last_line = 0
+        for record in self.layout.records():
             if len(record.cells) < width or any(record.cells[width:]):
-                advice = f"; a value that holds {self.separator!r} needs double quotes around it, and a quote its pair"
-                usual = "The header names" if self.layout.has_header else "Most rows have"
-                raise InvalidInputError(
-                    f"{usual} {width} columns, but {self._line(record)} has {len(record.cells)}. "
-                    f"Mend it{'' if self.is_sheet else advice}.",
-                    code="ragged_row",
-                )
-            rows, line = rows + 1, record.line
-        return rows, line
+                raise self._ragged_row(record)
+            n_rows += 1
+            last_line = record.line
+        return _RowCount(n_rows, last_line)
 
-    def _turn_careful(self) -> None:
-        """Names the fault, unless it is harmless: a line of spaces, or line ends in quotes that misled a thread."""
-        _, last_line = self._counted
-        self.query = _query(self.layout, is_careful=True)
-        self._scan("SELECT count(*) FROM source")
-        rejected = "SELECT line FROM reject_errors WHERE regexp_matches(csv_line, ?) ORDER BY line LIMIT 1"
-        for (row,) in self.database.execute(rejected, [rf'[^\s\pZ"{self.layout.separator}]']).fetchall():
-            line = next((record.line for record in self.layout.rows() if record.row >= row - 1), last_line)
-            raise InvalidInputError(f"The row on line {line} is {MALFORMED}", code="malformed_file")
+    def _ragged_row(self, record: Record) -> InvalidInputError:
+        subject = "The header names" if self.layout.has_header else "Most rows have"
+        problem = f"{subject} {len(self.header)} columns, but {self._row_or_line(record)} has {len(record.cells)}."
+        remedy = "Mend it"
+        if not self.is_sheet:
+            remedy += f"; a value that holds {self.separator!r} needs double quotes around it, and a quote its pair"
+        return InvalidInputError(f"{problem} {remedy}.", code="ragged_row")
+
+    def _switch_to_lenient_query(self) -> None:
+        """After DuckDB has failed, refuses the row at fault, unless the cause was harmless.
+
+        A line of spaces is harmless, and so are line ends within quotes, which mislead the parallel reader.
+        """
+        last_line = self._row_count.last_line
+        self.query = _read_csv_sql(self.layout, lenient=True)
+        self._execute("SELECT count(*) FROM source")
+        has_content = rf'[^\s\pZ"{self.layout.separator}]'
+        query = "SELECT line FROM reject_errors WHERE regexp_matches(csv_line, ?) ORDER BY line LIMIT 1"
+        if rejected := self.database.execute(query, [has_content]).fetchone():
+            row = rejected[0] - 1  # DuckDB's "line" counts rows, from 1
+            line = next((record.line for record in self.layout.records() if record.row >= row), last_line)
+            raise malformed_row(line)
 
 
 def open_delimited(
     database: DuckDBPyConnection, path: Path, options: ReadOptions, expected: Collection[str]
-) -> Delimited:
+) -> DelimitedSource:
+    """`path` is UTF-8 text. The `expected` column names help to find its header."""
     layout = find_layout(path, options, expected)
-    source = Delimited(
+    source = DelimitedSource(
         database=database,
         header=layout.names,
-        query=_query(layout, is_careful=False),
-        damage=f"The file is {MALFORMED}",
+        query=_read_csv_sql(layout, lenient=False),
+        error_message=f"The file is {MALFORMED}",
         separator=layout.separator,
         layout=layout,
     )
-    if layout.titles:
+    if layout.n_title_rows:
         message = (
             f"The header was found in row {layout.header_row + 1}, and the text above it was left out. "
             "If that is wrong, pass `skip_rows`."
@@ -103,35 +124,52 @@ def open_delimited(
     return source
 
 
-def _is_accounted_for(path: Path, lines: int) -> bool:
-    """True if the file has no quote, or has just so many lines."""
-    if not any(b'"' in block for block in blocks_of(path)):
-        return True
-    ends, block = 0, b""
-    for block in blocks_of(path):
-        ends += block.count(b"\n")
-    return ends + (not block.endswith(b"\n")) == lines
+def _read_blocks(path: Path) -> Iterator[bytes]:
+    with path.open("rb") as file:
+        while block := file.read(BLOCK_BYTES):
+            yield block
 
 
-def _is_header(layout: Layout) -> str:
-    """SQL. A joined export may bring its byte order mark, behind which quotes are not seen as such."""
+def _has_quotes(path: Path) -> bool:
+    return any(b'"' in block for block in _read_blocks(path))
+
+
+def _count_lines(path: Path) -> int:
+    n_line_ends = 0
+    block = b""
+    for block in _read_blocks(path):
+        n_line_ends += block.count(b"\n")
+    return n_line_ends if block.endswith(b"\n") else n_line_ends + 1
+
+
+def _repeats_header_sql(layout: Layout) -> str:
+    """SQL for whether a row equals the header."""
     if not layout.may_repeat_header:
         return "false"
     index, name = next((index, name) for index, name in enumerate(layout.names) if name)
+    has_first_name = f"contains(c{index}, {literal(name)})"  # a quick test that spares most rows the rest
+    # A joined export may bring its byte order mark, behind which quotes are not seen as such.
+    trimmed = f"""trim(coalesce({to_text_sql("cell")}, ''), '{BOM}"')"""
     cells = ", ".join(f"c{index}" for index in range(len(layout.names)))
-    tidy = f"""trim(coalesce({to_text_sql("cell")}, ''), '{BOM}"')"""
     names = ", ".join(map(literal, layout.names))
-    return f"if(contains(c{index}, {literal(name)}), list_transform([{cells}], lambda cell: {tidy}) = [{names}], false)"
+    return f"if({has_first_name}, list_transform([{cells}], lambda cell: {trimmed}) = [{names}], false)"
 
 
-def _query(layout: Layout, *, is_careful: bool) -> str:
-    """Blank rows and repeated headers are counted as they are left out."""
+def _read_csv_sql(layout: Layout, *, lenient: bool) -> str:
+    """A query for the rows below the header. If `lenient`, bad rows go to the table `reject_errors`.
+
+    Blank rows and repeated headers are left out, and counted in two sequences: `nextval(...) < 0` is always false.
+    """
     columns = [f"c{index}" for index in range(len(layout.names))]
-    return f"""FROM read_csv({literal(layout.path)}, columns = {dict.fromkeys(columns, "VARCHAR")},
+    rows = f"""read_csv({literal(layout.path)}, columns = {dict.fromkeys(columns, "VARCHAR")},
         delim = '{layout.separator}', skip = {layout.header_row + 1}, auto_detect = false, header = false,
         quote = '"', escape = '"', comment = '', new_line = '\\n', compression = 'none', hive_partitioning = false,
-        store_rejects = {is_careful}, parallel = {not is_careful},
-        max_line_size = {MAX_ROW_BYTES}, buffer_size = {4 * MAX_ROW_BYTES})
-    WHERE CASE WHEN {_is_header(layout)} THEN nextval('headers') < 0
+        store_rejects = {lenient}, parallel = {not lenient},
+        max_line_size = {MAX_ROW_BYTES}, buffer_size = {4 * MAX_ROW_BYTES})"""
+    all_cells = f"concat({', '.join(columns)})"
+    return f"""FROM {rows} WHERE CASE
+        WHEN {_repeats_header_sql(layout)} THEN nextval('headers') < 0
         WHEN {to_text_sql("c0")} IS NOT NULL THEN true
-        WHEN {to_text_sql(f"concat({', '.join(columns)})")} IS NOT NULL THEN true ELSE nextval('blank_rows') < 0 END"""
+        WHEN {to_text_sql(all_cells)} IS NOT NULL THEN true
+        ELSE nextval('blank_rows') < 0
+    END"""
