@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 
 import typer
 
@@ -17,8 +17,11 @@ DataDir = Annotated[Path | None, typer.Option(help="Where everything is stored."
 
 
 @contextmanager
-def prepared(*, may_create: bool = True, **flags: Any) -> Iterator["Settings"]:
-    """Settings whose data directory is ready for use. A flag that was given wins over the environment."""
+def load_settings(*, may_create: bool = True, **flags: Any) -> Iterator["Settings"]:
+    """Reads the settings and migrates the registry. A flag that was given wins over the environment.
+
+    An error here or inside the block ends the command with a plain message.
+    """
     from pydantic import ValidationError
     from sqlalchemy.exc import SQLAlchemyError
 
@@ -40,13 +43,13 @@ def prepared(*, may_create: bool = True, **flags: Any) -> Iterator["Settings"]:
 
 
 @contextmanager
-def opened_registry(data_dir: Path | None, *, may_create: bool = False) -> Iterator["Registry"]:
+def open_registry(data_dir: Path | None, *, may_create: bool = False) -> Iterator["Registry"]:
     from app.registry.registry import Registry
 
-    with prepared(may_create=may_create, data_dir=data_dir) as settings, closing(Registry(settings)) as registry:
+    with load_settings(may_create=may_create, data_dir=data_dir) as settings, closing(Registry(settings)) as registry:
         yield registry
 
 
-def fail(message: str) -> None:
+def fail(message: str) -> NoReturn:
     typer.echo(f"Error: {message}", err=True)
     raise typer.Exit(1)

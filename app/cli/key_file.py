@@ -6,7 +6,7 @@ KEY_FILE = "admin.key"
 
 
 def read_key(data_dir: Path) -> str:
-    """Empty if there is none, or if it is another user's."""
+    """The stored key, or an empty string if the file is missing or unreadable."""
     try:
         return (data_dir / KEY_FILE).read_text(errors="replace").strip()
     except OSError:

@@ -8,7 +8,7 @@ import typer
 
 from app.cli import keys
 from app.cli.client import commands
-from app.cli.common import DataDir, fail, opened_registry, prepared
+from app.cli.common import DataDir, fail, load_settings, open_registry
 
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its threads would spin at every start, and are never used
 
@@ -35,7 +35,7 @@ def serve(
     """Run the service."""
     from app.cli.serve import run_service
 
-    with prepared(host=host, port=port, data_dir=data_dir, workers=workers, no_auth=no_auth or None) as settings:
+    with load_settings(host=host, port=port, data_dir=data_dir, workers=workers, no_auth=no_auth or None) as settings:
         run_service(settings, with_worker=worker, with_demo=demo)
 
 
@@ -44,7 +44,7 @@ def worker(data_dir: DataDir = None) -> None:
     """Run a training worker, beside `serve --no-worker` or as one more."""
     from app.cli.worker import run_worker
 
-    with opened_registry(data_dir) as registry:
+    with open_registry(data_dir) as registry:
         registry.check_storage()
     run_worker(registry.settings)
 
@@ -54,11 +54,11 @@ def backup(file: Annotated[Path, typer.Argument(help="The zip archive to write."
     """Save everything as it is at one instant. The service can keep running."""
     from app.registry.backup import back_up
 
-    with opened_registry(data_dir) as registry:
-        faulty = back_up(registry, file)
+    with open_registry(data_dir) as registry:
+        damaged = back_up(registry, file)
         typer.echo(f"Saved {registry.database} and its files to {file}")
-        if faulty:
-            fail(f"All else is saved, but the files of {', '.join(faulty)} are missing or damaged.")
+        if damaged:
+            fail(f"All else is saved, but the files of {', '.join(damaged)} are missing or damaged.")
 
 
 @cli.command()
@@ -70,6 +70,6 @@ def restore(
     """Fill a new data directory, or an empty database and bucket, from a backup."""
     from app.registry import backup
 
-    with opened_registry(data_dir, may_create=True) as registry:
+    with open_registry(data_dir, may_create=True) as registry:
         lines = backup.restore(file, registry, keep_keys=keep_keys)
         typer.echo("\n".join([f"Restored {file} to {registry.database}", *lines]))

@@ -23,7 +23,7 @@ from app.processes import end_with_parent, supervised
 from app.registry.registry import Registry
 from app.settings import Settings
 
-DRAIN_SECONDS = 10
+SHUTDOWN_TIMEOUT_SECONDS = 10
 
 
 def run_service(settings: Settings, *, with_worker: bool, with_demo: bool) -> None:
@@ -42,7 +42,7 @@ def run_service(settings: Settings, *, with_worker: bool, with_demo: bool) -> No
                 demo.load_demo(registry)
 
         config = uvicorn.Config(
-            partial(_api_process, settings),
+            partial(_create_app, settings),
             factory=True,
             http=OnePacketProtocol,
             workers=settings.workers,
@@ -52,7 +52,7 @@ def run_service(settings: Settings, *, with_worker: bool, with_demo: bool) -> No
             server_header=False,
             ws="none",
             timeout_keep_alive=75,  # longer than proxies keep theirs, so that they close first
-            timeout_graceful_shutdown=DRAIN_SECONDS,
+            timeout_graceful_shutdown=SHUTDOWN_TIMEOUT_SECONDS,
         )
         listener.listen(config.backlog)
         greet(registry, with_demo)
@@ -62,8 +62,8 @@ def run_service(settings: Settings, *, with_worker: bool, with_demo: bool) -> No
             uvicorn.Server(config).run(sockets=[listener])
 
 
-def _api_process(settings: Settings) -> ASGIApp:
-    from app.server import create_app  # only now is PROMETHEUS_MULTIPROC_DIR settled
+def _create_app(settings: Settings) -> ASGIApp:
+    from app.server import create_app  # prometheus_client reads PROMETHEUS_MULTIPROC_DIR on import
 
     configure_logging()
     end_with_parent()

@@ -1,4 +1,4 @@
-"""`oddsmith worker`: training jobs, with the event log's upkeep beside them."""
+"""`oddsmith worker`: training jobs, with the periodic tasks beside them."""
 
 import os
 

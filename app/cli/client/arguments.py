@@ -10,11 +10,11 @@ from typing import Any
 
 import typer
 
-MAX_NAME = 64
+MAX_NAME_LENGTH = 64
 
 
-def given(**fields: Any) -> dict[str, Any]:
-    """What was left out takes the service's default."""
+def drop_unset(**fields: Any) -> dict[str, Any]:
+    """The fields that have a value, so that the others take the service's defaults."""
     return {name: value for name, value in fields.items() if value not in (None, [], {})}
 
 
@@ -22,7 +22,7 @@ def name_from(file_name: str) -> str:
     """`Café sales (2026).csv.gz` gives `Cafe-sales-2026`."""
     stem = PurePath(re.sub(r"(?i)\.gz$", "", file_name)).stem
     unaccented = "".join(char for char in unicodedata.normalize("NFKD", stem) if not unicodedata.combining(char))
-    return re.sub(r"[^A-Za-z0-9_.]+", "-", unaccented).strip("_.-")[:MAX_NAME] or "table"
+    return re.sub(r"[^A-Za-z0-9_.]+", "-", unaccented).strip("_.-")[:MAX_NAME_LENGTH] or "table"
 
 
 def column_names(lists: list[str] | None) -> list[str]:
@@ -31,12 +31,12 @@ def column_names(lists: list[str] | None) -> list[str]:
     return [name for names in csv.reader(lines, skipinitialspace=True) for name in names]
 
 
-def value_of(text: str) -> Any:
-    """JSON if it is that, else a list if it has commas, else the text itself."""
+def parse_value(text: str) -> Any:
+    """Reads the text as JSON if it can, else as a list if it has commas, else as itself."""
     try:
         return json.loads(text)
     except ValueError:
-        return [value_of(part.strip()) for part in text.split(",")] if "," in text else text
+        return [parse_value(part.strip()) for part in text.split(",")] if "," in text else text
 
 
 def params_of(assignments: list[str] | None) -> dict[str, Any]:
@@ -45,7 +45,7 @@ def params_of(assignments: list[str] | None) -> dict[str, Any]:
         name, _, value = assignment.partition("=")
         if not (name and value):
             raise typer.BadParameter("write NAME=VALUE, such as k=5 or k=3,5,9.", param_hint="--param")
-        params[name] = value_of(value)
+        params[name] = parse_value(value)
     return params
 
 
@@ -59,9 +59,10 @@ def validation_of(
     holdout: float | None,
     validate: bool,
 ) -> dict[str, Any]:
+    """The request's `validation`, from the flags. It is empty if none was given."""
     methods: dict[str, dict[str, Any] | None] = {
         "--group": {"method": "group", "column": group} if group else None,
-        "--time": given(method="time", column=time) if time or gap else None,
+        "--time": drop_unset(method="time", column=time) if time or gap else None,
         "--fold-column": {"method": "column", "column": fold_column} if fold_column else None,
         "--holdout": None if holdout is None else {"method": "holdout", "test": holdout},
         "--no-validation": None if validate else {"method": "none"},
@@ -71,4 +72,4 @@ def validation_of(
         raise typer.BadParameter("choose one way to validate.", param_hint=list(chosen))
     if folds is not None and chosen and not (group or time or gap):
         raise typer.BadParameter(f"it does not go with {next(iter(chosen))}.", param_hint="--folds")
-    return next(iter(chosen.values()), {}) | given(folds=folds, gap=gap and value_of(gap))
+    return next(iter(chosen.values()), {}) | drop_unset(folds=folds, gap=gap and parse_value(gap))

@@ -1,11 +1,11 @@
-"""The client commands' flags. Each is named as the service's field is, so that a refusal can name the flag."""
+"""The client commands' flags. A parameter is named after the service's field, so that an error can name its flag."""
 
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import typer
 
-from app.cli.client.arguments import column_names, given, name_from, params_of, validation_of, value_of
+from app.cli.client.arguments import column_names, drop_unset, name_from, params_of, parse_value, validation_of
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 DEFAULT_DATA_DIR = Path("oddsmith-data")
@@ -14,13 +14,18 @@ cli = typer.Typer()
 
 
 def _panel(title: str) -> Any:
+    """A maker of options that `--help` lists under `title`."""
+
     def option(help: str, *flags: str, **settings: Any) -> Any:
         return typer.Option(*flags, help=help, rich_help_panel=title, **settings)
 
     return option
 
 
-_service, _reading, _model, _validation = map(_panel, ("Service", "Reading the file", "Model", "Validation"))
+_service = _panel("Service")
+_reading = _panel("Reading the file")
+_model = _panel("Model")
+_validation = _panel("Validation")
 
 Url = Annotated[str, _service("The service's address.", "--url", envvar="ODDSMITH_URL", metavar="URL")]
 Key = Annotated[
@@ -45,7 +50,7 @@ Zones = Annotated[str | None, _reading("What zone names stand for, such as CST:-
 
 def _reading_options(context: typer.Context) -> dict[str, Any]:
     names = ("types", "format", "encoding", "decimal", "date_order", "skip_rows", "sheet", "header", "zones")
-    return given(**{name: context.params[name] for name in names})
+    return drop_unset(**{name: context.params[name] for name in names})
 
 
 @cli.command()
@@ -101,11 +106,11 @@ def train(
     data_dir: DataDir = DEFAULT_DATA_DIR,
 ) -> None:
     """Upload a table, train a model on it and print the report."""
-    from app.cli.client.session import connected
+    from app.cli.client.session import connect
     from app.cli.client.training import train_on_file
 
     name = name or name_from(file.name)
-    request = given(
+    request = drop_unset(
         name=name,
         target=target,
         algorithm=algorithm,
@@ -117,7 +122,7 @@ def train(
         weight_column=weight_column,
         base_rate=base_rate,
         metric=metric,
-        pca=pca and value_of(pca),
+        pca=pca and parse_value(pca),
         interval=interval,
         calibrate=not uncalibrated,
         time_budget=time_budget,
@@ -134,7 +139,7 @@ def train(
             validate=not unvalidated,
         ),
     )
-    with connected(context, url, key, data_dir) as service:
+    with connect(context, url, key, data_dir) as service:
         train_on_file(service, file, {"name": dataset or name, **_reading_options(context)}, request, as_json)
 
 
@@ -163,9 +168,9 @@ def predict(
 ) -> None:
     """Score each row of a table, and print the answers as CSV."""
     from app.cli.client.predictions import predict_file
-    from app.cli.client.session import connected
+    from app.cli.client.session import connect
 
-    with connected(context, url, key, data_dir) as service:
+    with connect(context, url, key, data_dir) as service:
         predict_file(service, model, file, {"keep": column_names(keep), **_reading_options(context)}, output, as_json)
 
 
@@ -183,11 +188,11 @@ def report(
 ) -> None:
     """Print how good a model is."""
     from app.cli.client.reports import show_report
-    from app.cli.client.session import connected
+    from app.cli.client.session import connect
 
     if as_json and str(html) == "-":
         raise typer.BadParameter("with --json, name a file.", param_hint="--html")
-    with connected(context, url, key, data_dir) as service:
+    with connect(context, url, key, data_dir) as service:
         show_report(service, model, html, as_json)
 
 
@@ -201,7 +206,7 @@ def models(
 ) -> None:
     """List the models, with their versions and aliases."""
     from app.cli.client.listing import list_models
-    from app.cli.client.session import connected
+    from app.cli.client.session import connect
 
-    with connected(context, url, key, data_dir) as service:
+    with connect(context, url, key, data_dir) as service:
         list_models(service, as_json)

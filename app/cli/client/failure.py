@@ -1,5 +1,6 @@
 """How a command ends when it cannot do its work."""
 
+from collections.abc import Iterable
 from enum import IntEnum
 
 
@@ -14,6 +15,9 @@ class ExitCode(IntEnum):
 
 
 class CommandError(Exception):
-    def __init__(self, message: str, code: ExitCode = ExitCode.REFUSED) -> None:
+    """`fields` are the fields of the request that the service found at fault."""
+
+    def __init__(self, message: str, exit_code: ExitCode = ExitCode.REFUSED, fields: Iterable[str] = ()) -> None:
         super().__init__(message)
-        self.code = code
+        self.exit_code = exit_code
+        self.fields = list(fields)

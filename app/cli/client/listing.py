@@ -1,7 +1,7 @@
 """`oddsmith models`."""
 
 from app.cli.client.connection import Connection
-from app.cli.client.terminal import Document, out, print_json, say, table
+from app.cli.client.terminal import Document, print_json, print_message, stdout, table
 
 PAGE_SIZE = 1000
 
@@ -16,9 +16,9 @@ def list_models(service: Connection, as_json: bool) -> None:
     if as_json:
         print_json({"items": models, "total": len(models)})
     elif models:
-        out.print(table(["Model", "Live", "Versions", "Other aliases"], map(_row, models), left=range(4)))
+        stdout.print(table(["Model", "Live", "Versions", "Other aliases"], map(_row, models), left=range(4)))
     else:
-        say("There are no models yet. Train one with: oddsmith train FILE --target COLUMN")
+        print_message("There are no models yet. Train one with: oddsmith train FILE --target COLUMN")
 
 
 def _row(model: Document) -> list[str]:

@@ -14,30 +14,30 @@ STANDARD_OUTPUT = Path("-")
 
 
 @contextmanager
-def writing(path: Path) -> Iterator[BinaryIO]:
-    """A file keeps its old content unless the block ends well."""
+def open_output(path: Path) -> Iterator[BinaryIO]:
+    """Opens `path` for writing. A file keeps its old content if the block raises."""
     if path == STANDARD_OUTPUT:
         yield sys.stdout.buffer
     elif path.exists() and not path.is_file():  # a device or a pipe must not be replaced
         with path.open("wb") as stream:
             yield stream
     else:
-        with _replacing(path.resolve()) as draft:
-            yield draft
+        with _atomic_write(path.resolve()) as temporary:
+            yield temporary
 
 
 @contextmanager
-def _replacing(path: Path) -> Iterator[BinaryIO]:
-    draft = path.with_name(f".oddsmith-{token_hex(8)}")
+def _atomic_write(path: Path) -> Iterator[BinaryIO]:
+    temporary = path.with_name(f".oddsmith-{token_hex(8)}")
     try:
-        file = draft.open("xb")
+        file = temporary.open("xb")
     except OSError as error:
         raise CommandError(f"Cannot write {path}: {error.strerror}.") from None
     try:
         with file:
             if path.exists():
-                shutil.copymode(path, draft)
+                shutil.copymode(path, temporary)
             yield file
-        draft.replace(path)
+        temporary.replace(path)
     finally:
-        draft.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)

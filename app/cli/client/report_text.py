@@ -5,27 +5,27 @@ from collections.abc import Iterator
 from rich.console import RenderableType
 from rich.table import Table
 
-from app.cli.client.terminal import Document, out, table
+from app.cli.client.terminal import Document, stdout, table
 from app.wording import NOTHING, format_number, validation_text
 
 MAX_ROWS = 20
-MAX_CONFUSED_CLASSES = 10
-MAX_TERMS = 3
+MAX_CONFUSION_CLASSES = 10
+MAX_LOADINGS = 3
 
 
 def print_report(report: Document) -> None:
-    out.print(f"{report['model']}@{report['version']}: {_purpose(report)}", style="bold", soft_wrap=True)
+    stdout.print(f"{report['model']}@{report['version']}: {_task_text(report)}", style="bold", soft_wrap=True)
     for section in _sections(report):
-        out.print()
-        out.print(section)
+        stdout.print()
+        stdout.print(section)
     for warning in report["warnings"]:
-        out.print()
-        out.print(f"Warning ({warning['code']}): {warning['message']}", style="yellow", soft_wrap=True)
-    out.print()
-    out.print(f"Full report: {report['url']}", soft_wrap=True)
+        stdout.print()
+        stdout.print(f"Warning ({warning['code']}): {warning['message']}", style="yellow", soft_wrap=True)
+    stdout.print()
+    stdout.print(f"Full report: {report['url']}", soft_wrap=True)
 
 
-def _purpose(report: Document) -> str:
+def _task_text(report: Document) -> str:
     return f"{report['task']} of {report['target']}" if report["target"] else str(report["task"])
 
 
@@ -35,25 +35,25 @@ def _sections(report: Document) -> Iterator[RenderableType]:
     if report["metrics"]:
         yield _metrics(report["metrics"])
     if len(report["per_class"]) > 2:
-        yield from _first_rows(
+        yield from _truncated_table(
             ["Class", "Rows", "Precision", "Recall", "F1"],
             [
                 [_text(entry["label"]), *(format_number(entry[name]) for name in ("rows", "precision", "recall", "f1"))]
                 for entry in report["per_class"]
             ],
         )
-    if 0 < len(report["confusion"]) <= MAX_CONFUSED_CLASSES and report["task"] == "classification":
+    if 0 < len(report["confusion"]) <= MAX_CONFUSION_CLASSES and report["task"] == "classification":
         labels = list(map(_text, report["classes"]))
         rows = [[label, *map(format_number, row)] for label, row in zip(labels, report["confusion"], strict=True)]
         yield table(["Actual \\ predicted", *labels], rows)
-    yield from _first_rows(
+    yield from _truncated_table(
         ["Cluster", "Rows"],
         [[str(index), format_number(entry["rows"])] for index, entry in enumerate(report["clusters"])],
     )
-    yield from _first_rows(
+    yield from _truncated_table(
         ["Component", "Variance", "Largest loadings"],
         [
-            [str(number), f"{entry['explained_variance_ratio']:.1%}", _largest(entry["loadings"])]
+            [str(number), f"{entry['explained_variance_ratio']:.1%}", _largest_loadings(entry["loadings"])]
             for number, entry in enumerate(report["components"], 1)
         ],
         left=(0, 2),
@@ -90,7 +90,8 @@ def _algorithm(report: Document) -> str:
 def _prediction_interval(interval: Document | None) -> str:
     if not interval:
         return ""
-    below, above = format_number(interval["below"]), format_number(interval["above"])
+    below = format_number(interval["below"])
+    above = format_number(interval["above"])
     return f"{interval['level']:.0%} of true values lie {below} to {above} from the prediction"
 
 
@@ -104,19 +105,19 @@ def _metrics(metrics: dict[str, Document]) -> Table:
     return table(["Metric", "Value", "95% interval", "Baseline"], rows)
 
 
-def _first_rows(headers: list[str], rows: list[list[str]], left: tuple[int, ...] = (0,)) -> Iterator[Table]:
+def _truncated_table(headers: list[str], rows: list[list[str]], left: tuple[int, ...] = (0,)) -> Iterator[Table]:
     if rows:
         rest = [[f"and {len(rows) - MAX_ROWS:,} more"]] if len(rows) > MAX_ROWS else []
         yield table(headers, rows[:MAX_ROWS] + rest, left=left)
 
 
-def _largest(loadings: dict[str, float]) -> str:
-    names = sorted(loadings, key=lambda name: -abs(loadings[name]))[:MAX_TERMS]
+def _largest_loadings(loadings: dict[str, float]) -> str:
+    names = sorted(loadings, key=lambda name: -abs(loadings[name]))[:MAX_LOADINGS]
     return ", ".join(f"{name} {loadings[name]:+.2f}" for name in names)
 
 
 def _text(value: object) -> str:
-    """A label or a setting, with booleans spelt as the API spells them."""
+    """A label or a setting, with booleans in lower case, as in the API."""
     match value:
         case None:
             return ""

@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from app.cli.client.connection import Connection, model_path
-from app.cli.client.output import STANDARD_OUTPUT, writing
+from app.cli.client.output import STANDARD_OUTPUT, open_output
 from app.cli.client.report_text import print_report
-from app.cli.client.terminal import Document, print_json, say
+from app.cli.client.terminal import Document, print_json, print_message
 
 
 def fetch_report(service: Connection, ref: str) -> Document:
@@ -16,11 +16,11 @@ def fetch_report(service: Connection, ref: str) -> Document:
 def show_report(service: Connection, ref: str, html: Path | None, as_json: bool) -> None:
     report = fetch_report(service, ref)
     if html:
-        with writing(html) as file, service.download(_page_path(report)) as page:
+        with open_output(html) as file, service.download(_page_path(report)) as page:
             file.writelines(page.iter_bytes())
         if html == STANDARD_OUTPUT:
             return
-        say(f"Saved the page as {html}.")
+        print_message(f"Saved the page as {html}.")
     (print_json if as_json else print_report)(report)
 
 

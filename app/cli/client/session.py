@@ -1,7 +1,6 @@
 """What surrounds every client command: a checked connection, and a message and exit code for each failure."""
 
 import os
-import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,18 +11,28 @@ import typer
 
 from app.cli.client.connection import Connection
 from app.cli.client.failure import CommandError, ExitCode
-from app.cli.client.terminal import say
+from app.cli.client.terminal import print_message
+
+# The fields whose parameters have other names. Where several can set a field, the one that was given is meant.
+_PARAMETERS = {
+    "name": ["name", "dataset"],
+    "calibrate": ["uncalibrated"],
+    "validation": ["time", "group", "fold_column", "holdout", "unvalidated", "folds"],
+    "validation.column": ["time", "group", "fold_column"],
+    "validation.folds": ["folds"],
+    "validation.gap": ["gap"],
+}
 
 
 @contextmanager
-def connected(context: typer.Context, url: str, key: str | None, data_dir: Path) -> Iterator[Connection]:
+def connect(context: typer.Context, url: str, key: str | None, data_dir: Path) -> Iterator[Connection]:
     try:
         with Connection(url, key, data_dir) as service:
             try:
-                service.greet()
+                service.check_service()
                 yield service
             except httpx.RequestError as error:
-                raise service.explain(error) from None
+                raise service.network_error(error) from None
             except UnicodeEncodeError as error:
                 raise CommandError(f"The argument {error.object!r} is not valid text.") from None
         sys.stdout.flush()
@@ -31,19 +40,20 @@ def connected(context: typer.Context, url: str, key: str | None, data_dir: Path)
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes once more as it ends
         raise typer.Exit(ExitCode.CLOSED_PIPE) from None
     except (CommandError, OSError) as error:
-        say(f"Error: {_in_flags(str(error), context)}", "red")
+        print_message(f"Error: {error}", "red")
+        if flags := _flags_for(getattr(error, "fields", []), context):
+            print_message(f"On the command line, use {', '.join(f'`{flag}`' for flag in flags)}.")
         for note in getattr(error, "__notes__", []):
-            say(note)
-        raise typer.Exit(getattr(error, "code", ExitCode.REFUSED)) from None
+            print_message(note)
+        raise typer.Exit(getattr(error, "exit_code", ExitCode.REFUSED)) from None
 
 
-def _in_flags(message: str, context: typer.Context) -> str:
-    """Turns the service's "Pass `decimal=,`" into "Pass `--decimal ,`". Parameters are named as its fields are."""
+def _flags_for(fields: list[str], context: typer.Context) -> list[str]:
+    """The command's flags for the service's fields, such as `--gap` for `validation.gap`."""
     flags = {param.name: param.opts[0] for param in context.command.params if param.opts[0].startswith("--")}
-    flags.pop("pca", None)  # in a message, that is more often the algorithm
-
-    def as_flag(match: re.Match[str]) -> str:
-        field, value = match.groups()
-        return f"`{flags[field]}{f' {value}' if value else ''}`" if field in flags else match[0]
-
-    return re.sub(r"`(?:validation\.(?:\w+\.)?)?(\w+)(?:\.\d+|[=.]([^`]+))?`", as_flag, message)
+    names = []
+    for field in fields:
+        root = field.partition(".")[0]
+        candidates = _PARAMETERS.get(field) or _PARAMETERS.get(root) or [root]
+        names += [name for name in candidates if context.params.get(name)] or candidates[:1]
+    return [flags[name] for name in dict.fromkeys(names) if name in flags]

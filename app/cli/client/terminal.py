@@ -17,31 +17,32 @@ Document = dict[str, Any]
 _CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 
-def inert(text: str) -> str:
-    """Spells out the characters that a terminal would obey."""
+def escape_controls(text: str) -> str:
+    """Writes the characters that a terminal would obey as escapes, such as `\\x1b`."""
     return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 class LiteralConsole(Console):
     def render_str(self, text: str, **options: Any) -> Text:
         """Every string that Rich prints comes through here, table cells too. None is read as markup."""
-        printable = inert(text).encode(self.encoding, "backslashreplace").decode(self.encoding)
+        printable = escape_controls(text).encode(self.encoding, "backslashreplace").decode(self.encoding)
         return Text(printable, style=options.get("style", ""))
 
     def on_broken_pipe(self) -> None:
         raise BrokenPipeError
 
 
-out, err = LiteralConsole(), LiteralConsole(stderr=True)
+stdout = LiteralConsole()
+stderr = LiteralConsole(stderr=True)
 
 
-def say(message: str, style: str | None = None) -> None:
-    err.print(message, style=style, soft_wrap=True)
+def print_message(message: str, style: str | None = None) -> None:
+    stderr.print(message, style=style, soft_wrap=True)
 
 
-def warn(warnings: Iterable[Document]) -> None:
+def print_warnings(warnings: Iterable[Document]) -> None:
     for warning in warnings:
-        say(f"Warning: {warning['message']}", "yellow")
+        print_message(f"Warning: {warning['message']}", "yellow")
 
 
 def print_json(document: Document) -> None:
@@ -49,7 +50,7 @@ def print_json(document: Document) -> None:
 
 
 def table(headers: Iterable[str], rows: Iterable[Iterable[str]], *, left: Iterable[int] = (0,)) -> Table:
-    """The columns at `left` hold words, and the others figures."""
+    """The columns whose indexes are in `left` are aligned left, and the others right."""
     columns = [
         Column(header, justify="left" if index in left else "right", overflow="fold")
         for index, header in enumerate(headers)
@@ -67,8 +68,8 @@ def progress_bar() -> Progress:
         TaskProgressColumn(),
         TimeElapsedColumn(),
         TextColumn("{task.description}", markup=False),
-        console=err,
+        console=stderr,
         transient=True,
         redirect_stdout=False,
-        disable=not err.is_interactive,
+        disable=not stderr.is_interactive,
     )

@@ -9,7 +9,7 @@ from app.cli.client.connection import Connection
 from app.cli.client.failure import CommandError, ExitCode
 from app.cli.client.report_text import print_report
 from app.cli.client.reports import fetch_report
-from app.cli.client.terminal import Document, inert, print_json, progress_bar, say, warn
+from app.cli.client.terminal import Document, escape_controls, print_json, print_message, print_warnings, progress_bar
 from app.core.errors import listed
 
 POLL_SECONDS = 0.25
@@ -20,9 +20,9 @@ def train_on_file(service: Connection, file: BinaryIO, upload: Document, request
     response = service.upload("/v1/datasets", file, upload)
     response.read()
     dataset = response.json()
-    say(f"Uploaded {_ref(dataset)}: {dataset['rows']:,} rows, {len(dataset['columns']):,} columns.")
-    warn(dataset["warnings"])
-    job = _finished(service, _submit(service, dataset, request))
+    print_message(f"Uploaded {_ref(dataset)}: {dataset['rows']:,} rows, {len(dataset['columns']):,} columns.")
+    print_warnings(dataset["warnings"])
+    job = _wait_for(service, _submit(service, dataset, request))
     ref = f"{job['model']}@{job['version']}"
     report = fetch_report(service, ref)
     if as_json:
@@ -30,12 +30,12 @@ def train_on_file(service: Connection, file: BinaryIO, upload: Document, request
     else:
         print_report(report)
     if job["warning"]:
-        warn([{"message": job["warning"]}])
+        print_warnings([{"message": job["warning"]}])
     if job["live"]:
-        say(f"{ref} is live. Score a file with: oddsmith predict {job['model']} FILE")
+        print_message(f"{ref} is live. Score a file with: oddsmith predict {job['model']} FILE")
     else:
         hint = "" if request["promote"] else " Train with --promote to replace the live version."
-        say(f"{ref} is not live, so call it by that full name.{hint}")
+        print_message(f"{ref} is not live, so call it by that full name.{hint}")
 
 
 def _ref(dataset: Document) -> str:
@@ -47,31 +47,33 @@ def _submit(service: Connection, dataset: Document, request: Document) -> Docume
         return service.call("POST", "/v1/models", request | {"dataset": _ref(dataset)})
     except CommandError as error:
         columns = [column["name"] for column in dataset["columns"]]
-        if "`target`" in str(error) and request.get("target") not in columns:
+        if "target" in error.fields and request.get("target") not in columns:
             error.add_note(f"The file's columns are {listed(columns, MAX_COLUMNS_LISTED)}.")
-        if error.code == ExitCode.REFUSED:
+        if error.exit_code == ExitCode.REFUSED:
             with suppress(CommandError):  # or each corrected attempt would leave one more copy behind
                 service.call("DELETE", f"/v1/datasets/{_ref(dataset)}")
                 error.add_note(f"Nothing was trained, and {_ref(dataset)} was removed again.")
         raise
 
 
-def _finished(service: Connection, job: Document) -> Document:
+def _wait_for(service: Connection, job: Document) -> Document:
     path = f"/v1/jobs/{job['id']}"
     try:
-        say(f"Training {job['model']} as job {job['id']}. Ctrl-C cancels it.")
+        print_message(f"Training {job['model']} as job {job['id']}. Ctrl-C cancels it.")
         with progress_bar() as bar:
             task = bar.add_task("", total=1)
             while not job["finished_at"]:
-                stage = "waiting for a worker" if job["status"] == "queued" else inert(job["stage"])
+                stage = "waiting for a worker" if job["status"] == "queued" else escape_controls(job["stage"])
                 bar.update(task, completed=job["progress"], description=stage)
                 job = service.call("GET", path, wait=POLL_SECONDS)
     except KeyboardInterrupt:
         version = service.call("POST", f"{path}/cancel")["version"]
-        say(f"Too late to cancel: {job['model']}@{version} is trained." if version else "The job was cancelled.")
+        print_message(
+            f"Too late to cancel: {job['model']}@{version} is trained." if version else "The job was cancelled."
+        )
         raise
     except httpx.RequestError as error:
-        failure = service.explain(error)
+        failure = service.network_error(error)
         failure.add_note(f"The job survives a restart of the service. Follow it at {service.address}{path}")
         raise failure from None
     if job["status"] != "succeeded":
