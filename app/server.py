@@ -13,13 +13,12 @@ from fastapi_offline import FastAPIOffline
 from starlette.types import ASGIApp
 
 from app.api.declarations import RouteTable
-from app.api.errors import PROBLEM_RESPONSES, leave_errors_to_the_gate
+from app.api.errors import PROBLEM_RESPONSES, disable_default_handlers
 from app.api.middleware.fast_lane import FastLane
 from app.api.middleware.request import RequestMiddleware
 from app.api.openapi import extend_openapi
 from app.api.parameters import refuse_unknown_options
-from app.api.protocols import kserve_routes as inference
-from app.api.protocols import mlflow_routes as invocations
+from app.api.protocols import kserve_routes, mlflow_routes
 from app.api.routes import (
     algorithms,
     datasets,
@@ -54,8 +53,8 @@ ROUTERS = (
     jobs,
     predictions,
     file_predictions,
-    invocations,
-    inference,
+    mlflow_routes,
+    kserve_routes,
     reports,
     downloads,
     policies,
@@ -72,13 +71,13 @@ def create_app(settings: Settings) -> ASGIApp:
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-        renewing = asyncio.create_task(service.models.keep_fresh())
+        refresh_task = asyncio.create_task(service.models.keep_fresh())
         start_cleanup(service.registry.files)
         start_finishing_deletions(service.registry)
-        _notice_shutdown(service)
+        _flag_shutdown_on_signal(service)
         gc.freeze()  # the collector would otherwise rescan every imported object in the middle of a batch
         yield
-        renewing.cancel()
+        refresh_task.cancel()
         service.close()
 
     app = FastAPIOffline(
@@ -98,7 +97,7 @@ def create_app(settings: Settings) -> ASGIApp:
     for module in ROUTERS:
         app.include_router(module.router)
     site.add_console(app)
-    leave_errors_to_the_gate(app)
+    disable_default_handlers(app)
     table = RouteTable(
         [module.router for module in (*ROUTERS, *site.PAGES)],
         public_paths=["/docs", "/openapi.json"],
@@ -109,14 +108,18 @@ def create_app(settings: Settings) -> ASGIApp:
     return FastLane(app, service, table)
 
 
-def _notice_shutdown(service: Service) -> None:
-    """The server tells the app only after requests have ended, but those that wait for a job must end first."""
-    servers_handlers = {number: signal.getsignal(number) for number in (signal.SIGTERM, signal.SIGINT)}
+def _flag_shutdown_on_signal(service: Service) -> None:
+    """Sets `service.is_stopping` on SIGTERM or SIGINT, so that requests which wait for a job return.
+
+    The lifespan's shutdown would be too late, since uvicorn runs it only after all requests have ended.
+    """
+    uvicorn_handlers = {number: signal.getsignal(number) for number in (signal.SIGTERM, signal.SIGINT)}
 
     def handle(number: int, frame: FrameType | None) -> None:
         service.is_stopping = True
-        if callable(handler := servers_handlers[signal.Signals(number)]):
+        handler = uvicorn_handlers[signal.Signals(number)]
+        if callable(handler):
             handler(number, frame)
 
-    for number in servers_handlers:
+    for number in uvicorn_handlers:
         signal.signal(number, handle)

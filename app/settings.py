@@ -52,7 +52,8 @@ class Settings(BaseSettings):
     @field_validator("no_auth")
     @classmethod
     def _check_no_auth(cls, no_auth: bool, info: ValidationInfo) -> bool:
-        if no_auth and not is_loopback(host := info.data["host"]):
+        host = info.data["host"]
+        if no_auth and not is_loopback(host):
             raise ValueError(f"--no-auth is for loopback only, not {host}. Leave it out, or listen on 127.0.0.1")
         return no_auth
 

@@ -1,24 +1,27 @@
-"""Every error becomes an RFC 9457 problem document."""
+"""Every error becomes an RFC 9457 problem document with a stable `code`."""
 
 import json
 from collections.abc import Mapping
 from http import HTTPStatus
+from operator import not_
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel, Field
-from sqlalchemy.exc import DataError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.types import Scope
 
+from app.api.declarations import is_under
+from app.api.openapi import component
+from app.api.validation import MAX_ERRORS, from_request_error
 from app.core import errors
 from app.logs import log_failure
 from app.registry.faults import DISK_IS_FULL, TRANSIENT_ERRORS, is_disk_full
 
 MEDIA_TYPE = "application/problem+json"
-STATUS = {
+_STATUS_OF = {
     errors.UnauthorizedError: 401,
     errors.ForbiddenError: 403,
     errors.NotFoundError: 404,
@@ -29,81 +32,97 @@ STATUS = {
     errors.UnavailableError: 503,
 }
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "10"}, 503: {"Retry-After": "1"}}
-_FRAMEWORK_DETAILS = {
-    400: "The body cannot be read. Send JSON in UTF-8, or a well-formed multipart form.",
-    404: "There is no such route. /docs lists them.",
-    405: "This route does not take that method. /docs lists the routes.",
-}
+
+
+class FieldError(BaseModel):
+    field: str = Field(description="A query option, or a path in the body such as `validation.gap` or `rows.3.amount`.")
+    message: str
 
 
 class Problem(BaseModel):
     type: str = "about:blank"
     title: str
     status: int
-    detail: str = Field(description="The cause and the remedy.")
+    code: str = Field(description="For programs to act on, such as `no_policy`. It never changes.")
+    detail: str = Field(description="The cause and the remedy, for people. Its wording may change.")
+    errors: list[FieldError] = Field(
+        default_factory=list, exclude_if=not_, description=f"Each field that is at fault, up to {MAX_ERRORS:,}."
+    )
+    job: str | None = Field(None, exclude_if=not_, description="The id of the job that failed or was cancelled.")
 
 
 PROBLEM_RESPONSES: dict[int | str, dict[str, Any]] = {
-    status: {"description": description, "content": {MEDIA_TYPE: {"schema": Problem.model_json_schema()}}}
-    for status, description in [("4XX", "The request was refused."), ("503", "Try again shortly.")]
+    status: {"description": description, "content": {MEDIA_TYPE: {"schema": component(Problem)}}}
+    for status, description in [
+        ("4XX", "The request was refused."),
+        ("500", "An unexpected error."),
+        ("503", "Try again shortly."),
+    ]
 }
 
 
-def problem(status: int, detail: str, headers: Mapping[str, str] | None = None, **extras: object) -> Response:
-    document = Problem(title=HTTPStatus(status).phrase, status=status, detail=detail).model_dump() | extras
-    return Response(json.dumps(document), status, headers or _HEADERS.get(status), MEDIA_TYPE)
+def problem(status: int, code: str, detail: str, **members: Any) -> Problem:
+    return Problem(title=HTTPStatus(status).phrase, status=status, code=code, detail=detail, **members)
 
 
-def problem_for(error: Exception, scope: Scope) -> Response:
-    """The Open Inference Protocol has an error format of its own."""
-    status, detail = status_and_detail(error)
-    headers = error.headers if isinstance(error, HTTPException) else None
-    if scope["path"].split("/")[1:2] == ["v2"]:
-        return Response(json.dumps({"error": detail}), status, headers or _HEADERS.get(status), "application/json")
-    return problem(status, detail, headers)
-
-
-def status_and_detail(error: Exception) -> tuple[int, str]:
+def problem_for(error: Exception) -> Problem:
+    """Also logs an error that is not the caller's fault, so call it while handling the error."""
     match error:
         case errors.OddsmithError():
-            return next(status for kind, status in STATUS.items() if isinstance(error, kind)), str(error)
+            status = next(status for kind, status in _STATUS_OF.items() if isinstance(error, kind))
+            fields = [item._asdict() for item in error.errors[:MAX_ERRORS]]
+            return problem(status, error.code, str(error), errors=fields)
         case RequestValidationError():
-            return 422, " ".join(map(_complaint, error.errors()[:5]))
+            return problem_for(from_request_error(error))
         case HTTPException(__cause__=HTTPException() | errors.OddsmithError() as cause):  # FastAPI was reading the body
-            return status_and_detail(cause)
+            return problem_for(cause)
         case HTTPException():
-            status = 422 if error.status_code == 400 else error.status_code
-            return status, _FRAMEWORK_DETAILS.get(error.status_code, error.detail)
+            return _framework_problem(error)
         case ClientDisconnect():
-            return 400, "The connection closed before the whole body had arrived."
-        case DataError() if "NUL" in str(error):
-            return 422, "An id or a label holds a NUL character, which PostgreSQL cannot store."
+            return problem(400, "incomplete_body", "The connection closed before the whole body had arrived.")
     log_failure("request failed")
     if is_disk_full(error):
-        return 503, DISK_IS_FULL
+        return problem(503, "disk_full", DISK_IS_FULL)
     if isinstance(error, TRANSIENT_ERRORS):
-        return 503, "The registry's database cannot be used just now. Try again shortly."
-    return 500, "An unexpected error occurred. The service's log says where."
+        detail = "The registry's database cannot be used just now. Try again shortly."
+        return problem(503, "database_unavailable", detail)
+    return problem(500, "internal_error", "An unexpected error occurred. The service's log says where.")
 
 
-def leave_errors_to_the_gate(app: FastAPI) -> None:
+def _framework_problem(error: HTTPException) -> Problem:
+    match error.status_code:
+        case 400:
+            detail = "The body cannot be read. Send JSON in UTF-8, or a well-formed multipart form."
+            return problem(422, "unreadable_body", detail)
+        case 404:
+            return problem(404, "route_not_found", "There is no such route. /docs lists them.")
+        case 405:
+            return problem(405, "method_not_allowed", "This route does not take that method. /docs lists the routes.")
+        case 408:
+            return problem(408, "request_timeout", error.detail)
+    return problem(error.status_code, "http_error", error.detail)
+
+
+def problem_response(document: Problem, headers: Mapping[str, str] | None = None) -> Response:
+    headers = headers or _HEADERS.get(document.status)
+    return Response(json.dumps(document.model_dump()), document.status, headers, MEDIA_TYPE)
+
+
+def error_response(error: Exception, scope: Scope) -> Response:
+    """A problem document, except under /v2: the Open Inference Protocol has an error format of its own."""
+    document = problem_for(error)
+    headers = error.headers if isinstance(error, HTTPException) else None
+    if is_under("/v2", scope["path"]):
+        headers = headers or _HEADERS.get(document.status)
+        return Response(json.dumps({"error": document.detail}), document.status, headers, "application/json")
+    return problem_response(document, headers)
+
+
+def disable_default_handlers(app: FastAPI) -> None:
+    """Lets FastAPI's own errors reach `RequestMiddleware`, like all others."""
     for kind in (RequestValidationError, HTTPException):
-        app.add_exception_handler(kind, _raise)
+        app.add_exception_handler(kind, _reraise)
 
 
-async def _raise(request: Request, error: Exception) -> Response:
+async def _reraise(request: Request, error: Exception) -> Response:
     raise error
-
-
-def _complaint(error: Mapping[str, Any]) -> str:
-    """Says where and what, but never echoes the input, which may not even be valid JSON."""
-    source, *path = error["loc"]
-    place = ".".join(map(str, path))[:200] or source
-    match error["type"]:
-        case "json_invalid":
-            return f"The body is not valid JSON: {error['ctx']['error']} at character {place}."
-        case "extra_forbidden":
-            return f"`{place}` is not a known {'option' if source == 'query' else 'field'}; /docs lists them."
-        case "string_pattern_mismatch":
-            return f"`{place}`: a name is 1 to 64 letters, digits, '_', '.' or '-', and starts with a letter or digit."
-    return f"`{place}`: {error['msg'].removeprefix('Value error, ')}."

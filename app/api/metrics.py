@@ -16,7 +16,7 @@ from app.registry.registry import Registry
 from app.registry.snapshot import ModelKey
 
 BUCKETS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 5.0, 30.0)
-MONITOR_GAUGES = {  # a description, then any labels of its own
+MONITOR_GAUGES = {  # a description, then any labels besides `model` and `window`
     "events": ["Events in the window."],
     "labelled": ["Labelled events in the window."],
     "metric": ["A metric on the labelled events.", "metric"],
@@ -27,50 +27,54 @@ MONITOR_GAUGES = {  # a description, then any labels of its own
 
 
 class Metrics:
-    def __init__(self, stored: Registry) -> None:
-        self._registry = CollectorRegistry()
-        self._registry.register(_StoredFigures(stored))
-        own: CollectorRegistry | None = self._registry
+    def __init__(self, registry: Registry) -> None:
+        self._collectors = CollectorRegistry()
+        self._collectors.register(_DatabaseCollector(registry))
+        in_process: CollectorRegistry | None = self._collectors
         if "PROMETHEUS_MULTIPROC_DIR" in os.environ:  # several API processes add up through files
-            MultiProcessCollector(self._registry)
-            own = None
+            MultiProcessCollector(self._collectors)
+            in_process = None
         seconds = Histogram(
             "oddsmith_request_seconds",
             "The time taken to answer requests.",
             ["method", "route", "status"],
-            registry=own,
+            registry=in_process,
             buckets=BUCKETS,
         )
-        rows = Counter("oddsmith_predictions", "Rows scored.", ["model", "version"], registry=own)
-        decided = Counter("oddsmith_decisions", "Decisions made.", ["model", "version", "decision"], registry=own)
+        rows = Counter("oddsmith_predictions", "Rows scored.", ["model", "version"], registry=in_process)
+        decisions = Counter(
+            "oddsmith_decisions", "Decisions made.", ["model", "version", "decision"], registry=in_process
+        )
         # Binding labels costs more than counting, so each set is bound once.
         self.requests: Callable[[str, str, int], Histogram] = cache(seconds.labels)
-        self.predictions: Callable[[ModelKey], Counter] = cache(lambda entry: rows.labels(entry.name, entry.version))
+        self.predictions: Callable[[ModelKey], Counter] = cache(lambda model: rows.labels(model.name, model.version))
         self.decisions: Callable[[ModelKey, str], Counter] = cache(
-            lambda entry, kind: decided.labels(entry.name, entry.version, kind)
+            lambda model, decision: decisions.labels(model.name, model.version, decision)
         )
 
     def exposition(self) -> bytes:
-        return generate_latest(self._registry)
+        return generate_latest(self._collectors)
 
 
-class _StoredFigures(Collector):
-    def __init__(self, stored: Registry) -> None:
-        self._stored = stored
+class _DatabaseCollector(Collector):
+    """The gauges that are read from the registry's database at each scrape."""
+
+    def __init__(self, registry: Registry) -> None:
+        self._registry = registry
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         jobs = GaugeMetricFamily("oddsmith_jobs", "Training jobs by status.", labels=["status"])
         for status in get_args(JobStatus):
-            jobs.add_metric([status], self._stored.jobs.count(status))
+            jobs.add_metric([status], self._registry.jobs.count(status))
         gauges = {
-            name: GaugeMetricFamily(f"oddsmith_monitor_{name}", about, labels=["model", "window", *labels])
-            for name, (about, *labels) in MONITOR_GAUGES.items()
+            name: GaugeMetricFamily(f"oddsmith_monitor_{name}", description, labels=["model", "window", *labels])
+            for name, (description, *labels) in MONITOR_GAUGES.items()
         }
-        for stored in self._stored.policies.figures():
-            for window, figures in stored.windows.items():
-                for name, labels, value in _monitor_samples(figures):
+        for snapshot in self._registry.policies.figures():
+            for window, monitor in snapshot.windows.items():
+                for name, labels, value in _monitor_samples(monitor):
                     if value is not None:
-                        gauges[name].add_metric([stored.model, window, *labels], value)
+                        gauges[name].add_metric([snapshot.model, window, *labels], value)
         yield from (jobs, *gauges.values())
 
 

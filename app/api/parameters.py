@@ -1,5 +1,6 @@
 """Query options and path parts that several routes share."""
 
+from itertools import islice
 from typing import Annotated, Generic, TypeVar
 
 from fastapi import Path, Query, Request
@@ -7,14 +8,16 @@ from fastapi.dependencies.utils import get_flat_params
 from fastapi.openapi.models import Example
 from pydantic import BaseModel, Field
 
-from app.core.errors import InvalidInputError, quoted, suggestion
+from app.core.errors import FieldError, InvalidInputError, quoted, suggestion
 from app.registry.names import Name, Ref
+
+MAX_UNKNOWN_OPTIONS = 100  # that are reported: each costs a search for a similar name
 
 Item = TypeVar("Item")
 
 
 def example(value: object) -> dict[str, Example]:
-    """Every example runs as it stands against `oddsmith serve --demo`; a test does so."""
+    """A value for `openapi_examples`. It must work against `oddsmith serve --demo`, and a test checks that."""
     return {"demo": Example(summary="Against the demo", value=value)}
 
 
@@ -24,6 +27,8 @@ class Paging(BaseModel):
 
 
 class Page(BaseModel, Generic[Item]):
+    """Each route has a subclass, to give its schema a plain name."""
+
     items: list[Item]
     total: int
 
@@ -39,9 +44,14 @@ ModelRef = Annotated[
 
 
 async def refuse_unknown_options(request: Request) -> None:
+    """FastAPI would ignore a misspelt query option."""
     if not request.query_params:
         return
     declared = get_flat_params(request.scope["route"].dependant)
     known = {param.alias for param in declared} - request.path_params.keys()
-    for name in request.query_params.keys() - known:
-        raise InvalidInputError(f"This route has no option {quoted(name)}. {suggestion(name, sorted(known))}")
+    errors = [
+        FieldError(name, f"This route has no option {quoted(name)}. {suggestion(name, sorted(known))}")
+        for name in islice((name for name in request.query_params if name not in known), MAX_UNKNOWN_OPTIONS)
+    ]
+    if errors:
+        raise InvalidInputError(errors[0].message, code="unknown_option", errors=errors)

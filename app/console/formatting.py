@@ -1,4 +1,4 @@
-"""How pages spell figures, values and the names of metrics."""
+"""How pages format values, settings, times and the names of metrics."""
 
 import re
 from collections.abc import Mapping
@@ -37,20 +37,22 @@ def metric_name(name: str) -> str:
 
 
 def value_text(value: Value | None) -> str:
-    return NOTHING if value is None else f"{value:.10g}" if isinstance(value, float) else to_text(value)
+    if value is None:
+        return NOTHING
+    return f"{value:.10g}" if isinstance(value, float) else to_text(value)
 
 
 def settings_text(settings: Mapping[str, Any]) -> str:
     given = {name: value for name, value in settings.items() if value not in (None, "")}
     return ", ".join(
-        f"{name} {format_number(own) if type(own) is float else value_text(own)}" for name, own in given.items()
+        f"{name} {format_number(value) if type(value) is float else value_text(value)}" for name, value in given.items()
     )
 
 
-def with_code(message: str) -> Markup:
-    """Sets what a message has between backticks as code."""
+def backticks_as_code(message: str) -> Markup:
+    """Escapes a message, and wraps what it has between backticks in `<code>`."""
     return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(message))))
 
 
-def moment(instant: datetime | None) -> str:
+def datetime_text(instant: datetime | None) -> str:
     return f"{instant:%Y-%m-%d %H:%M} UTC" if instant else NOTHING

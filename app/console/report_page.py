@@ -19,12 +19,14 @@ from app.reports.verdict import standing, verdict
 if TYPE_CHECKING:
     from app.console.charts.report import Chart
 
-MAX_NODES = 60
+MAX_TREE_NODES = 60
 
 
 def report_context(model: ModelVersion, registry: Registry) -> dict[str, Any]:
-    report, ref = model.report, f"{model.name}@{model.version}"
-    policy, explanation = registry.policies.in_force(ref), explanation_of(model.file, registry.files)
+    report = model.report
+    ref = f"{model.name}@{model.version}"
+    policy = registry.policies.in_force(ref)
+    explanation = explanation_of(model.file, registry.files)
     return {
         "model": model,
         "report": report,
@@ -45,6 +47,7 @@ def boundary_picture(grid: Boundary) -> Markup:
 
 @lru_cache(maxsize=16)
 def _charts(ref: str, policy_number: int | None, registry: Registry) -> list["Chart"]:
+    """`policy_number` is only part of the cache's key: the cost curve changes with the policy."""
     from app.console.charts.report import report_charts
 
     model = registry.models.get(ref)
@@ -52,5 +55,5 @@ def _charts(ref: str, policy_number: int | None, registry: Registry) -> list["Ch
 
 
 def _top_of_tree(nodes: list[Explanation]) -> set[int]:
-    """No node has more rows than its parent, so the fullest ones form a tree."""
-    return {node["id"] for node in sorted(nodes, key=lambda node: -node["rows"])[:MAX_NODES]}
+    """The ids of the nodes with the most rows. They form a tree, since no node has more rows than its parent."""
+    return {node["id"] for node in sorted(nodes, key=lambda node: -node["rows"])[:MAX_TREE_NODES]}

@@ -3,12 +3,11 @@
 from fastapi import FastAPI
 from fastapi.staticfiles import StaticFiles
 
-from app.console.routes import datasets, jobs, models, sign_in
-from app.console.routes import try_row as trying
+from app.console.routes import datasets, jobs, models, sign_in, try_row
 from app.console.templating import STATIC
 
 ASSETS_PATH = "/console/assets"
-PAGES = models, trying, datasets, jobs, sign_in
+PAGES = (models, try_row, datasets, jobs, sign_in)
 
 
 def add_console(app: FastAPI) -> None:

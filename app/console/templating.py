@@ -6,13 +6,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from app import wording
-from app.console import formatting as words
+from app.console import formatting
 from app.core.algorithms.trees.conditions import condition_text
 
 if TYPE_CHECKING:
     from jinja2 import Environment
 
-TEMPLATES, STATIC = (Path(__file__).with_name(name) for name in ("templates", "static"))
+TEMPLATES = Path(__file__).with_name("templates")
+STATIC = Path(__file__).with_name("static")
 # A second line of defence: the browser runs no inline script, and fetches nothing from another host.
 PAGE_HEADERS = {
     "Content-Security-Policy": "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' data:; "
@@ -40,17 +41,20 @@ def _environment() -> "Environment":
         auto_reload=False,
     )
     environment.filters |= {
-        "figure": wording.format_number,
+        "number": wording.format_number,
         "percent": wording.format_percent,
         "validation": wording.validation_text,
         "thousands": "{:,}".format,
-        "value": words.value_text,
-        "settings": words.settings_text,
-        "moment": words.moment,
-        "metric": words.metric_name,
-        "code": words.with_code,
+        "value": formatting.value_text,
+        "settings": formatting.settings_text,
+        "datetime": formatting.datetime_text,
+        "metric": formatting.metric_name,
+        "code": formatting.backticks_as_code,
         "json": partial(json.dumps, ensure_ascii=False),
         "condition": condition_text,
     }
-    environment.globals |= {"HEADLINE_METRICS": words.HEADLINE_METRICS, "LOWER_IS_BETTER": words.LOWER_IS_BETTER}
+    environment.globals |= {
+        "HEADLINE_METRICS": formatting.HEADLINE_METRICS,
+        "LOWER_IS_BETTER": formatting.LOWER_IS_BETTER,
+    }
     return environment

@@ -14,7 +14,7 @@ from fastapi import Request, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from app.api.declarations import RouteTable, ScoringHandler
-from app.api.errors import problem_for
+from app.api.errors import error_response
 from app.api.middleware.limits import body_limit
 from app.api.middleware.request import record_request
 from app.api.service import Service
@@ -64,7 +64,7 @@ class FastLane:
             self._open_requests.acquire()
         except UnavailableError as error:
             self._service.metrics.requests("other", "other", 503).observe(0)
-            return await problem_for(error, scope)(scope, receive, send)
+            return await error_response(error, scope)(scope, receive, send)
         try:
             return await self._answer(scope, receive, send)
         finally:
@@ -97,7 +97,7 @@ class FastLane:
         try:
             answer, headers = await route.handler(self._service, scorer, body, scope["headers"])
         except Exception as error:
-            response = problem_for(error, scope)
+            response = error_response(error, scope)
             await response(scope, receive, send)
             return record_request(self._service, "POST", route.path, response.status_code, perf_counter() - started)
 

@@ -13,11 +13,12 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from app.api.auth import SIGN_IN_COOKIE, is_same_origin, refuse_cross_origin
 from app.api.declarations import RouteTable, is_under
-from app.api.errors import problem_for
+from app.api.errors import error_response
 from app.api.middleware.limits import limit_body
 from app.api.service import Service
-from app.core.errors import UnavailableError
+from app.core.errors import FieldError, InvalidInputError, UnavailableError
 from app.logs import log
+from app.registry.names import NUL
 from app.registry.orm import KeyScope
 
 UNLOGGED_ROUTES = {"/healthz", "/readyz", "/metrics", "/v2/health/live", "/v2/health/ready"}
@@ -54,6 +55,7 @@ class RequestMiddleware:
                 refuse_cross_origin(request.headers)
             if declaration.scopes:
                 await self._authenticate(request, declaration.scopes, is_console)
+            _refuse_nul(request)
             if declaration.body not in ("form", "upload"):  # `curl -d` calls every body a form
                 MutableHeaders(scope=scope)["content-type"] = "application/json"
             with limit_body(declaration.body, scope, receive, service.settings, service.capacity) as limited_receive:
@@ -65,7 +67,7 @@ class RequestMiddleware:
                 error = caught
             else:  # the server cancels what is still open when it stops
                 error = UnavailableError("The service is stopping. Try again.", code="stopping")
-            response = self._error_page(request, error) if is_console else problem_for(error, scope)
+            response = self._error_page(request, error) if is_console else error_response(error, scope)
             await response(scope, receive, send_wrapper)
         finally:
             # The route's template, never the path or the query: those are the caller's text.
@@ -85,6 +87,16 @@ class RequestMiddleware:
             signed_in_hash = await run_in_threadpool(service.registry.sign_ins.key_of, token, valid_keys)
         request.state.is_signed_in = signed_in_hash is not None
         request.state.caller = await service.authenticator.check(request.headers.raw, scopes, snapshot, signed_in_hash)
+
+
+def _refuse_nul(request: Request) -> None:
+    """PostgreSQL can neither store nor look up text with a NUL character."""
+    if NUL in request.scope["path"]:
+        raise InvalidInputError("The path holds a NUL character.", code="nul_character")
+    if b"%00" in request.scope["query_string"]:
+        message = "The query holds a NUL character."
+        names = dict.fromkeys(name for name, value in request.query_params.multi_items() if NUL in name + value)
+        raise InvalidInputError(message, code="nul_character", errors=[FieldError(name, message) for name in names])
 
 
 def record_request(service: Service, method: str, route: str, status: int, seconds: float) -> None:

@@ -1,6 +1,7 @@
-"""uvicorn's HTTP protocol, sending a response's head and body in one packet.
+"""A subclass of uvicorn's HTTP protocol that sends a response's headers and body in one write.
 
-It writes them separately, and for a one-row answer the second system call costs more than the scoring.
+uvicorn writes them separately, and for a one-row answer the second system call costs more than the scoring.
+This is only for speed: the service works the same without it.
 """
 
 import asyncio
@@ -11,14 +12,15 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 class OnePacketProtocol(HttpToolsProtocol):
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        super().connection_made(cast(asyncio.Transport, _PairingTransport(transport)))
+        super().connection_made(cast(asyncio.Transport, _BufferedTransport(transport)))
 
 
-class _PairingTransport:
-    """Holds a write back until the next one, or else until the event loop's next turn."""
+class _BufferedTransport:
+    """Buffers a write until the next one, or else until the event loop's next iteration."""
 
     def __init__(self, transport: asyncio.Transport) -> None:
-        self._transport, self._held = transport, b""
+        self._transport = transport
+        self._buffer = b""
         self._call_soon = asyncio.get_running_loop().call_soon
         self.is_closing = transport.is_closing
 
@@ -26,11 +28,11 @@ class _PairingTransport:
         return getattr(self._transport, name)
 
     def write(self, data: bytes) -> None:
-        if self._held:
-            self._held += data
+        if self._buffer:
+            self._buffer += data
             self._flush()
         else:
-            self._held = bytes(data)
+            self._buffer = bytes(data)
             self._call_soon(self._flush)
 
     def close(self) -> None:
@@ -38,6 +40,7 @@ class _PairingTransport:
         self._transport.close()
 
     def _flush(self) -> None:
-        held, self._held = self._held, b""
-        if held and not self.is_closing():
-            self._transport.write(held)
+        data = self._buffer
+        self._buffer = b""
+        if data and not self.is_closing():
+            self._transport.write(data)

@@ -21,13 +21,17 @@ class AlgorithmOut(BaseModel):
     params: dict[str, Any] = Field(description="The JSON schema of `params`. A default list is searched.")
 
 
+class AlgorithmPage(Page[AlgorithmOut]):
+    pass
+
+
 @router.get("/v1/algorithms", summary="List the algorithms and their settings")
 @requires("read")
-def list_algorithms(paging: Paged) -> Page[AlgorithmOut]:
+def list_algorithms(paging: Paged) -> AlgorithmPage:
     items = [
         AlgorithmOut(
             name=name, summary=algorithm.summary, tasks=algorithm.tasks, params=params_model(name).model_json_schema()
         )
         for name, algorithm in CATALOGUE.items()
     ]
-    return Page(items=items[paging.offset :][: paging.limit], total=len(items))
+    return AlgorithmPage(items=items[paging.offset :][: paging.limit], total=len(items))

@@ -1,7 +1,5 @@
 """Data sets."""
 
-import asyncio
-import pathlib
 from datetime import datetime
 from typing import Annotated, Self
 
@@ -11,12 +9,10 @@ from pydantic import BaseModel, Field
 
 from app.api.declarations import requires
 from app.api.parameters import Page, Paged, example
-from app.api.service import Service, ServiceDep
+from app.api.service import ServiceDep
 from app.api.uploads import file_body, received
 from app.registry.names import Name, Ref
 from app.registry.orm import Dataset
-from app.registry.storage.files import file_sha256
-from app.tables.ingest import ingest
 from app.tables.options import ReadOptions
 from app.tables.profile import Profile, Value
 
@@ -25,7 +21,7 @@ router = APIRouter(tags=["Data sets"])
 DatasetRef = Annotated[
     Ref, Path(description="`NAME` for the newest version, or `NAME@2`.", openapi_examples=example("payments"))
 ]
-_EXAMPLE = "amount,country,fraud\n12.5,DE,0\n870,US,1\n"
+_EXAMPLE = "amount,country,fraud\n12.5,DE,0\n"
 
 
 class UploadOptions(ReadOptions):
@@ -45,13 +41,12 @@ class DatasetOut(Profile, DatasetVersion):
         return cls(**dict(DatasetVersion.model_validate(dataset, from_attributes=True)), **dict(dataset.profile))
 
 
-async def store_dataset(upload: pathlib.Path, options: UploadOptions, service: Service) -> Dataset:
-    """`upload` must lie in a scratch folder, which also takes the working files."""
-    parquet = upload.with_name("table.parquet")
-    profile, sha256 = await asyncio.gather(
-        run_in_threadpool(ingest, upload, parquet, options, service.settings), run_in_threadpool(file_sha256, upload)
-    )
-    return await run_in_threadpool(service.registry.datasets.add, options.name, parquet, profile, sha256)
+class DatasetPage(Page[DatasetOut]):
+    pass
+
+
+class RowPage(Page[dict[str, Value | None]]):
+    pass
 
 
 @router.post("/v1/datasets", status_code=201, summary="Upload a table", openapi_extra=file_body(_EXAMPLE))
@@ -61,14 +56,15 @@ async def upload_dataset(
 ) -> DatasetOut:
     """CSV, TSV, JSON records, JSON Lines, Parquet or xlsx, plain or gzipped: the raw body, or the form field `file`."""
     async with received(request, service) as upload:
-        return DatasetOut.of(await store_dataset(upload, options, service))
+        dataset = await run_in_threadpool(service.registry.datasets.ingest, options.name, upload, options)
+    return DatasetOut.of(dataset)
 
 
 @router.get("/v1/datasets", summary="List every version of every data set")
 @requires("read")
-def list_datasets(paging: Paged, service: ServiceDep) -> Page[DatasetOut]:
+def list_datasets(paging: Paged, service: ServiceDep) -> DatasetPage:
     datasets, total = service.registry.datasets.page(paging.offset, paging.limit)
-    return Page(items=list(map(DatasetOut.of, datasets)), total=total)
+    return DatasetPage(items=list(map(DatasetOut.of, datasets)), total=total)
 
 
 @router.get("/v1/datasets/{ref}", summary="Read a data set's profile")
@@ -79,9 +75,9 @@ def get_dataset(ref: DatasetRef, service: ServiceDep) -> DatasetOut:
 
 @router.get("/v1/datasets/{ref}/rows", summary="Read rows as they were understood")
 @requires("read")
-def get_rows(ref: DatasetRef, paging: Paged, service: ServiceDep) -> Page[dict[str, Value | None]]:
+def get_rows(ref: DatasetRef, paging: Paged, service: ServiceDep) -> RowPage:
     table = service.registry.datasets.table(service.registry.datasets.get(ref))
-    return Page(items=table.rows(paging.offset, paging.limit), total=table.profile.rows)
+    return RowPage(items=table.rows(paging.offset, paging.limit), total=table.profile.rows)
 
 
 @router.delete("/v1/datasets/{ref}", status_code=204, summary="Delete a data set")

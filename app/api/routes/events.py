@@ -31,11 +31,15 @@ class EventQuery(Paging, Window):
 
 class EventOut(Decided):
     at: datetime
-    row: dict[str, Any]
+    row: dict[str, Any] = Field(description="As it was sent, extra fields included.")
     label: Value | None = Field(description="Null is unknown, not legitimate.")
     labelled_at: datetime | None
     shadow_version: int | None
     shadow_score: float | None
+
+
+class EventPage(Page[EventOut]):
+    pass
 
 
 class PendingErasure(BaseModel):
@@ -47,10 +51,10 @@ class PendingErasure(BaseModel):
 
 
 class ConfirmedClock(BaseModel):
-    clock: datetime = Field(description="The database's time, which retention now believes.")
+    clock: datetime = Field(description="The database's time, which retention now trusts.")
 
 
-def _shown(events: list[Event], name: str, service: Service) -> list[EventOut]:
+def _to_schemas(events: list[Event], name: str, service: Service) -> list[EventOut]:
     classes = {to_text(label): label for label in service.registry.models.get(name).card.classes}
     return [
         EventOut(
@@ -64,19 +68,21 @@ def _shown(events: list[Event], name: str, service: Service) -> list[EventOut]:
 
 @router.get("/v1/models/{name}/events", summary="List events, newest first")
 @requires("read")
-def list_events(name: ModelName, query: Annotated[EventQuery, Query()], service: ServiceDep) -> Page[EventOut]:
+def list_events(name: ModelName, query: Annotated[EventQuery, Query()], service: ServiceDep) -> EventPage:
     """The review queue is `?decision=review&labelled=false`."""
-    selection = query.of(name, service, decision=query.decision, labelled=query.labelled, version=query.version)
-    events, total = service.registry.events.page(selection, query.offset, query.limit)
-    return Page(items=_shown(events, name, service), total=total)
+    event_filter = query.event_filter(
+        name, service, decision=query.decision, labelled=query.labelled, version=query.version
+    )
+    events, total = service.registry.events.page(event_filter, query.offset, query.limit)
+    return EventPage(items=_to_schemas(events, name, service), total=total)
 
 
 @router.get("/v1/models/{name}/events/{event_id:path}", summary="Read an event")
 @requires("read")
 def get_event(name: ModelName, event_id: EventId, service: ServiceDep) -> EventOut:
-    return _shown(
-        [service.registry.events.get(service.registry.models.registered(name).name, event_id)], name, service
-    )[0]
+    model = service.registry.models.registered(name)
+    event = service.registry.events.get(model.name, event_id)
+    return _to_schemas([event], name, service)[0]
 
 
 @router.delete(

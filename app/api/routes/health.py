@@ -3,6 +3,7 @@
 from fastapi import APIRouter, Response
 from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
+from pydantic import BaseModel
 
 from app.api.declarations import public, requires
 from app.api.service import ServiceDep
@@ -10,17 +11,21 @@ from app.api.service import ServiceDep
 router = APIRouter(tags=["Operations"])
 
 
+class Health(BaseModel):
+    status: str
+
+
 @router.get("/healthz", summary="Is the process up?")
 @public()
-async def health() -> dict[str, str]:
-    return {"status": "ok"}
+async def health() -> Health:
+    return Health(status="ok")
 
 
 @router.get("/readyz", summary="Can it reach its registry?")
 @public()
-async def readiness(service: ServiceDep) -> dict[str, str]:
+async def readiness(service: ServiceDep) -> Health:
     await service.lease.snapshot()
-    return {"status": "ready"}
+    return Health(status="ready")
 
 
 @router.get("/metrics", summary="Prometheus metrics", response_class=PlainTextResponse)

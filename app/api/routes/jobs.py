@@ -10,7 +10,7 @@ from fastapi.concurrency import run_in_threadpool
 from pydantic import BaseModel, ConfigDict, Field
 
 from app.api.declarations import requires
-from app.api.errors import problem
+from app.api.errors import problem, problem_response
 from app.api.parameters import Page, Paged, Wait, example
 from app.api.service import Service, ServiceDep
 from app.jobs.training import submit
@@ -19,8 +19,9 @@ from app.registry.orm import Job, JobStatus
 
 router = APIRouter(tags=["Training"])
 
+MAX_POLL_SECONDS = 0.25
 JobId = Annotated[str, Path(openapi_examples=example("demo"))]
-_TRAINING = {"name": "cards-linear", "dataset": "payments", "target": "fraud", "algorithm": "logistic"}
+_EXAMPLE = {"name": "cards-linear", "dataset": "payments", "target": "fraud", "algorithm": "logistic"}
 
 
 class JobOut(BaseModel):
@@ -39,6 +40,10 @@ class JobOut(BaseModel):
     finished_at: datetime | None
 
 
+class JobPage(Page[JobOut]):
+    pass
+
+
 @router.post(
     "/v1/models",
     status_code=201,
@@ -49,15 +54,17 @@ class JobOut(BaseModel):
 )
 @requires("admin")
 async def train_model(
-    request: Annotated[TrainingRequest, Body(openapi_examples=example(_TRAINING))],
+    request: Annotated[TrainingRequest, Body(openapi_examples=example(_EXAMPLE))],
     response: Response,
     service: ServiceDep,
     wait: Wait = 0,
 ) -> Job | Response:
     job = await run_in_threadpool(submit, request, service.registry)
-    job = await _finished(job, wait, service)
-    if job.status in ("failed", "cancelled"):
-        return problem(422 if job.error else 409, job.error or "The job was cancelled.", job=job.id)
+    job = await _wait_for(job, wait, service)
+    if job.error:
+        return problem_response(problem(422, "job_failed", job.error, job=job.id))
+    if job.status == "cancelled":
+        return problem_response(problem(409, "job_cancelled", "The job was cancelled.", job=job.id))
     response.status_code = 201 if job.status == "succeeded" else 202
     response.headers["Location"] = f"/v1/jobs/{job.id}"
     return job
@@ -65,15 +72,15 @@ async def train_model(
 
 @router.get("/v1/jobs", summary="List jobs, newest first")
 @requires("read")
-def list_jobs(paging: Paged, service: ServiceDep) -> Page[JobOut]:
+def list_jobs(paging: Paged, service: ServiceDep) -> JobPage:
     jobs, total = service.registry.jobs.page(paging.offset, paging.limit)
-    return Page(items=list(map(JobOut.model_validate, jobs)), total=total)
+    return JobPage(items=list(map(JobOut.model_validate, jobs)), total=total)
 
 
 @router.get("/v1/jobs/{id}", summary="Read or wait for a job", response_model=JobOut)
 @requires("read")
 async def get_job(id: JobId, service: ServiceDep, wait: Wait = 0) -> Job:
-    return await _finished(await run_in_threadpool(service.registry.jobs.get, id), wait, service)
+    return await _wait_for(await run_in_threadpool(service.registry.jobs.get, id), wait, service)
 
 
 @router.post("/v1/jobs/{id}/cancel", summary="Cancel a job", response_model=JobOut)
@@ -83,9 +90,13 @@ def cancel_job(id: JobId, service: ServiceDep) -> Job:
     return service.registry.jobs.cancel(id)
 
 
-async def _finished(job: Job, wait: float, service: Service) -> Job:
+async def _wait_for(job: Job, timeout: float, service: Service) -> Job:
+    """The job's latest state, once it has finished, the time is up or the service is stopping."""
     started = monotonic()
-    while not (job.finished_at or service.is_stopping) and (waited := monotonic() - started) < wait:
-        await asyncio.sleep(min(0.01 + waited / 200, 0.25, wait - waited))
+    while not (job.finished_at or service.is_stopping):
+        waited = monotonic() - started
+        if waited >= timeout:
+            break
+        await asyncio.sleep(min(0.01 + waited / 200, MAX_POLL_SECONDS, timeout - waited))
         job = await run_in_threadpool(service.registry.jobs.get, job.id)
     return job

@@ -21,18 +21,18 @@ router = APIRouter(tags=["Models"])
 AliasPath = Annotated[AliasName, Path(openapi_examples=example("challenger"))]
 
 
-class FamilyOut(BaseModel):
+class RegisteredModelOut(BaseModel):
     name: str
     versions: list[int]
     aliases: dict[str, int]
 
 
-class ModelOut(Card, FamilyOut):
+class ModelVersionOut(Card, RegisteredModelOut):
     version: int
     created_at: datetime
 
 
-class AliasSet(FamilyOut):
+class AliasUpdate(RegisteredModelOut):
     warnings: list[Notice]
 
 
@@ -49,19 +49,29 @@ class AliasChangeOut(BaseModel):
     at: datetime
 
 
+class ModelPage(Page[RegisteredModelOut]):
+    pass
+
+
+class AliasChangePage(Page[AliasChangeOut]):
+    pass
+
+
 @router.get("/v1/models", summary="List models")
 @requires("read")
-def list_models(paging: Paged, service: ServiceDep) -> Page[FamilyOut]:
-    families, total = service.registry.models.page(paging.offset, paging.limit)
-    return Page(items=[FamilyOut(**family._asdict()) for family in families], total=total)
+def list_models(paging: Paged, service: ServiceDep) -> ModelPage:
+    models, total = service.registry.models.page(paging.offset, paging.limit)
+    return ModelPage(items=[RegisteredModelOut(**registered._asdict()) for registered in models], total=total)
 
 
 @router.get("/v1/models/{ref}", summary="Read a version's features and lineage")
 @requires("read")
-def get_model(ref: ModelRef, service: ServiceDep) -> ModelOut:
+def get_model(ref: ModelRef, service: ServiceDep) -> ModelVersionOut:
     model = service.registry.models.get(ref)
-    family = service.registry.models.registered(model.name)
-    return ModelOut(**family._asdict(), version=model.version, created_at=model.created_at, **dict(model.card))
+    registered = service.registry.models.registered(model.name)
+    return ModelVersionOut(
+        **registered._asdict(), version=model.version, created_at=model.created_at, **dict(model.card)
+    )
 
 
 @router.put("/v1/models/{name}/aliases/{alias}", summary="Promote, roll back or name a version")
@@ -71,10 +81,10 @@ def set_alias(
     alias: AliasPath,
     target: Annotated[AliasTarget, Body(openapi_examples=example({"version": 1}))],
     service: ServiceDep,
-) -> AliasSet:
+) -> AliasUpdate:
     """The alias `live` is what the bare name serves. Every request begun after this answer sees the change."""
-    family, warnings = move_alias(name, alias, target.version, service.registry)
-    return AliasSet(**family._asdict(), warnings=warnings)
+    registered, warnings = move_alias(name, alias, target.version, service.registry)
+    return AliasUpdate(**registered._asdict(), warnings=warnings)
 
 
 @router.delete("/v1/models/{name}/aliases/{alias}", status_code=204, summary="Remove an alias")
@@ -85,9 +95,9 @@ def remove_alias(name: ModelName, alias: AliasPath, service: ServiceDep) -> None
 
 @router.get("/v1/models/{name}/history", summary="List alias changes, oldest first")
 @requires("read")
-def get_history(name: ModelName, paging: Paged, service: ServiceDep) -> Page[AliasChangeOut]:
+def get_history(name: ModelName, paging: Paged, service: ServiceDep) -> AliasChangePage:
     changes, total = service.registry.models.history(name, paging.offset, paging.limit)
-    return Page(items=list(map(AliasChangeOut.model_validate, changes)), total=total)
+    return AliasChangePage(items=list(map(AliasChangeOut.model_validate, changes)), total=total)
 
 
 @router.delete("/v1/models/{ref}", status_code=204, summary="Delete a version or a whole model")
@@ -104,6 +114,8 @@ def delete_model(
     if "@" not in ref:
         service.registry.models.delete(ref, with_events=events == "delete")
     elif events:
-        raise InvalidInputError("`events=delete` is for a whole model. A version's events stay when it is deleted.")
+        raise InvalidInputError(
+            "`events=delete` is for a whole model. A version's events stay when it is deleted.", field="events"
+        )
     else:
         service.registry.models.delete_version(ref)

@@ -29,11 +29,11 @@ class ThresholdsOut(BaseModel):
 
     @field_validator("review_at", "decline_at")
     @classmethod
-    def _never_as_null(cls, threshold: float | None) -> float | None:
+    def _unreachable_as_null(cls, threshold: float | None) -> float | None:
         return None if threshold is None or threshold > 1 else threshold
 
 
-class RuleOut(BaseModel):
+class DecisionFunctionOut(BaseModel):
     """What `decide` applies."""
 
     model_config = ConfigDict(from_attributes=True)
@@ -51,10 +51,14 @@ class PolicyOut(BaseModel):
     version: int
     policy: int | None = Field(validation_alias="number", description="Its number. A preview has none.")
     request: PolicyRequest
-    rule: RuleOut
+    rule: DecisionFunctionOut
     derived_from: int | None = Field(description="The policy that a promotion derived this one from.")
     outcome: PolicyOutcome | None
     created_at: datetime | None
+
+
+class PolicyPage(Page[PolicyOut]):
+    pass
 
 
 @router.put("/v1/models/{ref}/policy", summary="Set or preview a version's policy", response_model=PolicyOut)
@@ -75,13 +79,12 @@ def get_policy(ref: ModelRef, service: ServiceDep) -> Policy:
     model = service.registry.models.get(ref)
     if policy := service.registry.policies.in_force(ref):
         return policy
-    raise NotFoundError(f"Version {model.version} has no policy. Set one with PUT.")
+    raise NotFoundError(f"Version {model.version} has no policy. Set one with PUT.", code="no_policy")
 
 
 @router.get("/v1/models/{name}/policies", summary="List every policy, oldest first")
 @requires("read")
-def list_policies(name: ModelName, paging: Paged, service: ServiceDep) -> Page[PolicyOut]:
-    policies, total = service.registry.policies.page(
-        service.registry.models.registered(name).name, paging.offset, paging.limit
-    )
-    return Page(items=list(map(PolicyOut.model_validate, policies)), total=total)
+def list_policies(name: ModelName, paging: Paged, service: ServiceDep) -> PolicyPage:
+    model = service.registry.models.registered(name)
+    policies, total = service.registry.policies.page(model.name, paging.offset, paging.limit)
+    return PolicyPage(items=list(map(PolicyOut.model_validate, policies)), total=total)

@@ -22,31 +22,33 @@ from app.reports.verdict import verdict
 
 router = APIRouter(tags=["Reports"])
 
-Feature = Annotated[str | None, Query(description="A feature. By default the most important one that is left.")]
+AxisFeature = Annotated[
+    str | None, Query(description="A feature. By default the most important one that the other axis does not show.")
+]
 
 
-class Subject(BaseModel):
+class ModelVersionId(BaseModel):
     model: str
     version: int
 
 
-class ReportOut(Report, Subject):
+class ReportOut(Report, ModelVersionId):
     verdict: list[str] = Field(
-        description="In plain sentences: how good the model is, how sure that is, and beside what."
+        description="In plain sentences: how good the model is, how sure that is, and how it compares."
     )
 
 
-class EvaluationOut(Evaluated, Subject):
+class EvaluationOut(Evaluated, ModelVersionId):
     pass
 
 
-class Comparison(Subject):
-    other: Subject = Field(serialization_alias="with")
+class VersionComparison(ModelVersionId):
+    other: ModelVersionId = Field(serialization_alias="with")
     rows: int
-    metrics: dict[str, Interval] = Field(description="This version's figure minus the other's.")
+    metrics: dict[str, Interval] = Field(description="This version's value minus the other's.")
 
 
-class ExplanationOut(Subject):
+class ExplanationOut(ModelVersionId):
     """Linear models add `intercept` and `coefficients` in the data's units; naive Bayes adds `distributions`;
     others add `tree`, `rules`, `centers`, `components` with `explained_variance_ratio`, or `ratings`."""
 
@@ -57,7 +59,7 @@ class ExplanationOut(Subject):
     calibrated: bool = Field(description="If so, logistic weights include the calibration; other models' do not.")
 
 
-class BoundaryOut(Boundary, Subject):
+class BoundaryOut(Boundary, ModelVersionId):
     pass
 
 
@@ -103,16 +105,21 @@ def compare_models(
     ref: ModelRef,
     other_ref: Annotated[Ref, Query(alias="with", openapi_examples=example("cards-linear"))],
     service: ServiceDep,
-) -> Comparison:
-    model, other = map(service.registry.models.get, (ref, other_ref))
+) -> VersionComparison:
+    model = service.registry.models.get(ref)
+    other = service.registry.models.get(other_ref)
     if model.card.lineage.dataset_sha256 != other.card.lineage.dataset_sha256:
-        raise InvalidInputError("The two versions were trained on different data. `evaluate` each on the same data.")
+        raise InvalidInputError(
+            "The two versions were trained on different data. `evaluate` each on the same data.",
+            code="different_data",
+            field="with",
+        )
     held_out = service.registry.files.load(model.held_out_file, HeldOut)
     differences = held_out.minus(service.registry.files.load(other.held_out_file, HeldOut))
-    return Comparison(
+    return VersionComparison(
         model=model.name,
         version=model.version,
-        other=Subject(model=other.name, version=other.version),
+        other=ModelVersionId(model=other.name, version=other.version),
         rows=len(held_out.rows),
         metrics={name: Interval(**estimate._asdict()) for name, estimate in differences.items()},
     )
@@ -128,7 +135,7 @@ def get_explanation(ref: ModelRef, service: ServiceDep) -> ExplanationOut:
 
 @router.get("/v1/models/{ref}/boundary", summary="A classifier's answers over two features")
 @requires("read")
-def get_boundary(ref: ModelRef, service: ServiceDep, x: Feature = None, y: Feature = None) -> BoundaryOut:
+def get_boundary(ref: ModelRef, service: ServiceDep, x: AxisFeature = None, y: AxisFeature = None) -> BoundaryOut:
     """The other features are held at the model's example row."""
     model = service.registry.models.get(ref)
     return BoundaryOut(model=model.name, version=model.version, **dict(boundary(model, x, y, service.registry)))

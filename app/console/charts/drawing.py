@@ -1,4 +1,4 @@
-"""What every chart has in common: its size, its colours, and its way to SVG. Importing this takes half a second."""
+"""What every chart has in common: its size, its colours, and the export to SVG. Importing this takes half a second."""
 
 import io
 import re
@@ -55,41 +55,43 @@ matplotlib.rcParams.update(
 warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")  # the browser has them
 
 
-def canvas(x_label: str, y_label: str, size: tuple[float, float] = (4.1, 3.0), left: float = 0.17) -> Axes:
+def new_axes(x_label: str, y_label: str, size: tuple[float, float] = (4.1, 3.0), left: float = 0.17) -> Axes:
     """Margins are fixed, because measuring them would take as long as drawing."""
     axes = Figure(size).add_axes((left, 0.48 / size[1], 0.97 - left, 1 - 0.58 / size[1]))
-    axes.set(xlabel=short(x_label, 44), ylabel=short(y_label, 36))
+    axes.set(xlabel=truncate(x_label, 44), ylabel=truncate(y_label, 36))
     for axis in (axes.xaxis, axes.yaxis):
-        _plain_ticks(axis)
+        _format_ticks(axis)
     axes.locator_params(nbins=5)
     return axes
 
 
-def logarithmic(axes: Axes) -> None:
+def set_log_x(axes: Axes) -> None:
     axes.set_xscale("log")
     axes.xaxis.set_major_locator(LogLocator(numticks=5))
     axes.xaxis.set_minor_locator(NullLocator())
-    _plain_ticks(axes.xaxis)
+    _format_ticks(axes.xaxis)
 
 
-def legend(axes: Axes, entries: Sequence[tuple[Artist, Value]], max_letters: int = 34, **placing: Any) -> None:
-    """Handing over the labels keeps those that start with an underscore."""
-    axes.legend([artist for artist, _ in entries], [short(label, max_letters) for _, label in entries], **placing)
+def add_legend(axes: Axes, entries: Sequence[tuple[Artist, Value]], max_length: int = 34, **options: Any) -> None:
+    """The labels are passed explicitly, because matplotlib would otherwise drop those that start with an underscore."""
+    axes.legend([artist for artist, _ in entries], [truncate(label, max_length) for _, label in entries], **options)
 
 
-def short(value: Value, most: int) -> str:
-    text = "".join(letter if letter.isprintable() else " " for letter in to_text(value))
-    return text if len(text) <= most else f"{text[: most - 1]}…"
+def truncate(value: Value, max_length: int) -> str:
+    text = "".join(char if char.isprintable() else " " for char in to_text(value))
+    return text if len(text) <= max_length else f"{text[: max_length - 1]}…"
 
 
-def svg(axes: Axes) -> Markup:
+def to_svg(axes: Axes) -> Markup:
     text = io.StringIO()
     axes.figure.canvas.print_figure(text, format="svg", metadata=dict.fromkeys(["Date", "Creator", "Format", "Type"]))
     drawing = text.getvalue()
     return Markup(re.sub(r'<g id="[^"]*"', "<g", drawing[drawing.index("<svg") :]))  # ids would repeat in a page
 
 
-def _plain_ticks(axis: Axis) -> None:
+def _format_ticks(axis: Axis) -> None:
+    """Labels ticks with the fewest digits, from four up, that tell them all apart."""
+
     def label(value: float, _: int) -> str:
         ticks = axis.get_majorticklocs()
         digits = next((n for n in range(4, 17) if len({format_number(tick, n) for tick in ticks}) == len(ticks)), 4)

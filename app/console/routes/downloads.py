@@ -1,21 +1,17 @@
-"""The API's two routes that answer with what the console draws."""
+"""The two API routes that are rendered by the console's code: the report's page and the boundary's picture."""
 
 from fastapi import APIRouter
 from fastapi.responses import HTMLResponse, Response
 
 from app.api.declarations import requires
 from app.api.parameters import ModelRef
-from app.api.routes.reports import Feature
+from app.api.routes.reports import AxisFeature
 from app.api.service import ServiceDep
 from app.console.report_page import boundary_picture, report_context
 from app.console.templating import PAGE_HEADERS, render
 from app.reports.boundary import boundary
 
 router = APIRouter(tags=["Reports"])
-
-
-class SvgResponse(Response):
-    media_type = "image/svg+xml"
 
 
 @router.get("/v1/models/{ref}/report.html", summary="The report as a page", response_class=HTMLResponse)
@@ -26,8 +22,14 @@ def get_report_page(ref: ModelRef, service: ServiceDep) -> HTMLResponse:
     return HTMLResponse(page, headers=PAGE_HEADERS)
 
 
-@router.get("/v1/models/{ref}/boundary.svg", summary="A decision boundary as a picture", response_class=SvgResponse)
+# The media type is only described, because client generators drop a response that declares an image.
+@router.get(
+    "/v1/models/{ref}/boundary.svg",
+    summary="A decision boundary as a picture",
+    response_class=Response,
+    response_description="An `image/svg+xml` document.",
+)
 @requires("read")
-def get_boundary_svg(ref: ModelRef, service: ServiceDep, x: Feature = None, y: Feature = None) -> SvgResponse:
+def get_boundary_svg(ref: ModelRef, service: ServiceDep, x: AxisFeature = None, y: AxisFeature = None) -> Response:
     grid = boundary(service.registry.models.get(ref), x, y, service.registry)
-    return SvgResponse(boundary_picture(grid), headers=PAGE_HEADERS)
+    return Response(boundary_picture(grid), headers=PAGE_HEADERS, media_type="image/svg+xml")

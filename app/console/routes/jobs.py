@@ -4,7 +4,7 @@ from fastapi import APIRouter, Request, Response
 
 from app.api.declarations import requires
 from app.api.service import ServiceDep
-from app.console.pages import PAGE_SIZE, Offset, page, see
+from app.console.pages import PAGE_SIZE, Offset, page, redirect
 
 router = APIRouter()
 
@@ -25,4 +25,4 @@ def job_page(id: str, request: Request, service: ServiceDep) -> Response:
 @router.post("/console/jobs/{id}/cancel")
 @requires("admin", body="form")
 def cancel_form(id: str, service: ServiceDep) -> Response:
-    return see(f"/console/jobs/{service.registry.jobs.cancel(id).id}")
+    return redirect(f"/console/jobs/{service.registry.jobs.cancel(id).id}")

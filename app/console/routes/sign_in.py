@@ -8,9 +8,10 @@ from fastapi.concurrency import run_in_threadpool
 from app.api.auth import SIGN_IN_COOKIE
 from app.api.declarations import public
 from app.api.service import Service, ServiceDep
-from app.console.pages import Refusal, noting_refusal, page, see
+from app.console.pages import FormError, catch_form_error, page, redirect
 from app.core.errors import ForbiddenError, UnauthorizedError
 from app.registry.keys import key_hash
+from app.registry.orm import KeyScope
 
 router = APIRouter()
 
@@ -20,51 +21,61 @@ router = APIRouter()
 async def sign_in_form(request: Request, service: ServiceDep, token: str = "") -> Response:
     """With a `token`, this is the link that `oddsmith serve` prints."""
     if not token:
-        return page(request, "sign_in.html", then="/")
-    keys, sign_ins = service.authenticator.scopes(await service.lease.snapshot()), service.registry.sign_ins
+        return page(request, "sign_in.html", next_url="/")
+    keys = await _valid_keys(service)
+    sign_ins = service.registry.sign_ins
     if hashed := await run_in_threadpool(sign_ins.use_link, token, keys):
-        return await _begin(request, service, hashed, "/")
+        return await _start_session(request, service, hashed, "/")
     if await run_in_threadpool(sign_ins.key_of, request.cookies.get(SIGN_IN_COOKIE, ""), keys):  # a second click
-        return see("/")
-    refusal = Refusal(
+        return redirect("/")
+    error = FormError(
         401, "That link has been used, or has expired. Give a key, or restart the service for a new link."
     )
-    return page(request, "sign_in.html", refusal, then="/")
+    return page(request, "sign_in.html", error, next_url="/")
 
 
 @router.post("/console/sign-in")
 @public(body="form")
 async def sign_in(
-    request: Request, service: ServiceDep, key: Annotated[str, Form()] = "", then: Annotated[str, Form()] = "/"
+    request: Request,
+    service: ServiceDep,
+    key: Annotated[str, Form()] = "",
+    next_url: Annotated[str, Form(alias="then")] = "/",
 ) -> Response:
-    with noting_refusal() as refusal:
+    with catch_form_error() as error:
         hashed = key_hash(key.strip().encode())
-        if (scope := service.authenticator.scopes(await service.lease.snapshot()).get(hashed)) is None:
+        scope = (await _valid_keys(service)).get(hashed)
+        if scope is None:
             raise UnauthorizedError("That key is unknown, or has been revoked.")
         if scope == "score":
             raise ForbiddenError("That key can only score. The console needs one with the scope `read` or `admin`.")
-        return await _begin(request, service, hashed, then if then.startswith("/console/") else "/")
-    return page(request, "sign_in.html", refusal, then=then)
+        return await _start_session(request, service, hashed, next_url if next_url.startswith("/console/") else "/")
+    return page(request, "sign_in.html", error, next_url=next_url)
 
 
 @router.post("/console/sign-out")
 @public(body="form")
 async def sign_out(request: Request, service: ServiceDep) -> Response:
-    await _end(request, service)
-    (response := see("/")).delete_cookie(SIGN_IN_COOKIE)
+    await _end_session(request, service)
+    response = redirect("/")
+    response.delete_cookie(SIGN_IN_COOKIE)
     return response
 
 
-async def _begin(request: Request, service: Service, hashed: str, then: str) -> Response:
-    await _end(request, service)  # the browser is about to forget that token, so could never sign it out
+async def _valid_keys(service: Service) -> dict[str, KeyScope]:
+    return service.authenticator.scopes(await service.lease.snapshot())
+
+
+async def _start_session(request: Request, service: Service, hashed: str, next_url: str) -> Response:
+    await _end_session(request, service)  # the browser is about to forget that token, so could never sign it out
     token = await run_in_threadpool(service.registry.sign_ins.begin, hashed)
     is_behind_tls = any(request.headers.get(name, "").startswith("https") for name in ("origin", "x-forwarded-proto"))
-    response = see(then)
+    response = redirect(next_url)
     response.set_cookie(SIGN_IN_COOKIE, token, httponly=True, samesite="lax", secure=is_behind_tls)
     return response
 
 
-async def _end(request: Request, service: Service) -> None:
+async def _end_session(request: Request, service: Service) -> None:
     if token := request.cookies.get(SIGN_IN_COOKIE):
-        keys = service.authenticator.scopes(await service.lease.snapshot())
+        keys = await _valid_keys(service)
         await run_in_threadpool(service.registry.sign_ins.end, token, keys)

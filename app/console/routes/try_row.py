@@ -10,7 +10,7 @@ from fastapi.concurrency import run_in_threadpool
 from app.api.declarations import requires
 from app.api.routes.predictions import handle_predict
 from app.api.service import Service, ServiceDep
-from app.console.pages import Refusal, noting_refusal, page
+from app.console.pages import FormError, catch_form_error, page
 from app.features.encoders import Encoder
 from app.registry.names import Ref
 from app.scoring.scorer import Scorer
@@ -21,42 +21,43 @@ router = APIRouter()
 
 @router.get("/console/models/{ref}/try")
 @requires("read")
-async def trying_page(ref: Ref, request: Request, service: ServiceDep) -> Response:
+async def try_page(ref: Ref, request: Request, service: ServiceDep) -> Response:
     scorer = await service.models.scorer(ref)
     texts = ["" if value is None else to_text(value) for value in scorer.predictor.example]
-    return await run_in_threadpool(_page, request, service, scorer, texts)
+    return await run_in_threadpool(_render, request, service, scorer, texts)
 
 
 @router.post("/console/models/{ref}/try")
 @requires("admin", body="form")
-async def trying_form(ref: Ref, request: Request, service: ServiceDep) -> Response:
-    scorer, answer = await service.models.scorer(ref), None
+async def try_form(ref: Ref, request: Request, service: ServiceDep) -> Response:
+    scorer = await service.models.scorer(ref)
+    answer = None
     features = scorer.predictor.schema.features
     form = await request.form(max_fields=len(features) + 1)
     texts = [str(form.get(f"f{index}", "")).strip() for index in range(len(features))]
-    with noting_refusal() as refusal:
-        body = {"rows": [list(map(_value, features, texts))], "explain": True}
+    with catch_form_error() as error:
+        body = {"rows": [list(map(_parse_value, features, texts))], "explain": True}
         content, _ = await handle_predict(service, scorer, json.dumps(body).encode(), ())
         answer = json.loads(content)
-    return await run_in_threadpool(_page, request, service, scorer, texts, answer, refusal)
+    return await run_in_threadpool(_render, request, service, scorer, texts, answer, error)
 
 
-def _value(feature: Encoder, text: str) -> float | str | None:
-    """Text that is no number is passed on, for scoring to refuse in its own words."""
+def _parse_value(feature: Encoder, text: str) -> float | str | None:
+    """Text that is not a number is passed on as it is, so that scoring gives its usual error."""
     with suppress(ValueError):
         if feature.type == "number":
             return float(text)
     return text or None
 
 
-def _page(
+def _render(
     request: Request,
     service: Service,
     scorer: Scorer,
     texts: list[str],
     answer: dict[str, Any] | None = None,
-    refusal: Refusal | None = None,
+    error: FormError | None = None,
 ) -> Response:
     model = service.registry.models.get(f"{scorer.entry.name}@{scorer.entry.version}")
     fields = list(zip(scorer.predictor.schema.features, texts, strict=True))
-    return page(request, "try.html", refusal, model=model, fields=fields, answer=answer)
+    return page(request, "try.html", error, model=model, fields=fields, answer=answer)

@@ -1,16 +1,16 @@
 // Conveniences only: every page works without this file.
 
-async function follow(progress) {
-  const job = await fetch(`/v1/jobs/${progress.dataset.job}?wait=0.5`).catch(() => null);
-  if (!job || job.status >= 500) return setTimeout(follow, 2000, progress); // the service may be restarting
-  const state = await job.json();
-  if (!job.ok || state.finished_at) return location.reload();
-  progress.value = state.progress;
-  document.getElementById("stage").textContent = state.stage;
-  setTimeout(follow, 100, progress);
+async function pollJob(progress) {
+  const response = await fetch(`/v1/jobs/${progress.dataset.job}?wait=0.5`).catch(() => null);
+  if (!response || response.status >= 500) return setTimeout(pollJob, 2000, progress); // the service may be restarting
+  const job = await response.json();
+  if (!response.ok || job.finished_at) return location.reload();
+  progress.value = job.progress;
+  document.getElementById("stage").textContent = job.stage;
+  setTimeout(pollJob, 100, progress);
 }
 
-document.querySelectorAll("progress[data-job]").forEach(follow);
+document.querySelectorAll("progress[data-job]").forEach(pollJob);
 
 document.getElementById("file")?.addEventListener("change", ({ target }) => {
   const name = target.form.elements.name;
