@@ -63,7 +63,9 @@ def apply_labels(name: str, pairs: Iterable[tuple[str, Value | None]], registry:
     """Stores pairs of event id and label. All are checked before any is stored. A later label replaces an earlier."""
     classes = registry.models.get(name).card.classes
     if len(classes) != 2:
-        raise InvalidInputError("Labels are for decisions, which need a model of two classes.", code="not_binary")
+        raise InvalidInputError(
+            "Labels are for decisions, which need a model of two classes.", code="needs_two_classes"
+        )
 
     class_index = cache(partial(find_label, labels=classes))
     labels: dict[str, str | None] = {}

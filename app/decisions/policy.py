@@ -97,7 +97,7 @@ def _threshold_for_share(threshold: float, share: float, rows: BacktestRows) -> 
 def backtest_rows(request: PolicyRequest, card: Card, held_out: HeldOut, registry: Registry) -> BacktestRows | None:
     """None if the version was trained without validation."""
     if card.positive_label is None:
-        raise InvalidInputError("A policy needs a model of two classes.", code="not_binary")
+        raise InvalidInputError("A policy needs a model of two classes.", code="needs_two_classes")
     predictions = held_out.predictions
     if not isinstance(predictions, ClassPredictions):
         return None

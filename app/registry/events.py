@@ -13,9 +13,8 @@ from app.core.arrays import blocks
 from app.core.decisions import Decision
 from app.core.errors import NotFoundError, quoted
 from app.registry.db.database import Database
-from app.registry.documents.event import EventRow
 from app.registry.names import CHALLENGER, NUL
-from app.registry.orm import Alias, DeletedModel, Event, JsonText, Policy
+from app.registry.orm import Alias, DeletedModel, Event, EventRow, JsonText, Policy
 from app.registry.overwriting import delete_events, overwrite_deleted
 
 # Bulk changes take the write lock for this many events at a time, so that decisions can be written in between.

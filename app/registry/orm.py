@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 from typing import Any, ClassVar, Literal
 
 import msgspec
-from pydantic import TypeAdapter
+from pydantic import JsonValue, TypeAdapter
 from sqlalchemy import (
     JSON,
     BigInteger,
@@ -22,7 +22,6 @@ from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
 from app.core.decisions import Decision
 from app.registry.documents.card import Card
-from app.registry.documents.event import EventRow, Explanation
 from app.registry.documents.monitor import Monitor
 from app.registry.documents.policy import DecisionFunction, PolicyOutcome, PolicyRequest
 from app.registry.documents.report import Report
@@ -32,6 +31,7 @@ from app.tables.profile import Profile
 JobStatus = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 KeyScope = Literal["score", "read", "admin"]
 JsonText = str
+EventRow = dict[str, JsonValue]  # as the caller sent it, extra fields included
 DOCUMENT_TYPES = Profile, TrainingRequest, Card, Report, PolicyRequest, DecisionFunction, PolicyOutcome
 EVENT_KEY_TYPE = BigInteger().with_variant(Integer, "sqlite")  # SQLite autoincrements only an INTEGER
 
@@ -229,16 +229,12 @@ class Event(Base):
     shadow_version: Mapped[int | None]
     shadow_score: Mapped[float | None]
     row: Mapped[JsonText]
-    grounds: Mapped[JsonText]
+    grounds: Mapped[JsonText]  # the reasons and warnings that were answered
 
     @property
     def parsed_row(self) -> EventRow:
         row: EventRow = msgspec.json.decode(self.row)
         return row
-
-    @property
-    def explanation(self) -> Explanation:
-        return Explanation.model_validate_json(self.grounds)
 
 
 class MonitorSnapshot(Base):

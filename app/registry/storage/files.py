@@ -101,7 +101,7 @@ class Files:
 
 
 class MissingFileError(UnavailableError):
-    code = "file_missing"
+    code = "missing_file"
 
 
 def file_sha256(path: Path) -> str:

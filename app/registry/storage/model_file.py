@@ -60,5 +60,5 @@ def _open_archive(path: Path) -> Iterator[NpzFile]:
     except (OSError, EOFError, BadZipFile, KeyError, ValueError) as error:
         raise UnavailableError(
             f"The model's file {path.name} is missing or damaged. Restore it, or promote another version.",
-            code="file_damaged",
+            code="damaged_file",
         ) from error
