@@ -5,21 +5,23 @@ from typing import Any
 from app.core.errors import ConflictError, listed, quoted
 from app.features.encoders import Encoder
 from app.features.schema import Schema
-from app.scoring.rows import NamedRow, typed_value
+from app.scoring.rows import NamedRow, Row, typed_value
 
 
-def check_same_row(event_id: str, first: NamedRow, row: NamedRow | list[Any], schema: Schema | None) -> None:
-    """`schema` is that of the version that decided the event, or None if that version was deleted.
+def check_same_row(event_id: str, stored: NamedRow, row: Row, schema: Schema | None) -> None:
+    """Raises `ConflictError` unless `row` means the same as the event's stored row.
 
-    Features are compared as that version reads them, and other fields as JSON. An absent field is null.
+    `schema` is that of the version that decided the event, or None if that version was deleted. Features are compared
+    as that version reads them, and other fields as JSON. An absent field is null.
     """
     if isinstance(row, list):
-        names = schema.names if schema else list(first)  # a row is stored with its features first, in their order
+        names = schema.names if schema else list(stored)  # a row is stored with its features first, in their order
         if len(row) != len(names):
             raise _conflict(event_id, f"whose values were {listed(names)}")
         row = dict(zip(names, row, strict=True))
     features = {feature.name: feature for feature in schema.features} if schema else {}
-    if changed := [name for name in first | row if not _same_value(features.get(name), first.get(name), row.get(name))]:
+    changed = [name for name in stored | row if not _same_value(features.get(name), stored.get(name), row.get(name))]
+    if changed:
         raise _conflict(event_id, f"which differs in {listed(changed)}")
 
 
@@ -42,6 +44,5 @@ def _same_value(feature: Encoder | None, one: Any, other: Any) -> bool:
 
 
 def _conflict(event_id: str, difference: str) -> ConflictError:
-    return ConflictError(
-        f"Event {quoted(event_id)} was decided with another row, {difference}. Use a new id for a new payment."
-    )
+    message = f"Event {quoted(event_id)} was decided with another row, {difference}. Use a new id for a new payment."
+    return ConflictError(message, code="event_conflict", field="event_id")

@@ -8,7 +8,7 @@ import numpy as np
 
 from app.core.arrays import Floats
 from app.core.errors import InvalidInputError, listed, quoted
-from app.features.encoders import CategoryEncoder, Encoder
+from app.features.encoders import CategoryEncoder, Encoder, NumberEncoder
 from app.features.schema import Schema
 from app.settings import Settings
 from app.tables import duck
@@ -21,10 +21,18 @@ from app.tables.readers.source import Source
 
 _REMEDY = "Mend it, or leave the cell blank if the value is not known."
 MAX_UNSEEN_LISTED = 5
+MAX_UNSEEN_ROWS_READ = 1000  # to find those few
+
+# Positions, from the end, in a category's array of codes.
+_UNSEEN = -2
+_BLANK = -1
 
 
 class FeatureFile:
-    """Making one checks every cell. The columns in `verbatim` are also kept as they stood."""
+    """Constructing one stages the file at `path` and checks every cell.
+
+    `verbatim` holds the positions of columns that are also kept as they stood.
+    """
 
     def __init__(
         self,
@@ -35,77 +43,97 @@ class FeatureFile:
         settings: Settings,
         verbatim: Sequence[int],
     ) -> None:
-        found = source.find(schema.names)
-        present = {
-            feature.name: feature for feature in schema.features if not feature.optional or feature.name in found
-        }
-        features = dict(zip(source.positions(present, "The model needs"), present.values(), strict=True))
-        for index, kind in source.declared_types(options).items():
-            if (feature := features.get(index)) and feature.type != kind.replace("id", "category"):
-                raise InvalidInputError(
-                    f"`types` cannot change {quoted(feature.name)}: the model has a {feature.type}."
-                )
-        numbers = [index for index, feature in features.items() if feature.type == "number"]
-        self.cells = StagedTable.load(
+        features = _features_by_column(source, schema)
+        _check_declared_types(source, features, options)
+        numbers = [index for index, feature in features.items() if isinstance(feature, NumberEncoder)]
+        self.staged = StagedTable.load(
             source, path, options, settings, features, may_be_numbers=numbers, verbatim=verbatim
         )
-        self.cells.drop_total_row(first.levels if isinstance(first := features.get(0), CategoryEncoder) else ())
-        if respelt := {source.names[i]: f.name for i, f in features.items() if source.names[i] != to_text(f.name)}:
-            message = f"The columns {listed(respelt)} were taken for the features {listed(respelt.values())}."
-            self.cells.warnings.append(Notice(code="column_names", message=message))
-        if self.cells.blank_rows:
-            message = f"{self.cells.blank_rows:,} blank rows were left out, and `row` does not count them."
-            self.cells.warnings.append(Notice(code="blank_rows", message=message))
+        first = features.get(0)
+        self.staged.drop_total_row(first.levels if isinstance(first, CategoryEncoder) else ())
+        self._warn_of_layout(features)
 
-        wanted = {index: f.column_spec for index, f in features.items()}
-        readings = parse_columns(self.cells, wanted, options, _REMEDY)
+        specs = {index: feature.column_spec for index, feature in features.items()}
+        parsed = parse_columns(self.staged, specs, options, _REMEDY)
         self._codes: dict[Encoder, Floats] = {}
-        picks = {
-            feature: self._spelling_number(index, feature)
-            if isinstance(feature, CategoryEncoder)
-            else readings[index].sql
-            for index, feature in features.items()
-        }
-        self._features, self._picks = schema.features, [picks.get(feature, "NULL") for feature in schema.features]
+        expressions: dict[Encoder, str] = {}
+        for index, feature in features.items():
+            if isinstance(feature, CategoryEncoder):
+                expressions[feature], self._codes[feature] = self._category_lookup(index, feature)
+            else:
+                expressions[feature] = parsed[index].sql
+        self._features = schema.features
+        self._expressions = [expressions.get(feature, "NULL") for feature in schema.features]
 
     def blocks(self, size: int) -> Iterator[tuple[str, Floats]]:
-        """Each block's rows of `StagedTable.table`, as SQL with their `row`, and its matrix of cells."""
-        for start in range(0, self.cells.rows, size):
-            rows = (
-                f"(SELECT {ROW} AS row, * FROM {self.cells.table} WHERE {ROW} BETWEEN {start} AND {start + size - 1})"
-            )
-            columns = duck.floats(self.cells.source.database, self._picks, rows)
+        """For each block of `size` rows: SQL for its staged rows, numbered in `row`, and its matrix of cells."""
+        for start in range(0, self.staged.rows, size):
+            in_block = f"{ROW} BETWEEN {start} AND {start + size - 1}"
+            rows_sql = f"(SELECT {ROW} AS row, * FROM {self.staged.table} WHERE {in_block})"
+            columns = duck.floats(self.staged.source.database, self._expressions, rows_sql)
             for position, feature in enumerate(self._features):
                 if feature in self._codes:
                     columns[position] = self._codes[feature][columns[position].astype(np.intp)]
-            yield rows, np.stack(columns, axis=1)
+            yield rows_sql, np.stack(columns, axis=1)
 
-    def _spelling_number(self, index: int, feature: CategoryEncoder) -> str:
-        """SQL for a cell's place in the feature's array of codes: -2 for an unseen level and -1 for a blank."""
-        database, text = self.cells.source.database, f"c{index}"
-        codes = feature.codes | self._other_spellings(text, feature)
+    def _warn_of_layout(self, features: dict[int, Encoder]) -> None:
+        names = self.staged.source.names
+        inexact = {names[i]: feature.name for i, feature in features.items() if names[i] != to_text(feature.name)}
+        if inexact:
+            message = f"The columns {listed(inexact)} were taken for the features {listed(inexact.values())}."
+            self.staged.warnings.append(Notice(code="column_names", message=message))
+        if self.staged.blank_rows:
+            message = f"{self.staged.blank_rows:,} blank rows were left out, and `row` does not count them."
+            self.staged.warnings.append(Notice(code="blank_rows", message=message))
+
+    def _category_lookup(self, index: int, feature: CategoryEncoder) -> tuple[str, Floats]:
+        """SQL for each row's position in an array of the feature's codes, and that array.
+
+        The known spellings become an ENUM, so that DuckDB looks them up and no text passes through Python.
+        """
+        database = self.staged.source.database
+        column = f"c{index}"
+        codes = feature.codes | self._other_spellings(column, feature)
         spellings = json.dumps([*codes] or [""])  # as one text, since DuckDB is slow to take a Python list
         database.execute("CREATE OR REPLACE TABLE spellings AS SELECT unnest(?::JSON::VARCHAR[])", [spellings])
         database.execute(f"CREATE TYPE spellings{index} AS ENUM (FROM spellings)")
-        self._codes[feature] = np.array([*codes.values(), feature.unseen, np.nan])
-        number = f"coalesce(enum_code(try_cast({text} AS spellings{index}))::BIGINT, if({text} IS NULL, -1, -2))"
+        known = f"enum_code(try_cast({column} AS spellings{index}))::BIGINT"
+        position = f"coalesce({known}, if({column} IS NULL, {_BLANK}, {_UNSEEN}))"
+        self._warn_of_unseen(feature, column, f"{position} = {_UNSEEN}")
+        return position, np.array([*codes.values(), feature.unseen, np.nan])
 
-        unseen = f"FROM {self.cells.table} WHERE {number} = -2"
-        if count := self.cells.query(f"SELECT count(*) {unseen}")[0][0]:
-            some = dict.fromkeys(level for (level,) in self.cells.query(f"SELECT {text} {unseen} LIMIT 1000"))
+    def _warn_of_unseen(self, feature: CategoryEncoder, column: str, is_unseen: str) -> None:
+        unseen_rows = f"FROM {self.staged.table} WHERE {is_unseen}"
+        if count := self.staged.query(f"SELECT count(*) {unseen_rows}")[0][0]:
+            rows = self.staged.query(f"SELECT {column} {unseen_rows} LIMIT {MAX_UNSEEN_ROWS_READ}")
+            levels = list(dict.fromkeys(level for (level,) in rows))
             message = (
                 f"{count:,} rows have a value in {quoted(feature.name)} that training never saw, such as "
-                f"{listed(list(some)[:MAX_UNSEEN_LISTED])}, so the model knows nothing about it."
+                f"{listed(levels[:MAX_UNSEEN_LISTED])}, so the model knows nothing about it."
             )
-            self.cells.warnings.append(Notice(code="unseen_category", message=message))
-        return number
+            self.staged.warnings.append(Notice(code="unseen_category", message=message))
 
-    def _other_spellings(self, text: str, feature: CategoryEncoder) -> dict[str, int]:
+    def _other_spellings(self, column: str, feature: CategoryEncoder) -> dict[str, int]:
         """The codes of known levels, as this file spells them."""
         codes: dict[str, int] = {}
         if feature.matching != "exact":
-            query = f"SELECT DISTINCT {text} FROM {self.cells.table} WHERE {text} IS NOT NULL"
-            result = self.cells.source.database.execute(query)
+            query = f"SELECT DISTINCT {column} FROM {self.staged.table} WHERE {column} IS NOT NULL"
+            result = self.staged.source.database.execute(query)
             while rows := result.fetchmany(duck.BLOCK_CELLS // 8):
-                codes |= {cell: int(code) for (cell,) in rows if (code := feature.cell(cell)) < feature.unseen}
+                codes |= {text: int(code) for (text,) in rows if (code := feature.cell(text)) < feature.unseen}
         return codes
+
+
+def _features_by_column(source: Source, schema: Schema) -> dict[int, Encoder]:
+    """Each feature by its column's position in the file. Only an optional feature may be absent."""
+    found = source.find(schema.names)
+    features = {feature.name: feature for feature in schema.features if feature.name in found or not feature.optional}
+    return dict(zip(source.positions(features, "The model needs"), features.values(), strict=True))
+
+
+def _check_declared_types(source: Source, features: dict[int, Encoder], options: ReadOptions) -> None:
+    for index, declared in source.declared_types(options).items():
+        feature = features.get(index)
+        if feature and feature.type != ("category" if declared == "id" else declared):
+            message = f"`types` cannot change {quoted(feature.name)}: the model has a {feature.type}."
+            raise InvalidInputError(message, code="wrong_type", field="types")

@@ -4,14 +4,14 @@ import csv
 import shutil
 from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from app.core.arrays import Floats, blocks
 from app.core.errors import quoted
 from app.features.feature_file import FeatureFile
+from app.scoring.predictions import Array, prediction_columns
 from app.scoring.predictor import Predictor
 from app.settings import Settings
 from app.tables import duck
@@ -20,10 +20,10 @@ from app.tables.parsing.values import spreadsheet_safe, spreadsheet_safe_sql
 from app.tables.profile import Notice
 from app.tables.readers.formats import open_table
 
-ROWS_PER_CALL = 2048  # some NumPy routines hold the GIL, and other requests wait for that long
+MAX_ROWS_PER_CALL = 2048  # some NumPy routines hold the GIL, and other requests wait for that long
 
 
-class Scored(NamedTuple):
+class ScoredFile(NamedTuple):
     path: Path
     rows: int
     warnings: list[Notice]
@@ -35,63 +35,66 @@ def score_file(
     keep: Sequence[str],
     options: ReadOptions,
     settings: Settings,
-    between_blocks: Callable[[], None],
-) -> Scored:
-    """`upload` must lie in a scratch folder, which also takes the answer. `between_blocks` may raise to stop."""
-    answer, part = upload.with_name("answer.csv"), upload.with_name("part.csv")
+    before_block: Callable[[], None],
+) -> ScoredFile:
+    """Writes a CSV file of each row's number, its columns in `keep` and its predictions.
+
+    `upload` must lie in a scratch folder, where the result is written too. `before_block` may raise to stop the work.
+    """
+    result_path = upload.with_name("answer.csv")
+    block_path = upload.with_name("block.csv")
     keep = list(dict.fromkeys(keep))
-    answers = list(_answers(predictor, predictor.typical_cells[None]))
+    prediction_names = list(_csv_columns(predictor, predictor.typical_cells[None]))
     with open_table(upload, options, settings, expected=[*predictor.schema.names, *keep]) as source:
         kept = source.positions(keep, "`keep` names")
         file = FeatureFile(source, upload.with_name("cells"), predictor.schema, options, settings, verbatim=kept)
-        header = ["row", *_apart_from({"row", *answers}, keep, file.cells.warnings), *answers]
-        with answer.open("w", encoding="utf-8", newline="") as out:
-            csv.writer(out, lineterminator="\n").writerow(map(spreadsheet_safe, header))
+        warnings = file.staged.warnings
+        header = ["row", *_rename_clashes(keep, {"row", *prediction_names}, warnings), *prediction_names]
+        with result_path.open("w", encoding="utf-8", newline="") as result:
+            csv.writer(result, lineterminator="\n").writerow(map(spreadsheet_safe, header))
 
-        labels = ", ".join(duck.literal(spreadsheet_safe(label)) for label in predictor.labels)
-        picks = [f"[{labels}][a{i} + 1]" if name == "label" else f"a{i}" for i, name in enumerate(answers)]
-        picks = ["row", *(spreadsheet_safe_sql(f"v{index}") for index in kept), *picks]
-        for rows, cells in file.blocks(duck.block_rows(len(predictor.schema.features) + len(picks))):
-            between_blocks()
-            columns = _answers(predictor, cells).values()
-            source.database.register("answers", {f"a{i}": np.ascontiguousarray(a) for i, a in enumerate(columns)})
+        expressions = _select_expressions(predictor, kept, prediction_names)
+        for rows_sql, cells in file.blocks(duck.block_rows(len(predictor.schema.features) + len(expressions))):
+            before_block()
+            columns = _csv_columns(predictor, cells).values()
+            source.database.register("predictions", {f"p{i}": np.ascontiguousarray(c) for i, c in enumerate(columns)})
             source.database.execute(
-                f"""COPY (SELECT {", ".join(picks)} FROM {rows} POSITIONAL JOIN answers)
-                TO {duck.literal(part)} (FORMAT csv, HEADER false, USE_TMP_FILE false)"""
+                f"""COPY (SELECT {", ".join(expressions)} FROM {rows_sql} POSITIONAL JOIN predictions)
+                TO {duck.literal(block_path)} (FORMAT csv, HEADER false, USE_TMP_FILE false)"""
             )
-            with part.open("rb") as block, answer.open("ab") as whole:
-                shutil.copyfileobj(block, whole)
-            part.unlink()
-    return Scored(answer, file.cells.rows, file.cells.warnings)
+            with block_path.open("rb") as block, result_path.open("ab") as appended:  # COPY cannot append
+                shutil.copyfileobj(block, appended)
+            block_path.unlink()
+    return ScoredFile(result_path, file.staged.rows, warnings)
 
 
-def _answers(predictor: Predictor, cells: Floats) -> dict[str, NDArray[Any]]:
-    """`Predictor.predict` as columns. A label is its class's number."""
-    output = np.concatenate([predictor.output(cells[part]) for part in blocks(len(cells), ROWS_PER_CALL)])
-    first, last = output[:, 0], output[:, -1]
-    match predictor.task:
-        case "classification":
-            score = {} if predictor.positive is None else {"score": output[:, predictor.positive]}
-            probabilities = {f"p_{name}": output[:, index] for index, name in enumerate(predictor.class_names)}
-            return {"label": output.argmax(axis=1), **score, **probabilities}
-        case "regression":
-            below, above = predictor.margins
-            return {"value": first, "low": first + below, "high": first + above}
-        case "clustering":
-            return {"cluster": first.astype(np.int64), "distance": last}
-        case "projection":
-            components = {f"component_{number}": values for number, values in enumerate(output.T[:-1], 1)}
-            return components | {"reconstruction_error": last}
-        case "rating":
-            return {"probability": last}
+def _csv_columns(predictor: Predictor, cells: Floats) -> dict[str, Array]:
+    """`prediction_columns`, with each matrix split into its columns."""
+    output = np.concatenate([predictor.output(cells[rows]) for rows in blocks(len(cells), MAX_ROWS_PER_CALL)])
+    columns: dict[str, Array] = {}
+    for name, values in prediction_columns(predictor, output).items():
+        if name == "probabilities":
+            columns |= {f"p_{label}": column for label, column in zip(predictor.class_names, values.T, strict=True)}
+        elif name == "components":
+            columns |= {f"component_{number}": column for number, column in enumerate(values.T, 1)}
+        else:
+            columns[name] = values
+    return columns
 
 
-def _apart_from(taken: Collection[str], keep: Sequence[str], warnings: list[Notice]) -> list[str]:
-    """A kept column that is named like one of the answer's own gets another name."""
+def _select_expressions(predictor: Predictor, kept: Sequence[int], prediction_names: list[str]) -> list[str]:
+    """SQL for each column of the result. `v0`... are the staged table's verbatim columns, and `p0`... predictions."""
+    labels = ", ".join(duck.literal(spreadsheet_safe(label)) for label in predictor.labels)
+    predictions = [f"[{labels}][p{i} + 1]" if name == "label" else f"p{i}" for i, name in enumerate(prediction_names)]
+    return ["row", *(spreadsheet_safe_sql(f"v{index}") for index in kept), *predictions]
+
+
+def _rename_clashes(keep: Sequence[str], reserved: Collection[str], warnings: list[Notice]) -> list[str]:
+    """The kept columns' names in the result. One whose name is reserved gets the prefix `kept_`, and a warning."""
     names = list(keep)
     for position, name in enumerate(keep):
-        if name in taken:
-            while names[position] in {*taken, *keep}:
+        if name in reserved:
+            while names[position] in {*reserved, *keep}:
                 names[position] = f"kept_{names[position]}"
             message = f"The answer has its own column {quoted(name)}, so the kept one is {quoted(names[position])}."
             warnings.append(Notice(code="renamed_column", message=message))

@@ -1,4 +1,4 @@
-"""This process's leased copy of the snapshot."""
+"""This process's copy of the registry's snapshot, which it may trust for `LEASE_SECONDS`."""
 
 import asyncio
 import math
@@ -16,14 +16,15 @@ class Lease:
         self._database = database
         self._snapshot: RegistrySnapshot | None = None
         self._read_at = -math.inf
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
 
     async def snapshot(self, *, max_age: float = LEASE_SECONDS) -> RegistrySnapshot:
-        oldest = monotonic() - max_age
-        if self._snapshot and self._read_at > oldest:
+        """Reads the registry again only if the copy is more than `max_age` seconds old."""
+        cutoff = monotonic() - max_age
+        if self._snapshot and self._read_at > cutoff:
             return self._snapshot
-        async with self._turn:  # waiters share one read
-            if not self._snapshot or self._read_at <= oldest:
+        async with self._lock:  # waiters share one read
+            if not self._snapshot or self._read_at <= cutoff:
                 started = monotonic()
                 self._snapshot = await asyncio.to_thread(self._read)
                 self._read_at = started
@@ -34,4 +35,5 @@ class Lease:
             with self._database.reading() as session:
                 return read_snapshot(session, self._snapshot)
         except SQLAlchemyError as error:
-            raise UnavailableError("The registry's database cannot be read. Try again shortly.") from error
+            message = "The registry's database cannot be read. Try again shortly."
+            raise UnavailableError(message, code="database_unavailable") from error

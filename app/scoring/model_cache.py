@@ -13,38 +13,46 @@ from app.scoring.predictor import Predictor
 from app.scoring.scorer import Scorer
 from app.settings import Settings
 
-MAX_LOADED, MAX_UNALIASED = 256, 16
+MAX_LOADED = 256
+MAX_UNALIASED = 16  # versions that are reached only by their number
 
 
 class ModelCache:
     def __init__(self, lease: Lease, files: Files, settings: Settings) -> None:
-        self._lease, self._files, self._settings = lease, files, settings
-        self.by_entry: dict[ModelKey, Scorer] = {}
-        self._loading: WeakValueDictionary[ModelKey, asyncio.Lock] = WeakValueDictionary()
+        self._lease = lease
+        self._files = files
+        self._settings = settings
+        self.by_entry: dict[ModelKey, Scorer] = {}  # in the order of loading
+        self._load_locks: WeakValueDictionary[ModelKey, asyncio.Lock] = WeakValueDictionary()
 
     async def scorer(self, ref: str) -> Scorer:
-        entry = (await self._lease.snapshot()).find(ref)
-        entry = entry or (await self._lease.snapshot(max_age=0)).resolve(ref)  # it may be brand new
-        async with self._loading.setdefault(entry, asyncio.Lock()):
-            if entry not in self.by_entry:
-                self.by_entry[entry] = await asyncio.to_thread(self._load, entry)
-            return self.by_entry[entry]
+        """The version that `ref` names. It is loaded once, however many requests are waiting for it."""
+        key = (await self._lease.snapshot()).find(ref)
+        if key is None:  # it may be newer than the snapshot
+            key = (await self._lease.snapshot(max_age=0)).resolve(ref)
+        async with self._load_locks.setdefault(key, asyncio.Lock()):
+            if key not in self.by_entry:
+                self.by_entry[key] = await asyncio.to_thread(self._load, key)
+            return self.by_entry[key]
 
     async def keep_fresh(self) -> None:
-        """Renews the lease early, so that no request waits for it, and lets go of versions that were left behind."""
+        """Runs until cancelled. Renews the lease early, so that no request waits for it, and evicts versions."""
         revision = None
         while True:
             with suppress(UnavailableError):  # requests and /readyz report it
                 snapshot = await self._lease.snapshot(max_age=0)
                 if snapshot.revision != revision or len(self.by_entry) > MAX_LOADED:
                     revision = snapshot.revision
-                    self.by_entry = {entry: self.by_entry[entry] for entry in self._worth_keeping(snapshot)}
+                    self._evict(snapshot)
             await asyncio.sleep(LEASE_SECONDS / 2)
 
-    def _worth_keeping(self, snapshot: RegistrySnapshot) -> list[ModelKey]:
-        references = Counter(snapshot.models.values())  # one is its number, and any more are aliases
-        unaliased = [entry for entry in self.by_entry if references[entry] == 1][-MAX_UNALIASED:]
-        return (unaliased + [entry for entry in self.by_entry if references[entry] > 1])[-MAX_LOADED:]
+    def _evict(self, snapshot: RegistrySnapshot) -> None:
+        """Drops deleted versions. Over a limit, it drops those without an alias first, the earliest loaded first."""
+        references = Counter(snapshot.models.values())  # one is the version's number, and any more are aliases
+        unaliased = [key for key in self.by_entry if references[key] == 1]
+        aliased = [key for key in self.by_entry if references[key] > 1]
+        kept = (unaliased[-MAX_UNALIASED:] + aliased)[-MAX_LOADED:]
+        self.by_entry = {key: self.by_entry[key] for key in kept}
 
-    def _load(self, entry: ModelKey) -> Scorer:
-        return Scorer(entry, self._files.load(entry.file, Predictor), self._settings)
+    def _load(self, key: ModelKey) -> Scorer:
+        return Scorer(key, self._files.load(key.file, Predictor), self._settings)

@@ -6,6 +6,7 @@ from math import nan
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from app.core.arrays import Floats, Ints
 from app.core.contract import Model
@@ -18,8 +19,6 @@ from app.features.schema import Schema
 from app.tables.parsing.values import to_text
 from app.tables.profile import Value
 
-Prediction = dict[str, Any]
-
 
 @dataclass(frozen=True, eq=False)
 class Predictor(Stored, tag="predictor"):
@@ -28,7 +27,7 @@ class Predictor(Stored, tag="predictor"):
     task: Task
     target: str | None
     labels: tuple[Value, ...]  # each class as the data gave it
-    positive: int | None
+    positive: int | None  # with two classes: the positive label's position in `labels`
     interval: PredictionInterval | None  # for regression
     example: tuple[Value | None, ...]  # a typical row
     background_rows: Floats  # some training rows as cells, to measure importances on
@@ -38,6 +37,7 @@ class Predictor(Stored, tag="predictor"):
 
     @cached_property
     def typical_cells(self) -> Floats:
+        """`example` as cells."""
         pairs = zip(self.schema.features, self.example, strict=True)
         return np.array([feature.cell(value) for feature, value in pairs], float)
 
@@ -45,56 +45,36 @@ class Predictor(Stored, tag="predictor"):
     def class_names(self) -> list[str]:
         return [to_text(label) for label in self.labels]
 
+    @cached_property
+    def label_array(self) -> NDArray[Any]:
+        """`labels` in their own dtype, or as objects if they are text."""
+        return np.array(self.labels, object if isinstance(self.labels[0], str) else None)
+
     @property
     def terms(self) -> Terms:
+        """The names in which the model describes itself."""
         outputs = self.schema.outputs
         return Terms(
-            [own.name for own in outputs],
-            [own.levels for own in outputs],
+            [output.name for output in outputs],
+            [output.levels for output in outputs],
             self.class_names,
             self.positive,
             self.target or "",
         )
 
     @cached_property
-    def margins(self) -> tuple[float, float]:
-        """What a regression's value needs added to give its interval's ends."""
-        return (self.interval.below, self.interval.above) if self.interval else (nan, nan)
+    def margins(self) -> tuple[Floats, Floats]:
+        """The offsets from a regression's value to its interval's lower and upper end."""
+        below, above = (self.interval.below, self.interval.above) if self.interval else (nan, nan)
+        return np.array(below), np.array(above)  # NumPy adds a 0-d array faster than a float
 
     def explanation(self) -> Explanation:
         return self.model.explain(self.terms)
 
     def output(self, cells: Floats) -> Floats:
+        """The model's output for (rows, features) of cells. `prediction_columns` says what its columns mean."""
         return self.model.predict(self.schema.transform(cells))
-
-    def predict(self, cells: Floats) -> list[Prediction]:
-        rows = self.output(cells).tolist()
-        match self.task:
-            case "classification":
-                return self._classified(rows)
-            case "regression":
-                below, above = self.margins
-                return [{"value": value, "low": value + below, "high": value + above} for [value] in rows]
-            case "clustering":
-                return [{"cluster": int(cluster), "distance": distance} for cluster, distance in rows]
-            case "projection":
-                return [{"components": row[:-1], "reconstruction_error": row[-1]} for row in rows]
-            case "rating":
-                return [{"probability": probability} for _, probability in rows]
 
     def scores(self, cells: Floats) -> Floats:
         """With two classes: the positive label's probabilities."""
         return self.output(cells)[:, self.positive]
-
-    def _classified(self, rows: list[list[float]]) -> list[Prediction]:
-        labels, names = self.labels, self.class_names
-        if (positive := self.positive) is None:
-            return [
-                {"label": labels[row.index(max(row))], "probabilities": dict(zip(names, row, strict=True))}
-                for row in rows
-            ]
-        first, second = names
-        return [
-            {"label": labels[row[1] > row[0]], "score": row[positive], "probabilities": {first: row[0], second: row[1]}}
-            for row in rows
-        ]

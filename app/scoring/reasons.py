@@ -7,70 +7,77 @@ import numpy as np
 
 from app.core.arrays import Floats, Ints
 from app.core.contributions import contributions
-from app.scoring.predictor import Prediction, Predictor
+from app.scoring.predictions import Neighbour, Prediction, Reason
+from app.scoring.predictor import Predictor
 
-NEVER = 1e-6  # stands for a probability of exactly 0, which has no log-odds
-
-Reason = dict[str, Any]
+ZERO_PROBABILITY = 1e-6  # stands in for exactly 0, which has no log-odds
 
 
-def reasons(predictor: Predictor, cells: Floats, values: Sequence[Sequence[Any]]) -> list[Prediction]:
-    """What `"explain": true` adds to each prediction. `values` are the rows as they were sent."""
-    bases, credits = _contributions(predictor, cells)
+def add_reasons(
+    predictions: list[Prediction], predictor: Predictor, cells: Floats, values: Sequence[Sequence[Any]]
+) -> None:
+    """Fills in the fields that `"explain": true` adds. `values` are the rows as they were sent, in feature order."""
     names = predictor.schema.names
-    ranked = _ranked(names, credits, [dict(zip(names, row, strict=True)) for row in values], len(names))
-    answers: list[Prediction] = [
-        {"raw_score": base + total, "base": base, "reasons": own}
-        for base, total, own in zip(bases.tolist(), credits.sum(axis=1).tolist(), ranked, strict=True)
-    ]
-    if found := predictor.model.neighbours(predictor.schema.transform(cells)):
-        for answer, rows, distances in zip(
-            answers, predictor.file_rows[found[0]].tolist(), found[1].tolist(), strict=True
-        ):
-            answer["neighbours"] = [{"row": row, "distance": far} for row, far in zip(rows, distances, strict=True)]
-    return answers
+    rows = [dict(zip(names, row, strict=True)) for row in values]
+    bases, by_feature = _contributions(predictor, cells)
+    totals = by_feature.sum(axis=1)
+    ranked = _rank(names, by_feature, rows, len(names))
+    for prediction, base, total, reasons in zip(predictions, bases.tolist(), totals.tolist(), ranked, strict=True):
+        prediction.raw_score = base + total
+        prediction.base = base
+        prediction.reasons = reasons
+
+    if neighbours := predictor.model.neighbours(predictor.schema.transform(cells)):
+        indices, distances = neighbours
+        file_rows = predictor.file_rows[indices]
+        for prediction, *columns in zip(predictions, file_rows.tolist(), distances.tolist(), strict=True):
+            prediction.neighbours = list(map(Neighbour, *columns))
 
 
 def top_reasons(
     predictor: Predictor, cells: Floats, rows: Sequence[Mapping[str, Any]], count: int
 ) -> list[list[Reason]]:
-    return _ranked(predictor.schema.names, _contributions(predictor, cells)[1], rows, count)
+    """Each row's `count` largest reasons. `rows` are as they were sent."""
+    _, by_feature = _contributions(predictor, cells)
+    return _rank(predictor.schema.names, by_feature, rows, count)
 
 
 def importances(predictor: Predictor) -> dict[str, float]:
-    """Each feature's share of the contributions' sizes, over a sample of the training rows."""
-    sizes = np.abs(_contributions(predictor, predictor.background_rows)[1]).sum(axis=0)
-    return {
-        predictor.schema.features[i].name: float(sizes[i] / (sizes.sum() or 1))
-        for i in np.argsort(-sizes, kind="stable")
-    }
+    """Each feature's share of the absolute contributions over the background rows, the largest first."""
+    _, by_feature = _contributions(predictor, predictor.background_rows)
+    sums = np.abs(by_feature).sum(axis=0)
+    shares = sums / (sums.sum() or 1)
+    names = predictor.schema.names
+    return {names[i]: float(shares[i]) for i in np.argsort(-sums, kind="stable")}
 
 
-def _ranked(names: list[str], credits: Floats, rows: Sequence[Mapping[str, Any]], count: int) -> list[list[Reason]]:
-    order = np.argsort(-np.abs(credits), axis=1, kind="stable")[:, :count]
+def _rank(names: list[str], by_feature: Floats, rows: Sequence[Mapping[str, Any]], count: int) -> list[list[Reason]]:
+    order = np.argsort(-np.abs(by_feature), axis=1, kind="stable")[:, :count]
+    largest = np.take_along_axis(by_feature, order, axis=1)
     return [
-        [
-            {"feature": names[i], "value": row.get(names[i]), "contribution": size}
-            for i, size in zip(own, sizes, strict=True)
-        ]
-        for row, own, sizes in zip(
-            rows, order.tolist(), np.take_along_axis(credits, order, axis=1).tolist(), strict=True
-        )
+        [Reason(names[i], row.get(names[i]), value) for i, value in zip(features, values, strict=True)]
+        for row, features, values in zip(rows, order.tolist(), largest.tolist(), strict=True)
     ]
 
 
 def _contributions(predictor: Predictor, cells: Floats) -> tuple[Floats, Floats]:
-    if predictor.task not in ("classification", "rating"):  # a value, a distance or a reconstruction error
+    """The base scores, shaped (rows,), and the contributions, shaped (rows, features).
+
+    A probability is explained as log-odds: of the positive label, of the first side's win, or else of the row's
+    likeliest class. Other tasks explain their last output: a value, a distance or a reconstruction error.
+    """
+    if predictor.task not in ("classification", "rating"):
         return contributions(lambda rows, _: predictor.output(rows)[:, -1], cells, predictor.typical_cells)
     positive = 1 if predictor.task == "rating" else predictor.positive
-    subject = predictor.output(cells).argmax(axis=1) if positive is None else np.full(len(cells), positive)
+    explained_class = predictor.output(cells).argmax(axis=1) if positive is None else np.full(len(cells), positive)
 
-    def log_odds(rows: Floats, owners: Ints) -> Floats:
-        probabilities = predictor.output(rows)
-        is_subject = subject[owners, None] == np.arange(probabilities.shape[1])
-        sides = np.array([probabilities[is_subject], np.vecdot(probabilities, ~is_subject)])
-        own, others = np.log(np.where(sides > 0, sides, NEVER))
-        difference: Floats = own - others
+    def log_odds(mixed_rows: Floats, row_indices: Ints) -> Floats:
+        probabilities = predictor.output(mixed_rows)
+        is_explained = explained_class[row_indices, None] == np.arange(probabilities.shape[1])
+        # The other classes are summed, since 1 - p would lose its digits where p is near 1.
+        sides = np.array([probabilities[is_explained], np.vecdot(probabilities, ~is_explained)])
+        log_explained, log_others = np.log(np.where(sides > 0, sides, ZERO_PROBABILITY))
+        difference: Floats = log_explained - log_others
         return difference
 
     return contributions(log_odds, cells, predictor.typical_cells)

@@ -1,177 +1,258 @@
-"""From the JSON body of a scoring request to cells."""
+"""From the JSON rows of a scoring request to cells.
+
+msgspec decodes a well-formed body straight into typed rows. Any other body is read again, one value at a time, to
+name each field that is at fault.
+"""
 
 import json
 import math
 import re
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import reduce
+from itertools import chain
 from operator import iadd
 from typing import Annotated, Any
 
 import msgspec
 import numpy as np
+from msgspec import Meta
 from msgspec.structs import astuple
 
 from app.core.arrays import MAX_NUMBER, Floats
-from app.core.errors import InvalidInputError, TooLargeError, listed, quoted
-from app.features.encoders import CategoryEncoder, Encoder
+from app.core.errors import FieldError, InvalidInputError, TooLargeError, listed, quoted
+from app.features.encoders import CategoryEncoder, Encoder, NumberEncoder
 from app.features.schema import Schema
+from app.scoring.request_errors import body_errors, load_object, raise_all
+from app.scoring.wire import WireStruct, encode_json
 from app.tables.parsing.values import to_text
+from app.tables.profile import Notice
 
-Number = Annotated[float, msgspec.Meta(ge=-MAX_NUMBER, le=MAX_NUMBER)] | None
+Number = Annotated[float, Meta(ge=-MAX_NUMBER, le=MAX_NUMBER)] | None
 Scalar = str | int | float | bool | None
 NamedRow = dict[str, Any]  # as the caller sent it, extra fields included
+Row = NamedRow | list[Any]  # a list is in the model's feature order
 Cells = list[float | None]  # row after row
-Warnings = list[dict[str, str]]
 
 FINITE_NUMBER = f"a finite number below {MAX_NUMBER:g}"
-_BODY_SHAPE = 'Send {"rows": [...]}, where each row is an object, or an array in the model\'s feature order.'
+_ROWS_PATH = "rows.{index}"
+_REMEDY = 'Send {"rows": [...]}, where each row is an object, or an array in the model\'s feature order.'
 _LONE_SURROGATE = re.compile(r"[\ud800-\udfff]")  # `json` reads one, but no answer could hold it
-_NOT_IN_STRUCT_NAMES = re.compile(r'["\\\x00-\x1f]')
+_ILLEGAL_IN_STRUCT_NAMES = re.compile(r'["\\\x00-\x1f]')
+
+
+class PredictRequest(WireStruct, forbid_unknown_fields=True):
+    """Rows to score."""
+
+    rows: Annotated[
+        list[Row],
+        Meta(
+            min_length=1,
+            description="Objects, or arrays in the model's feature order. Null is a missing value; "
+            "extra fields are ignored.",
+        ),
+    ]
+    explain: Annotated[bool, Meta(description="Adds `reasons`, `base` and `raw_score` to each prediction.")] = False
 
 
 class ParsedRows(msgspec.Struct, gc=False):
     cells: Cells
-    warnings: Warnings
-    to_explain: list[tuple[Any, ...]] | None  # the rows as they were sent, if reasons were asked for
+    warnings: list[Notice]
+    to_explain: list[tuple[Any, ...]] | None  # the values as they were sent, if reasons were asked for
 
 
 class RowReader:
+    """Reads rows for one model.
+
+    A `path` says where the rows stand in the request, for errors: with `rows.{index}`, they name `rows.3.amount`.
+    """
+
     def __init__(self, schema: Schema, max_rows: int) -> None:
-        self._schema, self._max_rows = schema, max_rows
+        self._features = schema.features
         self._names = schema.names
-        self._blank_row = dict.fromkeys(self._names)
-        self._others = [(i, feature) for i, feature in enumerate(schema.features) if feature.type != "number"]
-        types: list[Any] = [Number if feature.type == "number" else Scalar for feature in schema.features]
-        row: Any = tuple.__class_getitem__(tuple(types))
-        if not any(map(_NOT_IN_STRUCT_NAMES.search, self._names)):
-            rename = {f"f{index}": name for index, name in enumerate(self._names)}
-            defaults = [None if feature.optional else msgspec.NODEFAULT for feature in schema.features]
-            fields = zip(rename, types, defaults, strict=True)
-            row |= msgspec.defstruct("Row", fields, rename=rename, gc=False)
-        rows = list.__class_getitem__(row)
-        self._decoder: msgspec.json.Decoder[Any] = msgspec.json.Decoder(
-            msgspec.defstruct("Body", [("rows", rows), ("explain", bool, False)], forbid_unknown_fields=True)
-        )
+        self._max_rows = max_rows
+        self._null_row = dict.fromkeys(self._names)
+        # A decoded number is its own cell.
+        self._to_encode = [(i, f) for i, f in enumerate(schema.features) if not isinstance(f, NumberEncoder)]
+        self._decoder = _request_decoder(schema)
 
-    def read(self, body: bytes) -> ParsedRows:
+    def read(self, body: bytes, path: str = _ROWS_PATH) -> ParsedRows:
+        """`body` is a `PredictRequest` as JSON."""
         try:
-            decoded = self._decoder.decode(body)
-            rows, explain = [row if type(row) is tuple else astuple(row) for row in decoded.rows], decoded.explain
+            request = self._decoder.decode(body)
+            rows = [row if type(row) is tuple else astuple(row) for row in request.rows]
+            explain = request.explain
         except (msgspec.DecodeError, UnicodeError):
-            rows, explain = self._read_row_by_row(body)
+            rows, explain = self._read_value_by_value(body, path)
         if not 0 < len(rows) <= self._max_rows:
-            self.check_count(len(rows))
+            self.check_count(len(rows), field="rows")
 
-        values: Cells = reduce(iadd, rows, [])
+        cells: Cells = reduce(iadd, rows, [])
         width = len(self._names)
-        warnings: Warnings = []
-        for position, feature in self._others:
-            values[position::width] = read_values(feature, values[position::width], warnings)
-        return ParsedRows(values, warnings, rows if explain else None)
+        warnings: list[Notice] = []
+        try:
+            for position, feature in self._to_encode:
+                cells[position::width] = read_column(feature, cells[position::width], warnings)
+        except InvalidInputError:
+            raise_all(self.row_errors(rows, path))
+            raise
+        return ParsedRows(cells, warnings, rows if explain else None)
+
+    def read_rows(self, rows: Sequence[Row], path: str) -> ParsedRows:
+        """For rows that came in another kind of request."""
+        return self.read(encode_json({"rows": rows}), path)
+
+    def stored(self, rows: Sequence[str]) -> Floats:
+        """The matrix of cells for rows that were stored as JSON text."""
+        return self.matrix(self.read(f'{{"rows": [{",".join(rows)}]}}'.encode()).cells if rows else [])
 
     def matrix(self, cells: Cells) -> Floats:
+        """Shaped (rows, features)."""
         try:
             flat = np.frombuffer(struct.pack(f"{len(cells)}d", *cells))
-        except struct.error:  # a null; this is slower, but makes it NaN
+        except struct.error:  # there is a None; this is slower, but makes it NaN
             flat = np.array(cells, np.float64)
         return flat.reshape(-1, len(self._names))
 
-    def stored(self, rows: Sequence[str]) -> Floats:
-        """The cells of rows that were kept as JSON text."""
-        return self.matrix(self.read(f'{{"rows": [{",".join(rows)}]}}'.encode()).cells if rows else [])
+    def with_names(self, row: Row) -> NamedRow:
+        """An array must have a value for each feature."""
+        return row if isinstance(row, dict) else dict(zip(self._names, row, strict=True))
 
-    def named(self, row: dict[str, Any] | list[Any]) -> dict[str, Any]:
-        return row if isinstance(row, dict) else dict(zip(self._names, self._in_order(0, row), strict=True))
+    def features_first(self, row: NamedRow) -> NamedRow:
+        """The row with every feature, in the model's order, and then its extra fields."""
+        return self._null_row | row
 
-    def features_first(self, row: dict[str, Any]) -> dict[str, Any]:
-        return self._blank_row | row
-
-    def check_count(self, count: int, remedy_for_none: str = _BODY_SHAPE) -> None:
+    def check_count(self, count: int, remedy_if_empty: str = _REMEDY, field: str | None = None) -> None:
         if not count:
-            raise InvalidInputError(f"There are no rows. {remedy_for_none}")
+            raise InvalidInputError(f"There are no rows. {remedy_if_empty}", code="no_rows", field=field)
         if count > self._max_rows:
-            raise TooLargeError(f"{count:,} rows are over the limit of {self._max_rows:,} (ODDSMITH_MAX_BATCH_ROWS).")
+            message = f"{count:,} rows are over the limit of {self._max_rows:,} (ODDSMITH_MAX_BATCH_ROWS)."
+            raise TooLargeError(message, code="too_many_rows", field=field)
 
-    def _read_row_by_row(self, body: bytes) -> tuple[list[tuple[Any, ...]], bool]:
-        """The slow way, which can say what is wrong. It also reads names that a Struct cannot have."""
-        try:
-            document = json.loads(body)  # unlike msgspec it reads NaN, so that we can point to it
-        except ValueError as error:
-            raise InvalidInputError(f"The body is not valid JSON: {error}. {_BODY_SHAPE}") from None
-        if not isinstance(document, dict) or not isinstance(document.get("rows"), list):
-            raise InvalidInputError(f"The body has no list of `rows`. {_BODY_SHAPE}")
-        if unknown := document.keys() - {"rows", "explain"}:
-            raise InvalidInputError(f"The body has the unknown field {listed(sorted(unknown))}. {_BODY_SHAPE}")
-        if not isinstance(explain := document.get("explain", False), bool):
-            raise InvalidInputError("`explain` must be true or false.")
-        self.check_count(len(document["rows"]))
-        return [self._checked(index, self._in_order(index, row)) for index, row in enumerate(document["rows"])], explain
-
-    def _in_order(self, index: int, row: object) -> Sequence[Any]:
-        if isinstance(row, dict):
-            if missing := [f.name for f in self._schema.features if f.name not in row and not f.optional]:
-                raise InvalidInputError(
-                    f"Row {index} lacks the field {listed(missing)}. Send null for a value that is not known."
+    def row_errors(self, rows: Sequence[object], path: str) -> Iterator[InvalidInputError]:
+        """An error for each fault in these rows, in their order."""
+        for index, row in enumerate(rows):
+            row_path = path.format(index=index)
+            if isinstance(row, dict):
+                if missing := [f.name for f in self._features if f.name not in row and not f.optional]:
+                    yield _missing_fields_error(index, missing, row_path)
+                yield from self._value_errors(index, self._values(row), row_path)
+            elif not isinstance(row, list | tuple):
+                yield InvalidInputError(
+                    f"Row {index} is {_describe(row)}. {_REMEDY}", code="wrong_type", field=row_path
                 )
-            return [row.get(name) for name in self._names]
-        if not isinstance(row, list):
-            raise InvalidInputError(f"Row {index} is {_as_json(row)}. {_BODY_SHAPE}")
-        if len(row) != len(self._names):
-            lacking = f" It lacks {listed(self._names[len(row) :])}." if len(row) < len(self._names) else ""
-            raise InvalidInputError(
-                f"Row {index} has {len(row)} values, but the model has {len(self._names)} features "
-                f"({listed(self._names)}).{lacking}"
-            )
-        return row
+            elif len(row) != len(self._names):
+                yield self._length_error(index, len(row), row_path)
+            else:
+                yield from self._value_errors(index, row, row_path)
 
-    def _checked(self, index: int, values: Sequence[Any]) -> tuple[Any, ...]:
-        for feature, value in zip(self._schema.features, values, strict=True):
+    def _read_value_by_value(self, body: bytes, path: str) -> tuple[list[tuple[Any, ...]], bool]:
+        """The rows and `explain`, or an error that lists every fault. Also reads names that a Struct cannot have."""
+        document = load_object(body, _REMEDY)
+        rows = document.get("rows")
+        if isinstance(rows, list) and rows:
+            self.check_count(len(rows), field="rows")
+            raise_all(chain(body_errors(document, PredictRequest, _REMEDY, skip=["rows"]), self.row_errors(rows, path)))
+        else:
+            raise_all(body_errors(document, PredictRequest, _REMEDY))
+        return list(map(self._values, document["rows"])), document.get("explain", False)
+
+    def _values(self, row: Row) -> tuple[Any, ...]:
+        return tuple(map(row.get, self._names) if isinstance(row, dict) else row)
+
+    def _value_errors(self, index: int, values: Sequence[Any], row_path: str) -> Iterator[InvalidInputError]:
+        for feature, value in zip(self._features, values, strict=True):
             try:
-                msgspec.convert(value, Number if feature.type == "number" else Scalar)
-            except (msgspec.ValidationError, UnicodeError):
-                expected = FINITE_NUMBER if feature.type == "number" else "one value"
-                raise bad_value(index, feature, value, expected) from None
-            if isinstance(value, str) and _LONE_SURROGATE.search(value):
-                raise bad_value(index, feature, value, "valid Unicode text")
-        return tuple(values)
+                _read_cell(feature, value)
+            except ValueError as expected:
+                yield value_error(index, feature, value, str(expected), field=f"{row_path}.{feature.name}")
+
+    def _length_error(self, index: int, length: int, row_path: str) -> InvalidInputError:
+        names = self._names
+        message = f"Row {index} has {length} values, but the model has {len(names)} features ({listed(names)})."
+        if length < len(names):
+            message += f" It lacks {listed(names[length:])}."
+        return InvalidInputError(message, code="wrong_length", field=row_path)
 
 
-def read_values(feature: Encoder, values: list[Any], warnings: Warnings, rows: Sequence[int] = ()) -> list[float]:
-    """The cells of a feature that is no number. `rows` says where each value stood, if not at its index."""
+def read_column(
+    feature: Encoder, values: list[Any], warnings: list[Notice], row_indices: Sequence[int] = ()
+) -> list[float]:
+    """The cells of one feature's JSON values. Appends a warning if training never saw some of them.
+
+    `row_indices` gives each value's row, for errors, where that is not the value's own index.
+    """
     cells: list[float] = []
     try:
-        cells.extend(map(feature.cell, values))  # on an error, what was read so far gives the row
+        cells.extend(map(feature.cell, values))
     except ValueError as expected:
-        index = len(cells)
-        raise bad_value(rows[index] if rows else index, feature, values[index], str(expected)) from None
+        index = len(cells)  # `extend` keeps the cells before the bad value
+        raise value_error(row_indices[index] if row_indices else index, feature, values[index], str(expected)) from None
     if isinstance(feature, CategoryEncoder) and feature.unseen in cells:
         unseen = dict.fromkeys(value for value, cell in zip(values, cells, strict=True) if cell == feature.unseen)
         message = f"Training never saw {listed(unseen)} in {quoted(feature.name)}, so the model knows nothing about it."
-        warnings.append({"code": "unseen_category", "message": message})
+        warnings.append(Notice(code="unseen_category", message=message))
     return cells
 
 
 def typed_value(feature: Encoder, value: Any) -> float | str | None:
     """A JSON value as the feature reads it: a level's text, or else its cell. Raises `ValueError` if it cannot."""
-    if feature.type == "number":
-        number: float | None = msgspec.convert(value, Number)
-        return number
-    if math.isnan(cell := feature.cell(msgspec.convert(value, Scalar))):
+    cell = _read_cell(feature, value)
+    if math.isnan(cell):
         return None
     if isinstance(feature, CategoryEncoder):
         return to_text(value) if cell == feature.unseen else feature.levels[int(cell)]
-    return cell
+    return float(cell)
 
 
-def bad_value(index: int, feature: Encoder, value: object, expected: str) -> InvalidInputError:
-    return InvalidInputError(
-        f"Row {index}, field {quoted(feature.name)}: got {_as_json(value)}, expected {expected} or null."
-    )
+def is_number_or_null(value: Any) -> bool:
+    """Whether a JSON value fits the type `Number`."""
+    return value is None or (type(value) in (int, float) and abs(value) <= MAX_NUMBER)
 
 
-def _as_json(value: object) -> str:
-    if isinstance(value, list | dict):
-        return "an array" if isinstance(value, list) else "an object"
+def value_error(
+    index: int, feature: Encoder, value: object, expected: str, field: str | None = None
+) -> InvalidInputError:
+    message = f"Row {index}, field {quoted(feature.name)}: got {_describe(value)}, expected {expected} or null."
+    return InvalidInputError(message, code="wrong_type", field=field)
+
+
+def _request_decoder(schema: Schema) -> msgspec.json.Decoder[Any]:
+    """Decodes a `PredictRequest` whose rows are tuples or Structs with a typed field for each feature."""
+    types: list[Any] = [Number if isinstance(feature, NumberEncoder) else Scalar for feature in schema.features]
+    row_type: Any = tuple.__class_getitem__(tuple(types))
+    if not any(map(_ILLEGAL_IN_STRUCT_NAMES.search, schema.names)):
+        names = {f"f{index}": name for index, name in enumerate(schema.names)}
+        defaults = [None if feature.optional else msgspec.NODEFAULT for feature in schema.features]
+        row_type |= msgspec.defstruct("TypedRow", zip(names, types, defaults, strict=True), rename=names, gc=False)
+    fields = [("rows", list.__class_getitem__(row_type))]
+    return msgspec.json.Decoder(msgspec.defstruct("TypedRequest", fields, bases=(PredictRequest,)))
+
+
+def _read_cell(feature: Encoder, value: Any) -> float:
+    """`Encoder.cell` for any JSON value, with the checks that the typed decoder makes."""
+    if isinstance(feature, NumberEncoder):
+        if not is_number_or_null(value):
+            raise ValueError(FINITE_NUMBER)
+    elif isinstance(value, list | dict):
+        raise ValueError("one value")
+    elif isinstance(value, str) and _LONE_SURROGATE.search(value):
+        raise ValueError("valid Unicode text")
+    return feature.cell(value)
+
+
+def _missing_fields_error(index: int, names: list[str], row_path: str) -> InvalidInputError:
+    def message(lacking: list[str]) -> str:
+        return f"Row {index} lacks the field {listed(lacking)}. Send null for a value that is not known."
+
+    errors = [FieldError(f"{row_path}.{name}", message([name])) for name in names]
+    return InvalidInputError(message(names), code="missing_field", errors=errors)
+
+
+def _describe(value: object) -> str:
+    """A JSON value, short enough for a message."""
+    if isinstance(value, list):
+        return "an array"
+    if isinstance(value, dict):
+        return "an object"
     return json.dumps(value)[:80]

@@ -10,21 +10,20 @@ from app.api.compression import decompressed
 from app.api.declarations import Answer, Header, public, requires
 from app.api.errors import PROBLEM_RESPONSES
 from app.api.middleware.fast_lane import JSON_CONTENT_TYPE, answer_with
-from app.api.openapi import json_body
+from app.api.openapi import BINARY_SCHEMA, json_body
 from app.api.parameters import ModelName, ModelRef, example
 from app.api.protocols import kserve
-from app.api.protocols.tensors import DTYPES
+from app.api.protocols.kserve_wire import InferenceRequest, InferenceResponse, ModelMetadata
 from app.api.service import Service, ServiceDep
 from app.jobs.demo import SUSPICIOUS_PAYMENT
 from app.registry.names import Name
 from app.scoring.scorer import Scorer
-from app.tables.profile import Value
+from app.scoring.wire import as_model
 
 BINARY_CONTENT_TYPE = (b"content-type", b"application/octet-stream")
 JSON_LENGTH_HEADER = b"inference-header-content-length"
 
 Version = Annotated[Name, Path(description="A version's number, or an alias.", openapi_examples=example("1"))]
-Parameters = dict[str, Value]
 
 
 class Error(BaseModel):
@@ -37,65 +36,32 @@ class ServerMetadata(BaseModel):
     extensions: list[str]
 
 
+class ServerLiveness(BaseModel):
+    live: bool
+
+
+class ServerReadiness(BaseModel):
+    ready: bool
+
+
 class ModelReadiness(BaseModel):
     name: str
     ready: bool
 
 
-class TensorMetadata(BaseModel):
-    name: str
-    datatype: str = Field(json_schema_extra={"enum": list(DTYPES)})
-    shape: list[int]
-    parameters: Parameters = Field(
-        {}, description="`binary_data_size` for a binary tensor. On `predict_proba`, `classes`: its columns, as JSON."
-    )
-
-
-class ModelMetadata(BaseModel):
-    name: str
-    versions: list[str]
-    platform: str
-    inputs: list[TensorMetadata]
-    outputs: list[TensorMetadata]
-
-
-class Tensor(TensorMetadata):
-    data: list[Value | list[Value | None] | None] = Field([], description="Row after row. Absent if it is binary.")
-
-
-class RequestedOutput(BaseModel):
-    name: str
-    parameters: Parameters = Field({}, description="`binary_data`: whether to answer with a binary tensor.")
-
-
-class InferenceRequest(BaseModel):
-    inputs: list[Tensor] = Field(min_length=1, description="One `[rows, features]` tensor, or one for each feature.")
-    outputs: list[RequestedOutput] = Field([], description="All of them by default.")
-    id: str | None = None
-    parameters: Parameters = Field({}, description="`binary_data_output`: the default of each output's `binary_data`.")
-
-
-class InferenceResponse(BaseModel):
-    model_name: str
-    model_version: str
-    id: str | None = Field(None, description="The request's.")
-    parameters: Parameters = Field({}, description="`warnings`, if there are any.")
-    outputs: list[Tensor]
-
-
-_DATATYPE_OF = {str: "BYTES", float: "FP64", int: "INT64", bool: "BOOL"}
+_DATATYPES = {str: "BYTES", float: "FP64", int: "INT64", bool: "BOOL"}
 _EXAMPLE = {
     "inputs": [
-        {"name": name, "shape": [1], "datatype": _DATATYPE_OF[type(value)], "data": [value]}
+        {"name": name, "shape": [1], "datatype": _DATATYPES[type(value)], "data": [value]}
         for name, value in SUSPICIOUS_PAYMENT.items()
     ]
 }
-_INFERENCE: dict[str, Any] = {
+_INFER_OPTIONS: dict[str, Any] = {
     "description": "With binary tensors, a request or a response is the JSON followed by their bytes, and its header "
     "`Inference-Header-Content-Length` gives the JSON's length. A request may be compressed with gzip or deflate.",
     "response_model": InferenceResponse,
-    "responses": {200: {"content": {"application/octet-stream": {"schema": {"type": "string"}}}}},
-    "openapi_extra": json_body(InferenceRequest, _EXAMPLE, "application/octet-stream"),
+    "responses": {200: {"content": {"application/octet-stream": {"schema": BINARY_SCHEMA}}}},
+    "openapi_extra": json_body(as_model(InferenceRequest), _EXAMPLE, "application/octet-stream"),
 }
 
 router = APIRouter(
@@ -114,26 +80,24 @@ async def server_metadata(request: Request) -> ServerMetadata:
 
 @router.get("/v2/health/live", summary="Is the process up?")
 @public()
-async def server_live() -> dict[str, bool]:
-    return {"live": True}
+async def server_live() -> ServerLiveness:
+    return ServerLiveness(live=True)
 
 
 @router.get("/v2/health/ready", summary="Can it reach its registry?")
 @public()
-async def server_ready(service: ServiceDep) -> dict[str, bool]:
+async def server_ready(service: ServiceDep) -> ServerReadiness:
     await service.lease.snapshot()
-    return {"ready": True}
+    return ServerReadiness(ready=True)
 
 
-@router.get("/v2/models/{ref}", summary="A model's input and output tensors", response_model_exclude_unset=True)
+@router.get("/v2/models/{ref}", summary="A model's input and output tensors", response_model_exclude_none=True)
 @requires("read", "score")
 async def model_metadata(ref: ModelRef, service: ServiceDep) -> ModelMetadata:
-    scorer, snapshot = await service.models.scorer(ref), await service.lease.snapshot()
-    name = scorer.entry.name
-    versions = sorted({entry.version for entry in snapshot.models.values() if entry.name == name})
-    return ModelMetadata(
-        name=name, versions=list(map(str, versions)), platform="oddsmith", **await kserve.signature(scorer)
-    )
+    scorer = await service.models.scorer(ref)
+    snapshot = await service.lease.snapshot()
+    versions = sorted({key.version for key in snapshot.models.values() if key.name == scorer.entry.name})
+    return await kserve.model_metadata(scorer, versions)
 
 
 @router.get("/v2/models/{ref}/ready", summary="Load a model, and say that it is ready")
@@ -152,7 +116,7 @@ async def handle_infer(service: Service, scorer: Scorer, body: bytes, raw_header
     return answer, [JSON_CONTENT_TYPE]
 
 
-@router.post("/v2/models/{ref}/infer", summary="Score tensors", **_INFERENCE)
+@router.post("/v2/models/{ref}/infer", summary="Score tensors", **_INFER_OPTIONS)
 @requires("score", body="prediction", fast_lane=handle_infer)
 async def infer(ref: ModelRef, request: Request, service: ServiceDep) -> Response:
     return await answer_with(handle_infer, ref, request, service)
@@ -161,7 +125,7 @@ async def infer(ref: ModelRef, request: Request, service: ServiceDep) -> Respons
 @router.get(
     "/v2/models/{name}/versions/{version}",
     summary="A version's input and output tensors",
-    response_model_exclude_unset=True,
+    response_model_exclude_none=True,
 )
 @requires("read", "score")
 async def version_metadata(name: ModelName, version: Version, service: ServiceDep) -> ModelMetadata:
@@ -174,7 +138,7 @@ async def version_ready(name: ModelName, version: Version, service: ServiceDep) 
     return await model_ready(f"{name}@{version}", service)
 
 
-@router.post("/v2/models/{name}/versions/{version}/infer", summary="Score tensors with a version", **_INFERENCE)
+@router.post("/v2/models/{name}/versions/{version}/infer", summary="Score tensors with a version", **_INFER_OPTIONS)
 @requires("score", body="prediction", fast_lane=handle_infer)
 async def infer_version(name: ModelName, version: Version, request: Request, service: ServiceDep) -> Response:
     return await infer(f"{name}@{version}", request, service)

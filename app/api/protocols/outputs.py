@@ -1,31 +1,26 @@
-"""Predictions as named arrays, with no Python object for each row."""
+"""A task's columns under the names that KServe's and MLflow's clients know from scikit-learn."""
 
-import numpy as np
-
-from app.api.protocols.tensors import Array
 from app.core.arrays import Floats
 from app.core.errors import InvalidInputError, quoted, suggestion
+from app.scoring.predictions import Array, prediction_columns
 from app.scoring.predictor import Predictor
 
 
-def outputs(predictor: Predictor, cells: Floats) -> dict[str, Array]:
-    output = np.asarray(predictor.output(cells), np.float64)
-    match predictor.task:
-        case "classification":
-            labels = np.array(predictor.labels, object if isinstance(predictor.labels[0], str) else None)
-            return {"predict": labels.take(output.argmax(axis=1)), "predict_proba": output}
-        case "regression":
-            value, (below, above) = output[:, 0], predictor.margins
-            return {"predict": value, "low": value + below, "high": value + above}
-        case "clustering":
-            return {"predict": output[:, 0].astype(np.int64), "distance": output[:, 1]}
-        case "projection":
-            return {"predict": output[:, :-1], "reconstruction_error": output[:, -1]}
-        case "rating":
-            return {"predict": output[:, 1], "predict_proba": output}
+def output_arrays(predictor: Predictor, cells: Floats) -> dict[str, Array]:
+    """`predict` is the task's first column. A model of probabilities adds `predict_proba`, others their columns."""
+    output = predictor.output(cells)
+    columns = prediction_columns(predictor, output)
+    first = columns.pop(next(iter(columns)))
+    if predictor.task == "classification":
+        return {"predict": predictor.label_array.take(first), "predict_proba": output}
+    if predictor.task == "rating":
+        return {"predict": first, "predict_proba": output}
+    return {"predict": first, **columns}
 
 
-def chosen(arrays: dict[str, Array], name: str) -> Array:
+def select_output(arrays: dict[str, Array], name: str, field: str) -> Array:
+    """`field` is where the request gave the name."""
     if name not in arrays:
-        raise InvalidInputError(f"This model has no output {quoted(name)}. {suggestion('', arrays)}")
+        message = f"This model has no output {quoted(name)}. {suggestion('', arrays)}"
+        raise InvalidInputError(message, code="unknown_output", field=field)
     return arrays[name]

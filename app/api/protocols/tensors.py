@@ -8,13 +8,13 @@ from typing import Annotated, Any
 
 import msgspec
 import numpy as np
-from numpy.typing import NDArray
+from msgspec import Meta, Raw
+from pydantic import GetPydanticSchema
 
 from app.core.errors import InvalidInputError, quoted, suggestion
+from app.scoring.predictions import Array
 from app.scoring.rows import Scalar
-
-Array = NDArray[Any]
-Size = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
+from app.scoring.wire import WireStruct
 
 DTYPES: dict[str, np.dtype[Any]] = {
     **{f"FP{bits}": np.dtype(f"<f{bits // 8}") for bits in (64, 32, 16)},
@@ -24,22 +24,33 @@ DTYPES: dict[str, np.dtype[Any]] = {
     **{f"UINT{bits}": np.dtype(f"<u{bits // 8}") for bits in (64, 32, 16, 8)},
 }
 DATATYPES = {dtype: datatype for datatype, dtype in DTYPES.items()}
-_JSON_ELEMENTS: dict[str, Any] = {"f": float | None, "i": int | None, "u": int | None, "b": bool | None, "O": Scalar}
-_LENGTH = struct.Struct("<I")  # leads each element of a binary BYTES tensor
+# By NumPy's `dtype.kind`.
+_JSON_TYPES: dict[str, Any] = {"f": float | None, "i": int | None, "u": int | None, "b": bool | None, "O": Scalar}
+_TEXT_LENGTH = struct.Struct("<I")  # leads each element of a binary BYTES tensor
+
+_NO_DATA = (Raw(), Raw(b"null"))
+
+Size = Annotated[int, Meta(ge=0, le=2**63 - 1)]
+Datatype = Annotated[str, Meta(extra_json_schema={"enum": list(DTYPES)})]
+RawData = Annotated[
+    Raw,
+    GetPydanticSchema(lambda _, handler: handler.generate_schema(list[Scalar | list[Scalar]] | None)),
+    Meta(description="Row after row, flat or nested. Absent if the tensor is binary."),
+]
 
 
-class _Parameters(msgspec.Struct):
-    binary_data_size: Size | None = None
+class InputParameters(WireStruct):
+    binary_data_size: Annotated[Size | None, Meta(description="The bytes of a binary tensor.")] = None
 
 
-class Tensor(msgspec.Struct):
-    """An input. Its data stays unread until its shape has been checked."""
+class InputTensor(WireStruct):
+    """The values of one feature, or of all."""
 
     name: str
     shape: list[Size]
-    datatype: str
-    parameters: _Parameters | None = None
-    data: msgspec.Raw = msgspec.Raw(b"null")
+    datatype: Datatype
+    parameters: InputParameters | None = None
+    data: RawData = msgspec.field(default_factory=Raw)  # parsed only once the shape has been checked
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -55,20 +66,23 @@ class Tensor(msgspec.Struct):
     def binary_size(self) -> int | None:
         return self.parameters.binary_data_size if self.parameters else None
 
-    def error(self, complaint: str) -> InvalidInputError:
-        return InvalidInputError(f"The input {quoted(self.name)} {complaint}")
+    def error(self, predicate: str) -> InvalidInputError:
+        return InvalidInputError(f"The input {quoted(self.name)} {predicate}")
 
     def array(self, binary: memoryview) -> Array:
         """The values, shaped (rows, columns). `binary` is this tensor's part of the body."""
-        if (self.binary_size is None) == (self.data == msgspec.Raw(b"null")):
+        has_data = self.data not in _NO_DATA
+        if has_data == (self.binary_size is not None):
             raise self.error("needs either `data` or the parameter `binary_data_size`.")
-        if self.binary_size is None:
-            flat = self._from_json()
+        if has_data:
+            flat = self._read_json()
+        elif self.datatype == "BYTES":
+            flat = self._read_binary_texts(binary)
         else:
-            flat = self._texts(binary) if self.datatype == "BYTES" else self._numbers(binary)
+            flat = self._read_binary_numbers(binary)
         return flat.reshape(self.shape[0], -1)
 
-    def _from_json(self) -> Array:
+    def _read_json(self) -> Array:
         try:
             values = _json_decoder(self.dtype.kind).decode(self.data)
         except (msgspec.DecodeError, UnicodeError) as error:
@@ -82,37 +96,40 @@ class Tensor(msgspec.Struct):
         # Numbers keep every digit that they were written with, as they do in `predict`.
         return np.array(values, float if self.dtype.kind == "f" else object)
 
-    def _numbers(self, binary: memoryview) -> Array:
-        if len(binary) != (needed := self.size * self.dtype.itemsize):
+    def _read_binary_numbers(self, binary: memoryview) -> Array:
+        needed = self.size * self.dtype.itemsize
+        if len(binary) != needed:
             raise self.error(f"has {len(binary):,} bytes, but {self.shape} of {self.datatype} takes {needed:,}.")
         if self.datatype == "BOOL" and np.frombuffer(binary, np.uint8).max() > 1:
             raise self.error("is BOOL, so each of its bytes must be 0 or 1.")
         return np.frombuffer(binary, self.dtype)
 
-    def _texts(self, binary: memoryview) -> Array:
+    def _read_binary_texts(self, binary: memoryview) -> Array:
         texts: list[str] = []
         end = 0
         try:
             for _ in range(self.size):
-                start = end + _LENGTH.size
-                end = start + _LENGTH.unpack_from(binary, end)[0]
+                start = end + _TEXT_LENGTH.size
+                end = start + _TEXT_LENGTH.unpack_from(binary, end)[0]
                 texts.append(str(binary[start:end], "utf-8"))
         except UnicodeError:
             raise self.error(f"is not UTF-8 text in element {len(texts):,}.") from None
-        except struct.error:
+        except struct.error:  # the bytes ran out, which is reported below
             pass
         if len(texts) != self.size or end != len(binary):
             raise self.error(f"must hold exactly {self.size:,} texts, each led by its length in 4 little-endian bytes.")
         return np.array(texts, object)
 
 
-def binary_parts(tensors: list[Tensor], binary: memoryview) -> dict[str, memoryview]:
-    """Shares out the bytes that follow the JSON, by the tensors' names."""
-    parts, end = {}, 0
+def split_binary(tensors: list[InputTensor], binary: memoryview) -> dict[str, memoryview]:
+    """Each tensor's part of the bytes that follow the JSON, by its name."""
+    parts: dict[str, memoryview] = {}
+    end = 0
     for tensor in tensors:
         if tensor.name in parts:
             raise tensor.error("is there twice.")
-        start, end = end, end + (tensor.binary_size or 0)
+        start = end
+        end += tensor.binary_size or 0
         parts[tensor.name] = binary[start:end]
     if end != len(binary):
         raise InvalidInputError(
@@ -122,15 +139,17 @@ def binary_parts(tensors: list[Tensor], binary: memoryview) -> dict[str, memoryv
     return parts
 
 
-def as_bytes(array: Array) -> bytes:
+def to_bytes(array: Array) -> bytes:
+    """An output as a binary tensor."""
     if array.dtype != object:
         return array.tobytes()
     texts = array.tolist()
-    packed = {text: _LENGTH.pack(len(text.encode())) + text.encode() for text in set(texts)}
+    packed = {text: _TEXT_LENGTH.pack(len(text.encode())) + text.encode() for text in set(texts)}
     return b"".join(map(packed.__getitem__, texts))
 
 
 @cache
 def _json_decoder(kind: str) -> msgspec.json.Decoder[list[Any]]:
-    element = _JSON_ELEMENTS[kind]
+    """Decodes a tensor's `data`, flat or as rows."""
+    element = _JSON_TYPES[kind]
     return msgspec.json.Decoder(list.__class_getitem__(element | list.__class_getitem__(element)))

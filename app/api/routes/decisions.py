@@ -1,41 +1,21 @@
 """Deciding. The fast lane answers most of these requests; this route documents them and answers the rest."""
 
 from collections.abc import Iterable
-from typing import Any
 
 from fastapi import APIRouter, Request, Response
-from pydantic import BaseModel, Field
 
 from app.api.declarations import Answer, Header, requires
 from app.api.middleware.fast_lane import JSON_CONTENT_TYPE, answer_with
 from app.api.middleware.limits import refuse_deep_json
 from app.api.openapi import json_body
 from app.api.parameters import ModelRef
-from app.api.routes.predictions import Reason
 from app.api.service import Service, ServiceDep
-from app.core.decisions import Decision
+from app.decisions.wire import DecideRequest, DecideResponse
 from app.jobs.demo import SUSPICIOUS_PAYMENT
 from app.scoring.scorer import Scorer
-from app.strict import Strict
-from app.tables.profile import Notice, Value
+from app.scoring.wire import as_model
 
 router = APIRouter(tags=["Decisions"])
-
-
-class Payment(Strict):
-    event_id: str | int = Field(description="Yours. The same id and row again returns the first answer.")
-    row: dict[str, Any] | list[Value | None] = Field(description="As for `predict`. Extra fields are kept in the log.")
-
-
-class Decided(BaseModel):
-    event_id: str
-    model: str
-    version: int
-    policy: int
-    score: float
-    decision: Decision
-    reasons: list[Reason]
-    warnings: list[Notice]
 
 
 async def handle_decide(service: Service, scorer: Scorer, body: bytes, raw_headers: Iterable[Header]) -> Answer:
@@ -50,8 +30,8 @@ async def handle_decide(service: Service, scorer: Scorer, body: bytes, raw_heade
 @router.post(
     "/v1/models/{ref}/decide",
     summary="Approve, review or decline a payment",
-    response_model=Decided,
-    openapi_extra=json_body(Payment, {"event_id": "t-1", "row": SUSPICIOUS_PAYMENT}),
+    response_model=DecideResponse,
+    openapi_extra=json_body(as_model(DecideRequest), {"event_id": "t-1", "row": SUSPICIOUS_PAYMENT}),
 )
 @requires("score", body="event", fast_lane=handle_decide)
 async def decide(ref: ModelRef, request: Request, service: ServiceDep) -> Response:

@@ -1,19 +1,20 @@
 """The log of decisions."""
 
-import json
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Path, Query, Response
 from fastapi.responses import JSONResponse
+from msgspec import Meta
+from msgspec.structs import asdict
 from pydantic import BaseModel, Field
 
 from app.api.declarations import requires
 from app.api.parameters import ModelName, Page, Paging, example
-from app.api.routes.decisions import Decided
 from app.api.service import Service, ServiceDep
 from app.api.window import Window
 from app.core.decisions import Decision
+from app.decisions.wire import DecideResponse, decide_response
 from app.registry.orm import Event
 from app.tables.parsing.values import to_text
 from app.tables.profile import Value
@@ -29,10 +30,12 @@ class EventQuery(Paging, Window):
     version: int | None = Field(None, ge=1, lt=2**31)
 
 
-class EventOut(Decided):
+class EventOut(DecideResponse):
+    """A logged decision, with its row and what has been learnt since."""
+
     at: datetime
-    row: dict[str, Any] = Field(description="As it was sent, extra fields included.")
-    label: Value | None = Field(description="Null is unknown, not legitimate.")
+    row: Annotated[dict[str, Any], Meta(description="As it was sent, extra fields included.")]
+    label: Annotated[Value | None, Meta(description="Null is unknown, not legitimate.")]
     labelled_at: datetime | None
     shadow_version: int | None
     shadow_score: float | None
@@ -58,9 +61,13 @@ def _to_schemas(events: list[Event], name: str, service: Service) -> list[EventO
     classes = {to_text(label): label for label in service.registry.models.get(name).card.classes}
     return [
         EventOut(
-            **vars(event)
-            | json.loads(event.grounds)
-            | {"row": json.loads(event.row), "label": classes.get(event.label or "", event.label)}
+            **asdict(decide_response(vars(event))),
+            at=datetime.fromtimestamp(event.at, UTC),
+            row=event.parsed_row,
+            label=classes.get(event.label or "", event.label),
+            labelled_at=None if event.labelled_at is None else datetime.fromtimestamp(event.labelled_at, UTC),
+            shadow_version=event.shadow_version,
+            shadow_score=event.shadow_score,
         )
         for event in events
     ]

@@ -37,7 +37,7 @@ class FileOptions(ReadOptions):
     keep: list[str] = Field([], description="A column to copy into the answer. Repeat it for several.")
 
 
-async def _until_sent() -> AsyncIterator[AsyncExitStack]:
+async def _response_exit_stack() -> AsyncIterator[AsyncExitStack]:
     """FastAPI unwinds this once the answer has been sent, or the client has gone."""
     async with AsyncExitStack() as stack:
         yield stack
@@ -57,37 +57,38 @@ async def predict_file(
     options: Annotated[FileOptions, Query()],
     request: Request,
     service: ServiceDep,
-    until_sent: Annotated[AsyncExitStack, Depends(_until_sent)],
+    exit_stack: Annotated[AsyncExitStack, Depends(_response_exit_stack)],
 ) -> CsvResponse:
     """Takes any file that a data set can be. Answers `row` (from 0), the kept columns, then the predictions.
 
     The whole file is scored before the answer begins, so a 200 is always complete."""
 
-    def stop_if_abandoned() -> None:
+    def stop_if_disconnected() -> None:
         if anyio.from_thread.run(request.is_disconnected):
             raise ClientDisconnect
 
     scorer = await service.models.scorer(ref)
     async with received(request, service) as upload:
         scored = await run_in_threadpool(
-            score_file, upload, scorer.predictor, options.keep, options, service.settings, stop_if_abandoned
+            score_file, upload, scorer.predictor, options.keep, options, service.settings, stop_if_disconnected
         )
         headers = {
             "Content-Length": str(scored.path.stat().st_size),
             "Oddsmith-Model": f"{scorer.entry.name}@{scorer.entry.version}",
-            "Oddsmith-Warnings": _header_of(scored.warnings),
+            "Oddsmith-Warnings": _warnings_header(scored.warnings),
         }
-        answer = await until_sent.enter_async_context(await anyio.open_file(scored.path, "rb"))  # outlives its folder
+        # The open file outlives its folder, which is deleted as this block ends.
+        file = await exit_stack.enter_async_context(await anyio.open_file(scored.path, "rb"))
     service.metrics.predictions(scorer.entry).inc(scored.rows)
-    return CsvResponse(iter(partial(answer.wrapped.read, MEGABYTE), b""), headers=headers)
+    return CsvResponse(iter(partial(file.wrapped.read, MEGABYTE), b""), headers=headers)
 
 
-def _header_of(warnings: list[Notice]) -> str:
-    """As many as fit, and then one that counts the rest."""
+def _warnings_header(warnings: list[Notice]) -> str:
+    """A JSON list of as many warnings as fit, and then one that counts the rest."""
     fitting: list[dict[str, str]] = []
     for warning in warnings:
         if len(json.dumps([*fitting, dict(warning)])) <= MAX_WARNING_BYTES:
             fitting.append(dict(warning))
-    if left_out := len(warnings) - len(fitting):
-        fitting.append({"code": "more_warnings", "message": f"{left_out:,} more did not fit in this header."})
+    if omitted := len(warnings) - len(fitting):
+        fitting.append({"code": "more_warnings", "message": f"{omitted:,} more did not fit in this header."})
     return json.dumps(fitting)
