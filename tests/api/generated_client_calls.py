@@ -14,8 +14,7 @@ from generated.api.training import train_model
 from generated.types import File
 
 client = Client(sys.argv[1])
-# The generator names the body's class after its schema, and the operation's module imports it.
-payment = decide._get_kwargs.__annotations__["body"].from_dict({"event_id": "t-1", "row": [500, 1]})
+payment = models.DecideRequest.from_dict({"event_id": "t-1", "row": [500, 1]})
 
 table = "z,a,y\n" + "".join(f"{row * 7 % 50},{row % 3},{row % 2}\n" for row in range(60))
 dataset = upload_dataset.sync(client=client, name="d", body=File(io.BytesIO(table.encode())))
@@ -26,7 +25,7 @@ assert get_report.sync("m", client=client).rows == 60
 
 problem = decide.sync("m", client=client, body=payment)
 assert isinstance(problem, models.Problem), problem
-assert problem.status == 409, problem
+assert (problem.status, problem.code) == (409, "no_policy"), problem
 
 problem = decide.sync("no such name", client=client, body=payment)
 assert [error.field for error in problem.errors] == ["ref"], problem
