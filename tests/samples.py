@@ -5,6 +5,9 @@ import numpy as np
 from app.core.algorithms.catalogue import CATALOGUE
 from app.core.sample import Sample
 
+# Training options for a test that needs some logistic model with held-out predictions: no search, and two folds.
+QUICK = {"params": {"strength": 0.001}, "calibrate": False, "validation": {"folds": 2}}
+
 
 def sample_of(x, y, levels=None, weights=None, keys=None):
     """A `Sample` for regression if `y` holds floats, and otherwise for classification.

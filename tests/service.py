@@ -29,10 +29,11 @@ def free_port():
 
 def eventually(condition, seconds=30):
     """Calls `condition` until its result is true, and returns that result. Fails after `seconds`."""
-    deadline = time.monotonic() + seconds
+    started = time.monotonic()
     while not (result := condition()):
-        assert time.monotonic() < deadline, "timed out"
-        time.sleep(0.02)
+        waited = time.monotonic() - started
+        assert waited < seconds, "timed out"
+        time.sleep(min(0.02 + waited / 50, 0.2))  # a long wait should not keep a core busy
     return result
 
 
@@ -100,11 +101,11 @@ class Server(httpx.Client):
         self.database_url = settings["database_url"] or None
         self._command = command
         self._flags = flags
-        self._environment = {
+        self.environment = {
             name: value for name, value in os.environ.items() if not name.startswith(("ODDSMITH_", "AWS_"))
         }
-        self._environment |= variables or {}
-        self._environment |= {f"ODDSMITH_{name.upper()}": str(value) for name, value in settings.items()}
+        self.environment |= variables or {}
+        self.environment |= {f"ODDSMITH_{name.upper()}": str(value) for name, value in settings.items()}
 
     def __enter__(self):
         self.start()
@@ -122,7 +123,7 @@ class Server(httpx.Client):
         """Returns once the service is ready. It can be started again after `stop` or `kill`."""
         command = [*self._command, "serve", "--port", str(self.port), "--data-dir", self.data_dir, *self._flags]
         with (self.folder / "stdout").open("a") as out, (self.folder / "stderr").open("a") as err:
-            self.process = subprocess.Popen(command, stdout=out, stderr=err, env=self._environment, cwd=self.folder)
+            self.process = subprocess.Popen(command, stdout=out, stderr=err, env=self.environment, cwd=self.folder)
         eventually(self._is_ready, 300)
         if printed_keys := re.findall(r"Bearer odd_[\w-]+", self.output):
             self.headers.setdefault("Authorization", printed_keys[-1])
@@ -172,7 +173,7 @@ class Server(httpx.Client):
 
     def try_cli(self, *arguments):
         command = [*self._command, *arguments, "--data-dir", self.data_dir]
-        return subprocess.run(command, capture_output=True, text=True, env=self._environment)
+        return subprocess.run(command, capture_output=True, text=True, env=self.environment)
 
     def worker(self):
         """The latest worker process that the service has started."""
@@ -184,7 +185,7 @@ class Server(httpx.Client):
         """Runs `oddsmith worker` with this service's settings, on the data directory `folder`. Logs to `folder/log`."""
         folder.mkdir()
         command = [*self._command, "worker", "--data-dir", folder]
-        with (folder / "log").open("w") as log, subprocess.Popen(command, stderr=log, env=self._environment) as worker:
+        with (folder / "log").open("w") as log, subprocess.Popen(command, stderr=log, env=self.environment) as worker:
             try:
                 eventually(lambda: "worker started" in (folder / "log").read_text())
                 yield worker

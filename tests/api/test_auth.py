@@ -1,15 +1,19 @@
+import gzip
 import json
 import re
 import subprocess
 from contextlib import suppress
+from functools import partial
 
 import httpx
 import pytest
 
 from app.console.site import PAGES
+from tests.api.protocols.shop import error_of, tensor, try_infer
 from tests.backends import program
-from tests.samples import payments
-from tests.service import Server, eventually, free_port, refused
+from tests.commands import command
+from tests.samples import QUICK, payments
+from tests.service import Server, bearer, eventually, free_port, refused, succeeded
 
 PUBLIC = {"/healthz", "/readyz", "/v2/health/live", "/v2/health/ready", "/console/sign-in", "/console/sign-out"}
 SCORING = {"predict", "predict-file", "decide", "invocations", "infer"}
@@ -24,16 +28,12 @@ http {
 """
 
 
-def bearer(key):
-    return {"Authorization": f"Bearer {key}"}
-
-
 @pytest.fixture(scope="module")
 def keyed(tmp_path_factory):
     with Server(
         tmp_path_factory.mktemp("keyed"), admin_key="the-admin-key", max_request_mb=1, max_batch_rows=10
     ) as server:
-        server.predict(server.train(payments(), name="m"), ROWS)
+        server.predict(server.train(payments(), name="m", **QUICK), ROWS)
         yield server
 
 
@@ -49,10 +49,9 @@ def keyed(tmp_path_factory):
         {"Forwarded": "for=unknown"},
     ],
 )
-def test_with_no_auth_only_direct_local_calls_are_answered(server, headers):
-    name = server.train(payments(20))
-    assert server.try_predict(name, ROWS, headers={"Origin": str(server.base_url)}).is_success
-    refused(server.try_predict(name, ROWS, headers=headers), 403)
+def test_with_no_auth_only_direct_local_calls_are_answered(server, payments_model, headers):
+    assert server.try_predict(payments_model, ROWS, headers={"Origin": str(server.base_url)}).is_success
+    refused(server.try_predict(payments_model, ROWS, headers=headers), 403)
     refused(server.get("/v1/models", headers=headers), 403)
 
 
@@ -81,15 +80,16 @@ def test_a_default_service_needs_a_key_behind_a_bare_proxy_and_without_one(tmp_p
 
 
 def test_a_revoked_key_is_refused_at_once(keyed):
-    key = keyed.cli("keys", "create", "checkout", "--scope", "score")
+    key = command(keyed, "keys", "create", "checkout", "--scope", "score")
     assert keyed.try_predict("m", ROWS, headers=bearer(key)).is_success
-    keyed.cli("keys", "revoke", key.split("_")[1])
+    command(keyed, "keys", "revoke", key.split("_")[1])
     refused(keyed.try_predict("m", ROWS, headers=bearer(key)), 401)
 
 
 def test_every_route_checks_its_scope(keyed):
-    keys = {scope: keyed.cli("keys", "create", scope, "--scope", scope) for scope in ("score", "read")}
-    routes = [(method, path) for path, own in keyed.get("/openapi.json").json()["paths"].items() for method in own]
+    keys = {scope: command(keyed, "keys", "create", scope, "--scope", scope) for scope in ("score", "read")}
+    paths = keyed.get("/openapi.json").json()["paths"]
+    routes = [(method, path) for path, methods in paths.items() for method in methods]
     routes += [(min(route.methods).lower(), route.path) for page in PAGES for route in page.router.routes]
     for method, template in routes:
         path = re.sub(r"\{\w+\}", "1", template)
@@ -125,3 +125,51 @@ def test_logs_are_json_and_hold_no_values_or_keys(keyed):
         entry for entry in reversed(entries) if "predict" in entry.get("route", "")
     ).items()
     assert not re.search("secret|123456|the-admin-key", keyed.log + keyed.get("/metrics").text)
+
+
+def test_the_other_protocols_have_the_same_keys_limits_and_metrics(keyed):
+    name = keyed.train(payments(), **QUICK)
+    table = tensor("x", "FP64", [[500, 1]] * 10, binary=True)
+    invocations = f"/v1/models/{name}/invocations"
+    for model in (name, name, f"{name}/versions/1"):
+        succeeded(try_infer(keyed, model, [table]))
+    succeeded(keyed.post(invocations, json={"inputs": [[500, 1]] * 3}))
+
+    for rows in (11, 10**15):
+        assert "MAX_BATCH_ROWS" in error_of(try_infer(keyed, name, [table | {"shape": [rows, 2]}]), 413)
+    assert "MAX_BATCH_ROWS" in refused(keyed.post(invocations, json={"inputs": {"z": [1] * 11}}), 413)
+    padded = gzip.compress(json.dumps({"inputs": [tensor("x", "FP64", ROWS)]}).encode() + b" " * (1 << 20))
+    response = keyed.post(f"/v2/models/{name}/infer", content=padded, headers={"Content-Encoding": "gzip"})
+    assert "MAX_REQUEST_MB" in error_of(response, 413)
+
+    metrics = keyed.get("/metrics").text
+    assert f'oddsmith_predictions_total{{model="{name}",version="1"}} 33.0' in metrics
+    assert re.findall(r'_count\{method="POST",route="/v2/.*/infer",status="200"\} (\d)', metrics) == ["2", "1"]
+    error_of(keyed.post(f"/v2/models/{name}/infer", json={"inputs": []}, headers=bearer("wrong")), 401)
+
+
+def test_a_cookie_changes_things_only_from_the_services_own_pages(keyed):
+    address, form = f"/console/models/{keyed.train(payments(), **QUICK)}", {"alias": "live", "version": 1}
+    with httpx.Client(base_url=keyed.base_url, trust_env=False) as user:
+        signed_in = user.post("/console/sign-in", data={"key": "the-admin-key", "then": "//shop.example"})
+        assert signed_in.headers["location"] == "/"
+        assert user.post(address, data=form, headers={"Origin": str(keyed.base_url)}).status_code == 303
+        for foreign in ({"Origin": "http://127.0.0.1:1"}, {"Origin": "null"}, {"Sec-Fetch-Site": "same-site"}):
+            assert user.post(address, data=form, headers=foreign).status_code == 403
+            assert user.delete(address.replace("console", "v1"), headers=foreign).status_code == 401
+        assert user.delete(address.replace("console", "v1")).status_code == 401
+        assert user.delete(address.replace("console", "v1"), headers={"Origin": str(keyed.base_url)}).is_success
+
+
+def test_signing_in_again_ends_the_earlier_sign_in(keyed):
+    with httpx.Client(base_url=keyed.base_url, trust_env=False) as user:
+        by_key = partial(user.post, "/console/sign-in", data={"key": "the-admin-key"})
+        tokens = [response.cookies["oddsmith_sign_in"] for response in (by_key(), user.get(keyed.link), by_key())]
+
+        def statuses():
+            cookies = [{"Authorization": "", "Cookie": f"oddsmith_sign_in={token}"} for token in tokens]
+            return [keyed.get("/v1/models", headers=headers).status_code for headers in cookies]
+
+        assert statuses() == [401, 401, 200]
+        user.post("/console/sign-out")
+        assert statuses() == [401, 401, 401]

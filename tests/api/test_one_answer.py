@@ -14,7 +14,7 @@ from app.registry.snapshot import ModelKey
 from app.scoring.predictor import Predictor
 from app.scoring.scorer import Scorer
 from app.settings import Settings
-from tests.samples import payments
+from tests.samples import QUICK, payments
 from tests.service import refused, succeeded
 
 ROW = {"z": 500, "a": 1, "shop": "x"}
@@ -31,7 +31,7 @@ def dataset(server):
 
 @pytest.fixture(scope="module")
 def model(server, dataset):
-    server.set_policy(name := server.train(dataset), decline_at=0.5)
+    server.set_policy(name := server.train(dataset, **QUICK), decline_at=0.5)
     server.predict(name, [ROW])  # loads it, for the fast lane
     return name
 
@@ -85,13 +85,13 @@ def test_a_version_resolves_alike_everywhere(server, dataset, model, version, st
 
 @pytest.mark.parametrize(("given", "never"), [("decline_at", "review_at"), ("review_at", "decline_at")])
 def test_a_threshold_that_is_never_reached_is_null(server, dataset, given, never):
-    model = server.train(dataset)
+    model = server.train(dataset, **QUICK)
     path = f"/v1/models/{model}/policy"
     policies = [
         succeeded(server.put(f"{path}?preview=true", json={given: 1})),
         server.set_policy(model, **{given: 0.5}),
     ]
-    server.train(dataset, name=model, promote=True)
+    server.train(dataset, name=model, promote=True, **QUICK)
     policies += [server.get(path).json(), *server.get(f"/v1/models/{model}/policies").json()["items"]]
     for policy in policies:
         assert policy["rule"]["thresholds"][never] is None

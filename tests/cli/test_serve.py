@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
-from tests.samples import payments, slow_request
+from tests.samples import QUICK, payments, slow_request
 from tests.service import ODDSMITH, Server, eventually, is_alive, refused, succeeded
 
 
@@ -85,6 +85,7 @@ def test_a_separate_worker_serves_the_queue(tmp_path):
         assert (status, worker.returncode) == ("succeeded", 0)
 
 
+@pytest.mark.slow
 def test_a_damaged_model_file_takes_no_other_model_down(server):
     sound = server.train(payments())
     before = set(server.data_dir.rglob("*.npz"))
@@ -121,7 +122,7 @@ def test_a_killed_fork_fails_its_job_and_a_cancelled_job_leaves_none(tmp_path):
 
 def test_a_damaged_data_set_is_named_and_takes_nothing_else_down(server):
     before = set(server.data_dir.rglob("*.parquet"))
-    name = server.train(dataset := server.upload(payments()))
+    name = server.train(dataset := server.upload(payments()), **QUICK)
     [path] = set(server.data_dir.rglob("*.parquet")) - before
     path.write_bytes(path.read_bytes()[:100])
     assert "damaged" in refused(server.get(f"/v1/datasets/{dataset}/rows"), 503)

@@ -6,7 +6,6 @@ import threading
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
-import httpx
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
@@ -173,33 +172,6 @@ def test_a_sign_in_has_its_keys_scope_and_ends_with_it(visit, keyed):
     sign_in(page, key)
     keyed.cli("keys", "revoke", key.split("_")[1])
     assert page.reload().status == 401
-
-
-def test_a_cookie_changes_things_only_from_the_services_own_pages(keyed):
-    address, form = f"/console/models/{keyed.train(payments())}", {"alias": "live", "version": 1}
-    with httpx.Client(base_url=keyed.base_url, trust_env=False) as user:
-        signed_in = user.post("/console/sign-in", data={"key": "the-admin-key", "then": "//shop.example"})
-        assert signed_in.headers["location"] == "/"
-        assert user.post(address, data=form, headers={"Origin": str(keyed.base_url)}).status_code == 303
-        for foreign in ({"Origin": "http://127.0.0.1:1"}, {"Origin": "null"}, {"Sec-Fetch-Site": "same-site"}):
-            assert user.post(address, data=form, headers=foreign).status_code == 403
-            assert user.delete(address.replace("console", "v1"), headers=foreign).status_code == 401
-        assert user.delete(address.replace("console", "v1")).status_code == 401
-        assert user.delete(address.replace("console", "v1"), headers={"Origin": str(keyed.base_url)}).is_success
-
-
-def test_signing_in_again_ends_the_earlier_sign_in(keyed):
-    with httpx.Client(base_url=keyed.base_url, trust_env=False) as user:
-        by_key = partial(user.post, "/console/sign-in", data={"key": "the-admin-key"})
-        tokens = [response.cookies["oddsmith_sign_in"] for response in (by_key(), user.get(keyed.link), by_key())]
-
-        def statuses():
-            cookies = [{"Authorization": "", "Cookie": f"oddsmith_sign_in={token}"} for token in tokens]
-            return [keyed.get("/v1/models", headers=headers).status_code for headers in cookies]
-
-        assert statuses() == [401, 401, 200]
-        user.post("/console/sign-out")
-        assert statuses() == [401, 401, 401]
 
 
 def try_it_out(page, method, path):

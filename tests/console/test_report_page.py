@@ -9,6 +9,7 @@ from sklearn.linear_model import Lasso
 
 from app.decisions.cost_curve import THRESHOLDS, _costs
 from app.decisions.policy import BacktestRows
+from tests.marks import slow
 from tests.samples import cases, payments
 from tests.service import refused, succeeded
 
@@ -95,7 +96,7 @@ def assert_agrees_with_predict(server, name, **features):
     return grid
 
 
-@pytest.mark.parametrize("algorithm", [name for name, _ in cases(2)])
+@pytest.mark.parametrize("algorithm", [name if name in ("logistic", "c45") else slow(name) for name, _ in cases(2)])
 def test_every_classifier_has_a_boundary(server, dataset, algorithm):
     name = server.train(dataset, algorithm=algorithm, features=["z", "a"], validation={"method": "none"}, time_budget=1)
     grid, table = assert_agrees_with_predict(server, name, x="z", y="a"), payments(150)

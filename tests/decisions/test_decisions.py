@@ -7,7 +7,7 @@ import pytest
 
 from app.registry.db.database import Database
 from app.settings import Settings
-from tests.samples import payments
+from tests.samples import QUICK, payments
 from tests.service import Server, refused, succeeded
 
 COSTS = {"amount_column": "amount", "false_decline_cost": 15, "review_cost": 3}
@@ -25,7 +25,15 @@ def dataset(server):
 
 @pytest.fixture
 def model(server, dataset):
-    return server.train(dataset, features=["z", "a"])
+    return server.train(dataset, features=["z", "a"], **QUICK)
+
+
+@pytest.fixture(scope="module")
+def idle_model(server, dataset):
+    """It has a policy but no events. Tests of refusals share it."""
+    name = server.train(dataset, features=["z", "a"], **QUICK)
+    server.set_policy(name, decline_at=0.5)
+    return name
 
 
 def promote(server, name, version):
@@ -78,8 +86,8 @@ def test_a_cost_policy_picks_the_cheapest_and_its_preview_is_true(server, model)
         (COSTS | {"amount_column": "amont"}, "'amount'"),
     ],
 )
-def test_a_bad_policy_is_named(server, model, policy, named):
-    assert named in refused(server.put(f"/v1/models/{model}/policy", json=policy))
+def test_a_bad_policy_is_named(server, idle_model, policy, named):
+    assert named in refused(server.put(f"/v1/models/{idle_model}/policy", json=policy))
 
 
 @pytest.mark.parametrize("policy", [COSTS | {"max_review_rate": 0.05}, {"review_at": 0.2, "decline_at": 0.8}])
@@ -95,7 +103,7 @@ def test_a_promotion_derives_the_policy_again_and_a_rollback_restores_it(server,
     assert second["outcome"]["shares"]["review"] == pytest.approx(first["outcome"]["shares"]["review"], abs=0.002)
     assert server.decide(model, "new", ROW).items() >= {"version": 2, "policy": 2}.items()
 
-    server.train(dataset, name=model, features=["a"])
+    server.train(dataset, name=model, features=["a"], **QUICK)
     assert succeeded(promote(server, model, 3))["warnings"][0]["code"] == "policy_derived"
     assert succeeded(promote(server, model, 1))["warnings"] == []
     assert server.decide(model, "back", ROW).items() >= {"version": 1, "policy": 1}.items()
@@ -111,7 +119,7 @@ def test_a_version_that_can_have_no_policy_is_not_promoted(server, dataset, mode
 
 def test_a_version_with_another_positive_label_cannot_take_over(server, dataset, model):
     server.set_policy(model, decline_at=0.5)
-    server.train(dataset, name=model, positive_label=0)
+    server.train(dataset, name=model, positive_label=0, **QUICK)
     assert "classes differ" in refused(promote(server, model, 2), 409)
     server.set_policy(f"{model}@2", decline_at=0.5)
     assert "classes differ" in refused(promote(server, model, 2), 409)
@@ -127,12 +135,12 @@ def test_numbers_as_labels_may_be_spelt_as_exports_do(server, model):
 def test_a_retry_gets_the_first_answer_whatever_is_live(server, dataset, model):
     server.set_policy(model, decline_at=0.5)
     first = server.decide(model, 7, [640, 3])
-    server.train(dataset, name=model, promote=True)  # it needs `amount` too
+    server.train(dataset, name=model, promote=True, **QUICK)  # it needs `amount` too
     assert server.decide(model, "7", {"a": 3.0, "z": 640}) == first
     assert server.decide(model, 7, [640, 3]) == first
     assert "another row" in refused(server.try_decide(model, 7, ROW), 409)
     server.delete(f"/v1/models/{model}?events=delete")
-    server.set_policy(server.train(dataset, name=model), decline_at=0.5)
+    server.set_policy(server.train(dataset, name=model, **QUICK), decline_at=0.5)
     assert server.decide(model, 7, ROW)["version"] == 3
 
 
@@ -147,10 +155,9 @@ def test_a_retry_gets_the_first_answer_whatever_is_live(server, dataset, model):
         ("", "event_id"),
     ],
 )
-def test_a_bad_request_is_named_and_not_logged(server, model, body, named):
-    server.set_policy(model, decline_at=0.5)
-    assert named in refused(server.post(f"/v1/models/{model}/decide", content=body))
-    assert server.get(f"/v1/models/{model}/events").json()["total"] == 0
+def test_a_bad_request_is_named_and_not_logged(server, idle_model, body, named):
+    assert named in refused(server.post(f"/v1/models/{idle_model}/decide", content=body))
+    assert server.get(f"/v1/models/{idle_model}/events").json()["total"] == 0
 
 
 @pytest.mark.slow

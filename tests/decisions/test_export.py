@@ -9,7 +9,7 @@ from sqlalchemy import update
 from app.registry.db.database import Database
 from app.registry.orm import Event
 from app.settings import Settings
-from tests.samples import payments
+from tests.samples import QUICK, payments
 from tests.service import refused, succeeded
 
 
@@ -20,7 +20,7 @@ def dataset(server):
 
 @pytest.fixture
 def model(server, dataset):
-    server.set_policy(name := server.train(dataset, features=["z", "shop"]), decline_at=0.5)
+    server.set_policy(name := server.train(dataset, features=["z", "shop"], **QUICK), decline_at=0.5)
     return name
 
 
@@ -40,7 +40,7 @@ def export(server, model, *columns):
 def test_a_value_that_does_not_fit_a_later_feature_is_missing_and_counted(server, dataset, model):
     values = ["high", "1,234", "12%", True, [1], 10**400, 1e300, 2.5, "12", None]
     log(server, model, {f"e{index}": {"w": value} for index, value in enumerate(values)})
-    server.train(dataset, name=model, features=["z", "w"], promote=True)
+    server.train(dataset, name=model, features=["z", "w"], promote=True, **QUICK)
     made, columns = export(server, model)
     assert columns["w"] == [None] * 7 + [2.5, 12, None]
     [warning] = made["warnings"]
@@ -92,7 +92,7 @@ def test_an_event_from_before_the_size_limit_is_exported_whole(server, model):
 
 @pytest.mark.parametrize("labels", [(False, True), ("007", "NA"), (-1, 2)])
 def test_labels_keep_their_type(server, labels):
-    server.set_policy(model := server.train(payments(labels=labels)), decline_at=0.5)
+    server.set_policy(model := server.train(payments(labels=labels), **QUICK), decline_at=0.5)
     for event_id in "ab":
         server.decide(model, event_id, [500, 1])
     server.label(model, dict(zip("ab", labels, strict=True)))

@@ -9,7 +9,7 @@ from sqlalchemy import update
 from app.registry.db.database import Database
 from app.registry.orm import Event
 from app.settings import Settings
-from tests.samples import payments
+from tests.samples import QUICK, payments
 from tests.service import refused, succeeded
 
 
@@ -20,7 +20,7 @@ def dataset(server):
 
 
 def deciding(server, dataset, *features):
-    server.set_policy(name := server.train(dataset, features=features), decline_at=0.5)
+    server.set_policy(name := server.train(dataset, features=features, **QUICK), decline_at=0.5)
     return name
 
 
@@ -37,7 +37,7 @@ def test_an_array_is_read_in_the_order_of_the_version_that_decided(server, datas
                 assert "another row" in refused(server.try_decide(model, event_id, other), 409)
 
     check()
-    server.train(dataset, name=model, features=["a", "z"], promote=True)
+    server.train(dataset, name=model, features=["a", "z"], promote=True, **QUICK)
     assert server.get(f"/v1/models/{model}").json()["features"] == ["a", "z"]
     check()
     assert server.delete(f"/v1/models/{model}@1").is_success
@@ -50,7 +50,7 @@ def test_an_event_that_was_stored_in_its_senders_order_is_compared_by_feature(se
     settings = Settings(data_dir=server.data_dir, database_url=server.database_url)
     with closing(Database(settings)) as database, database.writing() as session:
         session.execute(update(Event).where(Event.model == model).values(row=json.dumps(row)))
-    server.train(dataset, name=model, features=["a", "z"], promote=True)
+    server.train(dataset, name=model, features=["a", "z"], promote=True, **QUICK)
     assert server.decide(model, "old", [640, 3]) == first
     refused(server.try_decide(model, "old", [3, 640]), 409)
 

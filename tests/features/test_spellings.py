@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from app.core.algorithms.catalogue import CATALOGUE
-from tests.samples import payments
+from tests.samples import QUICK, payments
 from tests.service import csv_text, new_name, refused, succeeded
 
 rng = np.random.default_rng(0)
@@ -43,6 +43,8 @@ def rounded(server):
 def test_every_algorithm_takes_it_for_a_constant_where_it_is_asked_for(server, rounded, algorithm):
     target = {"classification": "y", "regression": "value"}.get(CATALOGUE[algorithm].tasks[0])
     options = {"algorithm": algorithm, "target": target, "validation": {"method": "none"}}
+    if algorithm == "forest":
+        options["params"] = {"trees": 30}
     name = server.train(rounded, features=["x", *ROUNDINGS], **options)
     usual, other = server.predict(name, [[0.3, 0.19, 0.19, 0.0], [0.3, 0.2, 0.2, 0.01]])
     field = next(field for field in ("score", "value", "distance", "reconstruction_error") if field in usual)
@@ -58,7 +60,7 @@ def test_a_column_that_is_constant_within_a_fold_spoils_no_figure(server):
 
 def test_small_real_differences_stay(server):
     for values in (1e-19 * SIGNAL, 1.7e9 + SIGNAL, 51.5 + 1e-3 * SIGNAL):
-        assert server.report(server.train({"x": values, "y": IS_FRAUD}))["metrics"]["roc_auc"]["value"] > 0.75
+        assert server.report(server.train({"x": values, "y": IS_FRAUD}, **QUICK))["metrics"]["roc_auc"]["value"] > 0.75
 
 
 def labelled(labels, share):
@@ -67,7 +69,7 @@ def labelled(labels, share):
 
 @pytest.mark.parametrize("labels", [("No", "Yes"), ("legit", "fraud"), ("N", "Y"), ("not churned", "churned"), (0, 1)])
 def test_words_such_as_yes_are_positive_even_where_they_are_common(server, labels):
-    assert server.report(server.train(labelled(labels, 0.7)))["positive_label"] == labels[1]
+    assert server.report(server.train(labelled(labels, 0.7), **QUICK))["positive_label"] == labels[1]
 
 
 @pytest.mark.parametrize(
@@ -80,10 +82,10 @@ def test_words_such_as_yes_are_positive_even_where_they_are_common(server, label
     ],
 )
 def test_a_name_keeps_its_classes_and_its_positive_label(server, first, second, options):
-    name = server.train(labelled(first, 0.48), **options)
+    name = server.train(labelled(first, 0.48), **QUICK, **options)
     server.set_policy(name, decline_at=0.9)
     [before] = server.predict(name, [[2.0]])
-    server.train(labelled(second, 0.56), name=name, promote=True)
+    server.train(labelled(second, 0.56), name=name, promote=True, **QUICK)
     after = succeeded(server.try_predict(name, [[2.0]]))
     assert after["version"] == 2
     assert after["predictions"][0]["label"] == before["label"] == first[1]
@@ -91,8 +93,8 @@ def test_a_name_keeps_its_classes_and_its_positive_label(server, first, second, 
 
 
 def test_promoting_a_version_with_the_other_positive_label_says_so(server):
-    server.train(payments(), name=(name := new_name()))
-    server.train(payments(), name=name, positive_label=0)
+    server.train(payments(), name=(name := new_name()), **QUICK)
+    server.train(payments(), name=name, positive_label=0, **QUICK)
     promoted = succeeded(server.put(f"/v1/models/{name}/aliases/live", json={"version": 2}))
     assert [warning["code"] for warning in promoted["warnings"]] == ["positive_label"]
 
@@ -128,7 +130,7 @@ def test_a_target_in_several_cases_has_one_class_for_each_word(server):
 )
 def test_spellings_of_a_level_score_alike_and_ids_stay_apart(server, column, risky, safe, sent, is_same):
     values = np.where(IS_FRAUD, rng.choice(risky, 200), rng.choice(safe, 200)).tolist()
-    name = server.train({column: values, "y": IS_FRAUD})
+    name = server.train({column: values, "y": IS_FRAUD}, **QUICK)
     known, other = answers(server, name, [[risky[0]], [sent]])
     assert known > 0.9
     assert other == known if is_same else other < 0.8
@@ -145,6 +147,6 @@ def test_two_spellings_of_a_group_stay_in_one_fold(server):
 
 
 def test_a_file_of_labels_names_the_encoding_that_was_assumed(server):
-    name = server.train({"x": SIGNAL, "y": np.where(IS_FRAUD, "böse", "gut")})
+    name = server.train({"x": SIGNAL, "y": np.where(IS_FRAUD, "böse", "gut")}, **QUICK)
     answer = server.post(f"/v1/models/{name}/labels", content="event_id,label\na,böse\n".encode("cp1252"))
     assert [warning["code"] for warning in succeeded(answer)["warnings"]] == ["encoding"]

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from sklearn.metrics import log_loss
 
-from tests.samples import payments
+from tests.samples import QUICK, payments
 from tests.service import eventually, refused, succeeded
 
 LABELS = ("legit", "fraud")
@@ -32,7 +32,8 @@ def dataset(server):
 
 @pytest.fixture
 def model(server, dataset):
-    server.set_policy(name := server.train(dataset), review_at=0.3, decline_at=0.8)
+    name = server.train(dataset, params={"strength": 0.01}, calibrate=False)
+    server.set_policy(name, review_at=0.3, decline_at=0.8)
     return name
 
 
@@ -59,10 +60,13 @@ def test_weights_that_only_stress_some_rows_raise_no_alarm(server):
     assert drifted(server.monitor(name)) == []
 
 
+def shifted_rows():
+    rows, _ = events(table(300, 1))
+    return [(id_, row | {"z": row["z"] + 150, "zip": "99999", "a": None}) for id_, row in rows.items()]
+
+
 def test_shifts_gaps_and_new_levels_raise_one_but_not_on_a_handful(server, model):
-    rows = [
-        (id_, row | {"z": row["z"] + 150, "zip": "99999", "a": None}) for id_, row in events(table(300, 1))[0].items()
-    ]
+    rows = shifted_rows()
     server.decide_all(model, rows[:20])
     assert drifted(server.monitor(model)) == []
     server.decide_all(model, rows)
@@ -70,6 +74,11 @@ def test_shifts_gaps_and_new_levels_raise_one_but_not_on_a_handful(server, model
     columns = {column["feature"]: column for column in monitor["drift"]}
     assert drifted(monitor) == ["z", "a", "zip", "score"]
     assert (columns["a"]["missing_rate"], columns["zip"]["unseen_rate"]) == (1, 1)
+
+
+@pytest.mark.slow  # the worker refreshes the gauges only every few seconds
+def test_drift_reaches_the_metrics(server, model):
+    server.decide_all(model, shifted_rows())
     eventually(
         lambda: (
             f'oddsmith_monitor_drifted{{feature="z",model="{model}",window="1d"}} 1.0' in server.get("/metrics").text
@@ -130,7 +139,7 @@ def test_labelled_events_become_a_data_set_that_scores_as_they_did(server, model
     stored = server.get(f"/v1/datasets/{exported['name']}/rows").json()["items"]
     assert {row["event_id"]: row["y"] for row in stored} == dict(list(labels.items())[:100])
     assert server.scores(model, stored) == [answers[row["event_id"]]["score"] for row in stored]
-    retrained = server.train(exported["name"])
+    retrained = server.train(exported["name"], **QUICK)
     assert server.get(f"/v1/models/{retrained}").json()["features"] == ["z", "a", "zip", "shop", "at"]
     wider = succeeded(server.post(path, json=request | {"columns": ["decided_at", "card"]}))
     assert [(column["name"], column["type"]) for column in wider["columns"][-3:-1]] == [

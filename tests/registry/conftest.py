@@ -44,7 +44,8 @@ def settings(tmp_path, database_url):
 
 
 @pytest.fixture
-def registry(settings):
+def registry(settings, monkeypatch):
+    monkeypatch.setattr("app.registry.snapshot.LEASE_SECONDS", 0)  # no service is running, so none holds a lease
     migrate(settings)
     with closing(Registry(settings)) as opened:
         yield opened

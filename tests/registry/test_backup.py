@@ -12,8 +12,9 @@ import pytest
 from app.registry.backup import back_up, restore
 from app.registry.events import EventFilter
 from app.registry.keys import key_hash
+from tests.commands import command, try_command
 from tests.registry.stored import registry_of
-from tests.samples import payments
+from tests.samples import QUICK, payments
 from tests.service import Server, eventually, new_name, refused, succeeded
 
 ROWS = [[500, 1]]
@@ -28,10 +29,10 @@ def saved(tmp_path_factory):
     with Server(tmp_path_factory.mktemp("saved"), admin_key="key") as server, ThreadPoolExecutor() as pool:
         server.upload(payments(), name="d")
         for _ in range(2):
-            server.set_policy(server.train("d", name="m"), decline_at=0.5)
+            server.set_policy(server.train("d", name="m", **QUICK), decline_at=0.5)
         server.decide("m", "first", ROWS[0])
         server.label("m", {"first": 1})
-        key, archive = server.cli("keys", "create", "a", "--scope", "admin"), server.folder / "backup.zip"
+        key, archive = command(server, "keys", "create", "a", "--scope", "admin"), server.folder / "backup.zip"
         answers = {path: server.get(path).text for path in READS}
 
         def keep(action):
@@ -46,13 +47,13 @@ def saved(tmp_path_factory):
         finally:
             archive.touch()
         assert all(load.result() for load in loads)
-        assert "exists already" in server.try_cli("backup", archive).stderr
+        assert "exists already" in try_command(server, "backup", archive).stderr
     return archive, answers, key
 
 
 def assert_restores(archive, answers, key, server):
-    server.cli("restore", archive)
-    renewed = server.cli("keys", "create", "renewed", "--scope", "admin")
+    command(server, "restore", archive)
+    renewed = command(server, "keys", "create", "renewed", "--scope", "admin")
     server.headers["Authorization"] = f"Bearer {renewed}"
     server.start()
     try:
@@ -62,10 +63,10 @@ def assert_restores(archive, answers, key, server):
             succeeded(server.get(f"/v1/datasets/{dataset['name']}/rows"))
         numbers = [event["event_id"] for event in succeeded(server.get("/v1/models/m/events?limit=10000"))["items"]]
         assert {str(number) for number in range(len(numbers) - 1)} <= set(numbers)
-        assert "in use" in server.try_cli("restore", archive).stderr
-        server.cli("backup", again := server.folder / "again.zip")
+        assert "in use" in try_command(server, "restore", archive).stderr
+        command(server, "backup", again := server.folder / "again.zip")
 
-        assert succeeded(server.try_train("d", name="m"))["version"] == 3
+        assert succeeded(server.try_train("d", name="m", **QUICK))["version"] == 3
         succeeded(server.put("/v1/models/m/aliases/challenger", json={"version": 3}))
         server.decide("m", "new", ROWS[0])
         eventually(lambda: server.monitor("m")["shadow"]["scored"] == 1)
@@ -123,15 +124,15 @@ def test_a_damaged_backup_is_refused_and_a_sound_one_can_follow(saved, tmp_path)
     with closing(Server(tmp_path)) as server:
         for damaged in (data, data[:-100]):
             (tmp_path / "damaged.zip").write_bytes(damaged)
-            assert "is damaged" in server.try_cli("restore", tmp_path / "damaged.zip").stderr
-        assert "nothing to back up" in server.try_cli("backup", tmp_path / "empty.zip").stderr
-        server.cli("restore", saved[0])
+            assert "is damaged" in try_command(server, "restore", tmp_path / "damaged.zip").stderr
+        assert "nothing to back up" in try_command(server, "backup", tmp_path / "empty.zip").stderr
+        command(server, "restore", saved[0])
 
         for path in server.data_dir.glob("files/*.npz"):
             path.unlink()
         for path in server.data_dir.glob("files/*.parquet"):
             path.write_bytes(path.read_bytes()[:40])
-        result = server.try_cli("backup", tmp_path / "rest.zip")
-        assert result.returncode == 1
+        result = try_command(server, "backup", tmp_path / "rest.zip")
+        assert result.exit_code == 1
         assert all(owner in result.stderr for owner in ("data set d@1", "model m@1", "model m@2"))
         assert (tmp_path / "rest.zip").exists()

@@ -13,7 +13,7 @@ from sqlalchemy import func, select
 
 from app.registry.orm import Counter, DeletedModel, Event
 from tests.registry.stored import add_events, registry_of
-from tests.samples import payments
+from tests.samples import QUICK, payments
 from tests.service import Server, eventually, new_name, refused, succeeded
 
 ROW = [500, 1]
@@ -43,7 +43,7 @@ def registry(service):
 
 @pytest.fixture
 def model(service):
-    service.set_policy(name := service.train(payments()), decline_at=0.5)
+    service.set_policy(name := service.train(payments(), **QUICK), decline_at=0.5)
     return name
 
 
@@ -73,17 +73,21 @@ def long_reader(registry):
         yield
 
 
-def test_a_model_with_events_is_deleted_only_with_them(service, registry, model):
-    add_events(registry, model, dict.fromkeys(range(1200), time.time()), secret := new_name())
-    detail = refused(service.delete(f"/v1/models/{model}"), 409)
-    assert all(part in detail for part in ("1,200 events", "events/export", "?events=delete"))
-    refused(service.delete(f"/v1/models/{model}?events=keep"))
-    refused(service.delete(f"/v1/models/{model}@1?events=delete"))
-    assert service.monitor(model)["events"] == 1200
-    assert service.delete(f"/v1/models/{model}?events=delete").status_code == 204
-    assert stored(registry, Event, Event.model == model) == 0
-    assert not is_on_disk(service, secret)
-    refused(service.delete(f"/v1/models/{model}?events=delete"), 404)
+def test_a_model_with_events_is_deleted_only_with_them(server, payments_dataset):
+    model = server.train(payments_dataset, **QUICK)
+    server.set_policy(model, decline_at=0.5)
+    secret = new_name()
+    with registry_of(server) as registry:
+        add_events(registry, model, dict.fromkeys(range(1200), time.time()), secret)
+        detail = refused(server.delete(f"/v1/models/{model}"), 409)
+        assert all(part in detail for part in ("1,200 events", "events/export", "?events=delete"))
+        refused(server.delete(f"/v1/models/{model}?events=keep"))
+        refused(server.delete(f"/v1/models/{model}@1?events=delete"))
+        assert server.monitor(model)["events"] == 1200
+        assert server.delete(f"/v1/models/{model}?events=delete").status_code == 204
+        assert stored(registry, Event, Event.model == model) == 0
+        assert not is_on_disk(server, secret)
+        refused(server.delete(f"/v1/models/{model}?events=delete"), 404)
 
 
 @pytest.mark.slow
@@ -123,6 +127,7 @@ def test_an_erasure_that_a_reader_holds_up_is_pending_and_then_happens(service, 
     eventually(lambda: not is_on_disk(service, secret))
 
 
+@pytest.mark.slow
 def test_retention_removes_the_expired_events_only_and_logs_it(service, registry, model):
     now = time.time()
     add_events(registry, model, {"kept": now - 29.9 * DAY, "new": now})
@@ -137,7 +142,7 @@ def test_retention_removes_the_expired_events_only_and_logs_it(service, registry
 @pytest.mark.slow
 def test_retention_waits_after_a_long_outage_until_the_clock_is_confirmed(tmp_path):
     with Server(tmp_path, event_retention_days=30, admin_key="key") as server, registry_of(server) as registry:
-        server.set_policy(name := server.train(payments()), decline_at=0.5)
+        server.set_policy(name := server.train(payments(), **QUICK), decline_at=0.5)
         server.stop()
         stopped = time.time() - 60 * DAY
         add_events(registry, name, {"before": stopped})

@@ -1,6 +1,7 @@
 import pytest
 
-from tests.samples import payments
+from tests.marks import slow
+from tests.samples import QUICK, payments
 from tests.service import Server, refused, succeeded
 
 
@@ -12,6 +13,11 @@ def pair(tmp_path_factory):
         yield server
 
 
+@pytest.fixture(params=["server", slow("pair")])
+def service(request):
+    return request.getfixturevalue(request.param)
+
+
 def served(server, ref, times=30):
     return {succeeded(server.try_predict(ref, [[500, 1]]))["version"] for _ in range(times)}
 
@@ -20,43 +26,44 @@ def point(server, name, alias, version):
     return server.put(f"/v1/models/{name}/aliases/{alias}", json={"version": version})
 
 
-def test_every_answer_after_a_promotion_is_the_new_versions(pair):
-    name = pair.train(payments())
-    pair.train(payments(seed=1), name=name)
-    assert served(pair, name) == {1}
+def test_every_answer_after_a_promotion_is_the_new_versions(service):
+    name = service.train(payments(), **QUICK)
+    service.train(payments(seed=1), name=name, **QUICK)
+    assert served(service, name) == {1}
     for version in (2, 1):
-        succeeded(point(pair, name, "live", version))
-        assert served(pair, name) == {version}
-    pair.train(payments(seed=2), name=name, promote=True)
-    assert served(pair, name) == {3}
+        succeeded(point(service, name, "live", version))
+        assert served(service, name) == {version}
+    service.train(payments(seed=2), name=name, promote=True, **QUICK)
+    assert served(service, name) == {3}
 
-    history = pair.get(f"/v1/models/{name}/history").json()["items"]
+    history = service.get(f"/v1/models/{name}/history").json()["items"]
     assert [(change["previous"], change["version"]) for change in history] == [(None, 1), (1, 2), (2, 1), (1, 3)]
     assert [change["at"] for change in history] == sorted(change["at"] for change in history)
 
 
-def test_a_deleted_model_never_answers_again(pair):
-    name = pair.train(payments())
-    served(pair, name)
-    pair.delete(f"/v1/models/{name}")
+def test_a_deleted_model_never_answers_again(service):
+    name = service.train(payments(), **QUICK)
+    served(service, name)
+    service.delete(f"/v1/models/{name}")
     for _ in range(10):
-        refused(pair.try_predict(name, [[500, 1]]), 404)
-    pair.train(payments(labels=("ok", "bad")), name=name)
-    assert served(pair, name) == {2}
-    assert pair.predict(name, [[500, 1]])[0]["label"] == "ok"
-    refused(pair.try_predict(f"{name}@1", [[500, 1]]), 404)
+        refused(service.try_predict(name, [[500, 1]]), 404)
+    service.train(payments(labels=("ok", "bad")), name=name, **QUICK)
+    assert served(service, name) == {2}
+    assert service.predict(name, [[500, 1]])[0]["label"] == "ok"
+    refused(service.try_predict(f"{name}@1", [[500, 1]]), 404)
 
 
+@pytest.mark.slow
 def test_metrics_add_up_over_processes(pair):
-    name = pair.train(payments())
+    name = pair.train(payments(), **QUICK)
     served(pair, name, times=40)
     assert f'oddsmith_predictions_total{{model="{name}",version="1"}} 40.0' in pair.get("/metrics").text
 
 
 def test_a_version_that_an_alias_holds_cannot_be_deleted(server):
     dataset = server.upload(payments())
-    name = server.train(dataset)
-    server.train(dataset, name=name)
+    name = server.train(dataset, **QUICK)
+    server.train(dataset, name=name, **QUICK)
     assert succeeded(point(server, name, "challenger", 2))["aliases"] == {"live": 1, "challenger": 2}
     assert served(server, f"{name}@challenger", 2) == {2}
     assert "'challenger'" in refused(server.delete(f"/v1/models/{name}@2"), 409)

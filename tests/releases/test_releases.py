@@ -7,6 +7,7 @@ from zipfile import ZipFile
 
 import pytest
 
+from tests.marks import slow
 from tests.releases.make import answer
 from tests.service import Server, refused, succeeded
 
@@ -26,7 +27,7 @@ def assert_holds(now, then, place):
 
 
 @pytest.mark.parametrize("archive", sorted(Path(__file__).parent.glob("*.zip")), ids=lambda path: path.stem)
-@pytest.mark.parametrize("way", ["as a data directory", "as a backup"])
+@pytest.mark.parametrize("way", ["as a data directory", slow("as a backup")])
 def test_it_opens_and_answers_as_it_did(archive, way, tmp_path):
     with ZipFile(archive) as opened:
         expected = json.loads(opened.read("expected.json"))

@@ -10,6 +10,7 @@ import pytest
 from tests.service import refused
 
 DAY = 86_400
+NO_SEARCH = {"params": {"strength": 0.001}, "calibrate": False}
 
 
 def payment_log(days=12, lasts=3.0, seed=0):
@@ -54,18 +55,18 @@ def test_a_table_with_an_event_time_is_validated_on_later_rows(server, dataset):
 
 
 def test_a_gap_needs_no_column_and_a_named_time_can_stay_a_feature(server, dataset):
-    name = server.train(dataset, validation={"method": "time", "gap": "2d"})
+    name = server.train(dataset, validation={"method": "time", "gap": "2d"}, **NO_SEARCH)
     assert server.report(name)["validation"] == {"method": "time", "column": "paid_at", "folds": 5, "gap": "2d"}
     named = {"method": "time", "column": "paid_at"}
     for options, features in [({}, ["terminal_id", "amount"]), ({"features": ["paid_at"]}, ["paid_at"])]:
-        name = server.train(dataset, validation=named, **options)
+        name = server.train(dataset, validation=named, **NO_SEARCH, **options)
         assert server.get(f"/v1/models/{name}").json()["features"] == features
     undated = server.upload({"x": range(40), "z": [1, 2, 3, 5] * 10, "y": [0, 1] * 20})
     assert "validation.column" in refused(server.try_train(undated, validation={"method": "time"}))
 
 
 def test_a_time_that_is_no_feature_still_orders_the_folds(server, dataset):
-    assert server.report(server.train(dataset, exclude=["paid_at"]))["validation"]["method"] == "time"
+    assert server.report(server.train(dataset, exclude=["paid_at"], **NO_SEARCH))["validation"]["method"] == "time"
 
 
 def test_labels_of_one_day_only_get_random_folds(server):

@@ -6,7 +6,8 @@ import pytest
 from scipy.special import expit, softmax
 from sklearn import metrics as sk
 
-from tests.samples import payments
+from tests.marks import slow
+from tests.samples import QUICK, payments
 from tests.service import refused, succeeded
 
 ROWS = 600
@@ -89,7 +90,7 @@ def test_weights_act_as_repeated_rows(server):
     assert server.scores(weighted, [[600, 2]]) == pytest.approx(server.scores(repeated, [[600, 2]]), abs=1e-6)
 
 
-@pytest.mark.parametrize("algorithm", ["logistic", "naive_bayes", "stepwise", "knn"])
+@pytest.mark.parametrize("algorithm", ["logistic", "naive_bayes", "stepwise", slow("knn")])
 def test_base_rate_undoes_sampling_down(server, algorithm):
     rng = np.random.default_rng(0)
     y = np.arange(4000) % 2
@@ -153,7 +154,7 @@ def test_evaluate_agrees_with_scoring_the_rows(server, dataset):
 
 
 def test_evaluate_reads_columns_as_the_model_does_and_refuses_what_it_cannot(server):
-    name = server.train({"plan": ["1", "2", "gold", "gold"] * 10, "y": ["0", "1", "x", "x"] * 10})
+    name = server.train({"plan": ["1", "2", "gold", "gold"] * 10, "y": ["0", "1", "x", "x"] * 10}, **QUICK)
     assert server.evaluate(name, server.upload({"plan": [1, 2], "y": [0, 1]}))["metrics"]["accuracy"]["value"] == 1
     for columns, named in [({"plan": [1], "y": [7]}, "label 7"), ({"y": [0], "x": [0]}, "'plan'")]:
         assert named in refused(server.post(f"/v1/models/{name}/evaluate", json={"dataset": server.upload(columns)}))
@@ -169,7 +170,7 @@ def test_compare_pairs_the_same_rows(server, dataset):
     for other, named in [
         (server.train(dataset, validation={"method": "holdout"}), "same rows"),
         (server.train(dataset, target="part"), "target"),
-        (server.train(table(seed=1)), "different data"),
+        (server.train(table(seed=1), **QUICK), "different data"),
     ]:
         assert named in refused(server.get(f"/v1/models/{good}/compare", params={"with": other}))
 
@@ -208,7 +209,7 @@ def test_the_explanation_is_the_served_model_in_the_datas_units(server, request_
     assert "[z]" in explanation["text"]
 
 
-@pytest.mark.parametrize("algorithm", ["auto", "linear", "ridge", "lasso", "stepwise", "knn"])
+@pytest.mark.parametrize("algorithm", [slow("auto"), "linear", "ridge", slow("lasso"), slow("stepwise"), "knn"])
 def test_regression_answers_with_an_interval_that_holds(server, algorithm):
     rng = np.random.default_rng(0)
     train, test = ({"z": z, "y": 3 * z + rng.exponential(size=len(z))} for z in rng.normal(size=(2, 2000)))

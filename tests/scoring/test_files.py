@@ -9,7 +9,7 @@ import numpy as np
 import psutil
 import pytest
 
-from tests.samples import payments
+from tests.samples import QUICK, payments
 from tests.service import Server, csv_text, eventually, refused, succeeded
 from tests.tables.files import parquet, saved_ways, workbook
 
@@ -139,7 +139,7 @@ def test_errors_are_counted_and_an_unsaved_formula_matters_only_in_a_feature(ser
 
 def test_a_file_without_a_header_trains_and_is_scored(server):
     lines = csv_text(payments()).partition("\n")[2]
-    name = server.train(server.upload(lines, header=False), target="column_3")
+    name = server.train(server.upload(lines, header=False), target="column_3", **QUICK)
     assert scores(post(server, name, "500,1\n700,2\n", header=False)) == server.scores(name, [[500, 1], [700, 2]])
 
 
@@ -157,7 +157,7 @@ def test_a_file_without_a_header_trains_and_is_scored(server):
 def test_a_date_is_read_alike_in_training_and_scoring(server, form, options):
     texts = [form.format(number) for number in range(1, 13)]
     dataset = server.upload({"v": texts * 10, "y": ["yes", "no", "no"] * 40}, **options)
-    name, stored = server.train(dataset), server.get(f"/v1/datasets/{dataset}/rows?limit=12").json()["items"]
+    name, stored = server.train(dataset, **QUICK), server.get(f"/v1/datasets/{dataset}/rows?limit=12").json()["items"]
     expected = server.scores(name, [[row["v"]] for row in stored])
     assert stored[0]["v"].endswith("Z")
     assert len(set(expected)) > 1
@@ -167,7 +167,7 @@ def test_a_date_is_read_alike_in_training_and_scoring(server, form, options):
 
 def test_a_model_that_took_months_as_categories_goes_on_doing_so(server):
     months = ["2023-01", "2023-02", "2023-03"]
-    name = server.train(server.upload({"v": months * 40, "y": ["yes", "no", "no"] * 40}, types="v:category"))
+    name = server.train(server.upload({"v": months * 40, "y": ["yes", "no", "no"] * 40}, types="v:category"), **QUICK)
     response = post(server, name, {"v": months})
     assert (scores(response), warnings(response)) == (server.scores(name, [[month] for month in months]), {})
     later = {"v": months * 9, "y": ["yes", "no", "no"] * 9}
@@ -181,12 +181,12 @@ def test_a_time_of_day_is_no_date(server, model):
 
 
 def test_a_last_row_that_starts_with_a_level_is_no_total(server):
-    name = server.train({"operation": ["sum", "mean"] * 100} | payments())
+    name = server.train({"operation": ["sum", "mean"] * 100} | payments(), **QUICK)
     assert len(answers(post(server, name, "operation,z,a\nmean,500,1\nsum,600,2\n"))) == 2
 
 
 def test_one_column_of_decimal_commas_is_one_column(server, model):
-    single = server.train(payments(), features=["z"])
+    single = server.train(payments(), features=["z"], **QUICK)
     assert scores(post(server, single, "z\n700,5\n512,25\n")) == server.scores(single, [[700.5], [512.25]])
 
 
@@ -256,7 +256,7 @@ def test_each_task_answers_as_predict_does(server, table, request_, header):
 
 
 def test_labels_come_in_every_format(server):
-    name = server.train(payments(labels=("01", "1")))
+    name = server.train(payments(labels=("01", "1")), **QUICK)
     server.set_policy(name, review_at=0.2, decline_at=0.8)
     labels = {"007": "01", "7": "1", "Zürich": "01"}
     for event_id in labels:
@@ -308,10 +308,11 @@ def test_a_large_file_takes_no_more_memory_while_other_scoring_goes_on(tmp_path)
 
 
 @pytest.mark.parametrize("leaves", ["while sending", "while waiting", "while receiving"])
-def test_nothing_is_left_when_the_client_goes(server, leaves):
-    name, content = server.train(payments()), parquet("SELECT range::DOUBLE AS z, 1 AS a FROM range(400000)")
+def test_nothing_is_left_when_the_client_goes(server, payments_model, leaves):
+    content = parquet("SELECT range::DOUBLE AS z, 1 AS a FROM range(400000)")
     scratch, process = server.data_dir / "scratch", psutil.Process(server.process.pid)
-    head = f"POST /v1/models/{name}/predict-file HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(content)}\r\n\r\n"
+    head = f"POST /v1/models/{payments_model}/predict-file HTTP/1.1\r\nHost: localhost\r\n"
+    head += f"Content-Length: {len(content)}\r\n\r\n"
     with socket.create_connection(("127.0.0.1", server.port)) as client:
         client.sendall(head.encode() + (content[:1000] if leaves == "while sending" else content))
         if leaves == "while receiving":

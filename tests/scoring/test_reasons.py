@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from scipy.special import logit
 
+from tests.marks import slow
 from tests.samples import payments
 from tests.service import refused, succeeded
 
@@ -33,7 +34,7 @@ def explained(server, name, rows=ROWS):
 @pytest.mark.parametrize(
     ("algorithm", "target"),
     [
-        ("auto", "y"),
+        slow("auto", "y"),
         ("logistic", "y"),
         ("boosting", "tier"),
         ("forest", "value"),
@@ -43,8 +44,14 @@ def explained(server, name, rows=ROWS):
     ],
 )
 def test_contributions_add_up_to_the_served_score(server, dataset, algorithm, target):
+    params = {"trees": 30} if algorithm == "forest" else {}
     name = server.train(
-        dataset, algorithm=algorithm, target=target, features=list(ROWS[0]), validation={"method": "holdout"}
+        dataset,
+        algorithm=algorithm,
+        params=params,
+        target=target,
+        features=list(ROWS[0]),
+        validation={"method": "holdout"},
     )
     for row, plain, answer in zip(ROWS, server.predict(name, ROWS), explained(server, name), strict=True):
         if "label" in plain:

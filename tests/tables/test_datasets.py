@@ -3,7 +3,7 @@ from urllib.parse import quote
 
 import pytest
 
-from tests.samples import payments
+from tests.samples import QUICK, payments
 from tests.service import new_name, refused, succeeded
 
 CSV = b"amount,zip,ok,at\n12.5,10115,true,2026-03-01\n,10115,false,2026-03-02\n7,75001,,\n"
@@ -65,7 +65,7 @@ def test_bad_names_are_refused(server, name):
 
 @pytest.mark.parametrize("name", ["7", "a..b", "x.", "report", "predict", "A-b_c.csv", "x" * 64])
 def test_every_accepted_name_can_be_fetched_and_deleted(server, name):
-    server.train(server.upload(payments(20), name=name), name=name)
+    server.train(server.upload(payments(20), name=name), name=name, **QUICK)
     for path in (f"/v1/models/{quote(name)}", f"/v1/datasets/{quote(name)}"):
         assert server.get(path).json()["name"] == name
         assert server.delete(path).status_code == 204

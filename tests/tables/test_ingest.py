@@ -4,6 +4,7 @@ import pytest
 
 from app.core.errors import InvalidInputError, TooLargeError
 from app.settings import MEGABYTE, Settings
+from tests.marks import slow
 from tests.service import csv_text
 from tests.tables.files import ingested, read, saved_ways
 
@@ -100,7 +101,7 @@ def test_an_ambiguous_column_names_the_option_that_settles_it(content, named, op
     assert read(content, **option)["v"][1] == expected
 
 
-@pytest.mark.parametrize("stray", ["A17", "12..5", "1e999"])
+@pytest.mark.parametrize("stray", ["A17", slow("12..5"), slow("1e999")])
 def test_one_stray_value_among_many_numbers_is_found(stray):
     with pytest.raises(InvalidInputError, match=r"line 200002 .*types=v:category"):
         read("v,w\n" + "".join(f"{n}.5,x\n" for n in range(200_000)) + f"{stray},x\n")

@@ -24,6 +24,11 @@ def league(games=600):
     }
 
 
+@pytest.fixture(scope="module")
+def dataset(server):
+    return server.upload(league())
+
+
 def train(server, table, target=None, **params):
     return server.train(table, algorithm="elo", target=target, params=SIDES | params)
 
@@ -94,7 +99,5 @@ def test_evaluate_plays_on_from_the_served_ratings(server):
         ({"params": SIDES | SCORES | {"second_score": "home_goals"}}, "Every game is a tie"),
     ],
 )
-def test_mistakes_are_named(server, request_, named):
-    assert named in refused(
-        server.try_train(server.upload(league()), **{"algorithm": "elo", "target": None, **request_})
-    )
+def test_mistakes_are_named(server, dataset, request_, named):
+    assert named in refused(server.try_train(dataset, **{"algorithm": "elo", "target": None, **request_}))

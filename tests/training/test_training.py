@@ -4,13 +4,14 @@ import numpy as np
 import pytest
 
 from app.core.algorithms.catalogue import CATALOGUE
-from tests.samples import payments, slow_request
+from tests.marks import slow
+from tests.samples import QUICK, payments, slow_request
 from tests.service import csv_text, eventually, new_name, refused, succeeded
 
 
 @pytest.fixture(scope="module")
-def dataset(server):
-    return server.upload(payments())
+def dataset(payments_dataset):
+    return payments_dataset
 
 
 def warnings(report):
@@ -117,13 +118,13 @@ def test_one_class_is_refused(server):
 def test_the_rarer_class_is_positive_unless_told_otherwise(server):
     dataset = server.upload({"z": np.linspace(0, 1, 100), "y": ["legit"] * 98 + ["fraud"] * 2})
     for request, positive in [({}, "fraud"), ({"positive_label": "legit"}, "legit")]:
-        name = server.train(dataset, **request)
+        name = server.train(dataset, **QUICK, **request)
         [prediction] = server.predict(name, [[0.5]])
         assert server.report(name)["positive_label"] == positive
         assert prediction["score"] == prediction["probabilities"][positive]
 
 
-@pytest.mark.parametrize("algorithm", ["auto", "logistic", "knn", "naive_bayes"])
+@pytest.mark.parametrize("algorithm", [slow("auto"), "logistic", "knn", "naive_bayes"])
 def test_a_class_with_one_row_keeps_its_place(server, algorithm):
     z = np.concatenate([np.linspace(0, 1, 20), np.linspace(5, 6, 20), [3]])
     name = server.train({"z": z, "y": ["ok"] * 20 + ["fraud"] * 20 + ["abuse"]}, algorithm=algorithm)
@@ -159,7 +160,7 @@ def test_ids_counters_and_constants_are_left_out_unless_named(server):
     name = server.train(dataset)
     assert server.get(f"/v1/models/{name}").json()["features"] == ["z", "a"]
     assert set(warnings(server.report(name))) >= {"id_column", "row_counter", "constant_column"}
-    name = server.train(dataset, features=["z", *useless])
+    name = server.train(dataset, features=["z", *useless], **QUICK)
     assert server.get(f"/v1/models/{name}").json()["features"] == ["z", *useless]
 
 
@@ -177,9 +178,7 @@ def test_eight_simultaneous_trainings_of_one_name_make_eight_versions(server, da
 
 
 def test_running_and_queued_jobs_can_be_cancelled(server, dataset):
-    slow = slow_request()
-    big = server.upload(payments())
-    running, queued = (succeeded(server.try_train(big, wait=0, **slow)) for _ in range(2))
+    running, queued = (succeeded(server.try_train(dataset, wait=0, **slow_request())) for _ in range(2))
     eventually(lambda: "fold" in server.get(f"/v1/jobs/{running['id']}").json()["stage"])
     for job in (queued, running):
         assert server.post(f"/v1/jobs/{job['id']}/cancel").json()["status"] == "cancelled"
@@ -205,7 +204,9 @@ def test_a_tiny_budget_still_gives_a_model_and_says_so(server, dataset):
 @pytest.mark.parametrize(("hidden", "tried"), [(8, [[8]]), ([4, 8], [[4], [8]]), ([[8, 4]], [[8, 4]])])
 def test_layers_are_a_list_within_a_search(server, dataset, hidden, tried):
     report = server.report(
-        server.train(dataset, algorithm="mlp", params={"hidden": hidden, "strength": 0.01, "epochs": 5})
+        server.train(
+            dataset, algorithm="mlp", params={"hidden": hidden, "strength": 0.01, "epochs": 5}, validation={"folds": 2}
+        )
     )
     assert [candidate["params"]["hidden"] for candidate in report["search"]] == tried
     assert "params.hidden" in refused(server.try_train(dataset, algorithm="mlp", params={"hidden": [[]]}))
@@ -215,6 +216,6 @@ def test_layers_are_a_list_within_a_search(server, dataset, hidden, tried):
     ("algorithm", "part"), [("c45", "tree"), ("part", "rules"), ("ripper", "rules"), ("kstar", "text")]
 )
 def test_classic_learners_are_served_and_explained(server, dataset, algorithm, part):
-    name = server.train(dataset, algorithm=algorithm)
+    name = server.train(dataset, algorithm=algorithm, validation={"folds": 2})
     assert [prediction["label"] for prediction in server.predict(name, [[300, 0], [900, 5]])] == [0, 1]
     assert succeeded(server.get(f"/v1/models/{name}/explanation"))[part]

@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 from sklearn.datasets import make_blobs
 
-from tests.samples import payments
 from tests.service import succeeded
 
 CENTRES = [[1000, 0], [1010, 0], [1000, 50]]
@@ -51,7 +50,7 @@ def test_pca_flags_a_row_that_breaks_the_pattern(server, dataset):
 @pytest.mark.parametrize(
     ("algorithm", "pca"), [("logistic", 1), ("c45", 0.4), ("knn", {"components": 1, "scale": False})]
 )
-def test_pca_is_a_step_before_any_model(server, algorithm, pca):
-    name = server.train(payments(), algorithm=algorithm, pca=pca, learning_curve=True)
+def test_pca_is_a_step_before_any_model(server, payments_dataset, algorithm, pca):
+    name = server.train(payments_dataset, algorithm=algorithm, pca=pca, learning_curve=True)
     assert server.report(name)["metrics"]["roc_auc"]["value"] > 0.8
     assert len(succeeded(server.get(f"/v1/models/{name}/explanation"))["components"]) == 1

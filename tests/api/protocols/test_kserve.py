@@ -1,7 +1,3 @@
-import gzip
-import json
-import re
-
 import numpy as np
 import pytest
 from hypothesis import given
@@ -9,8 +5,8 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from tests.api.protocols.shop import DTYPES, ROWS, error_of, infer, probabilities, tensor, try_infer, with_bytes
-from tests.samples import payments
-from tests.service import Server, refused, succeeded
+from tests.samples import QUICK, payments
+from tests.service import succeeded
 
 ROW = tensor("x", "FP64", [[12.5, 5411, 1]])
 BINARY_ROW = tensor("x", "FP64", [[12.5, 5411, 1]], binary=True)
@@ -19,12 +15,6 @@ AMOUNT, CODE, PRESENT = (
     tensor("code", "INT64", [5411]),
     tensor("present", "BOOL", [True]),
 )
-
-
-@pytest.fixture(scope="module")
-def plain(server):
-    """A model of two numbers."""
-    return server.train(payments())
 
 
 def test_binary_and_json_columns_mix_in_any_order(server, mixed):
@@ -63,7 +53,8 @@ def test_an_unseen_code_is_scored_with_a_warning(server, numeric):
     ],
 )
 def test_each_task_answers_as_predict_does(server, shop, request_, fields):
-    model, rows = server.train(shop, features=["code", "y"], **{"target": None, **request_}), [[5411, 0], [0.1, 1]]
+    model = server.train(shop, features=["code", "y"], validation={"folds": 2}, **{"target": None, **request_})
+    rows = [[5411, 0], [0.1, 1]]
     outputs, predictions = infer(server, model, [tensor("x", "FP64", rows, binary=True)]), server.predict(model, rows)
     for name, field in fields.items():
         invocation = {"inputs": rows, "params": {"predict_method": name}}
@@ -84,8 +75,8 @@ def test_elo_may_leave_out_an_optional_feature_but_not_misspell_it(server):
 
 
 def test_versions_and_aliases_choose_the_model_in_both_lanes(server):
-    model, rows = server.train(payments()), [[600, 2]]
-    server.train(payments(seed=1), name=model)
+    model, rows = server.train(payments(), **QUICK), [[600, 2]]
+    server.train(payments(seed=1), name=model, **QUICK)
     for path, version in [("/versions/2", 2), ("/versions/2", 2), ("", 1), ("", 1), ("@2", 2), ("/versions/live", 1)]:
         answer = succeeded(try_infer(server, model + path, [tensor("x", "FP64", rows)]))
         assert answer["model_version"] == str(version)
@@ -143,15 +134,17 @@ def test_wrong_outputs_and_headers_are_named(server, numeric):
 
 
 @given(st.data(), st.sampled_from(sorted(DTYPES.keys() - {"BOOL"})), st.integers(1, 5))
-def test_any_bytes_of_the_right_size_score_as_their_numbers_or_are_out_of_range(server, plain, data, datatype, count):
+def test_any_bytes_of_the_right_size_score_as_their_numbers_or_are_out_of_range(
+    server, payments_model, data, datatype, count
+):
     content = data.draw(arrays(np.uint8, count * 2 * np.dtype(DTYPES[datatype]).itemsize)).tobytes()
     numbers = np.frombuffer(content, DTYPES[datatype]).reshape(count, 2).tolist()
     inputs = [with_bytes({"name": "x", "datatype": datatype, "shape": [count, 2]}, content)]
     if any(abs(number) > 1e50 for row in numbers for number in row):
-        assert "finite number" in error_of(try_infer(server, plain, inputs))
+        assert "finite number" in error_of(try_infer(server, payments_model, inputs))
     else:
         rows = [[None if np.isnan(number) else number for number in row] for row in numbers]
-        assert infer(server, plain, inputs)["predict_proba"] == probabilities(server, plain, rows)
+        assert infer(server, payments_model, inputs)["predict_proba"] == probabilities(server, payments_model, rows)
 
 
 @given(st.lists(st.text() | st.just("5411"), min_size=1, max_size=5), st.integers(1, 8))
@@ -171,34 +164,12 @@ def test_no_tensor_is_a_server_error(server, numeric, datatype, shape, content):
         assert try_infer(server, numeric, inputs).status_code in (200, 413, 422)
 
 
-def test_a_large_batch_scores_as_its_rows_do(server, plain):
+def test_a_large_batch_scores_as_its_rows_do(server, payments_model):
     table = np.tile([[400.0, 1], [np.nan, 2], [800, 5]], (30_000, 1))
     inputs, request = [tensor("x", "FP64", table, binary=True)], {"outputs": [{"name": "predict_proba"}]}
-    response = try_infer(server, plain, inputs, **request, parameters={"binary_data_output": True})
+    response = try_infer(server, payments_model, inputs, **request, parameters={"binary_data_output": True})
     answer = np.frombuffer(response.content[int(response.headers["Inference-Header-Content-Length"]) :])
-    assert (answer.reshape(-1, 3, 2) == probabilities(server, plain, [[400, 1], [None, 2], [800, 5]])).all()
-
-
-def test_keys_limits_and_metrics(tmp_path):
-    with Server(tmp_path, admin_key="admin", max_batch_rows=10, max_request_mb=1) as server:
-        server.train(payments(), name="m")
-        table, invocations = tensor("x", "FP64", [[500, 1]] * 10, binary=True), "/v1/models/m/invocations"
-        for model in ("m", "m", "m/versions/1"):
-            succeeded(try_infer(server, model, [table]))
-        succeeded(server.post(invocations, json={"inputs": [[500, 1]] * 3}))
-
-        for rows in (11, 10**15):
-            assert "MAX_BATCH_ROWS" in error_of(try_infer(server, "m", [table | {"shape": [rows, 2]}]), 413)
-        assert "MAX_BATCH_ROWS" in refused(server.post(invocations, json={"inputs": {"z": [1] * 11}}), 413)
-        padded = gzip.compress(json.dumps({"inputs": [ROW]}).encode() + b" " * (1 << 20))
-        response = server.post("/v2/models/m/infer", content=padded, headers={"Content-Encoding": "gzip"})
-        assert "MAX_REQUEST_MB" in error_of(response, 413)
-
-        metrics = server.get("/metrics").text
-        assert 'oddsmith_predictions_total{model="m",version="1"} 33.0' in metrics
-        assert re.findall(r'_count\{method="POST",route="/v2/.*/infer",status="200"\} (\d)', metrics) == ["2", "1"]
-        server.headers["Authorization"] = "Bearer wrong"
-        error_of(try_infer(server, "m", [table]), 401)
+    assert (answer.reshape(-1, 3, 2) == probabilities(server, payments_model, [[400, 1], [None, 2], [800, 5]])).all()
 
 
 def test_the_documented_errors_are_the_protocols(server):

@@ -20,6 +20,7 @@ from app.cli import client
 from app.cli.client.arguments import column_names, name_from, params_of, validation_of
 from app.cli.client.connection import Connection
 from app.cli.client.report_text import print_report
+from tests.commands import invoke
 from tests.samples import payments
 from tests.service import ODDSMITH, Server, csv_text, eventually, free_port, new_name
 
@@ -39,8 +40,15 @@ def start(url, *arguments, env=None, **streams):
     )
 
 
-def run(url, *arguments, code=0, stdin="", env=None):
-    """Standard output and standard error."""
+def run(url, *arguments, code=0, env=None):
+    """Runs the command in this process, and returns its standard output and standard error."""
+    result = invoke(*arguments, "--url", url, env=env)
+    assert result.exit_code == code, result.stderr
+    return result.stdout, result.stderr
+
+
+def run_process(url, *arguments, code=0, stdin="", env=None):
+    """Like `run`, but in a real process."""
     with start(url, *arguments, env=env) as process:
         out, err = process.communicate(stdin, timeout=60)
     assert process.returncode == code, err
@@ -67,8 +75,8 @@ def table(tmp_path):
 
 
 @pytest.fixture(scope="module")
-def model(server):
-    return server.train(payments())
+def model(server, payments_dataset):
+    return server.train(payments_dataset)
 
 
 @pytest.fixture(scope="module")
@@ -83,7 +91,7 @@ def test_train_names_the_model_after_the_file_and_prints_its_report(server, tmp_
     (path := tmp_path / f"{name} (é).csv.gz").write_bytes(
         gzip.compress(csv_text(payments() | {"c": [1] * 200}).encode())
     )
-    out, err = run(server.base_url, "train", path, *QUICK)
+    out, err = run_process(server.base_url, "train", path, *QUICK)
     report, words = server.report(f"{name}-e"), " ".join(out.split())
     assert " ".join(report["verdict"]) in words
     assert "roc_auc {value:.3g} {low:.3g} to {high:.3g} 0.5".format_map(report["metrics"]["roc_auc"]) in words
@@ -96,7 +104,7 @@ def test_train_names_the_model_after_the_file_and_prints_its_report(server, tmp_
 def test_train_reads_standard_input_and_passes_its_flags_on(server, model):
     flags = "--param strength=0.1,0.01 --features z --time t --gap 5 --folds 2 --positive-label 0 --seed 7 --json"
     rows = csv_text(payments() | {"t": range(200)})
-    out, _ = run(server.base_url, "train", "-", "--name", model, *QUICK, *flags.split(), stdin=rows)
+    out, _ = run_process(server.base_url, "train", "-", "--name", model, *QUICK, *flags.split(), stdin=rows)
     report = json.loads(out)
     assert (report["version"], report["job"]["live"], report["positive_label"]) == (2, False, 0)
     assert (
@@ -131,8 +139,8 @@ def test_a_terminal_gets_a_progress_bar_and_users_text_stays_text(server, table)
         ({"validation": {"method": "none"}}, "none"),
     ],
 )
-def test_each_kind_of_report_is_printed(server, capsys, options, expected):
-    print_report(server.report(server.train(payments(), **options)) | {"url": ""})
+def test_each_kind_of_report_is_printed(server, payments_dataset, capsys, options, expected):
+    print_report(server.report(server.train(payments_dataset, **options)) | {"url": ""})
     assert expected in capsys.readouterr().out
 
 
@@ -167,10 +175,10 @@ def test_a_cancelled_job_ends_the_command(locked, table, by_ctrl_c, code):
 
 def test_predict_gives_the_services_scores_as_csv_or_json(server, model):
     rows, scores = 'id,z,a\n007,300,0\n"two\nlines",900,5\n', server.scores(model, [[300, 0], [900, 5]])
-    out, _ = run(server.base_url, "predict", model, "-", "--keep", "id", stdin=rows)
+    out, _ = run_process(server.base_url, "predict", model, "-", "--keep", "id", stdin=rows)
     answers = list(csv.DictReader(io.StringIO(out)))
     assert [float(answer["score"]) for answer in answers] == pytest.approx(scores)
-    document = json.loads(run(server.base_url, "predict", model, "-", "--keep", "id", "--json", stdin=rows)[0])
+    document = json.loads(run_process(server.base_url, "predict", model, "-", "--keep", "id", "--json", stdin=rows)[0])
     assert (document["model"], document["version"]) == (model, 1)
     assert [(item["row"], item["id"], item["label"], item["score"]) for item in document["predictions"]] == [
         (0, "007", 0, pytest.approx(scores[0])),
@@ -205,7 +213,7 @@ def test_report_saves_the_page(server, model, tmp_path):
 def test_models_are_listed_past_a_proxy_and_without_the_services_libraries(server, model):
     proxy = f"http://127.0.0.1:{free_port()}"
     env = {"http_proxy": proxy, "no_proxy": "", "NO_PROXY": "", "PYTHONPROFILEIMPORTTIME": "1"}
-    out, err = run(server.base_url, "models", env=env)
+    out, err = run_process(server.base_url, "models", env=env)
     assert [model, "1"] in [line.split()[:2] for line in out.splitlines()]
     imported = {line.split()[-1] for line in err.splitlines()}
     assert "httpx" in imported

@@ -14,6 +14,7 @@ from app.core.algorithms.ensembles.oblivious import choose_splits
 from app.core.algorithms.ensembles.tree_features import TreeFeatureEncoder
 from app.core.metrics.tasks import make_predictions
 from app.core.model_selection.search import SearchConfig, tune
+from tests.marks import slow
 from tests.samples import fit_one, mixed_sample, sample_of
 
 
@@ -39,7 +40,7 @@ def loss_of(peer, train, test):
 
 
 @pytest.mark.filterwarnings("ignore:X does not have valid feature names")
-@pytest.mark.parametrize(("classes", "rare"), [(2, False), (2, True), (4, False), (0, False)])
+@pytest.mark.parametrize(("classes", "rare"), [(2, False), slow(2, True), slow(4, False), slow(0, False)])
 def test_boosting_is_as_good_as_lightgbm(classes, rare):
     try:
         import lightgbm
@@ -54,7 +55,7 @@ def test_boosting_is_as_good_as_lightgbm(classes, rare):
     assert make_predictions(model.predict(test.x), test).loss() < 1.02 * theirs.loss()
 
 
-@pytest.mark.parametrize("classes", [2, 4, 0])
+@pytest.mark.parametrize("classes", [2, slow(4), slow(0)])
 def test_the_forest_is_as_good_as_scikit_learns(classes):
     train, test = halves(classes)
     peer = (
@@ -104,7 +105,9 @@ def test_a_rows_own_label_never_enters_its_encoding():
     assert (before != after).any()
 
 
-@pytest.mark.parametrize("algorithm", [boosting.ALGORITHM, forest.ALGORITHM], ids=lambda algorithm: algorithm.name)
+@pytest.mark.parametrize(
+    "algorithm", [boosting.ALGORITHM, slow(forest.ALGORITHM)], ids=lambda algorithm: algorithm.name
+)
 def test_thousands_of_levels_carry_their_signal(algorithm):
     generator = rng()
     codes, risk = generator.integers(2000, size=24_000), generator.normal(-1, 2, 2000)

@@ -16,6 +16,7 @@ from app.core.model_selection.search import SearchConfig, tune
 from app.core.model_selection.splits import ForwardFolds, InSample, StratifiedFolds
 from app.core.terms import Terms
 from app.registry.storage.model_file import load_model, save_model
+from tests.marks import slow
 from tests.samples import cases, mixed_sample, sample_of
 
 each_case = pytest.mark.parametrize(("name", "classes"), cases(2, 4, 0))
@@ -24,6 +25,11 @@ OTHER_TASKS = [
 ]
 every_case = pytest.mark.parametrize(("name", "classes"), cases(2, 4, 0) + OTHER_TASKS)
 each_task = pytest.mark.parametrize(("name", "classes"), cases(2, 0))
+# The blend costs as much as all its members, and each of them has these tests too.
+each_task_with_auto_slow = pytest.mark.parametrize(
+    ("name", "classes"), [slow(*case) if case[0] == "auto" else case for case in cases(2, 0)]
+)
+QUICKER = {"forest": {"trees": 30}}
 
 
 def train(name, sample, seed=0):
@@ -34,7 +40,8 @@ def train(name, sample, seed=0):
         if sample.other_task
         else StratifiedFolds()
     )
-    return tune(sample, SearchConfig(CATALOGUE[name], validation=validation), np.random.default_rng(seed)).model
+    config = SearchConfig(CATALOGUE[name], QUICKER.get(name, {}), validation=validation)
+    return tune(sample, config, np.random.default_rng(seed)).model
 
 
 def sample_for(kind):
@@ -55,9 +62,15 @@ def sample_for(kind):
     )
 
 
+def read_only(sample):
+    for array in (sample.x, sample.y, sample.weights):
+        array.flags.writeable = False
+    return sample
+
+
 @cache
 def trained(name, classes):
-    return train(name, sample_for(classes))
+    return train(name, read_only(sample_for(classes)))
 
 
 def new_rows(classes):
@@ -78,7 +91,7 @@ def quality(model, sample):
     return make_predictions(output, sample).metrics()["accuracy" if sample.classes else "r2"]
 
 
-@every_case
+@pytest.mark.parametrize(("name", "classes"), [*cases(2, 0), *OTHER_TASKS, *(slow(*case) for case in cases(4))])
 def test_the_same_seed_gives_the_same_model(name, classes):
     again = train(name, sample_for(classes))
     assert_array_equal(again.predict(new_rows(classes)), trained(name, classes).predict(new_rows(classes)))
@@ -120,13 +133,10 @@ def test_it_explains_itself_in_json(name, classes):
 
 @each_task
 def test_inputs_are_left_untouched(name, classes):
-    sample = mixed_sample(classes=classes)
-    for array in (sample.x, sample.y, sample.weights):
-        array.flags.writeable = False
-    assert_valid(train(name, sample).predict(sample.x))
+    assert_valid(trained(name, classes).predict(read_only(sample_for(classes)).x))
 
 
-@each_task
+@each_task_with_auto_slow
 def test_heavier_rows_count_for_more(name, classes):
     sample = mixed_sample(classes=classes, missing=0.5)
     heavy = replace(sample, weights=np.where(sample.y > sample.y.mean(), 10.0, 1.0))
@@ -167,7 +177,7 @@ def awkward_tables(classes):
     }
 
 
-@each_task
+@each_task_with_auto_slow
 @pytest.mark.parametrize("kind", awkward_tables(2))
 def test_awkward_tables_get_sensible_answers(name, classes, kind):
     sample = awkward_tables(classes)[kind]

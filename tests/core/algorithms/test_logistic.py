@@ -1,4 +1,5 @@
 import tracemalloc
+from itertools import product
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from app.core.algorithms.logistic.logistic import ALGORITHM
+from tests.marks import slow
 from tests.samples import HARD_SHAPES, fit_one, hard_table, mixed_sample, sample_of
 
 
@@ -18,7 +20,7 @@ def reference(strength, rows, solver="newton-cholesky"):
     return LogisticRegression(C=1 / (strength * rows), solver=solver, tol=1e-10, max_iter=10_000)
 
 
-@pytest.mark.parametrize("load", [datasets.load_breast_cancer, datasets.load_wine, datasets.load_digits])
+@pytest.mark.parametrize("load", [datasets.load_breast_cancer, datasets.load_wine, slow(datasets.load_digits)])
 def test_a_whole_path_agrees_with_scikit_learn(load):
     x, y = load(return_X_y=True)
     strengths = [1e-4, 1.0, 1e-2]
@@ -73,8 +75,12 @@ def test_no_penalty_and_row_weights_agree_with_scikit_learn(classes):
     )
 
 
-@pytest.mark.parametrize("classes", [2, 3])
-@pytest.mark.parametrize("shape", HARD_SHAPES)
+@pytest.mark.parametrize(
+    ("shape", "classes"),
+    [  # scikit-learn takes seconds to converge on the wide table with three classes
+        slow(*case) if case == ("more columns than rows", 3) else case for case in product(HARD_SHAPES, [2, 3])
+    ],
+)
 def test_l1_agrees_with_scikit_learn(shape, classes):
     x, value = hard_table(shape)
     y, z = (

@@ -14,6 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from app.core.algorithms.trees import c45, part, ripper, thresholds
 from app.core.terms import Terms
 from tests import weka
+from tests.marks import slow
 from tests.samples import fit_one, mixed_sample, sample_of
 
 C45, PART, RIPPER = c45.ALGORITHM, part.ALGORITHM, ripper.ALGORITHM
@@ -230,7 +231,7 @@ def _shallow_stack():
 
 
 @pytest.mark.usefixtures("_shallow_stack")
-@pytest.mark.parametrize("learner", [C45, PART], ids=["c45", "part"])
+@pytest.mark.parametrize("learner", [C45, slow(PART)], ids=["c45", "part"])
 def test_depth_meets_no_recursion_limit(learner):
     x = np.arange(3600)
     sample = sample_of(x[:, None], x // 30 % 2)

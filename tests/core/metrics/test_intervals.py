@@ -7,12 +7,24 @@ from sklearn import metrics as sk
 from app.core.metrics.classification import ClassPredictions
 from app.core.metrics.intervals import across_folds, bootstrap, paired_differences
 from app.core.metrics.regression import RegressionPredictions
+from tests.marks import slow
 
 
-@pytest.mark.parametrize(("rows", "share"), [(300, 0.3), (5000, 0.02), (5000, 0.5)])
+def roc_auc(y, scores):
+    """From the ranks. scikit-learn's checks of its inputs would take most of the time."""
+    positives = y.sum()
+    wins = stats.rankdata(scores) @ y - positives * (positives + 1) / 2
+    return wins / (positives * (len(y) - positives))
+
+
+def log_loss(y, scores):
+    return -np.log(np.where(y, scores, 1 - scores)).mean()
+
+
+@pytest.mark.parametrize(("rows", "share"), [(300, 0.3), (5000, 0.02), slow(5000, 0.5)])
 @pytest.mark.parametrize(
     ("name", "metric"),
-    [("roc_auc", sk.roc_auc_score), ("average_precision", sk.average_precision_score), ("log_loss", sk.log_loss)],
+    [("roc_auc", roc_auc), ("average_precision", sk.average_precision_score), ("log_loss", log_loss)],
 )
 def test_intervals_agree_with_scipys_bootstrap(rows, share, name, metric):
     rng = np.random.default_rng(0)

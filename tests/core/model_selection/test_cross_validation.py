@@ -12,9 +12,15 @@ from app.core.algorithms.catalogue import CATALOGUE
 from app.core.model_selection.cross_validation import cross_validate
 from app.core.model_selection.search import SearchConfig, tune
 from app.core.model_selection.splits import GroupFolds, PredefinedFolds, StratifiedFolds, TimeFolds
+from tests.marks import slow
 from tests.samples import cases, mixed_sample, sample_of
 
-each_task = pytest.mark.parametrize(("name", "classes"), cases(2, 0))
+
+def each_task(*, everyday):
+    """Parametrizes a test over every algorithm and task. Those that `everyday` does not name are slow cases."""
+    return pytest.mark.parametrize(
+        ("name", "classes"), [case if case[0] in everyday else slow(*case) for case in cases(2, 0)]
+    )
 
 
 def evaluate(sample, name, params=None, **options):
@@ -31,7 +37,7 @@ def test_held_out_predictions_agree_with_scikit_learn():
     assert_allclose(evaluation.held_out.output, expected, atol=1e-5)
 
 
-@each_task
+@each_task(everyday=CATALOGUE.keys() - {"auto", "mlp"})
 def test_a_folds_test_rows_touch_nothing_that_it_learns(name, classes):
     sample = replace(mixed_sample(150, classes), keys=np.arange(150.0) % 2)
     before = evaluate(sample, name, validation=PredefinedFolds()).folds[0]
@@ -58,7 +64,7 @@ def skill(sample, name, validation):
     return 2 * metrics["roc_auc"] - 1 if sample.classes else metrics["r2"]
 
 
-@each_task
+@each_task(everyday={"logistic", "stepwise"})
 def test_selecting_among_thousands_of_noise_columns_reports_chance(name, classes):
     rng = np.random.default_rng(0)
     y = rng.permutation(120) % 2 if classes else rng.normal(size=120)
@@ -74,7 +80,7 @@ def signal_within(keys, classes):
     return sample_of(x, y[keys], [count + 1] + [0] * 100)
 
 
-@each_task
+@each_task(everyday={"naive_bayes", "ridge"})
 def test_a_signal_within_a_card_disappears_under_group_folds(name, classes):
     cards = np.arange(1200) % 200
     sample = replace(signal_within(cards, classes), keys=cards * 1.0)
@@ -82,7 +88,7 @@ def test_a_signal_within_a_card_disappears_under_group_folds(name, classes):
     assert skill(sample, name, GroupFolds(2)) < CHANCE
 
 
-@each_task
+@each_task(everyday={"naive_bayes", "ridge"})
 def test_a_signal_within_a_day_disappears_under_time_folds(name, classes):
     days = np.arange(1200) / 6
     sample = replace(signal_within(days.astype(int), classes), keys=days)
