@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 
 import pytest
 
-from tests.samples import payments, slow_request
+from tests.samples import QUICK, payments, slow_request
 from tests.service import Server, eventually, refused, succeeded
 
 ROW = {"z": 500, "a": 1}
@@ -15,11 +15,9 @@ ROW = {"z": 500, "a": 1}
 
 @pytest.fixture(scope="module")
 def small(tmp_path_factory):
-    limits = {"queued_jobs": 2, "open_requests": 8, "open_uploads": 2, "request_mb": 2, "job_seconds": 3}
-    with Server(
-        tmp_path_factory.mktemp("small"), "--no-auth", **{f"max_{name}": most for name, most in limits.items()}
-    ) as server:
-        eventually(lambda: server.try_train(server.upload(payments()), name="m").is_success)
+    limits = {"max_open_requests": 8, "max_open_uploads": 2, "max_request_mb": 2}
+    with Server(tmp_path_factory.mktemp("small"), "--no-auth", **limits) as server:
+        server.train(payments(), name="m", **QUICK)
         server.set_policy("m", decline_at=0.5)
         yield server
 
@@ -70,16 +68,17 @@ def test_a_body_that_arrives_slowly_is_still_answered(small):
 
 
 @pytest.mark.slow
-def test_a_full_queue_is_a_429_and_an_endless_job_is_stopped(small):
-    dataset, slow = small.upload(payments()), slow_request()
-    running = succeeded(small.try_train(dataset, wait=0, **slow))
-    eventually(lambda: small.get(f"/v1/jobs/{running['id']}").json()["status"] != "queued")
-    queued = [succeeded(small.try_train(dataset, wait=0, **slow)) for _ in range(2)]
-    assert "ODDSMITH_MAX_QUEUED_JOBS" in refused(response := small.try_train(dataset), 429)
-    assert response.headers["retry-after"]
-    for job in queued:
-        small.post(f"/v1/jobs/{job['id']}/cancel")
-    assert "ODDSMITH_MAX_JOB_SECONDS" in small.get(f"/v1/jobs/{running['id']}?wait=60").json()["error"]
+def test_a_full_queue_is_a_429_and_an_endless_job_is_stopped(tmp_path):
+    with Server(tmp_path, max_queued_jobs=2, max_job_seconds=3) as server:
+        dataset, slow = server.upload(payments()), slow_request()
+        running = succeeded(server.try_train(dataset, wait=0, **slow))
+        eventually(lambda: server.get(f"/v1/jobs/{running['id']}").json()["status"] != "queued")
+        queued = [succeeded(server.try_train(dataset, wait=0, **slow)) for _ in range(2)]
+        assert "ODDSMITH_MAX_QUEUED_JOBS" in refused(response := server.try_train(dataset), 429)
+        assert response.headers["retry-after"]
+        for job in queued:
+            server.post(f"/v1/jobs/{job['id']}/cancel")
+        assert "ODDSMITH_MAX_JOB_SECONDS" in server.get(f"/v1/jobs/{running['id']}?wait=60").json()["error"]
 
 
 def test_a_job_that_cannot_fit_is_refused_before_it_starts(small):

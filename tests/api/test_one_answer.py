@@ -156,7 +156,7 @@ def test_a_decision_that_cannot_be_stored_spares_its_batch(server, model, settin
 def test_a_row_that_cannot_be_scored_spares_its_batch(model, settings, monkeypatch):
     with closing(Registry(settings)) as registry:
         file = registry.models.get(model).file
-        scorer = Scorer(ModelKey(model, 1, file), registry.files.load(file), settings)
+        scorer = Scorer(ModelKey(model, 1, file), registry.files.load(file, Predictor), settings)
     output = Predictor.output
 
     def failing_on_13(predictor, cells):

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from app.core.algorithms.catalogue import CATALOGUE
+from tests.marks import slow
 from tests.samples import QUICK, payments
 from tests.service import csv_text, new_name, refused, succeeded
 
@@ -27,7 +28,7 @@ def answers(server, name, rows):
 @pytest.mark.parametrize("kind", ROUNDINGS)
 def test_a_column_that_is_constant_but_for_rounding_is_left_out(server, kind):
     rate = np.choose(IS_FRAUD, ROUNDINGS[kind])
-    report = server.report(server.train({"x": SIGNAL, "rate": rate, "y": IS_FRAUD}))
+    report = server.report(server.train({"x": SIGNAL, "rate": rate, "y": IS_FRAUD}, **QUICK))
     assert {own["code"]: own["message"] for own in report["warnings"]}["constant_column"].count("'rate'")
     assert "nothing to learn" in refused(server.try_train(server.upload({"x": SIGNAL, "y": rate}), algorithm="ridge"))
 
@@ -39,7 +40,10 @@ def rounded(server):
     return server.upload({"x": SIGNAL, **rates, "y": IS_FRAUD, "value": 50 + SIGNAL + 5 * IS_FRAUD})
 
 
-@pytest.mark.parametrize("algorithm", [name for name, own in CATALOGUE.items() if own.tasks != ("rating",)])
+@pytest.mark.parametrize(
+    "algorithm",
+    [slow(name) if name == "auto" else name for name, entry in CATALOGUE.items() if entry.tasks != ("rating",)],
+)
 def test_every_algorithm_takes_it_for_a_constant_where_it_is_asked_for(server, rounded, algorithm):
     target = {"classification": "y", "regression": "value"}.get(CATALOGUE[algorithm].tasks[0])
     options = {"algorithm": algorithm, "target": target, "validation": {"method": "none"}}

@@ -9,6 +9,7 @@ import numpy as np
 import psutil
 import pytest
 
+from tests.marks import slow
 from tests.samples import QUICK, payments
 from tests.service import Server, csv_text, eventually, refused, succeeded
 from tests.tables.files import parquet, saved_ways, workbook
@@ -148,8 +149,8 @@ def test_a_file_without_a_header_trains_and_is_scored(server):
     [
         ("2023-{:02}", {}),
         ("{:02}:30:00", {}),
-        ("2026-03-01 {:02}:00:00 PST", {}),
-        ("Sun Mar 01 {:02}:00:00 +0100 2026", {}),
+        slow("2026-03-01 {:02}:00:00 PST", {}),
+        slow("Sun Mar 01 {:02}:00:00 +0100 2026", {}),
         ("2026-03-01 {:02}:00:00 IST", {"zones": "IST:+05:30"}),
         ("3.{}.26", {"date_order": "dmy"}),
     ],
@@ -216,7 +217,9 @@ def test_a_file_that_does_not_fit_the_model_is_refused(server, model):
 
 def test_unseen_categories_are_scored_and_the_header_stays_small(server):
     names = [f"größe {number}" for number in range(40)]
-    wide = server.train(payments(50) | {name: ["a", "b"] * 25 for name in names}, params={"strength": 1})
+    wide = server.train(
+        payments(50) | {name: ["a", "b"] * 25 for name in names}, params={"strength": 1}, validation={"method": "none"}
+    )
     row = {"z": 600, "a": 1} | dict.fromkeys(names, "新" * 20)
     response = post(server, wide, columns(row))
     assert scores(response) == server.scores(wide, [row])
@@ -245,7 +248,8 @@ GAMES = {"z": ["a", "b", "c"] * 20, "a": ["b", "c", "a"] * 20, "y": [1, 1, 0] * 
     ],
 )
 def test_each_task_answers_as_predict_does(server, table, request_, header):
-    name, rows = server.train(table, **request_), {"z": list(table["z"][:9]), "a": list(table["a"][:9])}
+    name = server.train(table, validation=None if table is GAMES else {"folds": 2}, **request_)
+    rows = {"z": list(table["z"][:9]), "a": list(table["a"][:9])}
     got = answers(post(server, name, rows))
     assert list(got[0]) == ["row", *header]
     sent = [{"z": z, "a": a} for z, a in zip(*(np.array(values).tolist() for values in rows.values()), strict=True)]
@@ -264,12 +268,14 @@ def test_labels_come_in_every_format(server):
     for way, content in saved_ways([{"event_id": key, "label": label} for key, label in labels.items()]).items():
         server.label(name, {"7": "01"})
         answer = succeeded(server.post(f"/v1/models/{name}/labels", content=content))
+        answer.pop("warnings", None)  # some ways have their encoding pointed out
         assert answer == {"labelled": 3, "unknown": [], "unknown_count": 0}, way
         assert server.get(f"/v1/models/{name}/events/7").json()["label"] == "1", way
     assert succeeded(server.post(f"/v1/models/{name}/labels?header=false", content="007,1\n"))["labelled"] == 1
     assert "'c'" in refused(server.post(f"/v1/models/{name}/labels", params={"sheet": "c"}, content=content))
 
 
+@pytest.mark.slow
 def test_a_large_workbook_is_scored_too(server, model):
     rows = [[*ONE, "note"], *([*ONE.values(), f"{n}" + "x" * 30_000] for n in range(200))]
     assert scores(post(server, model, workbook(data=rows))) == server.scores(model, [ONE]) * 200
