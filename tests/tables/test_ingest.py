@@ -129,7 +129,7 @@ def test_one_stray_value_among_many_numbers_is_found(stray):
         ("a,b\n" + "1.5,x\n" * 300 + "1_0.5,x\n", "line 302 is not a number"),
         ("a,b\n" + "1.5,x\n" * 300 + "+-1.5,x\n", "line 302 is not a number"),
         ("a,b\n2026-02-28,x\n2026-02-27,x\n2026-02-30,x\n", "line 4 is not a date"),
-        (gzip.compress(CLEAN.encode())[:-9], "cut short"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-9], "cut short"),
         (bytes(range(256)) * 4, "not text"),
     ],
 )
