@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 from functools import cache
@@ -23,6 +24,10 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if SLOW_FIXTURES.intersection(item.fixturenames):
             item.add_marker(pytest.mark.slow)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # the collector would otherwise keep rescanning the imported libraries and the collected tests
 
 
 def pytest_addoption(parser):

@@ -15,7 +15,7 @@ ROW = {"z": 500, "a": 1}
 
 @pytest.fixture(scope="module")
 def small(tmp_path_factory):
-    limits = {"max_open_requests": 8, "max_open_uploads": 2, "max_request_mb": 2}
+    limits = {"max_open_requests": 8, "max_open_uploads": 2, "max_request_mb": 2, "max_job_seconds": 9}
     with Server(tmp_path_factory.mktemp("small"), "--no-auth", **limits) as server:
         server.train(payments(), name="m", **QUICK)
         server.set_policy("m", decline_at=0.5)
@@ -83,7 +83,7 @@ def test_a_full_queue_is_a_429_and_an_endless_job_is_stopped(tmp_path):
 
 def test_a_job_that_cannot_fit_is_refused_before_it_starts(small):
     jobs = succeeded(small.get("/v1/jobs"))["total"]
-    detail = refused(small.try_train(small.upload(payments(80_000)), algorithm="kstar"))
+    detail = refused(small.try_train(small.upload(payments(80_000)), wait=0, algorithm="kstar"))
     assert "`kstar` cannot cope with 80,000 rows" in detail
     assert succeeded(small.get("/v1/jobs"))["total"] == jobs
 

@@ -15,6 +15,7 @@ from app.registry.db.migrate import migrate
 from app.registry.orm import now
 from app.registry.registry import Registry
 from app.settings import Settings
+from tests.marks import slow
 from tests.service import ODDSMITH, Server, refused
 
 
@@ -138,7 +139,7 @@ def test_a_link_expires_and_is_no_cookie(registry, monkeypatch):
 
 @pytest.mark.parametrize(
     ("flags", "variables"),
-    [(["--no-auth", "--host", "0.0.0.0"], {}), ([], {"ODDSMITH_NO_AUTH": "1", "ODDSMITH_HOST": "::"})],
+    [(["--no-auth", "--host", "0.0.0.0"], {}), slow([], {"ODDSMITH_NO_AUTH": "1", "ODDSMITH_HOST": "::"})],
 )
 def test_no_auth_is_refused_beyond_loopback(tmp_path, flags, variables):
     with closing(Server(tmp_path, variables=variables, no_auth=bool(variables))) as unstarted:

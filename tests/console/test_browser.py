@@ -146,7 +146,7 @@ def test_monitoring_shows_decisions_and_drift(visit, server):
 
 def test_users_text_stays_text_on_every_page(visit, server):
     table = {name: [HOSTILE[row % (index + 2) % 5] for row in range(90)] for index, name in enumerate(HOSTILE)}
-    name = server.train(dataset := server.upload(table), target=HOSTILE[3], algorithm="c45")
+    name = server.train(dataset := server.upload(table, skip_rows=0), target=HOSTILE[3], algorithm="c45")
     pages = [f"/console/datasets/{dataset}", f"/v1/models/{name}/report.html"]
     for path in pages + [f"/console/models/{name}{tab}" for tab in ("", "/report", "/try", "/boundary")]:
         page = visit(server, path)

@@ -31,10 +31,10 @@ def dataset(server):
         ({"learning_curve": True}, TWO_CLASSES | {"Tuning curve", "Learning curve", "What matters most"}),
         ({"algorithm": "auto", "time_budget": 1}, TWO_CLASSES | {"What was tried"}),
         ({"algorithm": "c45", "target": "home"}, {"The tree", "Class by class", "ROC curve"}),
-        ({"algorithm": "part", "validation": {"method": "time", "column": "at"}}, {"The rules, in order"}),
+        slow({"algorithm": "part", "validation": {"method": "time", "column": "at"}}, {"The rules, in order"}),
         ({"algorithm": "lasso", "target": "z"}, {"Residuals", "Lasso path"}),
-        ({"algorithm": "lasso", "target": "z", "pca": 2, "validation": {"method": "none"}}, {"Lasso path"}),
-        (
+        slow({"algorithm": "lasso", "target": "z", "pca": 2, "validation": {"method": "none"}}, {"Lasso path"}),
+        slow(
             {"algorithm": "mlp", "params": {"hidden": [4, [4, 4]]}, "validation": {"method": "holdout"}},
             {"Tuning curve"},
         ),

@@ -7,6 +7,7 @@ import pytest
 
 from app.registry.db.database import Database
 from app.settings import Settings
+from tests.marks import slow
 from tests.samples import QUICK, payments
 from tests.service import Server, refused, succeeded
 
@@ -90,7 +91,7 @@ def test_a_bad_policy_is_named(server, idle_model, policy, named):
     assert named in refused(server.put(f"/v1/models/{idle_model}/policy", json=policy))
 
 
-@pytest.mark.parametrize("policy", [COSTS | {"max_review_rate": 0.05}, {"review_at": 0.2, "decline_at": 0.8}])
+@pytest.mark.parametrize("policy", [COSTS | {"max_review_rate": 0.05}, slow({"review_at": 0.2, "decline_at": 0.8})])
 def test_a_promotion_derives_the_policy_again_and_a_rollback_restores_it(server, dataset, model, policy):
     first = server.set_policy(model, **policy)
     job = succeeded(

@@ -42,7 +42,11 @@ def rounded(server):
 
 @pytest.mark.parametrize(
     "algorithm",
-    [slow(name) if name == "auto" else name for name, entry in CATALOGUE.items() if entry.tasks != ("rating",)],
+    [
+        slow(name) if name in ("auto", "boosting") else name
+        for name, entry in CATALOGUE.items()
+        if entry.tasks != ("rating",)
+    ],
 )
 def test_every_algorithm_takes_it_for_a_constant_where_it_is_asked_for(server, rounded, algorithm):
     target = {"classification": "y", "regression": "value"}.get(CATALOGUE[algorithm].tasks[0])
@@ -79,8 +83,8 @@ def test_words_such_as_yes_are_positive_even_where_they_are_common(server, label
 @pytest.mark.parametrize(
     ("first", "second", "options"),
     [
-        (("No", "Yes"), ("No", "Yes"), {}),
-        (("stayed", "left"), ("stayed", "left"), {}),
+        slow(("No", "Yes"), ("No", "Yes"), {}),
+        slow(("stayed", "left"), ("stayed", "left"), {}),
         (("stayed", "left"), ("Stayed", "LEFT"), {}),
         (("yes", "no"), ("Y", "N"), {"positive_label": "no"}),
     ],

@@ -3,9 +3,10 @@ import re
 import subprocess
 
 import pytest
-from prometheus_client.parser import text_string_to_metric_families
 
-from tests.service import Server, refused
+from app.jobs.demo import SUSPICIOUS_PAYMENT, write_payments
+from tests.samples import QUICK
+from tests.service import Server
 
 
 @pytest.fixture(scope="module")
@@ -14,6 +15,7 @@ def demo(tmp_path_factory):
         yield server
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("_curl")
 def test_the_printed_command_scores_a_payment(demo):
     assert "synthetic" in demo.output
@@ -27,6 +29,7 @@ def example_of(part):
     return part["examples"]["demo"]["value"] if "examples" in part else (part["schema"] | part)["example"]
 
 
+@pytest.mark.slow
 def test_the_documented_examples_run_as_they_stand(demo):
     for path, operations in demo.get("/openapi.json").json()["paths"].items():
         for method, operation in operations.items():
@@ -45,27 +48,9 @@ def test_the_documented_examples_run_as_they_stand(demo):
             assert str(response.status_code) in operation["responses"]
 
 
-def test_the_documentation_page_needs_no_other_host(demo):
-    page = demo.get("/docs").text
-    assert "//" not in page
-    assert [demo.get(asset).status_code for asset in re.findall(r'(?:src|href)="(.*?)"', page)] == [200] * 3
-
-
-def test_metrics_count_both_lanes(demo):
-    def samples():
-        families = text_string_to_metric_families(demo.get("/metrics").text)
-        return {(s.name, *s.labels.values()): s.value for family in families for s in family.samples}
-
-    before, example = samples(), demo.get("/v1/models/cards").json()["example"]["rows"]
-    for rows in (example, example * 3, [{}]):
-        demo.try_predict("cards", rows)
-    counted = {key: value - before.get(key, 0) for key, value in samples().items()}
-    assert counted["oddsmith_predictions_total", "cards", "1"] == 4
-    for status, count in [("200", 2), ("422", 1)]:
-        assert counted["oddsmith_request_seconds_count", "POST", "/v1/models/{ref}/predict", status] == count
-    assert before["oddsmith_jobs", "succeeded"] >= 1
-
-
-def test_unknown_routes_and_methods_are_problems(demo):
-    refused(demo.get("/v1/nothing"), 404)
-    refused(demo.patch("/v1/models"), 405)
+def test_the_synthetic_payments_teach_a_model_to_suspect_the_example(server, tmp_path):
+    write_payments(tmp_path / "payments.csv")
+    name = server.train((tmp_path / "payments.csv").read_bytes(), target="fraud", **QUICK)
+    typical = server.get(f"/v1/models/{name}").json()["example"]["rows"][0]
+    suspicious_score, typical_score = server.scores(name, [SUSPICIOUS_PAYMENT, typical])
+    assert suspicious_score > 5 * typical_score

@@ -54,7 +54,7 @@ def test_a_fresh_sample_raises_no_alarm(server, model):
 def test_weights_that_only_stress_some_rows_raise_no_alarm(server):
     columns = table(1000, 0)
     server.set_policy(
-        name := server.train(columns | {"w": (columns["z"] / 500) ** 6}, weight_column="w"), decline_at=0.5
+        name := server.train(columns | {"w": (columns["z"] / 500) ** 6}, weight_column="w", **QUICK), decline_at=0.5
     )
     server.decide_all(name, events(table(300, 1))[0].items())
     assert drifted(server.monitor(name)) == []
@@ -115,7 +115,7 @@ def test_labels_come_late_and_can_be_corrected(server, model):
 def test_the_challenger_is_compared_on_the_same_events_and_breaks_nothing(server, model):
     rows, labels = events(table(200, 1) | {"bonus": np.arange(200) % 7})
     server.decide(model, "before", rows["e0"])
-    server.train(table(500, 2) | {"bonus": np.arange(500) % 7}, name=model, features=["a", "bonus"])
+    server.train(table(500, 2) | {"bonus": np.arange(500) % 7}, name=model, features=["a", "bonus"], **QUICK)
     server.put(f"/v1/models/{model}/aliases/challenger", json={"version": 2})
     server.decide(model, "lacking", {column: value for column, value in rows["e0"].items() if column != "bonus"})
     server.decide_all(model, rows.items())

@@ -76,6 +76,7 @@ def assert_restores(archive, answers, key, server):
     return again
 
 
+@pytest.mark.slow
 def test_a_backup_under_load_restores_whole(saved, tmp_path):
     assert saved[0].stat().st_mode & 0o077 == 0
     assert_restores(*saved, Server(tmp_path))
@@ -92,6 +93,7 @@ def test_a_backup_moves_a_service_to_postgresql_and_s3_and_back(saved, tmp_path,
     assert dumps[0] == dumps[1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("keep_keys", [False, True])
 def test_a_restore_ends_keys_and_sign_ins_unless_asked_and_says_what_is_back(saved, tmp_path, keep_keys):
     archive, _, key = saved
@@ -118,6 +120,22 @@ def test_a_backup_that_did_not_record_its_time_is_dated_by_its_archive(tmp_path)
     assert "at about 2027-01-02 12:18" in lines[0]
 
 
+def test_the_commands_restore_and_back_up_every_event_and_file(tmp_path):
+    archive = Path(__file__).parents[1] / "releases/0.1.0.zip"
+    contents = []
+    for name in ("first", "second"):
+        with closing(Server(tmp_path / name)) as server:
+            command(server, "restore", archive)
+            archive = tmp_path / f"{name}.zip"
+            command(server, "backup", archive)
+            with registry_of(server) as registry:
+                assert registry.events.count(EventFilter("cards")) == 40
+            contents.append({path.name: path.read_bytes() for path in server.data_dir.glob("files/*.*")})
+    assert contents[0]
+    assert contents[0] == contents[1]
+
+
+@pytest.mark.slow
 def test_a_damaged_backup_is_refused_and_a_sound_one_can_follow(saved, tmp_path):
     data = bytearray(saved[0].read_bytes())
     data[500] ^= 1

@@ -7,6 +7,7 @@ import random
 import numpy as np
 import pytest
 
+from tests.marks import slow
 from tests.service import refused
 
 DAY = 86_400
@@ -76,7 +77,7 @@ def test_labels_of_one_day_only_get_random_folds(server):
     assert server.report(server.train(table))["validation"]["method"] == "kfold"
 
 
-@pytest.mark.parametrize(("lasts", "falls"), [(8.0, True), (10_000.0, False)])
+@pytest.mark.parametrize(("lasts", "falls"), [(8.0, True), slow(10_000.0, False)])
 def test_the_score_falls_with_age_only_where_the_fraud_moves(server, lasts, falls):
     report = server.report(server.train(payment_log(lasts=lasts)))
     first, *_, last = periods = report["ageing"]["periods"]
@@ -106,6 +107,7 @@ def test_a_model_that_leans_on_cards_is_measured_on_new_ones(server):
     assert any("card is one that it has never seen" in line for line in report["verdict"])
 
 
+@pytest.mark.slow
 def test_cards_that_tell_nothing_raise_no_doubt(server):
     report = server.report(server.train(card_table(range(300), 0)))
     assert "new_levels" not in codes(report)

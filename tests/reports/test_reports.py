@@ -141,7 +141,7 @@ def test_regression_warnings(server):
 
 
 def test_evaluate_agrees_with_scoring_the_rows(server, dataset):
-    name, other = server.train(dataset, features=["z", "a", "card"]), table(seed=1)
+    name, other = server.train(dataset, features=["z", "a", "card"], **QUICK), table(seed=1)
     other["card"][0] = "new"
     evaluated = server.evaluate(name, server.upload(dict(reversed(other.items()))))
     scores = server.scores(
@@ -161,7 +161,7 @@ def test_evaluate_reads_columns_as_the_model_does_and_refuses_what_it_cannot(ser
 
 
 def test_compare_pairs_the_same_rows(server, dataset):
-    good, poor = (server.train(dataset, features=[feature]) for feature in "za")
+    good, poor = (server.train(dataset, features=[feature], **QUICK) for feature in "za")
     comparison = succeeded(server.get(f"/v1/models/{good}/compare", params={"with": poor}))
     difference = comparison["metrics"]["roc_auc"]
     ours, theirs = (server.report(name)["metrics"]["roc_auc"]["value"] for name in (good, poor))
@@ -169,7 +169,7 @@ def test_compare_pairs_the_same_rows(server, dataset):
     assert 0 < difference["low"] < difference["value"] == pytest.approx(ours - theirs)
     for other, named in [
         (server.train(dataset, validation={"method": "holdout"}), "same rows"),
-        (server.train(dataset, target="part"), "target"),
+        (server.train(dataset, target="part", **QUICK), "target"),
         (server.train(table(seed=1), **QUICK), "different data"),
     ]:
         assert named in refused(server.get(f"/v1/models/{good}/compare", params={"with": other}))
@@ -181,7 +181,7 @@ def test_compare_pairs_the_same_rows(server, dataset):
         ({"params": {"strength": 3.0}}, expit),  # so strong a penalty is calibrated away
         ({"positive_label": 0, "params": {"penalty": "l1"}}, expit),
         ({"algorithm": "ridge", "task": "regression"}, float),
-        ({"target": "part"}, softmax),
+        slow({"target": "part"}, softmax),
     ],
 )
 def test_the_explanation_is_the_served_model_in_the_datas_units(server, request_, link):
@@ -209,7 +209,7 @@ def test_the_explanation_is_the_served_model_in_the_datas_units(server, request_
     assert "[z]" in explanation["text"]
 
 
-@pytest.mark.parametrize("algorithm", [slow("auto"), "linear", "ridge", slow("lasso"), slow("stepwise"), "knn"])
+@pytest.mark.parametrize("algorithm", [slow("auto"), "linear", "ridge", slow("lasso"), slow("stepwise"), slow("knn")])
 def test_regression_answers_with_an_interval_that_holds(server, algorithm):
     rng = np.random.default_rng(0)
     train, test = ({"z": z, "y": 3 * z + rng.exponential(size=len(z))} for z in rng.normal(size=(2, 2000)))

@@ -37,7 +37,7 @@ def model(server):
         "zip": rng.choice(["02134", "2134"], 300),
         "y": np.where(is_fraud, "-fraud", "01"),
     }
-    return server.train(table, params={"strength": 0.01})
+    return server.train(table, **QUICK)
 
 
 def post(server, model, content, **options):
@@ -148,7 +148,7 @@ def test_a_file_without_a_header_trains_and_is_scored(server):
     ("form", "options"),
     [
         ("2023-{:02}", {}),
-        ("{:02}:30:00", {}),
+        slow("{:02}:30:00", {}),
         slow("2026-03-01 {:02}:00:00 PST", {}),
         slow("Sun Mar 01 {:02}:00:00 +0100 2026", {}),
         ("2026-03-01 {:02}:00:00 IST", {"zones": "IST:+05:30"}),
@@ -259,6 +259,7 @@ def test_each_task_answers_as_predict_does(server, table, request_, header):
         assert [json.loads(row[name]) for name in header] == pytest.approx([prediction[name] for name in header])
 
 
+@pytest.mark.slow
 def test_labels_come_in_every_format(server):
     name = server.train(payments(labels=("01", "1")), **QUICK)
     server.set_policy(name, review_at=0.2, decline_at=0.8)
@@ -313,7 +314,7 @@ def test_a_large_file_takes_no_more_memory_while_other_scoring_goes_on(tmp_path)
         assert float(server.get("/metrics").text.split(counted)[1].split()[0]) > 1_250_000
 
 
-@pytest.mark.parametrize("leaves", ["while sending", "while waiting", "while receiving"])
+@pytest.mark.parametrize("leaves", ["while sending", slow("while waiting"), slow("while receiving")])
 def test_nothing_is_left_when_the_client_goes(server, payments_model, leaves):
     content = parquet("SELECT range::DOUBLE AS z, 1 AS a FROM range(400000)")
     scratch, process = server.data_dir / "scratch", psutil.Process(server.process.pid)

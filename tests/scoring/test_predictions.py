@@ -138,7 +138,8 @@ def test_unknown_models_and_options_are_named(server, model):
 
 def test_hostile_names_stay_text(server):
     names = ["<script>", "=1+1", 'a"; drop', "$x$", "back\\slash"]
-    table = {name: ["other", name] * 10 for name in names} | {"y": names[2:4] * 10}
-    [prediction] = server.predict(server.train(table), [{name: name for name in names}])
+    table = {name: [name, "other"] * 10 for name in names} | {"y": names[2:4] * 10}
+    dataset = server.upload(table, skip_rows=0)  # the names are values too, so the header looks like data
+    [prediction] = server.predict(server.train(dataset), [{name: name for name in names}])
     assert prediction["label"] == 'a"; drop'
     assert set(prediction["probabilities"]) == {'a"; drop', "$x$"}

@@ -190,6 +190,7 @@ def test_another_column_settles_the_order_of_a_date():
     assert read("a,b\n01/02/2026,04/13/2026\n")["a"] == ("datetime", ["2026-01-02T00:00:00Z"])
 
 
+@pytest.mark.slow
 def test_line_ends_within_quotes_survive_a_large_file():
     notes = [f'{n},"y"\n\n' + "7,z\n" * 500 + "end" for n in range(5000)]
     assert read(csv_text({"n": range(5000), "note": notes})) == {"n": ("number", [*range(5000)]), "note": ("id", notes)}
@@ -212,7 +213,7 @@ def test_the_profile_counts_every_row():
 
 def test_ids_and_usual_dates_are_not_read_one_by_one(monkeypatch):
     calls = []
-    monkeypatch.setattr("app.tables.parsing.datetimes.read_instant", lambda *arguments: calls.append(arguments))
+    monkeypatch.setattr("app.tables.parsing.datetimes.parse_instant", lambda *arguments: calls.append(arguments))
     rows = (f"{n:03}-45-6789,2026-03-01T10:{n % 60:02}:00+02:00,4/13/2026 1:{n % 60:02} PM\n" for n in range(32, 999))
     types = [kind for kind, _ in read("key,iso,us\n" + "".join(rows)).values()]
     assert types == ["id", "datetime", "datetime"]

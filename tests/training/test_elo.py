@@ -60,8 +60,8 @@ def test_margins_and_neutral_ground(server):
     assert [row["probability"] for row in server.predict(name, rows)] == pytest.approx([10 / 11, 0.5])
 
 
-def test_it_ranks_a_league_and_finds_the_advantage_in_any_file_order(server):
-    name = train(server, league(), **SCORES, season="year")
+def test_it_ranks_a_league_and_finds_the_advantage_in_any_file_order(server, dataset):
+    name = train(server, dataset, **SCORES, season="year")
     report = server.report(name)
     assert list(ratings(server, name)) == [f"side {n}" for n in range(5, -1, -1)]
     assert report["params"]["advantage"] > 0
@@ -71,6 +71,7 @@ def test_it_ranks_a_league_and_finds_the_advantage_in_any_file_order(server):
     assert [row[1:] for row in forecasts(server, newest_first)] == [row[1:] for row in forecasts(server, name)][::-1]
 
 
+@pytest.mark.slow
 def test_no_later_game_changes_a_forecast(server):
     changed = league()
     changed["home_goals"][330:] = 0

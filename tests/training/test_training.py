@@ -186,13 +186,26 @@ def test_running_and_queued_jobs_can_be_cancelled(server, dataset):
     refused(server.get(f"/v1/models/{running['model']}"), 404)
 
 
-def test_auto_shows_its_leaderboard_and_repeats_itself(server, dataset):
-    report, again = (server.report(server.train(dataset, algorithm="auto", validation={"folds": 2})) for _ in range(2))
-    board = report["leaderboard"]
+def train_auto(server, dataset):
+    return server.report(server.train(dataset, algorithm="auto", validation={"folds": 2}))
+
+
+@pytest.fixture(scope="module")
+def auto_report(server, dataset):
+    return train_auto(server, dataset)
+
+
+def test_auto_shows_its_leaderboard(auto_report):
+    board = auto_report["leaderboard"]
     assert {entry["algorithm"] for entry in board} - {"blend"} == {"logistic", "boosting", "mlp"}
     assert [entry["development_loss"] for entry in board] == sorted(entry["development_loss"] for entry in board)
     assert sum(entry["weight"] for entry in board if entry["algorithm"] != "blend") == pytest.approx(1)
-    assert (report["metrics"], board) == (again["metrics"], again["leaderboard"])
+
+
+@pytest.mark.slow
+def test_auto_repeats_itself(server, dataset, auto_report):
+    again = train_auto(server, dataset)
+    assert (auto_report["metrics"], auto_report["leaderboard"]) == (again["metrics"], again["leaderboard"])
 
 
 def test_a_tiny_budget_still_gives_a_model_and_says_so(server, dataset):

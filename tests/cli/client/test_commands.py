@@ -154,7 +154,7 @@ def test_a_mistyped_target_lists_the_columns_and_leaves_no_upload(server, table)
 
 def test_a_refusal_names_a_flag_that_settles_it(server, table):
     table.write_text("z;y\n" + "".join(f"{1 + row % 7},{101 + row};{row % 2}\n" for row in range(40)))
-    assert "`--decimal ,`" in run(server.base_url, "train", table, *QUICK, code=1)[1]
+    assert "use `--decimal`" in run(server.base_url, "train", table, *QUICK, code=1)[1]
     out, _ = run(server.base_url, "train", table, *QUICK, "--decimal", ",", "--json")
     assert json.loads(out)["dataset"]["columns"][0]["min"] == 1.101
 

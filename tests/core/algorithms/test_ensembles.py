@@ -39,8 +39,9 @@ def loss_of(peer, train, test):
     return make_predictions(peer.predict_proba(test.x) if train.classes else peer.predict(test.x)[:, None], test)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:X does not have valid feature names")
-@pytest.mark.parametrize(("classes", "rare"), [(2, False), slow(2, True), slow(4, False), slow(0, False)])
+@pytest.mark.parametrize(("classes", "rare"), [(2, False), (2, True), (4, False), (0, False)])
 def test_boosting_is_as_good_as_lightgbm(classes, rare):
     try:
         import lightgbm

@@ -19,17 +19,31 @@ from app.registry.storage.model_file import load_model, save_model
 from tests.marks import slow
 from tests.samples import cases, mixed_sample, sample_of
 
-each_case = pytest.mark.parametrize(("name", "classes"), cases(2, 4, 0))
 OTHER_TASKS = [
     (name, task) for name, entry in CATALOGUE.items() for task in entry.tasks if task in (*UNSUPERVISED_TASKS, "rating")
 ]
-every_case = pytest.mark.parametrize(("name", "classes"), cases(2, 4, 0) + OTHER_TASKS)
-each_task = pytest.mark.parametrize(("name", "classes"), cases(2, 0))
-# The blend costs as much as all its members, and each of them has these tests too.
-each_task_with_auto_slow = pytest.mark.parametrize(
-    ("name", "classes"), [slow(*case) if case[0] == "auto" else case for case in cases(2, 0)]
-)
 QUICKER = {"forest": {"trees": 30}}
+
+
+def for_cases(names_and_classes, slow_if):
+    marked = [slow(*case) if slow_if(*case) else case for case in names_and_classes]
+    return pytest.mark.parametrize(("name", "classes"), marked)
+
+
+# These tests share one model for each case. A default search of boosting, alone or within auto, takes seconds.
+def is_slow_to_share(name, classes):
+    return name == "auto" or (name == "boosting" and classes != 2)
+
+
+# These tests fit models of their own.
+def is_slow_to_refit(name, classes):
+    return name in ("auto", "boosting") or classes == 4
+
+
+each_task = for_cases(cases(2, 0), is_slow_to_share)
+each_case = for_cases(cases(2, 4, 0), is_slow_to_share)
+every_case = for_cases(cases(2, 4, 0) + OTHER_TASKS, is_slow_to_share)
+each_task_refitted = for_cases(cases(2, 0), is_slow_to_refit)
 
 
 def train(name, sample, seed=0):
@@ -91,7 +105,7 @@ def quality(model, sample):
     return make_predictions(output, sample).metrics()["accuracy" if sample.classes else "r2"]
 
 
-@pytest.mark.parametrize(("name", "classes"), [*cases(2, 0), *OTHER_TASKS, *(slow(*case) for case in cases(4))])
+@for_cases(cases(2, 4, 0) + OTHER_TASKS, is_slow_to_refit)
 def test_the_same_seed_gives_the_same_model(name, classes):
     again = train(name, sample_for(classes))
     assert_array_equal(again.predict(new_rows(classes)), trained(name, classes).predict(new_rows(classes)))
@@ -136,7 +150,7 @@ def test_inputs_are_left_untouched(name, classes):
     assert_valid(trained(name, classes).predict(read_only(sample_for(classes)).x))
 
 
-@each_task_with_auto_slow
+@each_task_refitted
 def test_heavier_rows_count_for_more(name, classes):
     sample = mixed_sample(classes=classes, missing=0.5)
     heavy = replace(sample, weights=np.where(sample.y > sample.y.mean(), 10.0, 1.0))
@@ -152,7 +166,7 @@ def test_candidates_predict_together_as_they_do_alone(name, classes):
         assert_allclose(models[0].predict_together(models, x), [model.predict(x) for model in models], atol=1e-12)
 
 
-@pytest.mark.parametrize(("name", "classes"), cases(3))
+@for_cases(cases(3), is_slow_to_refit)
 def test_a_class_without_rows_keeps_its_column(name, classes):
     sample = mixed_sample(classes=2)
     sample = replace(sample, y=sample.y * 2, classes=classes, positive=None)
@@ -177,14 +191,14 @@ def awkward_tables(classes):
     }
 
 
-@each_task_with_auto_slow
+@each_task_refitted
 @pytest.mark.parametrize("kind", awkward_tables(2))
 def test_awkward_tables_get_sensible_answers(name, classes, kind):
     sample = awkward_tables(classes)[kind]
     assert quality(train(name, sample), sample) > 0.9
 
 
-@each_task
+@pytest.mark.parametrize(("name", "classes"), cases(2, 0))
 @pytest.mark.parametrize("y", [[0, 1], [1], [1, 1, 1]])
 def test_tiny_and_uniform_samples_are_enough(name, classes, y):
     sample = sample_of(np.arange(len(y))[:, None], np.array(y) * (1 if classes else 1.0))

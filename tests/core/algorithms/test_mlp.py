@@ -82,6 +82,7 @@ def test_four_rows_get_enough_steps_to_learn_exclusive_or():
     assert metrics(fit_one(ALGORITHM, sample), sample)["log_loss"] < 0.05
 
 
+@pytest.mark.slow
 def test_it_finds_one_percent_of_positives_that_no_line_separates():
     x = np.random.default_rng(0).normal(size=(40_000, 10))
     sample = sample_of(x, (x[:, 0] * x[:, 1] > 3).astype(int))

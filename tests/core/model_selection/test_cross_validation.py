@@ -37,7 +37,7 @@ def test_held_out_predictions_agree_with_scikit_learn():
     assert_allclose(evaluation.held_out.output, expected, atol=1e-5)
 
 
-@each_task(everyday=CATALOGUE.keys() - {"auto", "mlp"})
+@each_task(everyday=CATALOGUE.keys() - {"auto", "boosting", "mlp"})
 def test_a_folds_test_rows_touch_nothing_that_it_learns(name, classes):
     sample = replace(mixed_sample(150, classes), keys=np.arange(150.0) % 2)
     before = evaluate(sample, name, validation=PredefinedFolds()).folds[0]
@@ -96,6 +96,7 @@ def test_a_signal_within_a_day_disappears_under_time_folds(name, classes):
     assert skill(sample, name, TimeFolds(2, gap=1)) < CHANCE
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("rule", "expected"), [(lambda x: x.sum(axis=1), {"logistic", "mlp"}), (lambda x: x[:, 0] % 1 - 0.5, {"boosting"})]
 )

@@ -44,6 +44,7 @@ def test_every_float_comes_back_exactly(values):
     assert read(json.dumps([{"v": value} for value in values]))["v"] == ("number", values)
 
 
+@pytest.mark.slow
 @few
 @given(FLOATS, st.lists(st.sampled_from(["", *sorted(MISSING)]), max_size=5), st.randoms())
 def test_missing_words_and_the_order_of_rows_do_not_change_a_type(values, words, random):
@@ -52,6 +53,7 @@ def test_missing_words_and_the_order_of_rows_do_not_change_a_type(values, words,
     assert column([text for text, _ in cells]) == ("number", [value for _, value in cells])
 
 
+@pytest.mark.slow
 @few
 @given(
     st.lists(st.integers(-(10**12), 10**12), min_size=1, max_size=20),
@@ -74,6 +76,7 @@ def test_spelt_instants_come_back_exactly(moments, spelling):
     assert column([moment.strftime(spelling) for moment in moments]) == ("datetime", expected)
 
 
+@pytest.mark.slow
 @settings(max_examples=40)
 @given(st.lists(st.text('0123456789.,-/:e%$ Ta"\n', max_size=10), min_size=1, max_size=6))
 def test_any_column_is_refused_or_keeps_its_rows_and_its_text(texts):
