@@ -13,7 +13,7 @@ from typing import cast
 import numpy as np
 from numpy.random import Generator
 
-from app.core.arrays import Floats, Ints, other_rows
+from app.core.arrays import Bools, Floats, Ints, other_rows
 from app.core.errors import InvalidInputError
 from app.core.sample import Sample, Split
 from app.core.subsets import stratified_order, stratified_subset
@@ -22,6 +22,9 @@ DEVELOPMENT_FOLDS = 5  # each fit then has about four fifths of the final fit's 
 # Tuning uses only as many of those folds as it takes to hold out this much. More rows would cost more fits.
 MIN_DEVELOPMENT_ROWS = 2000
 MIN_RAREST_CLASS_ROWS = 150
+# A time split is fit to tune on if its fit sees this many minority rows, and their share then moves by less than this.
+MIN_MINORITY_ROWS = 10
+MAX_PRIOR_SHIFT = 3.0
 TIME_BLOCKS = 50  # for the block bootstrap: fewer blocks allow for longer dependence, but give noisier intervals
 
 
@@ -183,6 +186,21 @@ class TimeFolds(Splitter):
             )
         return splits
 
+    def development(self, sample: Sample, rng: Generator) -> list[Split]:
+        """Later rows, unless the classes are spread so unevenly over time that those would mislead.
+
+        A fit that saw hardly any fraud asks for the strongest penalty, and for a calibration that makes up for the
+        missing fraud. The final fit sees it all, so it would be flat, or score every row as fraud.
+        """
+        splits = super().development(sample, rng)
+        if not (splits and sample.classes):
+            return splits
+        is_minority = sample.y != np.bincount(sample.y).argmax()
+        splits = [split for split in splits if _is_representative(split, is_minority)]
+        if sum(np.count_nonzero(is_minority[split.test]) for split in splits) >= MIN_MINORITY_ROWS:
+            return splits
+        return StratifiedFolds().development(sample, rng)
+
 
 @dataclass(frozen=True)
 class InSample(Splitter):
@@ -226,6 +244,13 @@ class ForwardFolds(Splitter):
 def group_ids(keys: Floats) -> Ints:
     """Numbers the distinct keys from 0. Each NaN gets a number of its own."""
     return np.unique(keys, return_inverse=True, equal_nan=False)[1]
+
+
+def _is_representative(split: Split, is_minority: Bools) -> bool:
+    trained = is_minority[split.train]
+    if np.count_nonzero(trained) < MIN_MINORITY_ROWS:
+        return False
+    return bool(1 / MAX_PRIOR_SHIFT <= is_minority[split.test].mean() / trained.mean() <= MAX_PRIOR_SHIFT)
 
 
 def _keys(sample: Sample) -> Floats:
