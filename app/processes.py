@@ -40,7 +40,7 @@ def usable_memory() -> int:
     return total
 
 
-def children_exceed(max_bytes: float) -> bool:
+def children_exceed_memory(max_bytes: float) -> bool:
     """Whether this process's descendants together use more memory than that.
 
     RSS is quick to read, but counts a page that forks share once for each. So the slower PSS confirms an excess.

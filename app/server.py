@@ -71,7 +71,7 @@ def create_app(settings: Settings) -> ASGIApp:
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-        refresh_task = asyncio.create_task(service.models.keep_fresh())
+        refresh_task = asyncio.create_task(service.models.refresh_forever())
         start_cleanup(service.registry.files)
         start_finishing_deletions(service.registry)
         _flag_shutdown_on_signal(service)

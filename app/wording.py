@@ -3,14 +3,14 @@
 from collections.abc import Mapping
 from typing import Any
 
-NOTHING = "\N{EN DASH}"  # shown in place of a missing value
+MISSING_TEXT = "\N{EN DASH}"  # shown in place of a missing value
 TIME_UNITS = (("years", 365 * 86_400), ("days", 86_400), ("hours", 3600), ("minutes", 60))
 
 
 def format_number(value: float | None, digits: int = 3) -> str:
     """Rounds to `digits` significant digits, but shows the whole part of a number below 1e12 in full."""
     if value is None:
-        return NOTHING
+        return MISSING_TEXT
     if 10 ** (digits - 1) <= abs(value) < 1e12:
         return f"{value:,.0f}"
     return f"{value:z.{digits}g}"
@@ -19,7 +19,7 @@ def format_number(value: float | None, digits: int = 3) -> str:
 def format_percent(share: float | None) -> str:
     """Formats a share as a percentage, and never rounds it to 0% or 100%."""
     if share is None:
-        return NOTHING
+        return MISSING_TEXT
     if 0 < share < 1e-6:
         return "under 0.0001%"
     if 0 < share < 0.001:

@@ -72,13 +72,13 @@ def simulate(draw, rows, validation):
         estimates = bootstrap(evaluation.held_out, None if groups is None else groups[evaluation.rows])
         per_fold = [fold.predictions.metrics() for fold in evaluation.folds]
         for name, truth in on_fresh.metrics().items():
-            spread = across_folds([metrics[name] for metrics in per_fold]).spanning(*estimates[name][1:])
+            spread = across_folds([metrics[name] for metrics in per_fold]).widened_to(*estimates[name][1:])
             for kind, (_, low, high) in [("bootstrap", estimates[name]), ("across folds", spread)]:
                 if not np.isnan([low, truth]).any():
                     held[kind][name].append(low <= truth <= high)
         for level in [] if sample.classes else [0.8, 0.95]:
             held["prediction"][f"stated {level:.0%}"].append(
-                on_fresh.share_within(evaluation.prediction_interval(level))
+                on_fresh.coverage_of(evaluation.prediction_interval(level))
             )
     return held
 

@@ -18,7 +18,7 @@ from sklearn.neural_network import MLPClassifier
 
 from app.core.algorithms.kstar import kstar
 from app.core.algorithms.mlp import mlp
-from app.core.algorithms.mlp.descent import MAX_BATCH
+from app.core.algorithms.mlp.descent import MAX_BATCH_SIZE
 from app.core.model_selection.search import SearchConfig, tune
 from benchmarks.tables import header, row
 from benchmarks.timing import Timed, report, timed
@@ -46,7 +46,7 @@ def network(title, **options):
         return timed("Oddsmith", lambda: fit_one(mlp.ALGORITHM, sample, strength=STRENGTH, **params))
 
     def peer(epochs, rows):
-        settings = {"alpha": STRENGTH * MAX_BATCH, "batch_size": MAX_BATCH, "learning_rate_init": rate}
+        settings = {"alpha": STRENGTH * MAX_BATCH_SIZE, "batch_size": MAX_BATCH_SIZE, "learning_rate_init": rate}
         fitted, seconds = MLPClassifier(random_state=np.random.RandomState(0), **settings), 0.0
         for epoch in range(1, epochs + 1):
             started = time.perf_counter()

@@ -39,7 +39,7 @@ STRENGTHS = np.geomspace(1, 1e-5, 10)
 class Fixed(StratifiedFolds):
     splits: tuple = ()
 
-    def development(self, sample, rng):
+    def development_splits(self, sample, rng):
         return [Split(*split) for split in self.splits]
 
 
@@ -60,7 +60,7 @@ def folds(x, y):
 def search(x, y, splits, name, **params):
     def run():
         recipe = SearchConfig(CATALOGUE[name], params, Fixed(splits=splits), calibrate=False)
-        return [trial.outcome.losses[0] for trial in tune(sample, recipe, np.random.default_rng(0)).trials]
+        return [trial.result.losses[0] for trial in tune(sample, recipe, np.random.default_rng(0)).trials]
 
     sample = sample_of(x, y)
     return timed("Oddsmith", run)

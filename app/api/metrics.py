@@ -70,7 +70,7 @@ class _DatabaseCollector(Collector):
             name: GaugeMetricFamily(f"oddsmith_monitor_{name}", description, labels=["model", "window", *labels])
             for name, (description, *labels) in MONITOR_GAUGES.items()
         }
-        for snapshot in self._registry.policies.figures():
+        for snapshot in self._registry.policies.monitor_snapshots():
             for window, monitor in snapshot.windows.items():
                 for name, labels, value in _monitor_samples(monitor):
                     if value is not None:

@@ -8,7 +8,7 @@ from fastapi.dependencies.utils import get_flat_params
 from fastapi.openapi.models import Example
 from pydantic import BaseModel, Field
 
-from app.core.errors import FieldError, InvalidInputError, quoted, suggestion
+from app.core.errors import FieldError, InvalidInputError, did_you_mean, quoted
 from app.registry.names import Name, Ref
 
 MAX_UNKNOWN_OPTIONS = 100  # that are reported: each costs a search for a similar name
@@ -50,7 +50,7 @@ async def refuse_unknown_options(request: Request) -> None:
     declared = get_flat_params(request.scope["route"].dependant)
     known = {param.alias for param in declared} - request.path_params.keys()
     errors = [
-        FieldError(name, f"This route has no option {quoted(name)}. {suggestion(name, sorted(known))}")
+        FieldError(name, f"This route has no option {quoted(name)}. {did_you_mean(name, sorted(known))}")
         for name in islice((name for name in request.query_params if name not in known), MAX_UNKNOWN_OPTIONS)
     ]
     if errors:

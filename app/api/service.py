@@ -11,7 +11,7 @@ from app.decisions.decider import Decider
 from app.registry.db.database import Database
 from app.registry.events import Events
 from app.registry.registry import Registry
-from app.scoring.lease import Lease
+from app.scoring.lease import SnapshotLease
 from app.scoring.model_cache import ModelCache
 from app.settings import Settings
 
@@ -24,7 +24,7 @@ class Service:
         self.registry = Registry(settings)
         self.authenticator = Authenticator(settings, self.registry.keys)
         self.capacity = Capacity(settings)
-        self.lease = Lease(self.registry.database)
+        self.lease = SnapshotLease(self.registry.database)
         self.models = ModelCache(self.lease, self.registry.files, settings)
         self.metrics = Metrics(self.registry)
         self._decide_database = Database(settings, DECIDE_TIMEOUT_SECONDS)

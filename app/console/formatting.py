@@ -10,7 +10,7 @@ from markupsafe import Markup, escape
 from app.core.sample import Task
 from app.tables.parsing.values import to_text
 from app.tables.profile import Value
-from app.wording import NOTHING, format_number
+from app.wording import MISSING_TEXT, format_number
 
 HEADLINE_METRICS: dict[Task, tuple[str, ...]] = {
     "classification": ("roc_auc", "average_precision", "log_loss", "calibration_error"),
@@ -38,7 +38,7 @@ def metric_name(name: str) -> str:
 
 def value_text(value: Value | None) -> str:
     if value is None:
-        return NOTHING
+        return MISSING_TEXT
     return f"{value:.10g}" if isinstance(value, float) else to_text(value)
 
 
@@ -55,4 +55,4 @@ def backticks_as_code(message: str) -> Markup:
 
 
 def datetime_text(instant: datetime | None) -> str:
-    return f"{instant:%Y-%m-%d %H:%M} UTC" if instant else NOTHING
+    return f"{instant:%Y-%m-%d %H:%M} UTC" if instant else MISSING_TEXT

@@ -32,7 +32,7 @@ def ratio(numerator: NDArray[Any], denominator: NDArray[Any] | float, default: f
     return result
 
 
-def cross_sums(rows: Ints, columns: Ints, weights: Floats, shape: tuple[int, int]) -> Floats:
+def weighted_crosstab(rows: Ints, columns: Ints, weights: Floats, shape: tuple[int, int]) -> Floats:
     """A weighted cross-tabulation of the given shape: `weights[i]` is added at `[rows[i], columns[i]]`."""
     sums = np.bincount(rows * shape[1] + columns, weights, minlength=shape[0] * shape[1])
     return sums.astype(np.float64, copy=False).reshape(shape)
@@ -50,12 +50,12 @@ def quantile(values: Floats, q: float) -> float:
     return float(np.quantile(defined, q)) if len(defined) else np.nan
 
 
-def effective_rows(weights: Floats) -> float:
+def effective_sample_size(weights: Floats) -> float:
     """Kish's effective sample size: the number of equally weighted rows that would be as informative."""
     return float(weights.sum() ** 2 / (weights @ weights))
 
 
-def other_rows(rows: Ints, n_rows: int) -> Ints:
+def complement_rows(rows: Ints, n_rows: int) -> Ints:
     """The complement of `rows` in `range(n_rows)`, ascending."""
     is_other = np.ones(n_rows, dtype=bool)
     is_other[rows] = False

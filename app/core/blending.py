@@ -11,7 +11,7 @@ import numpy as np
 from app.core.arrays import Floats, softmax
 from app.core.contract import Model
 from app.core.metrics.predictions import Predictions
-from app.core.terms import Explanation, Terms
+from app.core.terms import Explanation, Vocabulary
 
 SELECTION_ROUNDS = 12  # more give finer weights, and each costs one loss for every member
 BAGS = 8  # more give steadier weights, and each repeats the whole selection
@@ -28,7 +28,7 @@ class BlendModel(Model, tag="blend"):
     def predict(self, x: Floats) -> Floats:
         return blend_outputs(self.weights, [member.predict(x) for member in self.members])
 
-    def explain(self, terms: Terms) -> Explanation:
+    def explain(self, terms: Vocabulary) -> Explanation:
         members = [
             {"algorithm": name, "weight": weight, "text": member.explain(terms)["text"]}
             for name, weight, member in zip(self.names, self.weights, self.members, strict=True)

@@ -13,7 +13,7 @@ import numpy as np
 from app.core.arrays import Bools, Floats, Ints, softmax
 from app.core.contract import Model
 from app.core.stored import Stored
-from app.core.terms import Explanation, Terms
+from app.core.terms import Explanation, Vocabulary
 
 SQUASHES = (3.0, 1.0, 0.3)  # the values of s to try, mildest first; each costs one more fit
 EXTREME_PROBABILITY = 1e-9  # below this, a model has ruled the class out
@@ -54,7 +54,7 @@ class CalibratedModel(Model, tag="calibrated"):
     def neighbours(self, x: Floats) -> tuple[Ints, Floats] | None:
         return self.model.neighbours(x)
 
-    def explain(self, terms: Terms) -> Explanation:
+    def explain(self, terms: Vocabulary) -> Explanation:
         explanation = self.model.explain(terms)
         note = "The served probabilities are calibrated, so they differ from this model's own, and so may a label."
         return explanation | {"text": f"{explanation['text']}\n\n{note}"}

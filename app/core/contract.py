@@ -17,7 +17,7 @@ from numpy.random import Generator
 from app.core.arrays import Floats, Ints
 from app.core.sample import Sample, Split, Task
 from app.core.stored import Stored
-from app.core.terms import Explanation, Terms
+from app.core.terms import Explanation, Vocabulary
 
 Params = Mapping[str, Any]
 
@@ -34,10 +34,10 @@ class Model(Stored, ABC):
         """
 
     @abstractmethod
-    def explain(self, terms: Terms) -> Explanation:
+    def explain(self, terms: Vocabulary) -> Explanation:
         """The model in readable form, with `text` for a person."""
 
-    def found(self) -> Params:
+    def fitted_params(self) -> Params:
         """The values that fitting chose for settings that were left open, such as the number of trees."""
         return {}
 
@@ -54,13 +54,13 @@ class Model(Stored, ABC):
         """Predictions of models from one fit, shaped (models, rows, outputs). Override it where they share work."""
         return np.stack([model.predict(x) for model in models])
 
-    def assess(self, sample: Sample) -> Floats:
+    def scoring_output(self, sample: Sample) -> Floats:
         """The output that the task's metrics are computed from. In classification and regression, the prediction."""
         return sample.map_blocks(self.predict)
 
     @classmethod
-    def assess_together(cls, models: Sequence[Self], sample: Sample) -> Floats:
-        """`assess` for models from one fit, shaped (models, rows, outputs)."""
+    def scoring_outputs_together(cls, models: Sequence[Self], sample: Sample) -> Floats:
+        """`scoring_output` for models from one fit, shaped (models, rows, outputs)."""
         return sample.map_blocks(partial(cls.predict_together, models), axis=1)
 
 
@@ -144,7 +144,7 @@ class Learner(Algorithm[SettingsT]):
     # True where fitting minimises log-loss, so that candidates can be compared before calibration.
     fits_probabilities: bool = False
     stops_early: bool = False  # early stopping needs development splits, even for a single candidate
-    has_path: bool = False  # the report shows its regularisation path
+    has_regularisation_path: bool = False  # the report shows its regularisation path
     # Overrides settings' default `search` lists, given the user's params and the training rows.
     adapt_search: Callable[[Params, Sample], Params] = lambda params, sample: {}
 

@@ -50,7 +50,7 @@ class Costs:
         savings: Floats = np.minimum(scores * amounts, (1 - scores) * self.false_decline) - self.review
         return savings
 
-    def spent(self, decisions: Ints, is_fraud: Bools, amounts: Floats) -> Floats:
+    def realised_costs(self, decisions: Ints, is_fraud: Bools, amounts: Floats) -> Floats:
         """What each decision turned out to cost."""
         spent: Floats = np.choose(decisions, [amounts * is_fraud, self.review, self.false_decline * ~is_fraud])
         return spent

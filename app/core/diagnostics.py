@@ -16,7 +16,7 @@ HASH_BLOCK_ROWS = 2048  # bounds the working copies of the rows
 HASH_MULTIPLIER = 0x9E3779B97F4A7C15  # 2 ** 64 over the golden ratio: its powers are odd and far apart
 
 
-def single_feature_power(sample: Sample, rng: Generator) -> Floats:
+def univariate_scores(sample: Sample, rng: Generator) -> Floats:
     """For each feature, about the share of the target's variance that it explains by itself.
 
     As in Chatterjee's rank correlation: sort the rows by the feature, and see how much less adjacent rows' targets

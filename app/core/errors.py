@@ -66,16 +66,16 @@ def quoted(value: object) -> str:
     return text if len(text) <= MAX_QUOTED_LENGTH else text[: MAX_QUOTED_LENGTH - 3] + "..."
 
 
-def listed(values: Iterable[object], most: int = 5) -> str:
+def format_list(values: Iterable[object], max_shown: int = 5) -> str:
     """The first few values, quoted, and a count of the rest: `'a', 'b' and 3 more`."""
     items = list(values)
-    shown = ", ".join(map(quoted, items[:most]))
-    return shown if len(items) <= most else f"{shown} and {len(items) - most} more"
+    shown = ", ".join(map(quoted, items[:max_shown]))
+    return shown if len(items) <= max_shown else f"{shown} and {len(items) - max_shown} more"
 
 
-def suggestion(name: str, known: Iterable[str]) -> str:
+def did_you_mean(name: str, known: Iterable[str]) -> str:
     """A sentence to follow the refusal of an unknown name: the closest known one, or else the choices."""
     choices = {choice.casefold(): choice for choice in known}
     if matches := get_close_matches(name.casefold(), choices, n=1):
         return f"Did you mean {quoted(choices[matches[0]])}?"
-    return f"Choose from {listed(choices.values(), most=12)}." if choices else "There are none."
+    return f"Choose from {format_list(choices.values(), max_shown=12)}." if choices else "There are none."

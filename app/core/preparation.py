@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 from app.core.arrays import MAX_NUMBER, Bools, Floats, Ints, blocks, ratio
 from app.core.sample import Sample
 from app.core.stored import Stored
-from app.core.terms import Terms
+from app.core.terms import Vocabulary
 
 BLOCK_CELLS = 1 << 16  # 512 kB of float64, so that a block stays in the CPU's cache
 MIN_BLOCK_ROWS = 64  # in a column-major copy, so that each column is written in runs
@@ -21,7 +21,7 @@ MAX_DENSE_CELLS = 1 << 25  # bounds the memory, to 256 MB of float64
 MIN_LEVELS_PER_FEATURE = 4  # on average, with `all_dense`: otherwise a very long table would lose its categories
 
 
-class PowerSums(NamedTuple):
+class ShiftedSums(NamedTuple):
     """Shifted sums and sums of squares, which give means and variances in one pass.
 
     With d = value - origin, they are the weighted sums of 1, d and d squared over the known values of each numeric
@@ -36,7 +36,7 @@ class PowerSums(NamedTuple):
     squares: Floats  # (groups, numbers): the sums of d squared
 
 
-def power_sums(sample: Sample, group_weights: Callable[[slice], Floats]) -> PowerSums:
+def shifted_sums(sample: Sample, group_weights: Callable[[slice], Floats]) -> ShiftedSums:
     """`group_weights(rows)` gives each of those rows' weight in each group, shaped (groups, rows)."""
     columns = np.flatnonzero(sample.levels == 0)
     origin = _any_known_values(sample, columns)
@@ -44,7 +44,7 @@ def power_sums(sample: Sample, group_weights: Callable[[slice], Floats]) -> Powe
     n_groups = len(group_weights(slice(0)))
     known, total, squares = np.zeros((3, n_groups, len(columns)))
     for rows in blocks(len(sample), BLOCK_CELLS // max(len(columns), 1)):
-        shifted = _take_columns(sample.x_of(rows), columns) - origin
+        shifted = _take_columns(sample.x_rows(rows), columns) - origin
         weights = group_weights(rows)
         sums = weights @ shifted
         if np.isnan(sums).any():  # cheaper than looking for NaN in the whole block
@@ -57,7 +57,7 @@ def power_sums(sample: Sample, group_weights: Callable[[slice], Floats]) -> Powe
             known += weights.sum(axis=1, keepdims=True)
         total += sums
         squares += weights @ np.square(shifted, out=shifted)
-    return PowerSums(columns, origin, has_missing, known, total, squares)
+    return ShiftedSums(columns, origin, has_missing, known, total, squares)
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,10 +71,10 @@ class Standardiser(Stored, tag="standardiser"):
 
     @classmethod
     def fit(cls, sample: Sample) -> Self:
-        return cls.of(power_sums(sample, lambda rows: sample.weights[None, rows]))
+        return cls.of(shifted_sums(sample, lambda rows: sample.weights[None, rows]))
 
     @classmethod
-    def of(cls, sums: PowerSums) -> Self:
+    def of(cls, sums: ShiftedSums) -> Self:
         """From the sums of all groups together."""
         total_weights = sums.known.sum(axis=0)
         shifted_means = ratio(sums.total.sum(axis=0), total_weights, 0.0)
@@ -127,10 +127,10 @@ class LevelIndex(Stored, tag="level_index"):
         """Each value's cell, shaped (rows, categories). `fmin` turns NaN into the feature's last cell."""
         return np.fmin(x.take(self.columns, axis=1), self.levels).astype(np.intp) + self.starts
 
-    def cells_of(self, sample: Sample) -> Ints:
+    def sample_cells(self, sample: Sample) -> Ints:
         return sample.map_blocks(self.cells) if len(self.columns) else np.empty((len(sample), 0), np.intp)
 
-    def add_up(self, table: Floats, x: Floats) -> Floats:
+    def sum_lookups(self, table: Floats, x: Floats) -> Floats:
         """`one_hot(x) @ table`, by look-up. `table` is shaped (cells, outputs), and the result (rows, outputs)."""
         total: Floats = table.take(self.cells(x).T, axis=0).sum(axis=0)
         return total
@@ -151,7 +151,7 @@ class DesignMatrix:
             product = product + np.append(weights, 0.0)[self.ones].sum(axis=1)
         return product
 
-    def transposed_times(self, values: Floats) -> Floats:
+    def rmatvec(self, values: Floats) -> Floats:
         """X.T @ values: from (rows,) to (width,)."""
         product = np.zeros(self.width)
         product[: self.dense.shape[1]] = values @ self.dense
@@ -196,7 +196,7 @@ class DesignEncoder(Stored, tag="design_encoder"):
             numbers = replace(numbers, inverse_scales=np.ones_like(numbers.means))
         categories = LevelIndex.of(sample)
         feature_of = categories.owners
-        counts = np.bincount(categories.cells_of(sample).ravel(), minlength=len(feature_of))
+        counts = np.bincount(categories.sample_cells(sample).ravel(), minlength=len(feature_of))
         max_dense = min(MAX_DENSE_LEVELS, MAX_DENSE_CELLS // len(sample))
         if all_dense:
             max_dense = max(max_dense, MIN_LEVELS_PER_FEATURE * len(categories.columns))
@@ -218,7 +218,7 @@ class DesignEncoder(Stored, tag="design_encoder"):
         places[np.concatenate([dense_levels, sparse_levels])] = np.arange(numeric_width, width)
         return cls(numbers, categories, places, is_dense, dense_width, width)
 
-    def names(self, terms: Terms) -> list[str]:
+    def names(self, terms: Vocabulary) -> list[str]:
         """The names of the design's columns, in order."""
         names = [terms.features[column] for column in self.numbers.columns]
         names += [terms.missing(column) for column in self.numbers.columns[self.numbers.has_missing]]
@@ -230,7 +230,7 @@ class DesignEncoder(Stored, tag="design_encoder"):
             names.append(terms.missing(column) if is_missing else terms.level(column, code))
         return names
 
-    def in_own_units(self, dense: Floats) -> Floats:
+    def unstandardise(self, dense: Floats) -> Floats:
         """A copy of dense rows of the design, with the standardisation of their numbers undone."""
         n_numbers = len(self.numbers.columns)
         values = dense.copy()
@@ -252,12 +252,12 @@ class DesignEncoder(Stored, tag="design_encoder"):
         dense[row, ones[row, category]] = 1.0
         return DesignMatrix(dense, ones[:, ~self.is_dense], self.width)
 
-    def encode_by_column(self, sample: Sample, dtype: DTypeLike) -> DesignMatrix:
+    def encode_column_major(self, sample: Sample, dtype: DTypeLike) -> DesignMatrix:
         """`encode` in column-major (Fortran) order, which BLAS multiplies by a vector several times faster."""
         dense = np.empty((len(sample), self.dense_width), dtype, order="F")
         ones = np.empty((len(sample), np.count_nonzero(~self.is_dense)), np.intp)
         for rows in blocks(len(sample), max(BLOCK_CELLS // max(self.dense_width, 1), MIN_BLOCK_ROWS)):
-            block = self.encode(sample.x_of(rows), dtype)
+            block = self.encode(sample.x_rows(rows), dtype)
             dense[rows] = block.dense
             ones[rows] = block.ones
         return DesignMatrix(dense, ones, self.width)
@@ -270,9 +270,9 @@ def _take_columns(x: Floats, columns: Ints) -> Floats:
 
 def _any_known_values(sample: Sample, columns: Ints) -> Floats:
     """One known value from each column, read from as few rows as possible. It is 0 for a column that has none."""
-    values: Floats = sample.x_of(slice(1))[0, columns]
+    values: Floats = sample.x_rows(slice(1))[0, columns]
     for rows in blocks(len(sample), BLOCK_CELLS // len(sample.levels)):
         if not np.isnan(values).any():
             break
-        values = np.where(np.isnan(values), np.fmin.reduce(_take_columns(sample.x_of(rows), columns)), values)
+        values = np.where(np.isnan(values), np.fmin.reduce(_take_columns(sample.x_rows(rows), columns)), values)
     return np.nan_to_num(values)

@@ -17,7 +17,7 @@ MAX_SAMPLED_ROWS = 2000  # bounds the sort that finds the common values
 MIN_SHARE = 0.02  # a rarer value cannot fill a fold's training rows
 
 
-def are_equal(first: Floats, second: Floats) -> Bools:
+def equal_up_to_rounding(first: Floats, second: Floats) -> Bools:
     """Whether each pair of numbers is equal up to rounding error."""
     first = _without_residue(first)
     second = _without_residue(second)
@@ -40,7 +40,7 @@ def merge_rounded(values: Floats) -> Floats:
         return values
     nearest = np.searchsorted((common[:-1] + common[1:]) / 2, values)
     differing = np.flatnonzero(values != common[nearest])
-    rounded = differing[are_equal(values[differing], common[nearest[differing]])]
+    rounded = differing[equal_up_to_rounding(values[differing], common[nearest[differing]])]
     if not len(rounded):
         return values
     is_merged = values == common[nearest]
@@ -54,7 +54,7 @@ def _common_values(values: Floats) -> Floats:
     ordered = np.sort(values[~np.isnan(values)])
     if not len(ordered):
         return ordered
-    starts = np.flatnonzero(np.append(True, ~are_equal(ordered[1:], ordered[:-1])))
+    starts = np.flatnonzero(np.append(True, ~equal_up_to_rounding(ordered[1:], ordered[:-1])))
     lengths = np.diff(starts, append=len(ordered))
     middles = starts + lengths // 2
     common: Floats = ordered[middles[lengths >= MIN_SHARE * len(ordered)]]

@@ -37,31 +37,31 @@ class Sample:
     classes: int  # how many there are, and 0 unless the task is classification
     positive: int | None = None  # of two classes, the one that `score` and `precision` are about
     keys: Floats | None = None  # each row's group, time or given fold, for validation to split by
-    other_task: Task | None = None  # the task, if it is neither classification nor regression
+    special_task: Task | None = None  # the task, if it is neither classification nor regression
     seconds: float = math.inf  # the time limit for one fit on these rows, for learners that can stop at any point
-    picked: Ints | None = None  # this sample's rows of `table`; None means all
+    table_rows: Ints | None = None  # this sample's rows of `table`; None means all
 
     @cached_property
     def x(self) -> Floats:
-        return self.x_of(slice(None))
+        return self.x_rows(slice(None))
 
-    def x_of(self, rows: Ints | slice) -> Floats:
+    def x_rows(self, rows: Ints | slice) -> Floats:
         """`x[rows]` without building `x`, so a fold that is read in blocks needs no copy of the table."""
-        if self.picked is not None:
-            rows = self.picked[rows]
+        if self.table_rows is not None:
+            rows = self.table_rows[rows]
         return self.table[rows] if isinstance(rows, slice) else self.table.take(rows, axis=0)
 
     def map_blocks(self, function: Callable[[Floats], NDArray[Any]], axis: int = 0) -> NDArray[Any]:
         """Applies `function` to `x` a block of rows at a time, and joins the results along `axis`."""
         row_blocks = blocks(max(len(self), 1), BLOCK_CELLS // max(len(self.levels), 1))
-        return np.concatenate([function(self.x_of(rows)) for rows in row_blocks], axis)
+        return np.concatenate([function(self.x_rows(rows)) for rows in row_blocks], axis)
 
     def with_x(self, x: Floats) -> Self:
-        return replace(self, table=x, picked=None)
+        return replace(self, table=x, table_rows=None)
 
     @property
     def task(self) -> Task:
-        return self.other_task or ("classification" if self.classes else "regression")
+        return self.special_task or ("classification" if self.classes else "regression")
 
     def __len__(self) -> int:
         return len(self.y)
@@ -69,8 +69,8 @@ class Sample:
     def take(self, rows: Ints) -> Self:
         """The sample of those rows. It shares this one's table."""
         keys = None if self.keys is None else self.keys[rows]
-        picked = rows if self.picked is None else self.picked[rows]
-        return replace(self, picked=picked, y=self.y[rows], weights=self.weights[rows], keys=keys)
+        table_rows = rows if self.table_rows is None else self.table_rows[rows]
+        return replace(self, table_rows=table_rows, y=self.y[rows], weights=self.weights[rows], keys=keys)
 
     def class_shares(self) -> Floats:
         """Each class's share of the total weight."""

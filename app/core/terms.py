@@ -8,7 +8,7 @@ Explanation = dict[str, Any]  # JSON values
 
 
 @dataclass(frozen=True)
-class Terms:
+class Vocabulary:
     features: Sequence[str]
     levels: Sequence[Sequence[str]]  # for each feature; a code beyond them stands for unseen levels
     classes: Sequence[str]

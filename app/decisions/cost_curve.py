@@ -19,7 +19,7 @@ MISS_COSTS = (1, 10, 100)  # in false alarms, where no policy says what errors c
 
 class CostCurves(NamedTuple):
     costs: dict[str, Floats]  # at each of THRESHOLDS, as a share of what flagging nothing costs
-    of_policy: float | None = None  # the cost of the policy in force, on the same scale
+    policy_cost: float | None = None  # the cost of the policy in force, on the same scale
 
 
 def cost_curves(model: ModelVersion, policy: Policy | None, registry: Registry) -> CostCurves | None:

@@ -63,7 +63,7 @@ class Decider:
 
     async def decide(self, scorer: Scorer, policy: Policy | None, body: bytes) -> tuple[bytes, str | None]:
         """The `DecideResponse` to a `DecideRequest`, both as JSON, and the decision, which is None for a retry."""
-        name = scorer.entry.name
+        name = scorer.key.name
         event_id, row = _read_request(body, scorer, policy)
         try:
             pending = _prepare(scorer, policy, event_id, row)
@@ -166,10 +166,10 @@ def _prepare(scorer: Scorer, policy: Policy | None, event_id: str, row: Row) -> 
     """Checks all that could fail for this one request, before it joins a batch."""
     if scorer.predictor.positive is None:
         raise ConflictError(
-            "`decide` needs a model of two classes. Use `predict` for this one.", code="not_a_classifier"
+            "`decide` needs a model of two classes. Use `predict` for this one.", code="needs_two_classes"
         )
     if policy is None:
-        name, version, _ = scorer.entry
+        name, version, _ = scorer.key
         message = f"Version {version} has no policy. Set one with PUT /v1/models/{name}@{version}/policy."
         raise ConflictError(message, code="no_policy")
     try:
@@ -203,10 +203,10 @@ def _decide(scorer: Scorer, policy: Policy, group: list[_Pending], now: float) -
     results = zip(group, scores.tolist(), decisions.tolist(), reasons_by_row, strict=True)
     return [
         {
-            "model": scorer.entry.name,
+            "model": scorer.key.name,
             "event_id": pending.event_id,
             "at": now,
-            "version": scorer.entry.version,
+            "version": scorer.key.version,
             "policy": policy.number,
             "score": score,
             "decision": DECISIONS[decision],

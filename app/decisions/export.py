@@ -8,7 +8,7 @@ import msgspec
 from pydantic import Field, JsonValue
 
 from app.core.arrays import MAX_NUMBER
-from app.core.errors import InvalidInputError, listed, quoted
+from app.core.errors import InvalidInputError, format_list, quoted
 from app.features.encoders import ENCODERS, Encoder
 from app.registry.events import EventFilter
 from app.registry.names import Name
@@ -17,18 +17,19 @@ from app.registry.registry import Registry
 from app.registry.storage.files import file_sha256
 from app.scoring.predictor import Predictor
 from app.scoring.rows import NamedRow, typed_value
-from app.strict import Strict
+from app.strict import StrictModel
 from app.tables.parsing.datetimes import PLAIN_ISO, format_instant, parse_instant
-from app.tables.parsing.numbers import PLAIN
+from app.tables.parsing.numbers import PLAIN_NUMBER
 from app.tables.parsing.types import ID_NAME
 from app.tables.parsing.values import to_text
 from app.tables.profile import FeatureType, Notice
-from app.tables.typed_rows import Row, TypedColumn, write_rows
+from app.tables.profiling import TypedColumn
+from app.tables.typed_rows import TypedRow, write_rows
 
 MAX_EXACT_INTEGER = 10**15 - 1  # a longer one, such as a card number, could lose digits as a float
 
 
-class ExportRequest(Strict):
+class ExportRequest(StrictModel):
     dataset: Name
     columns: list[str] = Field([], description="More fields of the events' rows, or `decided_at`, to have as columns.")
 
@@ -91,7 +92,9 @@ def _extra_columns(names: Sequence[str], records: Iterable[NamedRow]) -> dict[st
                 types.add(_type_of(record[name]))
     if unknown := [name for name in names if name not in types_seen]:
         raise InvalidInputError(
-            f"`columns`: no labelled event has the field {listed(unknown)}.", code="unknown_column", field="columns"
+            f"`columns`: no labelled event has the field {format_list(unknown)}.",
+            code="unknown_column",
+            field="columns",
         )
 
     columns = {}
@@ -117,7 +120,7 @@ def _type_of(value: object) -> FeatureType:
 
 def _typed_rows(
     records: Iterable[NamedRow], columns: Sequence[TypedColumn], predictor: Predictor, wrong_types: Counter[str]
-) -> Iterator[Row]:
+) -> Iterator[TypedRow]:
     """The records as rows of the columns' types.
 
     An earlier version may have read a field differently, or not at all. A value that does not fit becomes missing, and
@@ -149,6 +152,6 @@ def _convert(value: JsonValue, column: TypedColumn, encoder: Encoder | None) -> 
             return msgspec.json.encode(value).decode()
         return to_text(value) or None
     # Labels are stored as text, and an earlier version may have read this field as a category.
-    if encoder.type == "number" and isinstance(value, str) and re.fullmatch(PLAIN, value):
+    if encoder.type == "number" and isinstance(value, str) and re.fullmatch(PLAIN_NUMBER, value):
         value = float(value)
     return typed_value(encoder, value)

@@ -8,11 +8,11 @@ from typing import Annotated
 
 from pydantic import BaseModel, Field
 
-from app.core.errors import FieldError, InvalidInputError, listed, quoted
+from app.core.errors import FieldError, InvalidInputError, format_list, quoted
 from app.registry.names import MAX_EVENT_ID_LENGTH, NUL
 from app.registry.registry import Registry
 from app.settings import Settings
-from app.strict import Strict
+from app.strict import StrictModel
 from app.tables.options import ReadOptions
 from app.tables.parsing.staging import StagedTable
 from app.tables.parsing.values import to_text
@@ -24,16 +24,16 @@ MAX_UNKNOWN_LISTED = 1000
 MAX_ERRORS = 20
 
 
-class Label(Strict):
+class Label(StrictModel):
     event_id: Annotated[str, Field(max_length=MAX_EVENT_ID_LENGTH)] | int
     label: Value | None = Field(description="One of the model's classes. Null takes a label back.")
 
 
-class Labels(Strict):
+class Labels(StrictModel):
     labels: list[Label]
 
 
-class Labelled(BaseModel):
+class LabelResult(BaseModel):
     labelled: int
     unknown: list[str] = Field(description=f"Ids that name no event: the first {MAX_UNKNOWN_LISTED:,}.")
     unknown_count: int
@@ -59,7 +59,7 @@ def labels_in_file(
     return pairs, staged.warnings
 
 
-def apply_labels(name: str, pairs: Iterable[tuple[str, Value | None]], registry: Registry) -> Labelled:
+def apply_labels(name: str, pairs: Iterable[tuple[str, Value | None]], registry: Registry) -> LabelResult:
     """Stores pairs of event id and label. All are checked before any is stored. A later label replaces an earlier."""
     classes = registry.models.get(name).card.classes
     if len(classes) != 2:
@@ -79,7 +79,8 @@ def apply_labels(name: str, pairs: Iterable[tuple[str, Value | None]], registry:
             )
         elif label is not None and index is None:
             message = (
-                f"The label {quoted(label)} of event {quoted(event_id)} is not one of the classes {listed(classes)}."
+                f"The label {quoted(label)} of event {quoted(event_id)} "
+                f"is not one of the classes {format_list(classes)}."
             )
             errors.append(FieldError(f"labels.{position}.label", message))
         elif NUL in (labels[event_id] or ""):
@@ -89,6 +90,6 @@ def apply_labels(name: str, pairs: Iterable[tuple[str, Value | None]], registry:
     if errors:
         raise InvalidInputError(errors[0].message, code="invalid_label", errors=errors)
     unknown = registry.events.label(name, labels)
-    return Labelled(
+    return LabelResult(
         labelled=len(labels) - len(unknown), unknown=unknown[:MAX_UNKNOWN_LISTED], unknown_count=len(unknown)
     )

@@ -14,7 +14,7 @@ from app.registry.models import check_same_classes
 from app.registry.orm import Policy
 from app.registry.registry import Registry
 from app.reports.held_out import HeldOut
-from app.training.plan import check_columns
+from app.training.checks import check_columns
 
 NEVER = 2.0  # a threshold that no probability reaches; users see null
 
@@ -29,7 +29,7 @@ class BacktestRows:
     amounts: Floats
 
 
-def policy_for(ref: str, request: PolicyRequest, registry: Registry) -> Policy:
+def build_policy(ref: str, request: PolicyRequest, registry: Registry) -> Policy:
     """Builds the policy that the request asks for, without storing it."""
     model = registry.models.get(ref)
     policy = _build_policy(request, model.card, registry.files.load(model.held_out_file, HeldOut), registry)
@@ -105,7 +105,7 @@ def backtest_rows(request: PolicyRequest, card: Card, held_out: HeldOut, registr
         amounts = np.full(len(held_out.rows), np.nan)
     else:
         amounts = _read_amounts(request.amount_column, card, held_out, registry)
-    scores = predictions.output[:, predictions.judged[0]]
+    scores = predictions.output[:, predictions.scored_classes[0]]
     return BacktestRows(scores, predictions.y == predictions.positive, predictions.weights, amounts)
 
 
@@ -116,7 +116,7 @@ def _read_amounts(column: str, card: Card, held_out: HeldOut, registry: Registry
             "`amount_column` cannot be the target.", code="invalid_amount_column", field="amount_column"
         )
     try:
-        table = registry.datasets.table_behind(card)
+        table = registry.datasets.training_table(card)
     except NotFoundError:
         raise InvalidInputError(
             "The amounts are read from the training data set, which was deleted.",
@@ -162,6 +162,6 @@ def _backtest(rule: DecisionFunction, costs: Costs, rows: BacktestRows) -> Polic
     if rule.amount_column is not None:
         amounts = rule.at_risk(rows.amounts)
         outcome.cost_of_approving_all = float(fraud_weights @ amounts)
-        outcome.cost = float(rows.weights @ costs.spent(decisions, rows.is_fraud, amounts))
+        outcome.cost = float(rows.weights @ costs.realised_costs(decisions, rows.is_fraud, amounts))
         outcome.money_saved = outcome.cost_of_approving_all - outcome.cost
     return outcome

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from app.core.errors import ConflictError, listed, quoted
+from app.core.errors import ConflictError, format_list, quoted
 from app.features.encoders import Encoder
 from app.features.schema import Schema
 from app.scoring.rows import NamedRow, Row, typed_value
@@ -17,12 +17,12 @@ def check_same_row(event_id: str, stored: NamedRow, row: Row, schema: Schema | N
     if isinstance(row, list):
         names = schema.names if schema else list(stored)  # a row is stored with its features first, in their order
         if len(row) != len(names):
-            raise _conflict(event_id, f"whose values were {listed(names)}")
+            raise _conflict(event_id, f"whose values were {format_list(names)}")
         row = dict(zip(names, row, strict=True))
     features = {feature.name: feature for feature in schema.features} if schema else {}
     changed = [name for name in stored | row if not _same_value(features.get(name), stored.get(name), row.get(name))]
     if changed:
-        raise _conflict(event_id, f"which differs in {listed(changed)}")
+        raise _conflict(event_id, f"which differs in {format_list(changed)}")
 
 
 def same_json(one: Any, other: Any) -> bool:

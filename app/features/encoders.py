@@ -24,8 +24,8 @@ from app.features.levels import Matching, choose_matching, group_spellings, leve
 from app.features.numeric_dates import DAY, Notation, to_seconds
 from app.tables.parsing.columns import ColumnSpec
 from app.tables.parsing.datetimes import hour_and_weekday, is_time_of_day, parse_instant
-from app.tables.parsing.numbers import CODE, PLAIN
-from app.tables.parsing.values import BOOLEANS, MISSING, to_text
+from app.tables.parsing.numbers import NUMERIC_CODE, PLAIN_NUMBER
+from app.tables.parsing.values import BOOLEANS, MISSING_WORDS, to_text
 from app.tables.profile import DateOrder, DecimalMark, FeatureType, Value
 from app.tables.table import Series
 
@@ -91,7 +91,7 @@ class Encoder(Stored, ABC):
 
     def _convert(self, series: Series) -> Floats:
         try:
-            return series.mapped(self.cell)
+            return series.map(self.cell)
         except ValueError as expected:
             message = f"The model needs {expected} in every row of {quoted(self.name)}."
             raise InvalidInputError(message, code="wrong_type") from None
@@ -182,7 +182,7 @@ class CategoryEncoder(Encoder, tag="category_encoder"):
         """Each level takes its commonest spelling. `others` are columns that share the levels."""
         rows = Counter[str]()
         for own in (series, *others):
-            rows.update({to_text(value): count for value, count in own.counts().items()})
+            rows.update({to_text(value): count for value, count in own.value_counts().items()})
         name = series.column.name
         matching = "exact" if series.column.type == "id" else choose_matching(name, rows)
         levels = sorted(group[0] for group in group_spellings(rows, matching))
@@ -202,7 +202,7 @@ class CategoryEncoder(Encoder, tag="category_encoder"):
         """Each level by its text, and as JSON, pandas or a spreadsheet spells the number or boolean that it is."""
         codes: dict[str, int] = {}
         for code, level in enumerate(self.levels):
-            if re.fullmatch(PLAIN, level) and not re.fullmatch(CODE, level):
+            if re.fullmatch(PLAIN_NUMBER, level) and not re.fullmatch(NUMERIC_CODE, level):
                 codes |= dict.fromkeys([to_text(float(level)), str(float(level))], code)
             elif level.lower() in ("true", "false"):
                 codes |= dict.fromkeys([level.lower(), level.title(), level.upper()], code)
@@ -238,7 +238,7 @@ class CategoryEncoder(Encoder, tag="category_encoder"):
         # The levels are dates, as the training file spelt them.
         order = series.column.date_order or "dmy"
         codes = {parse_instant(level, order, series.column.zones): code for code, level in enumerate(self.levels)}
-        return series.mapped(lambda value: codes.get(parse_instant(str(value), order), self.unseen))
+        return series.map(lambda value: codes.get(parse_instant(str(value), order), self.unseen))
 
 
 @dataclass(frozen=True, eq=False)
@@ -322,4 +322,4 @@ def _known_text(value: Value | None) -> str:
     if value is None:
         return ""
     text = to_text(value)
-    return "" if type(value) is str and text.lower() in MISSING else text
+    return "" if type(value) is str and text.lower() in MISSING_WORDS else text

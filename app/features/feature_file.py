@@ -7,14 +7,14 @@ from pathlib import Path
 import numpy as np
 
 from app.core.arrays import Floats
-from app.core.errors import InvalidInputError, listed, quoted
+from app.core.errors import InvalidInputError, format_list, quoted
 from app.features.encoders import CategoryEncoder, Encoder, NumberEncoder
 from app.features.schema import Schema
 from app.settings import Settings
 from app.tables import duck
 from app.tables.options import ReadOptions
 from app.tables.parsing.columns import parse_columns
-from app.tables.parsing.staging import ROW, StagedTable
+from app.tables.parsing.staging import ROW_NUMBER, StagedTable
 from app.tables.parsing.values import to_text
 from app.tables.profile import Notice
 from app.tables.readers.source import Source
@@ -68,9 +68,9 @@ class FeatureFile:
     def blocks(self, size: int) -> Iterator[tuple[str, Floats]]:
         """For each block of `size` rows: SQL for its staged rows, numbered in `row`, and its matrix of cells."""
         for start in range(0, self.staged.rows, size):
-            in_block = f"{ROW} BETWEEN {start} AND {start + size - 1}"
-            rows_sql = f"(SELECT {ROW} AS row, * FROM {self.staged.table} WHERE {in_block})"
-            columns = duck.floats(self.staged.source.database, self._expressions, rows_sql)
+            in_block = f"{ROW_NUMBER} BETWEEN {start} AND {start + size - 1}"
+            rows_sql = f"(SELECT {ROW_NUMBER} AS row, * FROM {self.staged.table} WHERE {in_block})"
+            columns = duck.fetch_floats(self.staged.source.database, self._expressions, rows_sql)
             for position, feature in enumerate(self._features):
                 if feature in self._codes:
                     columns[position] = self._codes[feature][columns[position].astype(np.intp)]
@@ -80,7 +80,7 @@ class FeatureFile:
         names = self.staged.source.names
         inexact = {names[i]: feature.name for i, feature in features.items() if names[i] != to_text(feature.name)}
         if inexact:
-            message = f"The columns {listed(inexact)} were taken for the features {listed(inexact.values())}."
+            message = f"The columns {format_list(inexact)} were taken for the features {format_list(inexact.values())}."
             self.staged.warnings.append(Notice(code="column_names", message=message))
         if self.staged.blank_rows:
             message = f"{self.staged.blank_rows:,} blank rows were left out, and `row` does not count them."
@@ -109,7 +109,7 @@ class FeatureFile:
             levels = list(dict.fromkeys(level for (level,) in rows))
             message = (
                 f"{count:,} rows have a value in {quoted(feature.name)} that training never saw, such as "
-                f"{listed(levels[:MAX_UNSEEN_LISTED])}, so the model knows nothing about it."
+                f"{format_list(levels[:MAX_UNSEEN_LISTED])}, so the model knows nothing about it."
             )
             self.staged.warnings.append(Notice(code="unseen_category", message=message))
 
@@ -136,4 +136,4 @@ def _check_declared_types(source: Source, features: dict[int, Encoder], options:
         feature = features.get(index)
         if feature and feature.type != ("category" if declared == "id" else declared):
             message = f"`types` cannot change {quoted(feature.name)}: the model has a {feature.type}."
-            raise InvalidInputError(message, code="wrong_type", field="types")
+            raise InvalidInputError(message, code="inapplicable_option", field="types")

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from app.core.arrays import Floats
 from app.core.errors import ConflictError, NotFoundError, UnavailableError
-from app.decisions.policy import policy_for
+from app.decisions.policy import build_policy
 from app.jobs.training import submit
 from app.registry.documents.policy import PolicyRequest
 from app.registry.documents.training_request import TrainingRequest
@@ -125,4 +125,4 @@ def load_demo(registry: Registry) -> None:
         job = registry.jobs.get(job.id)
     if job.status != "succeeded":
         raise UnavailableError(f"The demo's model was not trained. {job.error}", code="training_failed")
-    registry.policies.set(policy_for(MODEL, PolicyRequest(**POLICY), registry))
+    registry.policies.set(build_policy(MODEL, PolicyRequest(**POLICY), registry))

@@ -9,7 +9,7 @@ from multiprocessing.connection import Connection
 from typing import TypeVar
 
 from app.core.errors import UnavailableError
-from app.core.model_selection.cross_validation import Cores
+from app.core.model_selection.cross_validation import Executor
 from app.core.sample import Sample
 from app.processes import end_with_parent
 from app.settings import MEGABYTE, Settings
@@ -22,13 +22,13 @@ MAX_WORKING_BYTES = 1024 * MEGABYTE  # each core needs about the table's size ag
 Result = TypeVar("Result")
 
 
-def cores_for(sample: Sample, settings: Settings) -> Cores:
+def make_executor(sample: Sample, settings: Settings) -> Executor:
     """How many folds of this sample run at once, and whether in threads or in forked processes."""
     size = sample.table.nbytes
     if size < MIN_PARALLEL_BYTES:
-        return Cores()
+        return Executor()
     count = min(job_cores(settings), max(MAX_WORKING_BYTES // size, 2))
-    return Cores(count, _in_threads if size > MAX_FORK_BYTES else _in_forks)
+    return Executor(count, _in_threads if size > MAX_FORK_BYTES else _in_forks)
 
 
 def _in_threads(tasks: Sequence[Callable[[], Result]]) -> list[Result]:

@@ -10,7 +10,7 @@ from app.core.model_selection.cross_validation import Progress, cross_validate
 from app.core.model_selection.splits import TimeFolds
 from app.core.sample import Sample
 from app.decisions.policy import derive_policy
-from app.jobs.parallel import cores_for
+from app.jobs.parallel import make_executor
 from app.processes import release_memory
 from app.registry.documents.training_request import TrainingRequest
 from app.registry.faults import TRANSIENT_ERRORS
@@ -52,11 +52,11 @@ def train(claim: Claim, registry: Registry) -> None:
         plan = plan.with_random_folds()
 
     release_memory()
-    cores = cores_for(data.sample, registry.settings)
-    cv = cross_validate(data.sample, plan.search, request.seed, _progress_recorder(claim, registry), cores)
+    executor = make_executor(data.sample, registry.settings)
+    cv = cross_validate(data.sample, plan.search, request.seed, _progress_recorder(claim, registry), executor)
     predictor = pack_predictor(plan, data, cv)
     held_out = HeldOut.of(cv, data, plan.search.validation)
-    report = build_report(plan, data, cv, predictor, cores, started)
+    report = build_report(plan, data, cv, predictor, executor, started)
     card = build_card(job, dataset, predictor, report)
     with registry.files.scratch() as folder:
         draft = Draft(folder / "model.npz", folder / "held_out.npz", card, report)
@@ -66,7 +66,7 @@ def train(claim: Claim, registry: Registry) -> None:
             try:
                 draft = draft._replace(policy=derive_policy(live, draft.card, held_out, registry))
             except ConflictError as error:
-                draft = draft._replace(obstacle=str(error))
+                draft = draft._replace(policy_error=str(error))
         registry.models.publish(claim, draft, promote=request.promote)
 
 

@@ -15,7 +15,7 @@ from threadpoolctl import threadpool_limits
 from app.core.errors import OddsmithError
 from app.jobs.training import train
 from app.logs import configure_logging, log, log_failure
-from app.processes import SPAWN, children_exceed, end_with_parent, release_memory
+from app.processes import SPAWN, children_exceed_memory, end_with_parent, release_memory
 from app.registry.faults import DISK_IS_FULL, TRANSIENT_ERRORS, is_disk_full
 from app.registry.jobs import Claim, ClaimLostError, Jobs
 from app.registry.registry import Registry
@@ -86,7 +86,7 @@ def run_job(claim: Claim, jobs: Jobs, pool: ProcessPool, settings: Settings, sto
 
 def memory_limit_error(settings: Settings) -> str | None:
     max_mb = job_memory_mb(settings)
-    if children_exceed(max_mb * MEGABYTE):
+    if children_exceed_memory(max_mb * MEGABYTE):
         return f"The job took over {max_mb:,} MB (ODDSMITH_MAX_JOB_MEMORY_MB). Use fewer rows or features."
     return None
 

@@ -82,7 +82,7 @@ def _drift(
     """Each feature's drift, the score's, and the size of the sample of events that they were measured on."""
     one_in = 1 + registry.events.count(selection) // MAX_DRIFT_ROWS
     sample = list(registry.events.sample(selection, one_in))
-    matrix = RowReader(predictor.schema, len(sample)).stored([row for row, _ in sample])
+    matrix = RowReader(predictor.schema, len(sample)).read_stored([row for row, _ in sample])
     feature_drift = []
     for feature, histogram, values in zip(predictor.schema.features, predictor.histograms, matrix.T, strict=True):
         unseen_code = feature.unseen if isinstance(feature, CategoryEncoder) else None

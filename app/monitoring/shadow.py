@@ -35,7 +35,7 @@ class ShadowScorer:
             return [None] * len(rows)
         predictor, reader = loaded
         try:
-            return list(predictor.scores(reader.stored(rows)).tolist())
+            return list(predictor.scores(reader.read_stored(rows)).tolist())
         except OddsmithError:
             if len(rows) == 1:
                 return [None]

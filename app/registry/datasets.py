@@ -6,7 +6,7 @@ from pathlib import Path
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from app.core.errors import ConflictError, NotFoundError, quoted, suggestion
+from app.core.errors import ConflictError, NotFoundError, did_you_mean, quoted
 from app.registry.db.database import Database, increment
 from app.registry.documents.card import Card
 from app.registry.names import split_ref
@@ -53,7 +53,7 @@ class Datasets:
     def table(self, dataset: Dataset) -> Table:
         return Table(self._files.path(dataset.file), dataset.profile)
 
-    def table_behind(self, card: Card) -> Table:
+    def training_table(self, card: Card) -> Table:
         """The table that a model version was trained on."""
         return self.table(self.get(f"{card.lineage.dataset}@{card.lineage.dataset_version}"))
 
@@ -84,4 +84,4 @@ def find_datasets(session: Session, ref: str, *, newest_only: bool) -> list[Data
         return datasets
     known = session.execute(select(Dataset.name, Dataset.version).order_by(Dataset.version))
     refs = [f"{other}@{number}" if other == name else other for other, number in known]
-    raise NotFoundError(f"There is no data set {quoted(ref)}. {suggestion(ref, refs)}", code="dataset_not_found")
+    raise NotFoundError(f"There is no data set {quoted(ref)}. {did_you_mean(ref, refs)}", code="dataset_not_found")

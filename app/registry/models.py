@@ -7,7 +7,7 @@ from typing import NamedTuple
 from sqlalchemy import delete, func, select
 from sqlalchemy.orm import Session, undefer
 
-from app.core.errors import ConflictError, NotFoundError, listed, quoted
+from app.core.errors import ConflictError, NotFoundError, format_list, quoted
 from app.logs import log
 from app.registry.db.database import Database, increment
 from app.registry.documents.card import Card
@@ -37,7 +37,7 @@ class Draft(NamedTuple):
     card: Card
     report: Report
     policy: Policy | None = None  # the live one, derived for this version
-    obstacle: str | None = None  # why that could not be done
+    policy_error: str | None = None  # why that could not be done
 
 
 class Models:
@@ -128,7 +128,7 @@ class Models:
             name, version, _ = read_snapshot(session).resolve(ref)
             if aliases := [alias for alias, target in _aliases(session, name).items() if target == version]:
                 raise ConflictError(
-                    f"Version {version} of {quoted(name)} is held by the alias {listed(aliases)}. "
+                    f"Version {version} of {quoted(name)} is held by the alias {format_list(aliases)}. "
                     "Point that to another version first, or delete the whole model.",
                     code="version_in_use",
                 )
@@ -183,7 +183,7 @@ def check_same_classes(live: Card, other: Card) -> None:
     """Takes two versions' cards. One event log cannot hold scores and labels of two meanings."""
     if (live.classes, live.positive_label) != (other.classes, other.positive_label):
         raise ConflictError(
-            f"The live version decides between {listed(live.classes)} with {quoted(live.positive_label)} as "
+            f"The live version decides between {format_list(live.classes)} with {quoted(live.positive_label)} as "
             "positive, and this version's classes differ. Train it with the same, or under another name.",
             code="classes_differ",
         )
@@ -230,7 +230,7 @@ def _try_to_promote(session: Session, name: str, version: int, draft: Draft) -> 
     try:
         _hand_over_policy(session, name, version, draft.policy)
     except ConflictError as error:
-        return False, f"The version was not promoted. {draft.obstacle or error}"
+        return False, f"The version was not promoted. {draft.policy_error or error}"
     _move_alias(session, name, LIVE, version)
     return True, derived_policy_message(draft.policy) if draft.policy else None
 

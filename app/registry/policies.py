@@ -39,7 +39,7 @@ class Policies:
             if session.scalar(select(Policy.number).where(Policy.model == model).limit(1)):  # not deleted since
                 session.merge(MonitorSnapshot(model=model, windows=windows))
 
-    def figures(self) -> list[MonitorSnapshot]:
+    def monitor_snapshots(self) -> list[MonitorSnapshot]:
         with self._database.reading() as session:
             return list(session.scalars(select(MonitorSnapshot)))
 

@@ -38,7 +38,7 @@ class SignIns:
             proof = session.scalar(statement.returning(SignIn.proof))
         return hash_by_proof[proof] if proof else None
 
-    def key_of(self, token: str, key_hashes: Iterable[str]) -> str | None:
+    def find_key_hash(self, token: str, key_hashes: Iterable[str]) -> str | None:
         """The hash of the key that a cookie's token stands for, if that is among `key_hashes`."""
         hash_by_proof = {_proof(token, key_hash): key_hash for key_hash in key_hashes}
         query = select(SignIn.proof).where(SignIn.proof.in_(hash_by_proof), SignIn.expires_at > now())

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from app.core.errors import NotFoundError, quoted, suggestion
+from app.core.errors import NotFoundError, did_you_mean, quoted
 from app.registry.db.database import Database, increment
 from app.registry.names import LIVE, split_ref
 from app.registry.orm import Alias, ApiKey, Counter, KeyScope, ModelVersion, Policy
@@ -47,11 +47,11 @@ class RegistrySnapshot:
         if refs := [known for known, key in self.models.items() if key.name == name and "@" in known]:
             part = "version" if suffix.isdigit() else "alias"
             raise NotFoundError(
-                f"Model {quoted(name)} has no {part} {suffix or LIVE}. {suggestion('', refs[::-1])}",
+                f"Model {quoted(name)} has no {part} {suffix or LIVE}. {did_you_mean('', refs[::-1])}",
                 code="version_not_found" if suffix.isdigit() else "alias_not_found",
             )
         names = sorted({key.name for key in self.models.values()})
-        raise NotFoundError(f"There is no model {quoted(name)}. {suggestion(name, names)}", code="model_not_found")
+        raise NotFoundError(f"There is no model {quoted(name)}. {did_you_mean(name, names)}", code="model_not_found")
 
 
 def read_snapshot(session: Session, cached: RegistrySnapshot | None = None) -> RegistrySnapshot:

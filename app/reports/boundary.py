@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import BaseModel, Field
 
 from app.core.arrays import Floats
-from app.core.errors import FieldError, InvalidInputError, NotFoundError, quoted, suggestion
+from app.core.errors import FieldError, InvalidInputError, NotFoundError, did_you_mean, quoted
 from app.core.sample import Sample
 from app.core.subsets import balanced_subsample
 from app.features.encoders import MAX_GRID_LEVELS, Encoder, Scale
@@ -82,7 +82,7 @@ def _choose_features(model: ModelVersion, x: str | None, y: str | None, registry
     if model.card.task != "classification" or len(features) < 2:
         raise InvalidInputError("A boundary needs a classifier with two or more features.", code="wrong_task")
     errors = [
-        FieldError(field, f"The model has no feature {quoted(name)}. {suggestion(name, features)}")
+        FieldError(field, f"The model has no feature {quoted(name)}. {did_you_mean(name, features)}")
         for field, name in (("x", x), ("y", y))
         if name and name not in features
     ]
@@ -105,10 +105,10 @@ def _training_rows(
         index = find_label(label, predictor.labels)
         return np.nan if index is None else index
 
-    table = registry.datasets.table_behind(model.card)
+    table = registry.datasets.training_table(model.card)
     schema = Schema(tuple(predictor.schema.features[position] for position in positions))
     *columns, target = table.series([*schema.names, str(model.card.target)])
-    classes = target.mapped(class_number)
+    classes = target.map(class_number)
     is_labelled = ~np.isnan(classes)
     cells = schema.cells(columns)[is_labelled]
     y = classes[is_labelled].astype(np.intp)

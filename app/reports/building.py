@@ -8,7 +8,7 @@ import numpy as np
 from app.core.metrics.intervals import across_folds
 from app.core.metrics.predictions import Predictions
 from app.core.metrics.tasks import PREDICTIONS_BY_TASK, UNSUPERVISED_TASKS
-from app.core.model_selection.cross_validation import Cores, CrossValidation, Fold
+from app.core.model_selection.cross_validation import CrossValidation, Executor, Fold
 from app.core.model_selection.learning_curve import learning_curve
 from app.core.model_selection.penalty_path import penalty_path
 from app.core.model_selection.search import ModelChoice
@@ -33,7 +33,7 @@ from app.training.plan import Plan
 
 
 def build_report(
-    plan: Plan, data: TrainingData, cv: CrossValidation, predictor: Predictor, cores: Cores, started: float
+    plan: Plan, data: TrainingData, cv: CrossValidation, predictor: Predictor, executor: Executor, started: float
 ) -> Report:
     """`started` is when the job began, by the monotonic clock."""
     request = plan.request
@@ -46,9 +46,9 @@ def build_report(
     if request.learning_curve:
         measurement.curves |= as_lists({"learning": learning_curve(sample, choice, plan.search.validation, rng)})
     warnings = [*report_warnings(plan, data, cv, measurement, rng), *data.warnings, *plan.warnings]
-    has_path = len(trials) > 1 and trials[0].learner.has_path
-    path = penalty_path(sample, trials, predictor.terms, rng) if has_path else {}
-    new_levels = measure_new_levels(plan, data, cv, predictor, rng, cores)
+    has_regularisation_path = len(trials) > 1 and trials[0].learner.has_regularisation_path
+    path = penalty_path(sample, trials, predictor.terms, rng) if has_regularisation_path else {}
+    new_levels = measure_new_levels(plan, data, cv, predictor, rng, executor)
     return Report(
         **dict(measurement),
         algorithm=request.algorithm,
@@ -62,7 +62,7 @@ def build_report(
         base_rate=request.base_rate,
         validation=_validation_report(plan, cv),
         params=choice.summary.params,
-        metric=request.metric or PREDICTIONS_BY_TASK[plan.task].TUNED_BY,
+        metric=request.metric or PREDICTIONS_BY_TASK[plan.task].DEFAULT_METRIC,
         calibrated=choice.is_calibrated,
         prediction_interval=IntervalReport(**asdict(predictor.interval)) if predictor.interval else None,
         event_time=plan.event_time,
@@ -72,7 +72,7 @@ def build_report(
         folds=[_fold_report(fold) for fold in cv.folds],
         search=[_candidate(plan, trial, choice) for trial in trials],
         leaderboard=_leaderboard(choice) if request.algorithm == "auto" else [],
-        clusters=_clusters(predictor, choice.outcome.development) if plan.task == "clustering" else [],
+        clusters=_clusters(predictor, choice.result.development) if plan.task == "clustering" else [],
         components=_components(predictor) if plan.task == "projection" else [],
         path=path,
         seconds=round(monotonic() - started, 3),
@@ -82,7 +82,7 @@ def build_report(
 def _measure(plan: Plan, data: TrainingData, cv: CrossValidation) -> Measurement:
     """On the folds' test rows. With no target to overfit, on all rows."""
     groups = plan.search.validation.groups(data.sample)
-    in_sample = cv.served.choice.outcome.development
+    in_sample = cv.served.choice.result.development
     if plan.task in UNSUPERVISED_TASKS and in_sample:
         return measure(in_sample, data, np.arange(len(data.sample)), groups)
     if not cv.held_out:
@@ -90,7 +90,7 @@ def _measure(plan: Plan, data: TrainingData, cv: CrossValidation) -> Measurement
     measurement = measure(cv.held_out, data, cv.rows, groups)
     for name, limits in cv.held_out.RANGES.items():
         metric = measurement.metrics[name]
-        estimate = across_folds([fold.metrics[name] for fold in cv.folds]).spanning(*metric.ends).within(limits)
+        estimate = across_folds([fold.metrics[name] for fold in cv.folds]).widened_to(*metric.bounds).clipped_to(limits)
         metric.across_folds = Interval(**estimate._asdict())
     return measurement
 
@@ -115,16 +115,16 @@ def _fold_report(fold: Fold) -> FoldReport:
 
 
 def _candidate(plan: Plan, trial: Trial, choice: ModelChoice) -> Candidate:
-    development = trial.outcome.development
-    development_loss, training_loss = trial.outcome.losses
+    development = trial.result.development
+    development_loss, training_loss = trial.result.losses
     return Candidate(
         algorithm=trial.learner.name,
         params=asdict(trial.settings),
         development_loss=development_loss,
         training_loss=training_loss,
-        score=trial.outcome.score(plan.request.metric),
+        score=trial.result.score(plan.request.metric),
         metrics=dict(development.metrics()) if development and plan.task in UNSUPERVISED_TASKS else {},
-        chosen=any(trial is member.trial for member in choice.served),
+        chosen=any(trial is member.trial for member in choice.weighted_members),
     )
 
 
@@ -133,13 +133,13 @@ def _leaderboard(choice: ModelChoice) -> list[LeaderboardEntry]:
         LeaderboardEntry(
             algorithm=member.trial.learner.name,
             params=dict(member.params),
-            development_loss=member.trial.outcome.losses[0],
+            development_loss=member.trial.result.losses[0],
             weight=member.weight,
         )
         for member in choice.members
     ]
-    if len(choice.served) > 1:
-        loss = choice.outcome.losses[0]
+    if len(choice.weighted_members) > 1:
+        loss = choice.result.losses[0]
         entries.append(LeaderboardEntry(algorithm="blend", params={}, development_loss=loss, weight=1.0))
     return sorted(entries, key=lambda entry: entry.development_loss or 0)
 

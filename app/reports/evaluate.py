@@ -52,11 +52,11 @@ def evaluate(model: ModelVersion, request: EvaluationRequest, registry: Registry
     splitter = _GROUPING_SPLITTERS.get(validation.method) if validation.column in columns else None
     data = load_evaluation_data(table, predictor, request, validation.column if splitter else None, games)
     sample = data.sample
-    predictions = make_predictions(predictor.model.assess(sample), sample)
+    predictions = make_predictions(predictor.model.scoring_output(sample), sample)
     measurement = measure(predictions, data, np.arange(len(sample)), splitter.groups(sample) if splitter else None)
     coverage = None
     if isinstance(predictions, RegressionPredictions) and predictor.interval:
-        coverage = predictions.share_within(predictor.interval)
+        coverage = predictions.coverage_of(predictor.interval)
 
     training_hashes = registry.files.load(model.held_out_file, HeldOut).hashes
     is_same_file = dataset.sha256 == model.card.lineage.dataset_sha256

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from numpy.random import Generator
 
 from app.core.errors import quoted
-from app.core.model_selection.cross_validation import Cores, CrossValidation
+from app.core.model_selection.cross_validation import CrossValidation, Executor
 from app.core.model_selection.new_levels import predict_new_levels
 from app.core.model_selection.splits import group_ids
 from app.features.encoders import CategoryEncoder, Encoder
@@ -36,7 +36,7 @@ def headline_metric(classes: int) -> str:
 
 
 def measure_ageing(plan: Plan, data: TrainingData, cv: CrossValidation) -> Ageing | None:
-    fold = next((fold for fold in cv.folds if len(fold.later) > 1), None)
+    fold = next((fold for fold in cv.folds if len(fold.ageing_periods) > 1), None)
     if fold is None or plan.task not in SUPERVISED_TASKS:
         return None
     groups = plan.search.validation.groups(data.sample)
@@ -48,14 +48,14 @@ def measure_ageing(plan: Plan, data: TrainingData, cv: CrossValidation) -> Agein
             rows=len(period.rows),
             metrics=measure_metrics(period.predictions, groups[period.rows]),
         )
-        for period in fold.later
+        for period in fold.ageing_periods
     ]
     in_seconds = bool(plan.time_notation) or data.columns[str(plan.fold_column)].column.type == "datetime"
     return Ageing(train_rows=len(fold.split.train), in_seconds=in_seconds, periods=periods)
 
 
 def measure_new_levels(
-    plan: Plan, data: TrainingData, cv: CrossValidation, predictor: Predictor, rng: Generator, cores: Cores
+    plan: Plan, data: TrainingData, cv: CrossValidation, predictor: Predictor, rng: Generator, executor: Executor
 ) -> list[NewLevels]:
     """For the many-level columns that carry the model, where random folds put each level on both sides."""
     if not plan.has_random_folds:
@@ -69,7 +69,7 @@ def measure_new_levels(
     ]
     results = []
     for name in important[:MAX_COLUMNS]:
-        rows, predictions = predict_new_levels(data.sample, positions[name], cv.served.choice, rng, cores)
+        rows, predictions = predict_new_levels(data.sample, positions[name], cv.served.choice, rng, executor)
         groups = group_ids(data.sample.x[rows, positions[name]])
         results.append(NewLevels(column=name, rows=len(rows), metrics=measure_metrics(predictions, groups)))
     return results
@@ -87,7 +87,7 @@ def new_level_warnings(results: list[NewLevels], measured: Measurement, classes:
     for result in results:
         overall = measured.metrics[headline_metric(classes)]
         new = result.metrics[headline_metric(classes)]
-        if new.ends[1] < overall.ends[0] and _gain(new) < MIN_KEPT_GAIN * _gain(overall):
+        if new.bounds[1] < overall.bounds[0] and _gain(new) < MIN_KEPT_GAIN * _gain(overall):
             message = (
                 f"The model leans on having seen each {quoted(result.column)} before, and does much worse on new "
                 "ones. If those are what it will meet, use `group` validation by that column."

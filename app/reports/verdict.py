@@ -116,7 +116,7 @@ def _ageing(report: Report) -> Iterator[str]:
     old = last.metrics[name]
     if fresh.value is None or old.value is None:
         return
-    if old.ends[1] < fresh.ends[0]:
+    if old.bounds[1] < fresh.bounds[0]:
         yield "It gets worse as it ages, so retrain it often."
     age = partial(age_text, in_seconds=report.ageing.in_seconds)
     yield (

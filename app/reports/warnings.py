@@ -5,16 +5,16 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.random import Generator
 
-from app.core.arrays import effective_rows
-from app.core.diagnostics import duplicates_across_folds, duplicates_by_chance, single_feature_power
-from app.core.errors import listed, quoted
+from app.core.arrays import effective_sample_size
+from app.core.diagnostics import duplicates_across_folds, duplicates_by_chance, univariate_scores
+from app.core.errors import format_list, quoted
 from app.core.metrics.regression import RegressionPredictions
 from app.core.metrics.tasks import UNSUPERVISED_TASKS
 from app.core.model_selection.cross_validation import CrossValidation
 from app.core.model_selection.search import ModelChoice
 from app.core.sample import Sample
 from app.registry.documents.metrics import Measurement
-from app.tables.parsing.values import MISSING
+from app.tables.parsing.values import MISSING_WORDS
 from app.tables.profile import Notice
 from app.training.data import TrainingData
 from app.training.plan import Plan
@@ -67,11 +67,11 @@ def _one_sided(data: TrainingData) -> Warnings:
 
 
 def _leaks(plan: Plan, data: TrainingData, rng: Generator) -> Warnings:
-    is_suspect = single_feature_power(data.sample, rng) >= LEAK_POWER[plan.task]
+    is_suspect = univariate_scores(data.sample, rng) >= LEAK_POWER[plan.task]
     suspects = [data.schema.outputs[position].name for position in np.flatnonzero(is_suspect)]
     if suspects and len(data.sample) >= MIN_ROWS_FOR_LEAK:
         message = (
-            f"A likely leak: a column alone all but gives the target away ({listed(suspects)}). "
+            f"A likely leak: a column alone all but gives the target away ({format_list(suspects)}). "
             "If it is known only after the outcome, put it in `exclude` and train again."
         )
         yield Notice(code="likely_leak", message=message)
@@ -90,7 +90,7 @@ def _duplicates(data: TrainingData, cv: CrossValidation) -> Warnings:
 def _uneven_weights(plan: Plan, data: TrainingData) -> Warnings:
     if not plan.request.weight_column:
         return
-    rows = effective_rows(data.sample.weights)
+    rows = effective_sample_size(data.sample.weights)
     if rows < min(len(data.sample) / 10, 100):
         message = f"A few rows hold most of the weight: the table is worth {rows:.0f} rows. Cap the weights."
         yield Notice(code="uneven_weights", message=message)
@@ -121,13 +121,13 @@ def _odd_classes(data: TrainingData, cv: CrossValidation) -> Warnings:
     counts = np.bincount(data.sample.y)
     if rare := [label for label, count in zip(data.labels, counts, strict=True) if count < min_rows]:
         message = (
-            f"The class {listed(rare)} has fewer than {min_rows} rows, too rare for its figures to say much. "
+            f"The class {format_list(rare)} has fewer than {min_rows} rows, too rare for its figures to say much. "
             "Collect more rows of it, or merge it with another class."
         )
         yield Notice(code="rare_class", message=message)
-    placeholders = MISSING - {"none", "missing", "unknown"}  # those three can be real answers
+    placeholders = MISSING_WORDS - {"none", "missing", "unknown"}  # those three can be real answers
     if blanks := [label for label in data.labels if str(label).lower() in placeholders]:
-        message = f"{listed(blanks)} was learnt as a class. If it means no label, leave it blank."
+        message = f"{format_list(blanks)} was learnt as a class. If it means no label, leave it blank."
         yield Notice(code="placeholder_class", message=message)
 
 
@@ -154,10 +154,10 @@ def _no_better_than_baseline(measurement: Measurement) -> Warnings:
 
 
 def _overfit(plan: Plan, choice: ModelChoice) -> Warnings:
-    development = choice.outcome.development
+    development = choice.result.development
     if not development or plan.request.algorithm in AVERAGING_ALGORITHMS:
         return
-    development_loss, training_loss = choice.outcome.losses
+    development_loss, training_loss = choice.result.losses
     baseline_loss = development.baseline().loss()
     max_gap = max(OVERFIT_SHARE_OF_LOSS * development_loss, OVERFIT_SHARE_OF_BASELINE * baseline_loss)
     if development_loss - training_loss > max_gap:
@@ -191,7 +191,7 @@ def _weak_validation(plan: Plan, data: TrainingData, cv: CrossValidation) -> War
 
 def _weak_tuning(plan: Plan, cv: CrossValidation) -> Warnings:
     choices = [cv.served.choice.summary, *(fold.choice for fold in cv.folds)]
-    if any(choice.is_cut_short for choice in choices):
+    if any(choice.hit_time_budget for choice in choices):
         message = (
             "Time ran short, so runs may differ, and a first model may overrun. A larger `time_budget` may do better."
         )

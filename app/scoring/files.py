@@ -46,7 +46,7 @@ def score_file(
     keep = list(dict.fromkeys(keep))
     prediction_names = list(_csv_columns(predictor, predictor.typical_cells[None]))
     with open_table(upload, options, settings, expected=[*predictor.schema.names, *keep]) as source:
-        kept = source.positions(keep, "`keep` names")
+        kept = source.positions(keep, "`keep` names", field="keep")
         file = FeatureFile(source, upload.with_name("cells"), predictor.schema, options, settings, verbatim=kept)
         warnings = file.staged.warnings
         header = ["row", *_rename_clashes(keep, {"row", *prediction_names}, warnings), *prediction_names]

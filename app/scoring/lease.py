@@ -11,7 +11,7 @@ from app.registry.db.database import Database
 from app.registry.snapshot import LEASE_SECONDS, RegistrySnapshot, read_snapshot
 
 
-class Lease:
+class SnapshotLease:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._snapshot: RegistrySnapshot | None = None

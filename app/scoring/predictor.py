@@ -14,7 +14,7 @@ from app.core.drift import Histogram
 from app.core.metrics.regression import PredictionInterval
 from app.core.sample import Task
 from app.core.stored import Stored
-from app.core.terms import Explanation, Terms
+from app.core.terms import Explanation, Vocabulary
 from app.features.schema import Schema
 from app.tables.parsing.values import to_text
 from app.tables.profile import Value
@@ -51,10 +51,10 @@ class Predictor(Stored, tag="predictor"):
         return np.array(self.labels, object if isinstance(self.labels[0], str) else None)
 
     @property
-    def terms(self) -> Terms:
+    def terms(self) -> Vocabulary:
         """The names in which the model describes itself."""
         outputs = self.schema.outputs
-        return Terms(
+        return Vocabulary(
             [output.name for output in outputs],
             [output.levels for output in outputs],
             self.class_names,

@@ -20,7 +20,7 @@ from msgspec import Meta
 from msgspec.structs import astuple
 
 from app.core.arrays import MAX_NUMBER, Floats
-from app.core.errors import FieldError, InvalidInputError, TooLargeError, listed, quoted
+from app.core.errors import FieldError, InvalidInputError, TooLargeError, format_list, quoted
 from app.features.encoders import CategoryEncoder, Encoder, NumberEncoder
 from app.features.schema import Schema
 from app.scoring.request_errors import body_errors, load_object, raise_all
@@ -102,7 +102,7 @@ class RowReader:
         """For rows that came in another kind of request."""
         return self.read(encode_json({"rows": rows}), path)
 
-    def stored(self, rows: Sequence[str]) -> Floats:
+    def read_stored(self, rows: Sequence[str]) -> Floats:
         """The matrix of cells for rows that were stored as JSON text."""
         return self.matrix(self.read(f'{{"rows": [{",".join(rows)}]}}'.encode()).cells if rows else [])
 
@@ -169,9 +169,9 @@ class RowReader:
 
     def _length_error(self, index: int, length: int, row_path: str) -> InvalidInputError:
         names = self._names
-        message = f"Row {index} has {length} values, but the model has {len(names)} features ({listed(names)})."
+        message = f"Row {index} has {length} values, but the model has {len(names)} features ({format_list(names)})."
         if length < len(names):
-            message += f" It lacks {listed(names[length:])}."
+            message += f" It lacks {format_list(names[length:])}."
         return InvalidInputError(message, code="wrong_length", field=row_path)
 
 
@@ -190,7 +190,9 @@ def read_column(
         raise value_error(row_indices[index] if row_indices else index, feature, values[index], str(expected)) from None
     if isinstance(feature, CategoryEncoder) and feature.unseen in cells:
         unseen = dict.fromkeys(value for value, cell in zip(values, cells, strict=True) if cell == feature.unseen)
-        message = f"Training never saw {listed(unseen)} in {quoted(feature.name)}, so the model knows nothing about it."
+        message = (
+            f"Training never saw {format_list(unseen)} in {quoted(feature.name)}, so the model knows nothing about it."
+        )
         warnings.append(Notice(code="unseen_category", message=message))
     return cells
 
@@ -243,7 +245,7 @@ def _read_cell(feature: Encoder, value: Any) -> float:
 
 def _missing_fields_error(index: int, names: list[str], row_path: str) -> InvalidInputError:
     def message(lacking: list[str]) -> str:
-        return f"Row {index} lacks the field {listed(lacking)}. Send null for a value that is not known."
+        return f"Row {index} lacks the field {format_list(lacking)}. Send null for a value that is not known."
 
     errors = [FieldError(f"{row_path}.{name}", message([name])) for name in names]
     return InvalidInputError(message(names), code="missing_field", errors=errors)

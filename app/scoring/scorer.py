@@ -35,8 +35,8 @@ class _Batch(msgspec.Struct, gc=False):
 
 
 class Scorer:
-    def __init__(self, entry: ModelKey, predictor: Predictor, settings: Settings) -> None:
-        self.entry = entry
+    def __init__(self, key: ModelKey, predictor: Predictor, settings: Settings) -> None:
+        self.key = key
         self.predictor = predictor
         self.reader = RowReader(predictor.schema, settings.max_batch_rows)
         self._max_explained_rows = settings.max_explained_rows
@@ -94,5 +94,5 @@ class Scorer:
         return int(len(cells) * seconds / elapsed)
 
     def _encode(self, predictions: list[Prediction], warnings: list[Notice]) -> tuple[bytes, int]:
-        response = PredictResponse(self.entry.name, self.entry.version, warnings, predictions)
+        response = PredictResponse(self.key.name, self.key.version, warnings, predictions)
         return encode_json(response), len(predictions)

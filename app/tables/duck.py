@@ -80,7 +80,7 @@ def write_parquet(query: str, path: Path, width: int) -> str:
         DICTIONARY_SIZE_LIMIT 512, WRITE_BLOOM_FILTER false, ROW_GROUP_SIZE {block_rows(width)})"""
 
 
-def floats(database: DuckDBPyConnection, expressions: Sequence[str], table: str) -> list[Floats]:
+def fetch_floats(database: DuckDBPyConnection, expressions: Sequence[str], table: str) -> list[Floats]:
     """Evaluates each SQL expression over `table` as an array, with NaN for NULL."""
     columns = ", ".join(f"coalesce(({sql})::DOUBLE, 'nan') AS v{index}" for index, sql in enumerate(expressions))
     arrays = database.execute(f"SELECT {columns} FROM {table}").fetchnumpy()
@@ -88,9 +88,9 @@ def floats(database: DuckDBPyConnection, expressions: Sequence[str], table: str)
 
 
 def iter_floats(database: DuckDBPyConnection, expressions: Sequence[str], table: str, n_rows: int) -> Iterator[Floats]:
-    """Like `floats`, but fetches a few columns at a time, because fetching makes a temporary copy."""
+    """Like `fetch_floats`, but fetches a few columns at a time, because fetching makes a temporary copy."""
     for block in blocks(len(expressions), 4 * BLOCK_CELLS // max(n_rows, 1)):
-        yield from floats(database, expressions[block], table)
+        yield from fetch_floats(database, expressions[block], table)
 
 
 def block_rows(width: int) -> int:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from duckdb import DuckDBPyConnection
 
-from app.core.errors import listed
+from app.core.errors import format_list
 from app.settings import Settings
 from app.tables import duck
 from app.tables.options import ReadOptions
@@ -71,8 +71,8 @@ def ingest(upload: Path, parquet: Path, options: ReadOptions, settings: Settings
     day_counts = [column.name for column in columns if _holds_day_counts(column) and column.name not in options.type_of]
     if day_counts:
         message = (
-            f"Dates in {listed(day_counts)} seem to have been saved as a spreadsheet's day counts, and were read as "
-            "numbers. If they are dates, format those cells as dates and save the file again."
+            f"Dates in {format_list(day_counts)} seem to have been saved as a spreadsheet's day counts, and were "
+            "read as numbers. If they are dates, format those cells as dates and save the file again."
         )
         warnings.append(Notice(code="day_counts", message=message))
     return Profile(rows=staged.rows, columns=[columns[index] for index in kept], warnings=warnings)

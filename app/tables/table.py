@@ -31,7 +31,7 @@ class Series(NamedTuple):
         """One of `values` as JSON shows it."""
         return self.texts[int(stored)] if self.texts else to_value(stored, self.column.type)
 
-    def counts(self) -> dict[Value, int]:
+    def value_counts(self) -> dict[Value, int]:
         """How many rows have each value, sorted by value."""
         known = self.values[~np.isnan(self.values)]
         if self.texts:
@@ -40,7 +40,7 @@ class Series(NamedTuple):
         distinct, rows = np.unique(known, return_counts=True)
         return dict(zip(map(self.value, distinct.tolist()), rows.tolist(), strict=True))
 
-    def mapped(self, convert: Callable[[Value], float]) -> Floats:
+    def map(self, convert: Callable[[Value], float]) -> Floats:
         """`convert` applied to every row, with one call for each distinct value. Missing values stay NaN."""
         if self.texts:
             converted = np.array([*map(convert, self.texts), np.nan])

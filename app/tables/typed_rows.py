@@ -11,12 +11,10 @@ from app.tables.profile import Profile
 from app.tables.profiling import TypedColumn, profile_columns
 from app.tables.readers.source import Source, check_shape
 
-__all__ = ["Row", "TypedColumn", "write_rows"]
-
-Row = Sequence[float | str | None]  # values as `table.py` stores them
+TypedRow = Sequence[float | str | None]  # values as `table.py` stores them
 
 
-def write_rows(columns: Sequence[TypedColumn], rows: Iterable[Row], parquet: Path, settings: Settings) -> Profile:
+def write_rows(columns: Sequence[TypedColumn], rows: Iterable[TypedRow], parquet: Path, settings: Settings) -> Profile:
     """Writes the rows to `parquet`, and returns their profile.
 
     `parquet` must lie in a scratch folder, which also takes the working files.

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from app.core.errors import FieldError, InvalidInputError, listed, quoted, suggestion
+from app.core.errors import FieldError, InvalidInputError, did_you_mean, format_list, quoted
 from app.registry.documents.training_request import EvaluationRequest
 from app.tables.profile import Column
 
@@ -18,7 +18,9 @@ def check_fields_name_columns(named: ColumnsByField, columns: Mapping[str, Colum
     errors = []
     for field, names in named.items():
         if unknown := [name for name in names if name is not None and name not in columns]:
-            message = f"`{field}`: the data set has no column {listed(unknown)}. {suggestion(unknown[0], columns)}"
+            message = (
+                f"`{field}`: the data set has no column {format_list(unknown)}. {did_you_mean(unknown[0], columns)}"
+            )
             errors.append(FieldError(field, message))
     if errors:
         raise InvalidInputError(" ".join(error.message for error in errors), code="unknown_column", errors=errors)

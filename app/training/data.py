@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from app.core.arrays import Floats, Ints
 from app.core.diagnostics import row_hashes
-from app.core.errors import InvalidInputError, listed, quoted
+from app.core.errors import InvalidInputError, format_list, quoted
 from app.core.model_selection.splits import group_ids
 from app.core.rounding import merge_rounded
 from app.core.sample import Sample, Task
@@ -71,7 +71,7 @@ def load_training_data(table: Table, plan: Plan, live_classes: Classes | None) -
 
     classes = Classes((), None)
     if plan.task == "classification":
-        classes = settle_classes(columns[str(request.target)].counts(), request.positive_label, live_classes)
+        classes = settle_classes(columns[str(request.target)].value_counts(), request.positive_label, live_classes)
     y = _targets(plan.task, columns, request.target, classes, plan.games)
     if plan.task in SUPERVISED_TASKS and y.min() == y.max():
         message = "The rows with a weight above zero all have the same target."
@@ -115,7 +115,7 @@ def _read(
         is_usable &= ~np.isnan(columns[name].values)
     warnings = []
     if unlabelled := np.count_nonzero(~is_usable):
-        message = f"{unlabelled:,} rows have no {listed(outcomes)} and were left out."
+        message = f"{unlabelled:,} rows have no {format_list(outcomes)} and were left out."
         warnings.append(Notice(code="missing_labels", message=message))
     if request.weight_column is not None:
         is_usable &= columns[request.weight_column].values > 0
@@ -160,11 +160,11 @@ def _targets(task: Task, columns: Columns, target: str | None, classes: Classes,
 def _class_numbers(target: Series, labels: tuple[Value, ...]) -> Ints:
     def class_number(value: Value) -> float:
         if (index := find_label(value, labels)) is None:
-            message = f"The label {quoted(value)} is not one of the model's classes {listed(labels)}."
+            message = f"The label {quoted(value)} is not one of the model's classes {format_list(labels)}."
             raise InvalidInputError(message, code="unknown_label")
         return index
 
-    return target.mapped(class_number).astype(np.intp)
+    return target.map(class_number).astype(np.intp)
 
 
 def _fold_keys(series: Series) -> Floats:
@@ -188,8 +188,8 @@ def _make_sample(
     for position, feature in enumerate(schema.features):
         if type(feature) is NumberEncoder:  # its values are in the matrix now, and need not be held twice
             columns[feature.name] = columns[feature.name]._replace(values=x[:, position])
-    other_task = None if task in SUPERVISED_TASKS else task
-    return Sample(x, schema.levels, y, weights, len(classes.labels), classes.positive, keys, other_task)
+    special_task = None if task in SUPERVISED_TASKS else task
+    return Sample(x, schema.levels, y, weights, len(classes.labels), classes.positive, keys, special_task)
 
 
 def _reweight_negatives(weights: Floats, is_positive: NDArray[np.bool_], base_rate: float) -> Floats:
@@ -206,9 +206,9 @@ def _merged_spellings_warning(schema: Schema, columns: Columns, target: str | No
     counts = {feature.name: len(feature.levels) for feature in schema.features if isinstance(feature, CategoryEncoder)}
     if target is not None and classes.labels:
         counts[target] = len(classes.labels)
-    merged = [name for name, count in counts.items() if count < len(columns[name].counts())]
+    merged = [name for name, count in counts.items() if count < len(columns[name].value_counts())]
     message = (
-        f"In {listed(merged)}, spellings that differ only in case, or as Yes and true do, count as one value. "
+        f"In {format_list(merged)}, spellings that differ only in case, or as Yes and true do, count as one value. "
         "To keep a feature's apart, upload it with the type `id` and name it in `features`."
     )
     return [Notice(code="merged_spellings", message=message)] if merged else []

@@ -5,8 +5,8 @@ from functools import partial
 
 import numpy as np
 
-from app.core.errors import InvalidInputError, listed, quoted
-from app.core.rounding import are_equal
+from app.core.errors import InvalidInputError, format_list, quoted
+from app.core.rounding import equal_up_to_rounding
 from app.registry.documents.training_request import TrainingRequest
 from app.registry.documents.validation import Time
 from app.tables.profile import Column, Notice
@@ -28,7 +28,7 @@ def choose_features(request: TrainingRequest, columns: list[Column]) -> tuple[li
     warnings = []
     for code, description in _LEFT_OUT_AS.items():
         if names := [name for name, reason in reasons.items() if reason == code]:
-            message = f"Left out as {description}: {listed(names, 20)}. To use one, name it in `features`."
+            message = f"Left out as {description}: {format_list(names, 20)}. To use one, name it in `features`."
             warnings.append(Notice(code=code, message=message))
     features = [name for name, reason in reasons.items() if reason is None]
     if not features:
@@ -47,7 +47,7 @@ def _check_named_features(request: TrainingRequest, features: list[str]) -> None
     if taken := [name for name in features if name in roles]:
         raise refusal(f"The {roles[taken[0]]} {quoted(taken[0])} cannot also be one of the `features`.")
     if repeated := [name for name, count in Counter(features).items() if count > 1]:
-        raise refusal(f"`features` names {listed(repeated)} twice.")
+        raise refusal(f"`features` names {format_list(repeated)} twice.")
 
 
 def _reason_to_leave_out(column: Column) -> str | None:
@@ -62,5 +62,5 @@ def _reason_to_leave_out(column: Column) -> str | None:
 
 def has_one_value(column: Column) -> bool:
     if column.type == "number" and column.distinct and not column.whole:
-        return bool(are_equal(np.array([column.min], float), np.array([column.max], float))[0])
+        return bool(equal_up_to_rounding(np.array([column.min], float), np.array([column.max], float))[0])
     return column.distinct < 2

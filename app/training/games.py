@@ -8,7 +8,7 @@ import numpy as np
 from app.core.algorithms.elo import EloSettings
 from app.core.arrays import Floats, Ints
 from app.core.contract import Params
-from app.core.errors import InvalidInputError, listed, quoted, suggestion
+from app.core.errors import InvalidInputError, did_you_mean, format_list, quoted
 from app.core.model_selection.splits import ForwardFolds
 from app.features.encoders import BooleanEncoder, CategoryEncoder, Encoder, fit_encoder
 from app.features.schema import Schema
@@ -86,7 +86,7 @@ def _named_columns(params: Params, columns: dict[str, Column]) -> Params:
     named = {setting: params[setting] for setting in COLUMN_SETTINGS if params.get(setting)}
     for setting, name in named.items():
         if not isinstance(name, str) or name not in columns:
-            message = f"params.{setting} must name one column. {suggestion(str(name), columns)}"
+            message = f"params.{setting} must name one column. {did_you_mean(str(name), columns)}"
             raise InvalidInputError(message, code="unknown_column", field=f"params.{setting}")
     return named
 
@@ -117,6 +117,6 @@ def _choose_folds(request: TrainingRequest, columns: dict[str, Column]) -> tuple
     dates = [column.name for column in columns.values() if column.type == "datetime"]
     if len(dates) > 1:
         raise refusal(
-            f'Say which of {listed(dates)} orders the games: "validation": {{"method": "time", "column": ...}}.'
+            f'Say which of {format_list(dates)} orders the games: "validation": {{"method": "time", "column": ...}}.'
         )
     return ForwardFolds(0 if requested else FOLDS), dates[0] if dates else None

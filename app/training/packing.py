@@ -63,7 +63,7 @@ def _feature_histograms(data: TrainingData) -> tuple[Histogram, ...]:
 
 
 def _score_histogram(cv: CrossValidation) -> Histogram | None:
-    held_out = cv.held_out or cv.served.choice.outcome.development
+    held_out = cv.held_out or cv.served.choice.result.development
     if not isinstance(held_out, ClassPredictions) or held_out.positive is None:
         return None
     return Histogram.of(held_out.output[:, held_out.positive], held_out.weights, "deciles")

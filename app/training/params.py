@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
 
 from app.core.algorithms.catalogue import CATALOGUE
 from app.core.contract import Params
-from app.core.errors import FieldError, InvalidInputError, quoted, suggestion
+from app.core.errors import FieldError, InvalidInputError, did_you_mean, quoted
 from app.settings import Settings
 
 MAX_LAYERS = 8
@@ -68,7 +68,7 @@ def check_search_size(algorithm: str, params: Params, settings: Settings) -> Non
 def _complaint(algorithm: str, name: str, value: object, error: ValidationError) -> str:
     known = params_model(algorithm).model_fields
     if name not in known:
-        return f"`{algorithm}` has no setting {quoted(name)} in `params`. {suggestion(name, known)}"
+        return f"`{algorithm}` has no setting {quoted(name)} in `params`. {did_you_mean(name, known)}"
     # pydantic first complains of it as a single value, and then as a list.
     as_value, as_list, *_ = (detail["msg"] for detail in error.errors() if detail["loc"][0] == name)
     return f"params.{name}: {as_list if isinstance(value, list) else as_value}."

@@ -7,9 +7,9 @@ from typing import Any, Self
 
 from app.core.algorithms.catalogue import CATALOGUE
 from app.core.algorithms.pca import PcaSettings
-from app.core.algorithms.staged import Projected
+from app.core.algorithms.staged import PcaPipeline
 from app.core.contract import Algorithm
-from app.core.errors import InvalidInputError, listed, quoted, suggestion
+from app.core.errors import InvalidInputError, did_you_mean, format_list, quoted
 from app.core.metrics.tasks import PREDICTIONS_BY_TASK, UNSUPERVISED_TASKS
 from app.core.model_selection.search import SearchConfig
 from app.core.model_selection.splits import InSample, Splitter, StratifiedFolds
@@ -19,7 +19,6 @@ from app.registry.documents.training_request import PcaStep, TrainingRequest
 from app.registry.documents.validation import Holdout, KFold, Time, Validation
 from app.settings import Settings
 from app.tables.profile import Column, Notice, Profile
-from app.training.checks import check_columns as check_columns
 from app.training.checks import check_evaluation_request, check_fields_name_columns, evaluation_columns
 from app.training.event_time import date_columns, find_event_time
 from app.training.feature_selection import choose_features
@@ -125,7 +124,7 @@ def _check_column_roles(request: TrainingRequest, columns: Mapping[str, Column])
 def _check_metric(request: TrainingRequest, task: Task) -> None:
     metrics = PREDICTIONS_BY_TASK[task].RANGES
     if request.metric and request.metric not in metrics:
-        message = f"`metric` {request.metric!r} does not measure {task}. {suggestion('', metrics)}"
+        message = f"`metric` {request.metric!r} does not measure {task}. {did_you_mean('', metrics)}"
         raise InvalidInputError(message, code="wrong_task", field="metric")
 
 
@@ -150,7 +149,7 @@ def _unused_dates_warning(columns: list[Column]) -> list[Notice]:
     if not (names := [column.name for column in date_columns(columns)]):
         return []
     message = (
-        f"The folds are random, because {listed(names)} did not look like the time of each row. "
+        f"The folds are random, because {format_list(names)} did not look like the time of each row. "
         "If it is, use `time` validation by that column: random folds may flatter the model."
     )
     return [Notice(code="no_event_time", message=message)]
@@ -159,8 +158,8 @@ def _unused_dates_warning(columns: list[Column]) -> list[Notice]:
 def _algorithm(request: TrainingRequest) -> Algorithm[Any]:
     algorithm = CATALOGUE[request.algorithm]
     if isinstance(request.pca, PcaStep):
-        return Projected.of(algorithm, PcaSettings(**dict(request.pca)))
-    return Projected.of(algorithm, PcaSettings(request.pca)) if request.pca else algorithm
+        return PcaPipeline.of(algorithm, PcaSettings(**dict(request.pca)))
+    return PcaPipeline.of(algorithm, PcaSettings(request.pca)) if request.pca else algorithm
 
 
 def _seconds(request: TrainingRequest) -> float:

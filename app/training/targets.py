@@ -1,7 +1,7 @@
 """What task a target sets, and whether its classes can be learnt."""
 
 from app.core.algorithms.catalogue import CATALOGUE
-from app.core.errors import InvalidInputError, listed, quoted
+from app.core.errors import InvalidInputError, format_list, quoted
 from app.core.metrics.tasks import UNSUPERVISED_TASKS
 from app.core.sample import Task
 from app.registry.documents.training_request import TrainingRequest
@@ -48,7 +48,7 @@ def _supervised_task(request: TrainingRequest, target: Column) -> Task:
         alternatives = [other for other, algorithm in CATALOGUE.items() if task in algorithm.tasks]
         raise InvalidInputError(
             f"Predicting {name} is {task}, which `{request.algorithm}` does not do. "
-            f"Set `task`, or use one of {listed(alternatives, 20)}.",
+            f"Set `task`, or use one of {format_list(alternatives, 20)}.",
             code="wrong_task",
             field="task",
         )
@@ -75,6 +75,6 @@ def check_classes(request: TrainingRequest, target: Column, settings: Settings) 
             field="task",
         )
     if request.positive_label is not None and classes == 2 and find_label(request.positive_label, labels) is None:
-        message = f"`positive_label` {quoted(request.positive_label)} is not one of the classes {listed(labels)}."
+        message = f"`positive_label` {quoted(request.positive_label)} is not one of the classes {format_list(labels)}."
         raise InvalidInputError(message, code="unknown_label", field="positive_label")
     return classes

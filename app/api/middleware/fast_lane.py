@@ -122,7 +122,7 @@ class FastLane:
         except (OddsmithError, *TRANSIENT_ERRORS):  # the route also takes a sign-in cookie, and otherwise refuses
             return None
         key = snapshot.models.get("@".join(match.groups()))
-        scorer = self._service.models.by_entry.get(key) if key else None
+        scorer = self._service.models.by_key.get(key) if key else None
         return None if scorer is None else (route, scorer)
 
 

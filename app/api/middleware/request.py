@@ -84,7 +84,7 @@ class RequestMiddleware:
         token = request.cookies.get(SIGN_IN_COOKIE)
         if token and (is_console or request.method == "GET" or is_same_origin(request.headers)):
             valid_keys = service.authenticator.scopes(snapshot)
-            signed_in_hash = await run_in_threadpool(service.registry.sign_ins.key_of, token, valid_keys)
+            signed_in_hash = await run_in_threadpool(service.registry.sign_ins.find_key_hash, token, valid_keys)
         request.state.is_signed_in = signed_in_hash is not None
         request.state.caller = await service.authenticator.check(request.headers.raw, scopes, snapshot, signed_in_hash)
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from app.api.protocols.tensors import InputTensor
 from app.core.arrays import MAX_NUMBER, Floats
-from app.core.errors import InvalidInputError, listed, quoted
+from app.core.errors import InvalidInputError, format_list, quoted
 from app.features.encoders import CategoryEncoder, Encoder, NumberEncoder
 from app.features.schema import Schema
 from app.scoring.predictions import Array
@@ -23,7 +23,7 @@ def feature_tensors(schema: Schema, tensors: list[InputTensor]) -> list[InputTen
     """The one tensor of all features, or else those that are named after one. Checks their shapes."""
     names = schema.names
     first = tensors[0]
-    remedy = f"Send one tensor of the shape [rows, {len(names)}], or one for each feature: {listed(names)}."
+    remedy = f"Send one tensor of the shape [rows, {len(names)}], or one for each feature: {format_list(names)}."
     if _is_one_table(schema, tensors):
         return tensors
     if len(tensors) == 1 and first.name not in names:
@@ -34,8 +34,8 @@ def feature_tensors(schema: Schema, tensors: list[InputTensor]) -> list[InputTen
     unknown = sorted(sent - known)
     # Beside an unknown name, an optional feature was more likely misspelt than left out.
     if missing := [f.name for f in schema.features if f.name not in sent and (unknown or not f.optional)]:
-        hint = f"The model has no feature {listed(unknown)}." if unknown else remedy
-        raise InvalidInputError(f"The inputs lack {listed(missing)}. {hint}", code="missing_field")
+        hint = f"The model has no feature {format_list(unknown)}." if unknown else remedy
+        raise InvalidInputError(f"The inputs lack {format_list(missing)}. {hint}", code="missing_field")
     columns = [tensor for tensor in tensors if tensor.name in known]
     for tensor in columns:
         if not tensor.shape or tensor.shape[1:] not in ([], [1]):

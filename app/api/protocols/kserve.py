@@ -57,7 +57,7 @@ async def model_metadata(scorer: Scorer, versions: list[int]) -> ModelMetadata:
     cells = predictor.typical_cells[None]
     arrays = await run(output_arrays, predictor, cells, inline=cells.size <= scorer.max_inline_cells)
     return ModelMetadata(
-        name=scorer.entry.name,
+        name=scorer.key.name,
         versions=list(map(str, versions)),
         platform="oddsmith",
         inputs=[TensorMetadata(f.name, INPUT_DATATYPES[f.type], [-1]) for f in predictor.schema.features],
@@ -110,7 +110,7 @@ def _answer(scorer: Scorer, request: InferenceRequest, binary: dict[str, memoryv
         tensors.append(tensor)
 
     response = InferenceResponse(
-        model_name=scorer.entry.name, model_version=str(scorer.entry.version), id=request.id, outputs=tensors
+        model_name=scorer.key.name, model_version=str(scorer.key.version), id=request.id, outputs=tensors
     )
     if warnings:
         response.parameters = InferenceResponseParameters(" ".join(warning.message for warning in warnings))

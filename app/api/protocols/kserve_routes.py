@@ -96,21 +96,21 @@ async def server_ready(service: ServiceDep) -> ServerReadiness:
 async def model_metadata(ref: ModelRef, service: ServiceDep) -> ModelMetadata:
     scorer = await service.models.scorer(ref)
     snapshot = await service.lease.snapshot()
-    versions = sorted({key.version for key in snapshot.models.values() if key.name == scorer.entry.name})
+    versions = sorted({key.version for key in snapshot.models.values() if key.name == scorer.key.name})
     return await kserve.model_metadata(scorer, versions)
 
 
 @router.get("/v2/models/{ref}/ready", summary="Load a model, and say that it is ready")
 @requires("read", "score")
 async def model_ready(ref: ModelRef, service: ServiceDep) -> ModelReadiness:
-    return ModelReadiness(name=(await service.models.scorer(ref)).entry.name, ready=True)
+    return ModelReadiness(name=(await service.models.scorer(ref)).key.name, ready=True)
 
 
 async def handle_infer(service: Service, scorer: Scorer, body: bytes, raw_headers: Iterable[Header]) -> Answer:
     headers = dict(raw_headers)
     body = await decompressed(body, headers, service.settings.max_request_mb)
     answer, json_length, rows = await kserve.infer(scorer, body, headers.get(JSON_LENGTH_HEADER))
-    service.metrics.predictions(scorer.entry).inc(rows)
+    service.metrics.predictions(scorer.key).inc(rows)
     if json_length:
         return answer, [BINARY_CONTENT_TYPE, (JSON_LENGTH_HEADER, b"%d" % json_length)]
     return answer, [JSON_CONTENT_TYPE]

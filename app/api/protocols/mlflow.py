@@ -7,7 +7,7 @@ from msgspec import Meta
 
 from app.api.protocols.outputs import output_arrays, select_output
 from app.api.protocols.payload import read_payload
-from app.core.errors import FieldError, InvalidInputError, listed, quoted
+from app.core.errors import FieldError, InvalidInputError, format_list, quoted
 from app.scoring.request_errors import body_errors, raise_all
 from app.scoring.rows import ParsedRows, Row, RowReader, Scalar
 from app.scoring.scorer import Scorer
@@ -99,7 +99,7 @@ def _rows_of_split(split: DataframeSplit, features: list[str]) -> Sequence[Row]:
     if not names or names == features or is_unnamed:
         return split.data
     if repeated := [name for name in features if names.count(name) > 1]:
-        message = f"`columns` names {listed(repeated)} more than once."
+        message = f"`columns` names {format_list(repeated)} more than once."
         raise InvalidInputError(message, code="duplicate_column", field="dataframe_split.columns")
     raise_all(
         InvalidInputError(
@@ -134,7 +134,7 @@ def _answer(scorer: Scorer, rows: ParsedRows, method: str) -> tuple[bytes, int]:
     predictor = scorer.predictor
     arrays = output_arrays(predictor, scorer.reader.matrix(rows.cells))
     predictions = select_output(arrays, method, field="params.predict_method").tolist()
-    response = InvocationResponse(predictions, scorer.entry.name, scorer.entry.version, rows.warnings)
+    response = InvocationResponse(predictions, scorer.key.name, scorer.key.version, rows.warnings)
     if predictor.task == "classification":
         response.classes = list(predictor.labels)
     return encode_json(response), len(predictions)

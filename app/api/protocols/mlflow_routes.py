@@ -21,7 +21,7 @@ router = APIRouter(tags=["Peers' protocols"])
 async def handle_invocations(service: Service, scorer: Scorer, body: bytes, raw_headers: Iterable[Header]) -> Answer:
     body = await decompressed(body, dict(raw_headers), service.settings.max_request_mb)
     answer, rows = await invoke(scorer, body)
-    service.metrics.predictions(scorer.entry).inc(rows)
+    service.metrics.predictions(scorer.key).inc(rows)
     return answer, [JSON_CONTENT_TYPE]
 
 

@@ -1,7 +1,7 @@
 """A task's columns under the names that KServe's and MLflow's clients know from scikit-learn."""
 
 from app.core.arrays import Floats
-from app.core.errors import InvalidInputError, quoted, suggestion
+from app.core.errors import InvalidInputError, did_you_mean, quoted
 from app.scoring.predictions import Array, prediction_columns
 from app.scoring.predictor import Predictor
 
@@ -21,6 +21,6 @@ def output_arrays(predictor: Predictor, cells: Floats) -> dict[str, Array]:
 def select_output(arrays: dict[str, Array], name: str, field: str) -> Array:
     """`field` is where the request gave the name."""
     if name not in arrays:
-        message = f"This model has no output {quoted(name)}. {suggestion('', arrays)}"
+        message = f"This model has no output {quoted(name)}. {did_you_mean('', arrays)}"
         raise InvalidInputError(message, code="unknown_output", field=field)
     return arrays[name]

@@ -11,7 +11,7 @@ import numpy as np
 from msgspec import Meta, Raw
 from pydantic import GetPydanticSchema
 
-from app.core.errors import InvalidInputError, quoted, suggestion
+from app.core.errors import InvalidInputError, did_you_mean, quoted
 from app.scoring.predictions import Array
 from app.scoring.rows import Scalar
 from app.scoring.wire import WireStruct
@@ -55,7 +55,7 @@ class InputTensor(WireStruct):
     @property
     def dtype(self) -> np.dtype[Any]:
         if self.datatype not in DTYPES:
-            raise self.error(f"has the unknown datatype {quoted(self.datatype)}. {suggestion(self.datatype, DTYPES)}")
+            raise self.error(f"has the unknown datatype {quoted(self.datatype)}. {did_you_mean(self.datatype, DTYPES)}")
         return DTYPES[self.datatype]
 
     @property

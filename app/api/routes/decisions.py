@@ -20,10 +20,10 @@ router = APIRouter(tags=["Decisions"])
 
 async def handle_decide(service: Service, scorer: Scorer, body: bytes, raw_headers: Iterable[Header]) -> Answer:
     refuse_deep_json(body, service.settings.max_json_depth)  # the row is kept whole
-    policy = (await service.lease.snapshot()).policies.get(scorer.entry)
+    policy = (await service.lease.snapshot()).policies.get(scorer.key)
     answer, decision = await service.decider.decide(scorer, policy, body)
     if decision:
-        service.metrics.decisions(scorer.entry, decision).inc()
+        service.metrics.decisions(scorer.key, decision).inc()
     return answer, [JSON_CONTENT_TYPE]
 
 

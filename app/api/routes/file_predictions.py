@@ -74,12 +74,12 @@ async def predict_file(
         )
         headers = {
             "Content-Length": str(scored.path.stat().st_size),
-            "Oddsmith-Model": f"{scorer.entry.name}@{scorer.entry.version}",
+            "Oddsmith-Model": f"{scorer.key.name}@{scorer.key.version}",
             "Oddsmith-Warnings": _warnings_header(scored.warnings),
         }
         # The open file outlives its folder, which is deleted as this block ends.
         file = await exit_stack.enter_async_context(await anyio.open_file(scored.path, "rb"))
-    service.metrics.predictions(scorer.entry).inc(scored.rows)
+    service.metrics.predictions(scorer.key).inc(scored.rows)
     return CsvResponse(iter(partial(file.wrapped.read, MEGABYTE), b""), headers=headers)
 
 

@@ -13,7 +13,7 @@ from app.core.errors import InvalidInputError
 from app.decisions.promotion import move_alias
 from app.registry.documents.card import Card
 from app.registry.names import AliasName, Ref
-from app.strict import Strict
+from app.strict import StrictModel
 from app.tables.profile import Notice
 
 router = APIRouter(tags=["Models"])
@@ -36,7 +36,7 @@ class AliasUpdate(RegisteredModelOut):
     warnings: list[Notice]
 
 
-class AliasTarget(Strict):
+class AliasTarget(StrictModel):
     version: int = Field(ge=1)
 
 

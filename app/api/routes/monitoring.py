@@ -20,7 +20,7 @@ from app.api.validation import validate
 from app.api.window import Window
 from app.core.errors import InvalidInputError, TooLargeError
 from app.decisions.export import ExportRequest, export_events
-from app.decisions.labels import Labelled, Labels, apply_labels, labels_in_file
+from app.decisions.labels import LabelResult, Labels, apply_labels, labels_in_file
 from app.monitoring.monitor import monitor
 from app.registry.documents.monitor import Monitor
 from app.registry.names import event_id_text
@@ -41,7 +41,7 @@ _LABELS_JSON_START = re.compile(rb'\s*\{\s*("labels"|\})')  # other JSON is a fi
 @requires("admin", body="upload")
 async def post_labels(
     name: ModelName, options: Annotated[ReadOptions, Query()], request: Request, service: ServiceDep
-) -> Labelled:
+) -> LabelResult:
     """JSON, or a file in any format of a data set with the columns `event_id` and `label`.
 
     A label replaces any earlier one."""

@@ -11,7 +11,7 @@ from app.api.parameters import ModelName, ModelRef, Page, Paged, example
 from app.api.service import ServiceDep
 from app.core.decisions import Costs
 from app.core.errors import NotFoundError
-from app.decisions.policy import policy_for
+from app.decisions.policy import build_policy
 from app.jobs.demo import POLICY
 from app.registry.documents.policy import PolicyOutcome, PolicyRequest
 from app.registry.orm import Policy
@@ -69,7 +69,7 @@ def set_policy(
     service: ServiceDep,
     preview: bool = False,
 ) -> Policy:
-    policy = policy_for(ref, request, service.registry)
+    policy = build_policy(ref, request, service.registry)
     return policy if preview else service.registry.policies.set(policy)
 
 

@@ -19,7 +19,7 @@ router = APIRouter(tags=["Prediction"])
 
 async def handle_predict(service: Service, scorer: Scorer, body: bytes, raw_headers: Iterable[Header]) -> Answer:
     answer, rows = await scorer.answer(body)
-    service.metrics.predictions(scorer.entry).inc(rows)
+    service.metrics.predictions(scorer.key).inc(rows)
     return answer, [JSON_CONTENT_TYPE]
 
 

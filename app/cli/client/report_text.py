@@ -6,7 +6,7 @@ from rich.console import RenderableType
 from rich.table import Table
 
 from app.cli.client.terminal import Document, stdout, table
-from app.wording import NOTHING, format_number, validation_text
+from app.wording import MISSING_TEXT, format_number, validation_text
 
 MAX_ROWS = 20
 MAX_CONFUSION_CLASSES = 10
@@ -99,7 +99,9 @@ def _metrics(metrics: dict[str, Document]) -> Table:
     rows = []
     for name, metric in metrics.items():
         interval = (
-            NOTHING if metric["low"] is None else f"{format_number(metric['low'])} to {format_number(metric['high'])}"
+            MISSING_TEXT
+            if metric["low"] is None
+            else f"{format_number(metric['low'])} to {format_number(metric['high'])}"
         )
         rows.append([name, format_number(metric["value"]), interval, format_number(metric["baseline"])])
     return table(["Metric", "Value", "95% interval", "Baseline"], rows)

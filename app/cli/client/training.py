@@ -10,7 +10,7 @@ from app.cli.client.failure import CommandError, ExitCode
 from app.cli.client.report_text import print_report
 from app.cli.client.reports import fetch_report
 from app.cli.client.terminal import Document, escape_controls, print_json, print_message, print_warnings, progress_bar
-from app.core.errors import listed
+from app.core.errors import format_list
 
 POLL_SECONDS = 0.25
 MAX_COLUMNS_LISTED = 60
@@ -48,7 +48,7 @@ def _submit(service: Connection, dataset: Document, request: Document) -> Docume
     except CommandError as error:
         columns = [column["name"] for column in dataset["columns"]]
         if "target" in error.fields and request.get("target") not in columns:
-            error.add_note(f"The file's columns are {listed(columns, MAX_COLUMNS_LISTED)}.")
+            error.add_note(f"The file's columns are {format_list(columns, MAX_COLUMNS_LISTED)}.")
         if error.exit_code == ExitCode.REFUSED:
             with suppress(CommandError):  # or each corrected attempt would leave one more copy behind
                 service.call("DELETE", f"/v1/datasets/{_ref(dataset)}")

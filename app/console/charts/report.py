@@ -76,11 +76,11 @@ def _costs(curves: CostCurves | None) -> Plots:
     entries = [(axes.plot(THRESHOLDS, costs)[0], name) for name, costs in curves.costs.items()]
     axes.axhline(1, **BASELINE)
     caption = "If a miss costs 1, 10 or 100 false alarms, the line's lowest point is the cheapest threshold."
-    if curves.of_policy is not None:
-        entries.append((axes.axhline(curves.of_policy, color=COLOURS[2]), "the policy in force"))
+    if curves.policy_cost is not None:
+        entries.append((axes.axhline(curves.policy_cost, color=COLOURS[2]), "the policy in force"))
         caption = "Fraud let through plus good payments declined, at the policy's own costs."
     set_log_x(axes)
-    axes.set(ylim=(0, max(1.5, 1.1 * (curves.of_policy or 0))))
+    axes.set(ylim=(0, max(1.5, 1.1 * (curves.policy_cost or 0))))
     add_legend(axes, entries, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, columnspacing=1, borderaxespad=0)
     axes.set_position(axes.get_position().shrunk(1, 0.92))
     yield "Cost curve", caption, axes

@@ -26,7 +26,7 @@ async def sign_in_form(request: Request, service: ServiceDep, token: str = "") -
     sign_ins = service.registry.sign_ins
     if hashed := await run_in_threadpool(sign_ins.use_link, token, keys):
         return await _start_session(request, service, hashed, "/")
-    if await run_in_threadpool(sign_ins.key_of, request.cookies.get(SIGN_IN_COOKIE, ""), keys):  # a second click
+    if await run_in_threadpool(sign_ins.find_key_hash, request.cookies.get(SIGN_IN_COOKIE, ""), keys):  # a second click
         return redirect("/")
     error = FormError(
         401, "That link has been used, or has expired. Give a key, or restart the service for a new link."

@@ -58,6 +58,6 @@ def _render(
     answer: dict[str, Any] | None = None,
     error: FormError | None = None,
 ) -> Response:
-    model = service.registry.models.get(f"{scorer.entry.name}@{scorer.entry.version}")
+    model = service.registry.models.get(f"{scorer.key.name}@{scorer.key.version}")
     fields = list(zip(scorer.predictor.schema.features, texts, strict=True))
     return page(request, "try.html", error, model=model, fields=fields, answer=answer)

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from app.core.arrays import Floats, blocks
 from app.core.preparation import BLOCK_CELLS, DesignEncoder, LevelIndex
 from app.core.stored import Stored
-from app.core.terms import Terms
+from app.core.terms import Vocabulary
 
 MAX_TERMS_IN_TEXT = 100  # keeps the text readable; `coefficients` has every term
 
@@ -73,7 +73,7 @@ class Affine(Stored, tag="affine"):
         else:
             scores = matvec(self.slopes, centred)
         if len(self.level_effects):
-            scores += self.categories.add_up(self.level_effects, x)
+            scores += self.categories.sum_lookups(self.level_effects, x)
         scores += self.intercepts
         return scores
 
@@ -89,7 +89,7 @@ class Affine(Stored, tag="affine"):
             level_effects=self.level_effects @ matrix.T,
         )
 
-    def formula(self, output: int, terms: Terms) -> tuple[float, dict[str, float]]:
+    def formula(self, output: int, terms: Vocabulary) -> tuple[float, dict[str, float]]:
         """One output's intercept and its coefficient for each named term, in the data's units."""
         slopes = self.slopes[output]
         level_effects = self.level_effects[:, output]

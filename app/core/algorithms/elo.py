@@ -18,7 +18,7 @@ from numpy.random import Generator
 from app.core.arrays import Floats, Ints, softmax
 from app.core.contract import Learner, Model, Params, Settings, setting, stateless_trainer
 from app.core.sample import Sample
-from app.core.terms import Explanation, Terms
+from app.core.terms import Explanation, Vocabulary
 
 INITIAL_RATING = 1500.0  # the customary mean; only gaps matter
 POINTS_PER_LOGIT = 400 / np.log(10)
@@ -61,12 +61,12 @@ class EloModel(Model, tag="elo"):
         ratings = _revert_to_mean(self.ratings[sides], self.seasons[sides], season, self.reversion)
         return _probabilities(ratings[0] - ratings[1] + self.advantage * is_home)
 
-    def assess(self, sample: Sample) -> Floats:
-        forecasts: Floats = self.assess_together([self], sample)[0]
+    def scoring_output(self, sample: Sample) -> Floats:
+        forecasts: Floats = self.scoring_outputs_together([self], sample)[0]
         return forecasts
 
     @classmethod
-    def assess_together(cls, models: Sequence[Self], sample: Sample) -> Floats:
+    def scoring_outputs_together(cls, models: Sequence[Self], sample: Sample) -> Floats:
         """Prequential forecasts, shaped (models, games, 2): each game is forecast, and then learned from."""
         gaps, _ = cls.play(models, sample)
         return _probabilities(gaps.T)
@@ -104,7 +104,7 @@ class EloModel(Model, tag="elo"):
         ]
         return gaps, updated
 
-    def explain(self, terms: Terms) -> Explanation:
+    def explain(self, terms: Vocabulary) -> Explanation:
         ratings = dict(sorted(zip(terms.levels[0], self.ratings.tolist(), strict=False), key=lambda item: -item[1]))
         lines = [f"{rating:7.1f}  {side}" for side, rating in list(ratings.items())[:MAX_SIDES_IN_TEXT]]
         return {"ratings": ratings, "text": "\n".join([f"The first side gains {self.advantage:g} points.", *lines])}

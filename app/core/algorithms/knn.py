@@ -8,12 +8,12 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from app.core.algorithms.neighbours import Points
-from app.core.arrays import Floats, Ints, cross_sums, other_rows, ratio
+from app.core.algorithms.neighbours import NeighbourIndex
+from app.core.arrays import Floats, Ints, complement_rows, ratio, weighted_crosstab
 from app.core.contract import Learner, Model, Settings, setting, stateless_trainer
 from app.core.preparation import DesignEncoder
 from app.core.sample import Sample
-from app.core.terms import Explanation, Terms
+from app.core.terms import Explanation, Vocabulary
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class KnnSettings(Settings):
 @dataclass(frozen=True, eq=False)
 class KnnModel(Model, tag="knn"):
     encoder: DesignEncoder
-    points: Points
+    points: NeighbourIndex
     rows: Ints  # (points,): each one's row number in the training sample
     y: NDArray[Any]  # (points,)
     row_weights: Floats  # (points,)
@@ -48,7 +48,7 @@ class KnnModel(Model, tag="knn"):
         indices, distances = self.points.nearest(self.encoder.encode(x), self.k)
         return self.rows[indices], distances
 
-    def explain(self, terms: Terms) -> Explanation:
+    def explain(self, terms: Vocabulary) -> Explanation:
         votes = "weighted by 1 / distance" if self.by_distance else "equally weighted"
         return {"text": f"Answers as the {self.k} most similar of {len(self.y):,} stored rows do, {votes}."}
 
@@ -62,7 +62,7 @@ class KnnModel(Model, tag="knn"):
         if not self.classes:
             return np.average(self.y[indices], axis=1, weights=votes, keepdims=True)
         queries = np.repeat(np.arange(len(indices)), self.k)
-        totals = cross_sums(queries, self.y[indices].ravel(), votes.ravel(), (len(indices), self.classes))
+        totals = weighted_crosstab(queries, self.y[indices].ravel(), votes.ravel(), (len(indices), self.classes))
         probabilities: Floats = totals / totals.sum(axis=1, keepdims=True)
         return probabilities
 
@@ -77,7 +77,7 @@ def fit(sample: Sample, candidates: Sequence[KnnSettings], rng: Generator) -> li
     for scale in {settings.scale for settings in candidates}:
         encoders[scale] = DesignEncoder.fit(sample, scale=scale)
         design = encoders[scale].encode(kept.x)
-        points[scale] = Points(design.dense, design.ones)
+        points[scale] = NeighbourIndex(design.dense, design.ones)
     return [
         KnnModel(
             encoder=encoders[settings.scale],
@@ -98,7 +98,7 @@ def _limit_duplicates(x: Floats, max_copies: int) -> Ints:
     row_bytes = np.ascontiguousarray(x).view(f"V{x.shape[1] * x.itemsize}").ravel()
     order = np.argsort(row_bytes, kind="stable")
     is_surplus = row_bytes[order[max_copies:]] == row_bytes[order[:-max_copies]]
-    return other_rows(order[max_copies:][is_surplus], len(x))
+    return complement_rows(order[max_copies:][is_surplus], len(x))
 
 
 ALGORITHM = Learner(

@@ -11,11 +11,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.random import Generator
 
-from app.core.arrays import Floats, blocks, cross_sums, ratio, softmax
+from app.core.arrays import Floats, blocks, ratio, softmax, weighted_crosstab
 from app.core.contract import Learner, Model, Settings, setting, stateless_trainer
-from app.core.preparation import BLOCK_CELLS, LevelIndex, PowerSums, Standardiser, power_sums
+from app.core.preparation import BLOCK_CELLS, LevelIndex, ShiftedSums, Standardiser, shifted_sums
 from app.core.sample import Sample
-from app.core.terms import Explanation, Terms
+from app.core.terms import Explanation, Vocabulary
 
 
 @dataclass(frozen=True)
@@ -48,10 +48,10 @@ class NaiveBayesModel(Model, tag="naive_bayes"):
                 scores[rows] -= np.matvec(constant, missing)
         scores += constant.sum(axis=1)
         if len(self.level_scores):
-            scores += self.categories.add_up(self.level_scores, x)
+            scores += self.categories.sum_lookups(self.level_scores, x)
         return softmax(scores + self.log_priors)
 
-    def explain(self, terms: Terms) -> Explanation:
+    def explain(self, terms: Vocabulary) -> Explanation:
         _, linear, quadratic = self.polynomials
         scales = ratio(np.ones_like(self.numbers.means), self.numbers.inverse_scales, 0.0)
         means = self.numbers.means - linear / (2 * quadratic) * scales
@@ -79,7 +79,7 @@ def fit(sample: Sample, candidates: Sequence[NaiveBayesSettings], rng: Generator
         weights: Floats = (sample.y[rows] == np.arange(sample.classes)[:, None]) * sample.weights[rows]
         return weights
 
-    sums = power_sums(sample, weights_by_class)
+    sums = shifted_sums(sample, weights_by_class)
     numbers = Standardiser.of(sums)
     categories = LevelIndex.of(sample)
     means, variances = _class_moments(sums, numbers)
@@ -98,7 +98,7 @@ def fit(sample: Sample, candidates: Sequence[NaiveBayesSettings], rng: Generator
     ]
 
 
-def _class_moments(sums: PowerSums, numbers: Standardiser) -> tuple[Floats, Floats]:
+def _class_moments(sums: ShiftedSums, numbers: Standardiser) -> tuple[Floats, Floats]:
     """Means and variances in standardised units, shaped (classes, numbers).
 
     A class in which a number is always missing takes that number's distribution over all rows.
@@ -120,7 +120,7 @@ def _level_counts(sample: Sample, categories: LevelIndex) -> Floats:
     cells = categories.cells(sample.x)
     y = sample.y.repeat(cells.shape[1])
     weights = sample.weights.repeat(cells.shape[1])
-    counts = cross_sums(cells.ravel(), y, weights, (len(categories.owners), sample.classes))
+    counts = weighted_crosstab(cells.ravel(), y, weights, (len(categories.owners), sample.classes))
     counts[categories.starts + categories.levels] = 0.0
     return counts
 

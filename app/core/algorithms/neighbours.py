@@ -24,7 +24,7 @@ UNDERFLOW_MARGIN = 1e-36  # for products too small for float32, whose error is n
 
 
 @dataclass(frozen=True, eq=False)
-class Points(Stored, tag="points"):
+class NeighbourIndex(Stored, tag="points"):
     """The rows of a `DesignMatrix`, ready to search. Of equally distant points, the earlier counts as nearer."""
 
     dense: Floats  # (points, dense columns)

@@ -13,7 +13,7 @@ from app.core.contract import Learner, Model, Params, Settings, Trainer, setting
 from app.core.errors import InvalidInputError
 from app.core.preparation import BLOCK_CELLS, DesignEncoder, Standardiser
 from app.core.sample import Sample, Split
-from app.core.terms import Explanation, Terms
+from app.core.terms import Explanation, Vocabulary
 
 DEFAULT_VARIANCE_SHARE = 0.95
 RANK_TOLERANCE = 1e-12  # a component with a smaller share of the variance is rounding
@@ -85,19 +85,19 @@ class PcaModel(Model, tag="pca"):
         points -= np.vecmat(coordinates, self.axes)
         return np.column_stack([coordinates, np.sqrt(np.vecdot(points, points))])
 
-    def assess(self, sample: Sample) -> Floats:
+    def scoring_output(self, sample: Sample) -> Floats:
         """Each row's reconstruction error and its distance from the mean, shaped (rows, 2)."""
         output = self.predict(sample.x)
         return np.column_stack([output[:, -1], np.sqrt(np.vecdot(output, output))])
 
     @classmethod
-    def assess_together(cls, models: Sequence[Self], sample: Sample) -> Floats:
-        return np.stack([model.assess(sample) for model in models])
+    def scoring_outputs_together(cls, models: Sequence[Self], sample: Sample) -> Floats:
+        return np.stack([model.scoring_output(sample) for model in models])
 
-    def found(self) -> Params:
+    def fitted_params(self) -> Params:
         return {"components": len(self.axes)}
 
-    def explain(self, terms: Terms) -> Explanation:
+    def explain(self, terms: Vocabulary) -> Explanation:
         names = self.encoder.names(terms)
         lines = []
         for index, (axis, share) in enumerate(zip(self.axes, self.shares, strict=True)):

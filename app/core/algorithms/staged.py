@@ -11,7 +11,7 @@ from app.core.arrays import Bools, Floats, Ints, ratio
 from app.core.contract import Algorithm, Grid, Learner, Model, Params, Trainer
 from app.core.sample import Sample
 from app.core.stored import Stored
-from app.core.terms import Explanation, Terms
+from app.core.terms import Explanation, Vocabulary
 
 QUANTILE_SAMPLE_ROWS = 20_000  # bounds the sorting; a scaler needs only rough quantiles
 
@@ -26,7 +26,7 @@ class PcaStage(Stored, tag="pca_stage"):
     def output_levels(self, input_levels: Ints) -> Ints:
         return np.zeros(len(self.pca.axes), np.intp)
 
-    def explain(self, model: Model, terms: Terms) -> Explanation:
+    def explain(self, model: Model, terms: Vocabulary) -> Explanation:
         names = [f"PC{index + 1}" for index in range(len(self.pca.axes))]
         of_pca = self.pca.explain(terms)
         of_model = model.explain(replace(terms, features=names, levels=[()] * len(names)))
@@ -48,7 +48,7 @@ class AsinhScaler(Stored, tag="asinh_scaler"):
     @classmethod
     def fit(cls, sample: Sample) -> Self:
         stride = 1 + len(sample) // QUANTILE_SAMPLE_ROWS
-        ascending = np.sort(sample.x_of(slice(None, None, stride)), axis=0)  # NaN sorts last
+        ascending = np.sort(sample.x_rows(slice(None, None, stride)), axis=0)  # NaN sorts last
         last_known = np.maximum(np.isfinite(ascending).sum(axis=0) - 1, 0)
         ranks = np.outer([0, 0.1, 0.5, 0.9, 1], last_known).astype(np.intp)
         minimum, p10, median, p90, maximum = np.nan_to_num(np.take_along_axis(ascending, ranks, axis=0))
@@ -61,7 +61,7 @@ class AsinhScaler(Stored, tag="asinh_scaler"):
     def output_levels(self, input_levels: Ints) -> Ints:
         return input_levels
 
-    def explain(self, model: Model, terms: Terms) -> Explanation:
+    def explain(self, model: Model, terms: Vocabulary) -> Explanation:
         names = [
             f"squashed {name}" if is_number else name
             for name, is_number in zip(terms.features, self.is_number, strict=True)
@@ -85,8 +85,8 @@ class StagedModel(Model, tag="staged"):
         inner = [model.model for model in models]
         return inner[0].predict_together(inner, models[0].stage.transform(x))
 
-    def found(self) -> Params:
-        return self.model.found()
+    def fitted_params(self) -> Params:
+        return self.model.fitted_params()
 
     def neighbours(self, x: Floats) -> tuple[Ints, Floats] | None:
         return self.model.neighbours(self.stage.transform(x))
@@ -95,7 +95,7 @@ class StagedModel(Model, tag="staged"):
         model = self.model.rescaled(slope, shifts)
         return replace(self, model=model) if model else None
 
-    def explain(self, terms: Terms) -> Explanation:
+    def explain(self, terms: Vocabulary) -> Explanation:
         return self.stage.explain(self.model, terms)
 
 
@@ -111,7 +111,7 @@ def staged(learner: Learner[Any], fit_stage: Callable[[Sample], Stage]) -> Learn
 
 
 @dataclass(frozen=True, kw_only=True)
-class Projected(Algorithm[Any]):
+class PcaPipeline(Algorithm[Any]):
     """An algorithm that is fitted on the principal components of its training rows."""
 
     inner: Algorithm[Any]

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from app.core.arrays import Floats, Ints, cross_sums, quantile, ratio
+from app.core.arrays import Floats, Ints, quantile, ratio, weighted_crosstab
 from app.core.metrics.predictions import BlockSums, MetricArrays, Predictions
 
 CALIBRATION_BINS = 10  # of equal width, as is usual for the expected calibration error
@@ -33,7 +33,7 @@ class ClassPredictions(Predictions, tag="class_predictions"):
     ranking: Floats | None = field(default=None, kw_only=True)  # scores to rank the rows by, in place of `output`
 
     LOSS: ClassVar = "log_loss"
-    TUNED_BY: ClassVar = LOSS
+    DEFAULT_METRIC: ClassVar = LOSS
     RANGES: ClassVar = {
         "log_loss": (np.inf, 0),
         "brier": (2, 0),
@@ -54,7 +54,7 @@ class ClassPredictions(Predictions, tag="class_predictions"):
         return int(self.output.shape[1])
 
     @property
-    def judged(self) -> list[int]:
+    def scored_classes(self) -> list[int]:
         """The classes whose precision, recall and ranking count."""
         return list(range(self.classes)) if self.positive is None else [self.positive]
 
@@ -95,7 +95,7 @@ class ClassPredictions(Predictions, tag="class_predictions"):
     def columns(self) -> dict[str, NDArray[Any]]:
         return {"actual": self.y, "predicted": self.output.argmax(axis=1)}
 
-    def confidence(self) -> tuple[Floats, Floats, Ints]:
+    def calibration_inputs(self) -> tuple[Floats, Floats, Ints]:
         """Returns three arrays shaped (rows,), from which calibration is measured.
 
         They are the probability of the positive class (or, without one, of the predicted class), 1 where that class
@@ -106,22 +106,22 @@ class ClassPredictions(Predictions, tag="class_predictions"):
         bins = np.minimum((probability * CALIBRATION_BINS).astype(np.intp), CALIBRATION_BINS - 1)
         return probability, (self.y == label).astype(np.float64), bins
 
-    def tally(self, block_of: Ints, n_blocks: int, max_rank_bins: int | None = None) -> BlockSums:
+    def sum_by_block(self, block_of: Ints, n_blocks: int, max_rank_bins: int | None = None) -> BlockSums:
         predicted = self.output.argmax(axis=1)
-        errors = self.output[:, self.judged] - (self.y[:, None] == self.judged)
-        probability, observed, bins = self.confidence()
+        errors = self.output[:, self.scored_classes] - (self.y[:, None] == self.scored_classes)
+        probability, observed, bins = self.calibration_inputs()
         by_class = n_blocks, self.classes
         by_bin = n_blocks, CALIBRATION_BINS
         losses = {"log_loss": self._log_losses(), "brier": np.vecdot(errors, errors)}
         return self._weighted_sums(losses, block_of, n_blocks) | {
-            "actual": cross_sums(block_of, self.y, self.weights, by_class),
-            "predicted": cross_sums(block_of, predicted, self.weights, by_class),
-            "correct": cross_sums(block_of, self.y, self.weights * (self.y == predicted), by_class),
-            "calibration_gaps": cross_sums(block_of, bins, self.weights * (probability - observed), by_bin),
-            "rank_histogram": self._rank_histogram(self.judged, block_of, n_blocks, max_rank_bins),
+            "actual": weighted_crosstab(block_of, self.y, self.weights, by_class),
+            "predicted": weighted_crosstab(block_of, predicted, self.weights, by_class),
+            "correct": weighted_crosstab(block_of, self.y, self.weights * (self.y == predicted), by_class),
+            "calibration_gaps": weighted_crosstab(block_of, bins, self.weights * (probability - observed), by_bin),
+            "rank_histogram": self._rank_histogram(self.scored_classes, block_of, n_blocks, max_rank_bins),
         }
 
-    def measure(self, sums: BlockSums) -> MetricArrays:
+    def metrics_from_sums(self, sums: BlockSums) -> MetricArrays:
         total = sums["actual"].sum(axis=1)
         return {
             "log_loss": sums["log_loss"] / total,
@@ -155,7 +155,7 @@ class ClassPredictions(Predictions, tag="class_predictions"):
         are too narrow. As in Jeffreys' interval, a pseudo-count of half a row is added: misclassified for the low
         end, and classified correctly for the high end.
         """
-        pseudo_counts = rng.gamma(0.5 / len(self.judged), size=resampled["correct"].shape)
+        pseudo_counts = rng.gamma(0.5 / len(self.scored_classes), size=resampled["correct"].shape)
         pseudo_counts *= self._observation_weights(unit_of)
         misclassified = pseudo_counts @ (1 - np.eye(self.classes)) / (self.classes - 1)
         actual = resampled["actual"] + pseudo_counts
@@ -193,7 +193,7 @@ class ClassPredictions(Predictions, tag="class_predictions"):
             "accuracy": accuracy,
             "balanced_accuracy": _macro_average(by_class["recall"]),
             "kappa": ratio(accuracy - chance_accuracy, 1 - chance_accuracy),
-            **{name: _macro_average(values[:, self.judged]) for name, values in by_class.items()},
+            **{name: _macro_average(values[:, self.scored_classes]) for name, values in by_class.items()},
         }
 
     def _log_losses(self) -> Floats:
@@ -209,7 +209,7 @@ class ClassPredictions(Predictions, tag="class_predictions"):
         bins_by_label = [self._rank_bins(label, max_rank_bins) for label in labels]
         n_bins = max(int(bins.max()) for bins in bins_by_label) + 1
         histograms = [
-            cross_sums(block_of, bins + n_bins * (self.y == label), self.weights, (n_blocks, 2 * n_bins))
+            weighted_crosstab(block_of, bins + n_bins * (self.y == label), self.weights, (n_blocks, 2 * n_bins))
             for label, bins in zip(labels, bins_by_label, strict=True)
         ]
         return np.stack(histograms, axis=1).reshape(n_blocks, len(labels), 2, n_bins)
@@ -229,7 +229,7 @@ class ClassPredictions(Predictions, tag="class_predictions"):
         bins[order] = 2 * n_higher + (thresholds.take(n_higher) == negated_scores)
         if max_rank_bins is None:
             return bins
-        max_bins = max(max_rank_bins // len(self.judged), MIN_RANK_BINS)
+        max_bins = max(max_rank_bins // len(self.scored_classes), MIN_RANK_BINS)
         if 2 * len(thresholds) <= max_bins:
             return bins
         # Merge adjacent bins into ones of equal length along the ROC curve, which runs 1 across and 1 up.

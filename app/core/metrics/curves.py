@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from app.core.arrays import Floats, cross_sums, ratio
+from app.core.arrays import Floats, ratio, weighted_crosstab
 from app.core.metrics.classification import CALIBRATION_BINS, ClassPredictions
 from app.core.metrics.regression import RegressionPredictions
 
@@ -14,7 +14,7 @@ Curve = dict[str, Floats]  # named coordinates, each shaped (points,)
 def confusion(predictions: ClassPredictions) -> Floats:
     """A row for each actual class and a column for each predicted one."""
     shape = predictions.classes, predictions.classes
-    return cross_sums(predictions.y, predictions.output.argmax(axis=1), predictions.weights, shape)
+    return weighted_crosstab(predictions.y, predictions.output.argmax(axis=1), predictions.weights, shape)
 
 
 def residual_curves(predictions: RegressionPredictions) -> dict[str, Curve]:
@@ -34,7 +34,7 @@ def class_curves(predictions: ClassPredictions) -> dict[str, Curve]:
 
     With more than two classes, the first two are micro averages: they pool every (row, class) pair.
     """
-    labels = predictions.judged
+    labels = predictions.scored_classes
     scores = predictions.scores[:, labels].ravel()
     order = predictions.descending_order(labels[0]) if len(labels) == 1 else np.argsort(-scores)
     scores = scores[order]
@@ -68,7 +68,7 @@ def class_curves(predictions: ClassPredictions) -> dict[str, Curve]:
 
 def _calibration_curve(predictions: ClassPredictions) -> Curve:
     """A reliability diagram: the mean probability and the observed rate in each bin that has rows."""
-    probability, observed, bins = predictions.confidence()
+    probability, observed, bins = predictions.calibration_inputs()
     counts = np.bincount(bins, minlength=CALIBRATION_BINS)
     bin_weights = np.bincount(bins, predictions.weights, CALIBRATION_BINS)
 

@@ -31,11 +31,11 @@ class Estimate(NamedTuple):
     low: float
     high: float
 
-    def spanning(self, low: float, high: float) -> "Estimate":
+    def widened_to(self, low: float, high: float) -> "Estimate":
         """Widens the interval to include `low` and `high`. An undefined interval stays undefined."""
         return Estimate(self.value, min(self.low, low), max(self.high, high))
 
-    def within(self, limits: tuple[float, float]) -> "Estimate":
+    def clipped_to(self, limits: tuple[float, float]) -> "Estimate":
         """Clips the interval to the metric's range, given in either order. It always includes the value."""
         low, high = np.clip([self.low, self.high], min(limits), max(limits))
         return Estimate(self.value, float(np.minimum(low, self.value)), float(np.maximum(high, self.value)))
@@ -56,8 +56,8 @@ def bootstrap(predictions: Predictions, groups: Ints | None = None) -> dict[str,
     for name, value in predictions.metrics().items():
         estimate = percentile_interval(value, resamples.metrics[name], resamples.n_blocks)
         if name in min_intervals:
-            estimate = estimate.spanning(*min_intervals[name])
-        estimates[name] = estimate.within(predictions.RANGES[name])
+            estimate = estimate.widened_to(*min_intervals[name])
+        estimates[name] = estimate.clipped_to(predictions.RANGES[name])
     return estimates
 
 
@@ -105,10 +105,10 @@ def _resample(predictions: Predictions, unit_of: Ints) -> _Resamples:
     n_units = int(unit_of.max()) + 1
     n_blocks = min(n_units, MAX_BLOCKS)
     block_of = (rng.permutation(n_units) % n_blocks)[unit_of]
-    block_sums = predictions.tally(block_of, n_blocks, MAX_RANK_BINS)
+    block_sums = predictions.sum_by_block(block_of, n_blocks, MAX_RANK_BINS)
     counts = _draw_counts(n_blocks, rng)
     sums = {name: np.tensordot(counts, values, 1) for name, values in block_sums.items()}
-    approximate = predictions.measure(sums)
+    approximate = predictions.metrics_from_sums(sums)
     # Merged rank bins bias a metric slightly, and alike in every resample. The real sample shows by how much.
     metrics = {
         name: approximate[name][1:] + (exact - approximate[name][0]) for name, exact in predictions.metrics().items()

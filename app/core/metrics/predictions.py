@@ -1,8 +1,8 @@
 """The base class of metrics: a model's output beside the true targets.
 
-Every metric is computed in two steps. `tally` sums its sufficient statistics over each block of rows, and `measure`
-turns such sums into metrics. A bootstrap resample only reweights the blocks, so a thousand resamples are one matrix
-product and one call of `measure`.
+Every metric is computed in two steps. `sum_by_block` sums its sufficient statistics over each block of rows, and
+`metrics_from_sums` turns such sums into metrics. A bootstrap resample only reweights the blocks, so a thousand
+resamples are one matrix product and one call of `metrics_from_sums`.
 """
 
 from abc import ABC, abstractmethod
@@ -23,12 +23,12 @@ MetricArrays = dict[str, Floats]  # by metric; one value for each block, resampl
 
 @dataclass(frozen=True, eq=False)
 class Predictions(Stored, ABC):
-    output: Floats  # (rows, outputs), from `Model.assess`
+    output: Floats  # (rows, outputs), from `Model.scoring_output`
     y: NDArray[Any]  # (rows,)
     weights: Floats  # (rows,)
 
     LOSS: ClassVar[str]  # the metric that `loss` computes
-    TUNED_BY: ClassVar[str]  # the metric that tuning optimises by default
+    DEFAULT_METRIC: ClassVar[str]  # the metric that tuning optimises by default
     RANGES: ClassVar[dict[str, tuple[float, float]]]  # each metric's worst and best value
 
     @abstractmethod
@@ -39,14 +39,14 @@ class Predictions(Stored, ABC):
         """The best constant prediction, as a dummy model that ignores the features would make it."""
 
     @abstractmethod
-    def tally(self, block_of: Ints, n_blocks: int, max_rank_bins: int | None = None) -> BlockSums:
+    def sum_by_block(self, block_of: Ints, n_blocks: int, max_rank_bins: int | None = None) -> BlockSums:
         """Sums the metrics' sufficient statistics over each block. `block_of` gives each row's block.
 
         `max_rank_bins` bounds the size of the sums behind ranking metrics, which makes those approximate.
         """
 
     @abstractmethod
-    def measure(self, sums: BlockSums) -> MetricArrays:
+    def metrics_from_sums(self, sums: BlockSums) -> MetricArrays:
         """Every metric for each block of the sums, with NaN where it is undefined."""
 
     @abstractmethod
@@ -64,10 +64,10 @@ class Predictions(Stored, ABC):
     @cached_property
     def totals(self) -> BlockSums:
         """The sums over all rows, as a single block."""
-        return self.tally(np.zeros(len(self.y), np.intp), 1)
+        return self.sum_by_block(np.zeros(len(self.y), np.intp), 1)
 
     def metrics(self) -> dict[str, float]:
-        values = self.measure(self.totals)
+        values = self.metrics_from_sums(self.totals)
         return {name: float(values[name][0]) for name in self.RANGES}
 
     def _weighted_sums(self, statistics: dict[str, Floats], block_of: Ints, n_blocks: int) -> BlockSums:

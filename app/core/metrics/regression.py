@@ -6,7 +6,7 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from app.core.arrays import Floats, Ints, effective_rows, ratio
+from app.core.arrays import Floats, Ints, effective_sample_size, ratio
 from app.core.metrics.predictions import BlockSums, MetricArrays, Predictions
 from app.core.stored import Stored
 
@@ -23,7 +23,7 @@ class PredictionInterval(Stored, tag="prediction_interval"):
 @dataclass(frozen=True, eq=False)
 class RegressionPredictions(Predictions, tag="regression_predictions"):
     LOSS: ClassVar = "rmse"
-    TUNED_BY: ClassVar = LOSS
+    DEFAULT_METRIC: ClassVar = LOSS
     RANGES: ClassVar = {"rmse": (np.inf, 0), "mae": (np.inf, 0), "r2": (-np.inf, 1)}
 
     @property
@@ -41,7 +41,7 @@ class RegressionPredictions(Predictions, tag="regression_predictions"):
     def columns(self) -> dict[str, Floats]:
         return {"actual": self.y, "predicted": self.output[:, 0]}
 
-    def tally(self, block_of: Ints, n_blocks: int, max_rank_bins: int | None = None) -> BlockSums:
+    def sum_by_block(self, block_of: Ints, n_blocks: int, max_rank_bins: int | None = None) -> BlockSums:
         errors = self.residuals
         centred_y = self.baseline().residuals  # shifted sums of squares: those about a distant zero would cancel
         statistics = {
@@ -53,7 +53,7 @@ class RegressionPredictions(Predictions, tag="regression_predictions"):
         }
         return self._weighted_sums(statistics, block_of, n_blocks)
 
-    def measure(self, sums: BlockSums) -> MetricArrays:
+    def metrics_from_sums(self, sums: BlockSums) -> MetricArrays:
         means = {name: values / sums["weight"] for name, values in sums.items()}
         variance = means["centred_y_squared"] - means["centred_y"] ** 2
         variance[variance <= 1e-12 * means["centred_y_squared"]] = 0.0  # a constant target, up to rounding error
@@ -68,13 +68,13 @@ class RegressionPredictions(Predictions, tag="regression_predictions"):
 
         The n sorted residuals leave n + 1 gaps, and a new residual is equally likely to fall in each.
         """
-        n_gaps = round(effective_rows(self.weights)) + 1
+        n_gaps = round(effective_sample_size(self.weights)) + 1
         gaps_per_tail = max(math.floor(n_gaps * (1 - level) / 2 + 1e-9), 1)
         tail = (gaps_per_tail - 0.5) / (n_gaps - 1)
         below, above = np.quantile(self.residuals, [tail, 1 - tail], weights=self.weights, method="inverted_cdf")
         return PredictionInterval(min(level, 1 - 2 / n_gaps), min(float(below), 0.0), max(float(above), 0.0))
 
-    def share_within(self, interval: PredictionInterval) -> float:
+    def coverage_of(self, interval: PredictionInterval) -> float:
         """The interval's coverage: the weighted share of these rows whose target it holds."""
         is_within = (self.residuals >= interval.below) & (self.residuals <= interval.above)
         return float(np.average(is_within, weights=self.weights))

@@ -18,7 +18,7 @@ class ReconstructionPredictions(Predictions, tag="reconstruction_predictions"):
     """Each row's distance from its reconstruction (its projection, or its cluster's centre), and from the mean row."""
 
     LOSS: ClassVar = "mean_squared_distance"
-    TUNED_BY: ClassVar = "explained_variance"
+    DEFAULT_METRIC: ClassVar = "explained_variance"
     RANGES: ClassVar = {"explained_variance": (-np.inf, 1)}
 
     @property
@@ -37,11 +37,11 @@ class ReconstructionPredictions(Predictions, tag="reconstruction_predictions"):
     def columns(self) -> dict[str, NDArray[Any]]:
         return {"reconstruction_error": self.distances}
 
-    def tally(self, block_of: Ints, n_blocks: int, max_rank_bins: int | None = None) -> BlockSums:
+    def sum_by_block(self, block_of: Ints, n_blocks: int, max_rank_bins: int | None = None) -> BlockSums:
         statistics = {"residual_squares": self.distances**2, "total_squares": self.output[:, DISTANCE_FROM_MEAN] ** 2}
         return self._weighted_sums(statistics, block_of, n_blocks)
 
-    def measure(self, sums: BlockSums) -> MetricArrays:
+    def metrics_from_sums(self, sums: BlockSums) -> MetricArrays:
         return {"explained_variance": 1 - ratio(sums["residual_squares"], sums["total_squares"])}
 
 
@@ -49,17 +49,17 @@ class ReconstructionPredictions(Predictions, tag="reconstruction_predictions"):
 class ClusterPredictions(ReconstructionPredictions, tag="cluster_predictions"):
     """Adds each row's cluster and its silhouette, which is NaN for rows that were not sampled."""
 
-    TUNED_BY: ClassVar = "silhouette"
+    DEFAULT_METRIC: ClassVar = "silhouette"
     RANGES: ClassVar = {"inertia": (np.inf, 0), "silhouette": (-1, 1), "explained_variance": (-np.inf, 1)}
 
     def columns(self) -> dict[str, NDArray[Any]]:
         return {"cluster": self.output[:, CLUSTER].astype(np.intp), "distance": self.distances}
 
-    def tally(self, block_of: Ints, n_blocks: int, max_rank_bins: int | None = None) -> BlockSums:
+    def sum_by_block(self, block_of: Ints, n_blocks: int, max_rank_bins: int | None = None) -> BlockSums:
         silhouettes = self.output[:, SILHOUETTE]
         statistics = {"sampled": np.isfinite(silhouettes).astype(np.float64), "silhouette": np.nan_to_num(silhouettes)}
-        return super().tally(block_of, n_blocks) | self._weighted_sums(statistics, block_of, n_blocks)
+        return super().sum_by_block(block_of, n_blocks) | self._weighted_sums(statistics, block_of, n_blocks)
 
-    def measure(self, sums: BlockSums) -> MetricArrays:
+    def metrics_from_sums(self, sums: BlockSums) -> MetricArrays:
         silhouette = ratio(sums["silhouette"], sums["sampled"])
-        return super().measure(sums) | {"inertia": sums["residual_squares"], "silhouette": silhouette}
+        return super().metrics_from_sums(sums) | {"inertia": sums["residual_squares"], "silhouette": silhouette}

@@ -35,7 +35,7 @@ def later_periods(model: Model, sample: Sample, split: Split) -> list[Period]:
     later = np.flatnonzero(times >= times[split.test].min())
     ages = times[later] - times[split.train].max()
     period_of = np.searchsorted(np.sort(ages), ages) * PERIODS // len(ages)
-    output = model.assess(sample.take(later))
+    output = model.scoring_output(sample.take(later))
     periods = []
     for period in np.unique(period_of):
         in_period = period_of == period

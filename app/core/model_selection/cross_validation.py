@@ -29,7 +29,7 @@ Progress = Callable[[float, str], None]  # takes the share that is done, and the
 
 
 @dataclass(frozen=True)
-class Cores:
+class Executor:
     """An executor. `run` takes up to `count` tasks and returns their results in order.
 
     The first task runs in the caller's thread, and the others may run at the same time in threads or forks.
@@ -45,7 +45,7 @@ class Fold:
     choice: ChoiceSummary
     predictions: Predictions  # for the split's test rows
     metrics: dict[str, float]
-    later: list[Period]  # empty, except for the one time fold whose model is followed as it ages
+    ageing_periods: list[Period]  # empty, except for the one time fold whose model is followed as it ages
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ class CrossValidation:
 
     def prediction_interval(self, level: float) -> PredictionInterval | None:
         """For regression: from the test rows' residuals, or the development rows' if none were tested."""
-        held_out = self.held_out or self.served.choice.outcome.development
+        held_out = self.held_out or self.served.choice.result.development
         return held_out.interval(level) if isinstance(held_out, RegressionPredictions) else None
 
 
@@ -80,18 +80,18 @@ def cross_validate(
     config: SearchConfig,
     seed: int,
     progress: Progress = lambda share, stage: None,
-    cores: Cores | None = None,
+    executor: Executor | None = None,
 ) -> CrossValidation:
     """Tunes and tests a model on each fold, and tunes the served model on all rows.
 
     Each has its own random stream, so the number of cores changes no result unless the time budget runs out.
     """
-    cores = cores or Cores()
+    executor = executor or Executor()
     split_rng, served_rng, folds_rng = np.random.default_rng(seed).spawn(3)
     tasks = _fold_tasks(sample, config, split_rng, folds_rng)
     deadline = monotonic() + config.seconds
     served_cost = SERVED_COST_PER_ROW * len(sample)
-    first_batch, *other_batches = _assign_folds(tasks, served_cost, cores.count)
+    first_batch, *other_batches = _assign_folds(tasks, served_cost, executor.count)
 
     def run_first_core() -> tuple[dict[int, Fold], TunedModel]:
         """Only this core runs in the caller's thread, so it reports the progress and keeps the served model."""
@@ -105,14 +105,14 @@ def cross_validate(
         return folds, tune(sample, config, served_rng, deadline=deadline, diagnose=True)
 
     other_cores = [partial(_run_folds, sample, config, batch, deadline) for batch in other_batches if batch]
-    (folds_by_index, served), *other_results = cores.run([run_first_core, *other_cores])
+    (folds_by_index, served), *other_results = executor.run([run_first_core, *other_cores])
     for result in other_results:
         folds_by_index |= result
     return _pool_folds(sample, config, served, [folds_by_index[task.index] for task in tasks])
 
 
 def _fold_tasks(sample: Sample, config: SearchConfig, split_rng: Generator, folds_rng: Generator) -> list[_FoldTask]:
-    splits = config.validation.tests(sample, split_rng)
+    splits = config.validation.outer_splits(sample, split_rng)
     ageing_index = ageing_fold(len(splits)) if isinstance(config.validation, TimeFolds) else None
     return [
         _FoldTask(index, split, rng, measures_ageing=index == ageing_index)
@@ -160,7 +160,7 @@ def _run_folds(
 def _run_fold(sample: Sample, config: SearchConfig, task: _FoldTask, deadline: float) -> Fold:
     train, test = task.split
     tuned = tune(sample.take(train), config, task.rng, deadline=deadline)
-    predictions = make_predictions(tuned.model.assess(sample.take(test)), sample, test)
+    predictions = make_predictions(tuned.model.scoring_output(sample.take(test)), sample, test)
     later = later_periods(tuned.model, sample, task.split) if task.measures_ageing else []
     return Fold(task.split, tuned.choice.summary, predictions, predictions.metrics(), later)
 

@@ -20,7 +20,7 @@ TRAIN_SIZES = (1 / 16, 1 / 8, 1 / 4, 1 / 2, 1)  # shares of the rows; together t
 def learning_curve(sample: Sample, choice: ModelChoice, splitter: Splitter, rng: Generator) -> dict[str, Floats]:
     """The rows and losses at each size, averaged over the development splits. Empty if there are none."""
     curves = []  # (splits, sizes, 3)
-    for split in splitter.development(sample, rng):
+    for split in splitter.development_splits(sample, rng):
         training = sample.take(split.train)
         development = sample.take(split.test)
         points = []

@@ -9,14 +9,14 @@ from numpy.random import Generator
 from app.core.arrays import Floats, Ints
 from app.core.metrics.predictions import Predictions
 from app.core.metrics.tasks import make_predictions
-from app.core.model_selection.cross_validation import Cores
+from app.core.model_selection.cross_validation import Executor
 from app.core.model_selection.search import ModelChoice
 from app.core.model_selection.splits import GroupFolds
 from app.core.sample import Sample, Split
 
 
 def predict_new_levels(
-    sample: Sample, feature: int, choice: ModelChoice, rng: Generator, cores: Cores
+    sample: Sample, feature: int, choice: ModelChoice, rng: Generator, executor: Executor
 ) -> tuple[Ints, Predictions]:
     """Returns some row indices, and their predictions by models that saw no row with their level of `feature`.
 
@@ -24,16 +24,16 @@ def predict_new_levels(
     such as a card's age, can stand in for it.
     """
     grouped = replace(sample, keys=sample.x[:, feature])
-    splits = GroupFolds().development(grouped, rng)
+    splits = GroupFolds().development_splits(grouped, rng)
     fits = list(zip(splits, rng.spawn(len(splits)), strict=True))
-    batches = np.array_split(np.arange(len(fits)), min(cores.count, len(fits)))
+    batches = np.array_split(np.arange(len(fits)), min(executor.count, len(fits)))
     tasks = [partial(_refit_and_predict, sample, choice, [fits[index] for index in batch]) for batch in batches]
-    outputs = cores.run(tasks)
+    outputs = executor.run(tasks)
     rows = np.concatenate([split.test for split in splits])
     return rows, make_predictions(np.concatenate(outputs), sample, rows)
 
 
 def _refit_and_predict(sample: Sample, choice: ModelChoice, fits: list[tuple[Split, Generator]]) -> Floats:
     return np.concatenate(
-        [choice.refit(sample.take(train), rng).assess(sample.take(test)) for (train, test), rng in fits]
+        [choice.refit(sample.take(train), rng).scoring_output(sample.take(test)) for (train, test), rng in fits]
     )

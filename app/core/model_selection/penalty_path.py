@@ -8,12 +8,12 @@ from numpy.random import Generator
 from app.core.model_selection.trials import Trial
 from app.core.preparation import Standardiser
 from app.core.sample import Sample
-from app.core.terms import Terms
+from app.core.terms import Vocabulary
 
 MAX_TERMS = 10  # each is a line in the report's chart
 
 
-def penalty_path(sample: Sample, trials: list[Trial], terms: Terms, rng: Generator) -> dict[str, list[float]]:
+def penalty_path(sample: Sample, trials: list[Trial], terms: Vocabulary, rng: Generator) -> dict[str, list[float]]:
     """The terms with the largest coefficients, each with its coefficient under every trial's settings.
 
     A number's coefficient is standardised: it is the effect of one standard deviation.

@@ -52,7 +52,7 @@ class ChoiceSummary:
     algorithm: str
     params: dict[str, Any]
     is_untuned: bool
-    is_cut_short: bool
+    hit_time_budget: bool
 
 
 @dataclass(frozen=True)
@@ -60,45 +60,45 @@ class ModelChoice:
     """What tuning chose: settings, blend weights and calibrations, but no fitted model."""
 
     members: list[Member]  # one for each learner that ran
-    outcome: TrialResult  # of the blend, or of the only member that has a weight
+    result: TrialResult  # of the blend, or of the only member that has a weight
     is_untuned: bool = False  # there was a choice to make, but no development rows to make it on
-    is_cut_short: bool = False  # the time budget skipped a learner or stopped a fit
+    hit_time_budget: bool = False  # the time budget skipped a learner or stopped a fit
 
     @property
-    def served(self) -> list[Member]:
+    def weighted_members(self) -> list[Member]:
         """The members that make up the model."""
         return [member for member in self.members if member.weight]
 
     @property
     def is_calibrated(self) -> bool:
-        return bool(self.outcome.calibration) or any(member.trial.outcome.calibration for member in self.served)
+        return bool(self.result.calibration) or any(member.trial.result.calibration for member in self.weighted_members)
 
     @property
     def summary(self) -> ChoiceSummary:
-        if len(self.served) > 1:
-            return ChoiceSummary("blend", {}, self.is_untuned, self.is_cut_short)
-        [member] = self.served
-        return ChoiceSummary(member.trial.learner.name, dict(member.params), self.is_untuned, self.is_cut_short)
+        if len(self.weighted_members) > 1:
+            return ChoiceSummary("blend", {}, self.is_untuned, self.hit_time_budget)
+        [member] = self.weighted_members
+        return ChoiceSummary(member.trial.learner.name, dict(member.params), self.is_untuned, self.hit_time_budget)
 
     def refit(self, sample: Sample, rng: Generator) -> Model:
         """The same settings, weights and calibration, fitted on other rows."""
         fitted: list[Model] = []
-        for member in self.served:
+        for member in self.weighted_members:
             learner = member.trial.learner
             fitted += learner.trainer(sample)(None, [learner.settings(**member.params)], rng)
         return self.assemble(fitted)
 
     def assemble(self, fitted: list[Model]) -> Model:
         """Calibrates and blends `fitted`, which holds a model for each member that has a weight."""
-        members = self.served
+        members = self.weighted_members
         models = tuple(
-            member.trial.outcome.with_calibration(model) for member, model in zip(members, fitted, strict=True)
+            member.trial.result.with_calibration(model) for member, model in zip(members, fitted, strict=True)
         )
         if len(models) == 1:
             return models[0]
         names = tuple(member.trial.learner.name for member in members)
         weights = tuple(member.weight for member in members)
-        return self.outcome.with_calibration(BlendModel(names, weights, models))
+        return self.result.with_calibration(BlendModel(names, weights, models))
 
 
 @dataclass(frozen=True)
@@ -145,17 +145,17 @@ def tune(
     split_rng, blend_rng, *grid_rngs = rng.spawn(2 + len(grids))
     has_choice = _has_choice(sample, config, grids)
 
-    splits = config.validation.development(sample, split_rng) if has_choice or diagnose else []
+    splits = config.validation.development_splits(sample, split_rng) if has_choice or diagnose else []
     splits = splits[-config.algorithm.max_development_splits :]
-    needs_training_loss = diagnose and splits and not sample.other_task
+    needs_training_loss = diagnose and splits and not sample.special_task
     training_rows = sample_training_rows(sample, splits, split_rng) if needs_training_loss else []
 
     searches = _search_grids(sample, config, grids, grid_rngs, splits, training_rows, deadline)
-    weights, outcome = _choose_blend([search.best for search in searches], config, blend_rng)
+    weights, result = _choose_blend([search.best for search in searches], config, blend_rng)
     members, models = _fit_members(searches, weights)
 
-    is_cut_short = len(searches) < len(grids) or any(search.trainer.timed_out for search in searches)
-    choice = ModelChoice(members, outcome, is_untuned=has_choice and not splits, is_cut_short=is_cut_short)
+    hit_time_budget = len(searches) < len(grids) or any(search.trainer.timed_out for search in searches)
+    choice = ModelChoice(members, result, is_untuned=has_choice and not splits, hit_time_budget=hit_time_budget)
     trials = [trial for search in searches for trial in search.trials]
     return TunedModel(choice.assemble(models), choice, trials)
 
@@ -218,7 +218,7 @@ def _calibrate_trials(trials: list[Trial], config: SearchConfig) -> list[Trial]:
     fits_probabilities = trials[0].learner.fits_probabilities
     to_calibrate = [best_trial(trials, config.metric)] if fits_probabilities else trials
     return [
-        replace(trial, outcome=trial.outcome.calibrated(may_squash=not fits_probabilities))
+        replace(trial, result=trial.result.calibrated(may_squash=not fits_probabilities))
         if trial in to_calibrate
         else trial
         for trial in trials
@@ -227,21 +227,21 @@ def _calibrate_trials(trials: list[Trial], config: SearchConfig) -> list[Trial]:
 
 def _choose_blend(trials: list[Trial], config: SearchConfig, rng: Generator) -> tuple[list[float], TrialResult]:
     """From each learner's best trial, returns a weight for each and the result of their blend."""
-    developments = [trial.outcome.development for trial in trials if trial.outcome.development]
+    developments = [trial.result.development for trial in trials if trial.result.development]
     if len(trials) == 1 or not developments:  # with nothing to go by, the first learner is the safest
-        return [1.0] + [0.0] * (len(trials) - 1), trials[0].outcome
+        return [1.0] + [0.0] * (len(trials) - 1), trials[0].result
     weights = blend_weights(developments, rng).tolist()
     if max(weights) == 1:
-        return weights, trials[weights.index(1)].outcome
+        return weights, trials[weights.index(1)].result
 
     def blend(members: list[Predictions]) -> Predictions:
         return replace(members[0], output=blend_outputs(weights, [member.output for member in members]))
 
-    trainings = [trial.outcome.training for trial in trials if trial.outcome.training]
-    outcome = TrialResult(blend(developments), blend(trainings) if trainings else None)
+    trainings = [trial.result.training for trial in trials if trial.result.training]
+    result = TrialResult(blend(developments), blend(trainings) if trainings else None)
     if config.calibrate:
-        outcome = outcome.calibrated(may_squash=False)
-    return weights, outcome
+        result = result.calibrated(may_squash=False)
+    return weights, result
 
 
 def _fit_members(searches: list[_GridSearch], weights: list[float]) -> tuple[list[Member], list[Model]]:
@@ -252,7 +252,7 @@ def _fit_members(searches: list[_GridSearch], weights: list[float]) -> tuple[lis
         params = asdict(search.best.settings)
         if weight:
             [model] = search.trainer(None, [search.best.settings], search.final_fit_rng)
-            params.update(model.found())
+            params.update(model.fitted_params())
             models.append(model)
         members.append(Member(search.best, weight, params))
     return members, models

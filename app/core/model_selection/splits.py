@@ -13,7 +13,7 @@ from typing import cast
 import numpy as np
 from numpy.random import Generator
 
-from app.core.arrays import Bools, Floats, Ints, other_rows
+from app.core.arrays import Bools, Floats, Ints, complement_rows
 from app.core.errors import InvalidInputError
 from app.core.sample import Sample, Split
 from app.core.subsets import stratified_order, stratified_subset
@@ -34,10 +34,10 @@ class Splitter(ABC):
         """As many splits as the rows allow, up to `folds`."""
 
     @abstractmethod
-    def tests(self, sample: Sample, rng: Generator) -> list[Split]:
+    def outer_splits(self, sample: Sample, rng: Generator) -> list[Split]:
         """The outer splits, whose test rows the report measures."""
 
-    def development(self, sample: Sample, rng: Generator) -> list[Split]:
+    def development_splits(self, sample: Sample, rng: Generator) -> list[Split]:
         """The inner splits of a fold's training rows, for tuning and calibration. There may be none."""
         share = MIN_DEVELOPMENT_ROWS / len(sample)
         if sample.classes:
@@ -62,14 +62,14 @@ class StratifiedFolds(Splitter):
         fold_of[stratified_order(sample, rng)] = np.arange(len(sample)) % folds
         return _leave_each_out(fold_of)
 
-    def tests(self, sample: Sample, rng: Generator) -> list[Split]:
+    def outer_splits(self, sample: Sample, rng: Generator) -> list[Split]:
         return self.split(sample, self.folds, rng)
 
 
 class NoFolds(StratifiedFolds):
     """Holds out no test rows. Tuning still has development splits."""
 
-    def tests(self, sample: Sample, rng: Generator) -> list[Split]:
+    def outer_splits(self, sample: Sample, rng: Generator) -> list[Split]:
         return []
 
 
@@ -80,12 +80,12 @@ class HoldoutSplit(StratifiedFolds):
     development_share: float = 0.2
     test_share: float = 0.2
 
-    def tests(self, sample: Sample, rng: Generator) -> list[Split]:
+    def outer_splits(self, sample: Sample, rng: Generator) -> list[Split]:
         return self._hold_out(sample, self.test_share, rng)
 
-    def development(self, sample: Sample, rng: Generator) -> list[Split]:
+    def development_splits(self, sample: Sample, rng: Generator) -> list[Split]:
         if not self.development_share:
-            return super().development(sample, rng)
+            return super().development_splits(sample, rng)
         return self._hold_out(sample, self.development_share / (1 - self.test_share), rng)
 
     def _hold_out(self, sample: Sample, share: float, rng: Generator) -> list[Split]:
@@ -93,7 +93,7 @@ class HoldoutSplit(StratifiedFolds):
             return []
         test_size = min(max(round(share * len(sample)), 1), len(sample) - 1)
         test = stratified_subset(sample, test_size, rng)
-        return [Split(other_rows(test, len(sample)), test)]
+        return [Split(complement_rows(test, len(sample)), test)]
 
 
 @dataclass(frozen=True)
@@ -116,7 +116,7 @@ class GroupFolds(Splitter):
         fold_of_group[order] = np.minimum(turn, 2 * folds - 1 - turn)
         return _leave_each_out(fold_of_group[group_of])
 
-    def tests(self, sample: Sample, rng: Generator) -> list[Split]:
+    def outer_splits(self, sample: Sample, rng: Generator) -> list[Split]:
         splits = self.split(sample, self.folds, rng)
         if len(splits) < self.folds:
             raise InvalidInputError(
@@ -134,7 +134,7 @@ class PredefinedFolds(StratifiedFolds):
         """Development splits keep the given folds whole, unless the training rows hold only one."""
         return GroupFolds().split(sample, folds, rng) or super().split(sample, folds, rng)
 
-    def tests(self, sample: Sample, rng: Generator) -> list[Split]:
+    def outer_splits(self, sample: Sample, rng: Generator) -> list[Split]:
         splits = _leave_each_out(_keys(sample))
         if not splits:
             raise InvalidInputError(
@@ -176,7 +176,7 @@ class TimeFolds(Splitter):
         ]
         return [split for split in splits if len(split.train)]
 
-    def tests(self, sample: Sample, rng: Generator) -> list[Split]:
+    def outer_splits(self, sample: Sample, rng: Generator) -> list[Split]:
         splits = self.split(sample, self.folds, rng)
         if not splits:
             raise InvalidInputError(
@@ -186,20 +186,20 @@ class TimeFolds(Splitter):
             )
         return splits
 
-    def development(self, sample: Sample, rng: Generator) -> list[Split]:
+    def development_splits(self, sample: Sample, rng: Generator) -> list[Split]:
         """Later rows, unless the classes are spread so unevenly over time that those would mislead.
 
         A fit that saw hardly any fraud asks for the strongest penalty, and for a calibration that makes up for the
         missing fraud. The final fit sees it all, so it would be flat, or score every row as fraud.
         """
-        splits = super().development(sample, rng)
+        splits = super().development_splits(sample, rng)
         if not (splits and sample.classes):
             return splits
         is_minority = sample.y != np.bincount(sample.y).argmax()
         splits = [split for split in splits if _is_representative(split, is_minority)]
         if sum(np.count_nonzero(is_minority[split.test]) for split in splits) >= MIN_MINORITY_ROWS:
             return splits
-        return StratifiedFolds().development(sample, rng)
+        return StratifiedFolds().development_splits(sample, rng)
 
 
 @dataclass(frozen=True)
@@ -211,10 +211,10 @@ class InSample(Splitter):
     def split(self, sample: Sample, folds: int, rng: Generator) -> list[Split]:
         return self.outer.split(sample, folds, rng)
 
-    def tests(self, sample: Sample, rng: Generator) -> list[Split]:
-        return self.outer.tests(sample, rng)
+    def outer_splits(self, sample: Sample, rng: Generator) -> list[Split]:
+        return self.outer.outer_splits(sample, rng)
 
-    def development(self, sample: Sample, rng: Generator) -> list[Split]:
+    def development_splits(self, sample: Sample, rng: Generator) -> list[Split]:
         return [Split(np.arange(len(sample)), np.arange(len(sample)))]
 
     def groups(self, sample: Sample) -> Ints | None:
@@ -234,10 +234,10 @@ class ForwardFolds(Splitter):
         runs = np.array_split(np.arange(len(sample)), folds) if folds else []
         return [Split(np.arange(test[0]), test) for test in runs if len(test)]
 
-    def tests(self, sample: Sample, rng: Generator) -> list[Split]:
+    def outer_splits(self, sample: Sample, rng: Generator) -> list[Split]:
         return self.split(sample, self.folds, rng)
 
-    def development(self, sample: Sample, rng: Generator) -> list[Split]:
+    def development_splits(self, sample: Sample, rng: Generator) -> list[Split]:
         return self.split(sample, 1, rng)
 
 

@@ -45,7 +45,7 @@ class TrialResult:
         """The metric on the development rows, or NaN if there are none. None means the task's default metric."""
         if self.development is None:
             return np.nan
-        metric = metric or self.development.TUNED_BY
+        metric = metric or self.development.DEFAULT_METRIC
         return self.losses[0] if metric == self.development.LOSS else self.development.metrics()[metric]
 
     @cached_property
@@ -64,7 +64,7 @@ class Trial:
 
     learner: Learner[Any]
     settings: Settings
-    outcome: TrialResult
+    result: TrialResult
 
 
 def try_grid(
@@ -78,9 +78,9 @@ def try_grid(
     training_outputs = []
     for index, (split, split_rng) in enumerate(zip(splits, rng.spawn(len(splits)), strict=True)):
         models = trainer(split, grid.candidates, split_rng)
-        development_outputs.append(models[0].assess_together(models, sample.take(split.test)))
+        development_outputs.append(models[0].scoring_outputs_together(models, sample.take(split.test)))
         if training_rows:
-            training_outputs.append(models[0].assess_together(models, sample.take(training_rows[index])))
+            training_outputs.append(models[0].scoring_outputs_together(models, sample.take(training_rows[index])))
     developments = _pool_splits(development_outputs, sample, [split.test for split in splits])
     trainings = _pool_splits(training_outputs, sample, training_rows) if training_rows else [None] * len(developments)
     return [
@@ -97,13 +97,13 @@ def sample_training_rows(sample: Sample, splits: list[Split], rng: Generator) ->
 
 def best_trial(trials: list[Trial], metric: str | None) -> Trial:
     """The trial with the best score. An undefined score loses. Ties go to the lower loss, then to the earlier trial."""
-    predictions = trials[0].outcome.development
+    predictions = trials[0].result.development
     if predictions is None:
         return trials[0]
-    worst, best = predictions.RANGES[metric or predictions.TUNED_BY]
+    worst, best = predictions.RANGES[metric or predictions.DEFAULT_METRIC]
     sign = np.sign(worst - best)  # makes lower better
-    scores = [trial.outcome.score(metric) * sign for trial in trials]
-    losses = [trial.outcome.losses[0] for trial in trials]
+    scores = [trial.result.score(metric) * sign for trial in trials]
+    losses = [trial.result.losses[0] for trial in trials]
     return trials[int(np.lexsort((losses, scores))[0])]
 
 

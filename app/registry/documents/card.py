@@ -19,7 +19,7 @@ class Lineage(BaseModel):
     oddsmith: str = Field(description="The release that trained it.")
 
 
-class ExampleBody(TypedDict, total=False):
+class ExampleBody(TypedDict):
     rows: list[dict[str, Value | None]]
 
 

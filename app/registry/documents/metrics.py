@@ -21,7 +21,7 @@ class Interval(BaseModel):
     high: MetricValue
 
     @property
-    def ends(self) -> tuple[float, float]:
+    def bounds(self) -> tuple[float, float]:
         """The lower and upper bounds, with NaN for an undefined one."""
         low = math.nan if self.low is None else self.low
         high = math.nan if self.high is None else self.high

@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field, model_validator
 
 from app.core.arrays import Floats, Ints
 from app.core.decisions import Costs, Decision, Thresholds
-from app.strict import Strict, is_none
+from app.strict import StrictModel, is_none
 
 Share = Annotated[float, Field(ge=0, le=1)]
 Money = Annotated[float, Field(ge=0, le=1e15)]
@@ -34,7 +34,7 @@ class DecisionFunction:
         return method.decide(scores, self.at_risk(amounts))
 
 
-class PolicyRequest(Strict):
+class PolicyRequest(StrictModel):
     """Thresholds, or else costs. Costs beside thresholds serve only to put money on the outcome."""
 
     review_at: Share | None = Field(None, exclude_if=is_none, description="Review from this score up.")

@@ -9,7 +9,7 @@ from app.core.metrics.tasks import PREDICTIONS_BY_TASK
 from app.core.sample import Task
 from app.registry.documents.validation import Validation
 from app.registry.names import Name, Ref
-from app.strict import Strict
+from app.strict import StrictModel
 from app.tables.profile import Value
 
 if TYPE_CHECKING:
@@ -20,7 +20,7 @@ else:
     MetricName = Literal[*(name for kind in PREDICTIONS_BY_TASK.values() for name in kind.RANGES)]
 
 
-class PrecisionAtK(Strict):
+class PrecisionAtK(StrictModel):
     k: int = Field(100, ge=1, le=10**9, description="How many entities can be checked in a day.")
     day: str = Field(description="A column of dates and times (days are in UTC), or of day numbers.")
     entity: str = Field(description="The column that names what is checked, such as the card.")
@@ -29,12 +29,12 @@ class PrecisionAtK(Strict):
 Components = Annotated[int, Field(ge=1, le=10_000)] | Annotated[float, Field(gt=0, lt=1)]
 
 
-class PcaStep(Strict):
+class PcaStep(StrictModel):
     components: Components = Field(description="A count or, below 1, a share of the variance.")
     scale: bool = True
 
 
-class EvaluationRequest(Strict):
+class EvaluationRequest(StrictModel):
     dataset: Ref = Field(description="`NAME` for the newest version, or `NAME@2`.")
     weight_column: str | None = Field(None, description="How much each row counts. It is no feature.")
     base_rate: float | None = Field(

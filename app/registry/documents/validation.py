@@ -8,7 +8,7 @@ from pydantic import Discriminator, Field, Tag, model_validator
 
 from app.core.errors import InvalidInputError, quoted
 from app.core.model_selection import splits
-from app.strict import Strict
+from app.strict import StrictModel
 from app.tables.profile import Column
 
 MAX_FOLDS = 100
@@ -26,7 +26,7 @@ def parse_duration(duration: str) -> float | None:
     return float(parts[1]) * _SECONDS[parts[2]] if parts else None
 
 
-class KFold(Strict):
+class KFold(StrictModel):
     """Stratified random folds."""
 
     method: Literal["kfold"] = "kfold"
@@ -36,7 +36,7 @@ class KFold(Strict):
         return splits.StratifiedFolds(self.folds)
 
 
-class Group(Strict):
+class Group(StrictModel):
     """Rows with the same value in `column`, such as one card's, stay in one fold."""
 
     method: Literal["group"]
@@ -54,7 +54,7 @@ class Group(Strict):
         return splits.GroupFolds(self.folds)
 
 
-class Time(Strict):
+class Time(StrictModel):
     """Each fold tests on a later stretch of time than it trains on."""
 
     method: Literal["time"]
@@ -91,7 +91,7 @@ class Time(Strict):
         return splits.TimeFolds(self.folds, gap)
 
 
-class Holdout(Strict):
+class Holdout(StrictModel):
     """One stratified split. Shares that are left out take what remains, in the ratio 3 : 1 : 1."""
 
     method: Literal["holdout"]
@@ -114,7 +114,7 @@ class Holdout(Strict):
         return splits.HoldoutSplit(development_share=self.development, test_share=self.test)
 
 
-class GivenFolds(Strict):
+class GivenFolds(StrictModel):
     """Each value of `column` is a fold."""
 
     method: Literal["column"]
@@ -131,7 +131,7 @@ class GivenFolds(Strict):
         return splits.PredefinedFolds()
 
 
-class NoValidation(Strict):
+class NoValidation(StrictModel):
     """Nothing is held out, so the report has no metrics."""
 
     method: Literal["none"]

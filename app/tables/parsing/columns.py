@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from app.core.arrays import MAX_NUMBER
-from app.core.errors import InvalidInputError, listed, quoted
+from app.core.errors import InvalidInputError, format_list, quoted
 from app.tables.duck import literal, matches
 from app.tables.options import ReadOptions
 from app.tables.parsing.datetimes import (
@@ -146,7 +146,7 @@ class _Parser:
         self._refuse_if_any(column, f"NOT {is_numeral_sql(text)}", "a number")
         if len(counts.units) > 1:
             example = column.describe_first(f"{unit_sql(text)} = {literal(counts.units[-1])}")
-            problem = f"Column {quoted(column.name)} mixes the units {listed(counts.units)}, as in {example}."
+            problem = f"Column {quoted(column.name)} mixes the units {format_list(counts.units)}, as in {example}."
             raise self._error_with_remedy(column, problem, code="mixed_units")
 
         mark = self._decimal_mark(column, training_mark)

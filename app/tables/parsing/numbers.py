@@ -9,13 +9,13 @@ from app.tables.duck import literal, matches
 from app.tables.profile import DecimalMark
 
 _EXPONENT = "(?:[eE][-+]?[0-9]{1,3})?"  # e-5, or nothing
-PLAIN = rf"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+){_EXPONENT}"  # as programs write numbers: -12.5, .5, 1e3
+PLAIN_NUMBER = rf"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+){_EXPONENT}"  # as programs write numbers: -12.5, .5, 1e3
 WHOLE = "-?(?:0|[1-9][0-9]{0,14})"  # -12, but no code
 
 # Whole numbers that are really codes.
 _ZERO_PADDED = r"\+?0[0-9]+"  # 02134
 _TOO_LONG_FOR_A_FLOAT = "[0-9]{16,}"  # 4111111111111111
-CODE = f"{_ZERO_PADDED}|{_TOO_LONG_FOR_A_FLOAT}"
+NUMERIC_CODE = f"{_ZERO_PADDED}|{_TOO_LONG_FOR_A_FLOAT}"
 
 # What a failed calculation leaves.
 _INFINITY = "[-+]?(inf|infinity|∞)"  # -inf

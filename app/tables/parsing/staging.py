@@ -15,14 +15,14 @@ from app.settings import Settings
 from app.tables import duck
 from app.tables.options import ReadOptions
 from app.tables.parsing.datetimes import register_instant_parser
-from app.tables.parsing.numbers import ERROR, PLAIN, WHOLE
-from app.tables.parsing.values import MISSING, is_known_sql, to_text_sql
+from app.tables.parsing.numbers import ERROR, PLAIN_NUMBER, WHOLE
+from app.tables.parsing.values import MISSING_WORDS, is_known_sql, to_text_sql
 from app.tables.profile import Notice
 from app.tables.readers.source import Source, check_shape
 
 PlainForm = Literal["whole", "point"]  # 12 or 12.5
 
-ROW = "file_row_number"  # SQL for a staged row's position, from 0
+ROW_NUMBER = "file_row_number"  # SQL for a staged row's position, from 0
 SAMPLE_ROWS = 200
 TOTAL_WORDS = ("total", "totals", "grand total", "sum")
 
@@ -105,14 +105,16 @@ class StagedTable:
         """
         if self.source.separator is None or 0 in self.plain_numbers or self.rows == 1:
             return
-        totals = self.query(f"SELECT {ROW}, c0 FROM {self.table} WHERE rtrim(lower(c0), ':') IN {TOTAL_WORDS} LIMIT 1")
+        totals = self.query(
+            f"SELECT {ROW_NUMBER}, c0 FROM {self.table} WHERE rtrim(lower(c0), ':') IN {TOTAL_WORDS} LIMIT 1"
+        )
         if not totals:
             return
         [(row, word)] = totals
         if row < self.rows - 1 or word in levels:
             return
         self.rows -= 1
-        other_rows = f"FROM {self.table} WHERE {ROW} < {self.rows}"
+        other_rows = f"FROM {self.table} WHERE {ROW_NUMBER} < {self.rows}"
         self.query(duck.write_parquet(other_rows, self._next_path, len(self.source.header)))
         self._discard_file()
         self.warnings.append(Notice(code="total_row", message="The last row is a total, and was left out."))
@@ -161,7 +163,7 @@ class TextColumn:
         condition = is_known_sql(self.sql)
         if self.errors_are_missing:
             condition += f" AND NOT {duck.matches(self.sql, ERROR)}"
-        return f"(SELECT {ROW}, {self.sql} FROM {self.staged.table} WHERE {condition})"
+        return f"(SELECT {ROW_NUMBER}, {self.sql} FROM {self.staged.table} WHERE {condition})"
 
     def count(self, *conditions: str) -> tuple[int, ...]:
         """How many cells meet each condition."""
@@ -194,8 +196,8 @@ def _guess_plain_numbers(source: Source, columns: Collection[int], options: Read
     """Those of `columns` whose first rows hold only plain numbers."""
 
     def plain_form(index: int, sample: Sequence[str | None]) -> PlainForm | None:
-        texts = {text for text in sample if text and text.lower() not in MISSING}
-        if not texts or not all(map(re.compile(PLAIN).fullmatch, texts)):
+        texts = {text for text in sample if text and text.lower() not in MISSING_WORDS}
+        if not texts or not all(map(re.compile(PLAIN_NUMBER).fullmatch, texts)):
             return None
         if all(map(re.compile(WHOLE).fullmatch, texts)):
             return "whole"

@@ -18,7 +18,7 @@ from app.tables.parsing.datetimes import (
     to_datetime,
     zone_name,
 )
-from app.tables.parsing.numbers import CODE, ERROR, is_numeral_sql
+from app.tables.parsing.numbers import ERROR, NUMERIC_CODE, is_numeral_sql
 from app.tables.parsing.staging import TextColumn
 from app.tables.parsing.values import boolean_sql
 from app.tables.profile import ColumnType, DateOrder
@@ -162,7 +162,7 @@ def _holds_codes(column: TextColumn, n_known: int) -> bool:
     text = column.sql
     n_addresses, n_codes, n_with_marks, n_fractions = column.count(
         matches(text, _IP_ADDRESS),
-        matches(text, CODE),
+        matches(text, NUMERIC_CODE),
         matches(text, ".*[.,].*"),
         f"try_cast({text} AS DOUBLE) % 1 != 0",
     )

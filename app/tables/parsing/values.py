@@ -11,7 +11,7 @@ from app.tables.parsing.datetimes import format_instant
 from app.tables.profile import ColumnType, Value
 
 # These mean "missing" among numbers, booleans and dates. Among categories they are levels: NA is Namibia.
-MISSING = frozenset(r"n/a na n.a. #n/a <na> nan nat null none nil missing unknown \n ? - -- —".split())  # noqa: SIM905
+MISSING_WORDS = frozenset(r"n/a na n.a. #n/a <na> nan nat null none nil missing unknown \n ? - -- —".split())  # noqa: SIM905
 BOOLEANS = dict.fromkeys(["false", "no", "f", "n", "0", "0.0"], 0.0)
 BOOLEANS |= dict.fromkeys(["true", "yes", "t", "y", "1", "1.0"], 1.0)
 _WHITESPACE = "".join(filter(str.isspace, map(chr, range(0x3001))))  # all that `str.strip` removes
@@ -54,7 +54,7 @@ def to_text_sql(text: str) -> str:
 
 def is_known_sql(text: str) -> str:
     """Whether the text is not a word for "missing". It is NULL for a blank."""
-    missing = "|".join(map(re.escape, sorted(MISSING)))
+    missing = "|".join(map(re.escape, sorted(MISSING_WORDS)))
     return f"NOT {matches(text, f'(?i){missing}')}"
 
 

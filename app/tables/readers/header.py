@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 from app.tables.parsing.datetimes import ORDERS, parse_instant
 from app.tables.parsing.numbers import NUMERAL
-from app.tables.parsing.values import MISSING
+from app.tables.parsing.values import MISSING_WORDS
 
 MAX_ROWS_COMPARED = 30
 MAX_VALUE_LENGTH = 80  # of a number or a date
@@ -35,7 +35,7 @@ def looks_like_data(names: list[str], rows: list[list[str]], *, is_below_title: 
 
 def cell_kind(cell: str) -> Literal["text", "boolean", "number", "date"] | None:
     """What a single cell holds, or None if it is missing."""
-    if not cell or cell.lower() in MISSING:
+    if not cell or cell.lower() in MISSING_WORDS:
         return None
     if len(cell) > MAX_VALUE_LENGTH:
         return "text"

@@ -10,7 +10,7 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from app.core.errors import FieldError, InvalidInputError, listed
+from app.core.errors import FieldError, InvalidInputError, format_list
 from app.tables.options import ReadOptions
 from app.tables.parsing.values import fold_name, to_text
 from app.tables.readers.header import cell_kind, looks_like_data
@@ -185,7 +185,7 @@ def _find_header(sample: Sample, expected_names: set[str]) -> int:
     rows_below = [cells for row, cells in sample.items() if row > header_row]
     if looks_like_data(sample[header_row], rows_below, is_below_title=header_row != first_row):
         message = (
-            f"The first full row ({listed(sample[header_row])}) looks like data, not like the names of columns. "
+            f"The first full row ({format_list(sample[header_row])}) looks like data, not like the names of columns. "
             "If the file has no header, pass `header=false` to number the columns. Otherwise pass `skip_rows` "
             "to say where the header is (`skip_rows=0`: in the first row)."
         )

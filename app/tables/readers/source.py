@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import duckdb
 from duckdb import DuckDBPyConnection
 
-from app.core.errors import InvalidInputError, TooLargeError, listed, quoted, suggestion
+from app.core.errors import InvalidInputError, TooLargeError, did_you_mean, format_list, quoted
 from app.settings import MEGABYTE, Settings
 from app.tables.duck import translate_disk_full
 from app.tables.options import ReadOptions
@@ -79,7 +79,8 @@ class Source:
         if missing := [name for name in names if name not in found]:
             others = [name for name in self.names if name not in found] or self.names
             raise InvalidInputError(
-                f"{needed_by} the column {listed(missing)}, which the file lacks. {suggestion(missing[0], others)}",
+                f"{needed_by} the column {format_list(missing)}, which the file lacks. "
+                f"{did_you_mean(missing[0], others)}",
                 code="unknown_column",
                 field=field,
             )

@@ -12,7 +12,7 @@ from zipfile import BadZipFile, ZipFile
 from duckdb import DuckDBPyConnection
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, CellError, SheetTypeEnum, SheetVisibleEnum
 
-from app.core.errors import InvalidInputError, TooLargeError, listed, quoted, suggestion
+from app.core.errors import InvalidInputError, TooLargeError, did_you_mean, format_list, quoted
 from app.processes import SPAWN, end_with_parent
 from app.settings import MEGABYTE, Settings
 from app.tables.options import ReadOptions
@@ -65,7 +65,7 @@ def open_workbook(
                 code="unsaved_formula",
             )
     if sheet.other_sheets:
-        others = listed(sheet.other_sheets)
+        others = format_list(sheet.other_sheets)
         message = f"The sheet {quoted(sheet.name)} was read, not {others}. If that is wrong, pass `sheet`."
         source.warnings.append(Notice(code="other_sheets", message=message))
     return source
@@ -122,7 +122,7 @@ def _choose_sheet(workbook: CalamineWorkbook, name: str | None) -> tuple[Calamin
     load_sheet = partial(workbook.get_sheet_by_name, load_merged_cells=False)
     if name is not None:
         if name not in workbook.sheet_names:
-            message = f"There is no sheet {quoted(name)}. {suggestion(name, workbook.sheet_names)}"
+            message = f"There is no sheet {quoted(name)}. {did_you_mean(name, workbook.sheet_names)}"
             raise InvalidInputError(message, code="unknown_sheet", field="sheet")
         return load_sheet(name), []
     visible = [

@@ -23,7 +23,7 @@ from app.core.algorithms.ensembles.tree_features import TreeFeatureEncoder
 from app.core.arrays import Floats
 from app.core.contract import Learner, Model, Params, Settings, setting
 from app.core.sample import Sample, Split
-from app.core.terms import Explanation, Terms
+from app.core.terms import Explanation, Vocabulary
 
 # These two bound the time that early stopping takes. They do not bind a `trees` setting.
 MAX_TREES = 1500
@@ -50,16 +50,16 @@ class BoostingModel(Model, tag="boosting"):
     start: Floats  # the baseline: (classes,), or (1,) for a value. Of two classes, only the second has trees.
 
     def predict(self, x: Floats) -> Floats:
-        return inverse_link(self.start, self.trees.total(self.encoder.of(x)))
+        return inverse_link(self.start, self.trees.total(self.encoder.transform(x)))
 
     def rescaled(self, slope: float, shifts: Floats) -> Self:
         trees = replace(self.trees, values=self.trees.values * slope)
         return replace(self, trees=trees, start=slope * self.start + shifts)
 
-    def found(self) -> Params:
+    def fitted_params(self) -> Params:
         return {"trees": len(self.trees.roots)}
 
-    def explain(self, terms: Terms) -> Explanation:
+    def explain(self, terms: Vocabulary) -> Explanation:
         depth, count = self.trees.columns.shape
         return {"text": f"The sum of {count} trees of depth {depth}, each correcting those before it."}
 
@@ -100,7 +100,7 @@ class BoostingTrainer:
                 elif split:
                     development = self._sample.take(split.test)
                     max_trees = _max_trees(len(training), settings.learning_rate)
-                    count = booster.best_tree_count(development.map_blocks(encoder.of), development, max_trees)
+                    count = booster.best_tree_count(development.map_blocks(encoder.transform), development, max_trees)
                     # The final fit has more rows, which bear more trees.
                     self._best_counts[settings].append(count * math.sqrt(len(self._sample) / len(training)))
                 else:

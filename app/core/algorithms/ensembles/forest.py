@@ -16,10 +16,10 @@ from numpy.random import Generator
 from app.core.algorithms.ensembles.bins import Bins
 from app.core.algorithms.ensembles.predictors import DeepTrees
 from app.core.algorithms.ensembles.tree_features import TreeFeatureEncoder
-from app.core.arrays import Floats, Ints, cross_sums
+from app.core.arrays import Floats, Ints, weighted_crosstab
 from app.core.contract import Learner, Model, Settings, setting, stateless_trainer
 from app.core.sample import Sample
-from app.core.terms import Explanation, Terms
+from app.core.terms import Explanation, Vocabulary
 
 # Bound the cost of a tree on a large table. The rows that it draws are weighted to stand for the rest.
 MAX_ROWS_PER_CLASS = 12_000
@@ -48,12 +48,12 @@ class ForestModel(Model, tag="forest"):
     origin: float  # subtracted from the target, so that float32 leaves keep its precision; 0 for classes
 
     def predict(self, x: Floats) -> Floats:
-        totals = self.trees.total(self.encoder.of(x))
+        totals = self.trees.total(self.encoder.transform(x))
         # Dividing class shares by their own sum removes float32's rounding, so that they add up to 1.
         divisor = totals.sum(axis=1, keepdims=True) if totals.shape[1] > 1 else len(self.trees.roots)
         return totals / divisor + self.origin
 
-    def explain(self, terms: Terms) -> Explanation:
+    def explain(self, terms: Vocabulary) -> Explanation:
         count = len(self.trees.roots)
         leaves = np.count_nonzero(np.isposinf(self.trees.thresholds))
         return {"text": f"The mean of {count} trees, with {leaves / count:,.0f} leaves each on average."}
@@ -181,7 +181,7 @@ class _Grower:
     def _node_values(self, row_nodes: Ints, y: Floats, weights: Floats, starts: Ints) -> Floats:
         """Each node's class shares or mean target, shaped (nodes, outputs)."""
         if self._sample.classes:
-            sums = cross_sums(row_nodes, y.astype(np.intp), weights, (len(starts), self._sample.classes))
+            sums = weighted_crosstab(row_nodes, y.astype(np.intp), weights, (len(starts), self._sample.classes))
         else:
             sums = np.add.reduceat(weights * y, starts)[:, None]
         means: Floats = (sums / np.add.reduceat(weights, starts)[:, None]).astype(np.float32)

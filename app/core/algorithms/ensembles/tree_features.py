@@ -17,7 +17,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.random import Generator
 
-from app.core.arrays import Floats, Ints, cross_sums, ratio
+from app.core.arrays import Floats, Ints, ratio, weighted_crosstab
 from app.core.preparation import LevelIndex
 from app.core.sample import Sample
 from app.core.stored import Stored
@@ -83,7 +83,7 @@ class TreeFeatureEncoder(Stored, tag="tree_feature_encoder"):
     # last lookups, which hold minus each level's mean log ratio.
     peer_count: int
 
-    def of(self, x: Floats) -> Floats:
+    def transform(self, x: Floats) -> Floats:
         """Encodes new rows: (rows, features) in, (rows, output columns) out."""
         if len(self.numbers) == x.shape[1] and not (len(self.numerators) or len(self.negated)):
             return x
@@ -104,7 +104,7 @@ class TreeFeatureEncoder(Stored, tag="tree_feature_encoder"):
     def fit(cls, sample: Sample, rng: Generator, *, derive: bool) -> tuple[Self, Callable[[Ints | slice], Floats]]:
         """The encoder for new rows, and a function that gives the out-of-fold encoding of `sample`'s rows by number."""
         categories = LevelIndex.of(sample)
-        cells = categories.cells_of(sample)
+        cells = categories.sample_cells(sample)
         targets = _targets(sample)
         means = _OutOfFoldMeans(sample, rng)
 
@@ -149,10 +149,10 @@ class TreeFeatureEncoder(Stored, tag="tree_feature_encoder"):
             peer_count=len(relative_amounts),
         )
         if is_number.all() and not (ratios or len(encoder.negated)):
-            return encoder, sample.x_of
+            return encoder, sample.x_rows
 
         def read_rows(rows: Ints | slice) -> Floats:
-            x = sample.x_of(rows)
+            x = sample.x_rows(rows)
             looked_up = np.array([lookup.by_row[rows] for lookup in lookups]).reshape(-1, len(x)).T
             return encoder._assemble(x, looked_up)
 
@@ -174,8 +174,8 @@ class _OutOfFoldMeans:
         weights = self._weights * ~np.isnan(values)
         # After this product, column f sums all folds but f, and the last column sums them all.
         other_folds = 1 - np.eye(FOLDS, FOLDS + 1)
-        counts = cross_sums(codes, self._folds, weights, (n_codes, FOLDS)) @ other_folds
-        sums = cross_sums(codes, self._folds, weights * np.nan_to_num(values), (n_codes, FOLDS)) @ other_folds
+        counts = weighted_crosstab(codes, self._folds, weights, (n_codes, FOLDS)) @ other_folds
+        sums = weighted_crosstab(codes, self._folds, weights * np.nan_to_num(values), (n_codes, FOLDS)) @ other_folds
         prior = ratio(sums.sum(axis=0), counts.sum(axis=0), 0.0)
         means = ratio(sums + prior_rows * prior, counts + prior_rows)
         return means[:, -1], means[codes, self._folds]
@@ -201,7 +201,7 @@ def _log_ratios(x: Floats, numerators: Ints, denominators: Ints) -> Floats:
 def _screen_amounts(sample: Sample, targets: Floats, rng: Generator) -> tuple[list[_Ratio], list[_Ratio]]:
     """Two lists, best first: the ratios that predict better than their amounts, and those with the plain amounts."""
     rows = balanced_subsample(sample, MAX_SCREENING_ROWS, rng)
-    x = sample.x_of(rows)
+    x = sample.x_rows(rows)
     targets = targets[:, rows]
     is_positive = (sample.levels == 0) & ((x > 0).sum(axis=0) >= MIN_POSITIVE_SHARE * np.isfinite(x).sum(axis=0))
     amounts = [

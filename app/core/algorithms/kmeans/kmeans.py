@@ -13,7 +13,7 @@ from app.core.arrays import Floats, Ints, blocks, ratio
 from app.core.contract import Learner, Model, Params, Settings, Trainer, setting
 from app.core.preparation import BLOCK_CELLS, DesignEncoder
 from app.core.sample import Sample, Split
-from app.core.terms import Explanation, Terms
+from app.core.terms import Explanation, Vocabulary
 
 # The silhouette compares every row with every other, so larger tables are sampled.
 SILHOUETTE_ROWS = 2000
@@ -44,12 +44,12 @@ class KMeansModel(Model, tag="kmeans"):
             output[rows, 1] = np.sqrt(np.vecdot(points, points))
         return output
 
-    def assess(self, sample: Sample) -> Floats:
-        output: Floats = self.assess_together([self], sample)[0]
+    def scoring_output(self, sample: Sample) -> Floats:
+        output: Floats = self.scoring_outputs_together([self], sample)[0]
         return output
 
     @classmethod
-    def assess_together(cls, models: Sequence[Self], sample: Sample) -> Floats:
+    def scoring_outputs_together(cls, models: Sequence[Self], sample: Sample) -> Floats:
         """Shaped (models, rows, 4): the distances from the centre and from the mean, the cluster, and the silhouette.
 
         The silhouette is NaN in rows that were not sampled for it.
@@ -70,12 +70,12 @@ class KMeansModel(Model, tag="kmeans"):
             output[sampled, 3] = _silhouettes(pairwise, labels[sampled].astype(np.intp))
         return outputs
 
-    def found(self) -> Params:
+    def fitted_params(self) -> Params:
         return {"k": len(self.centres)}
 
-    def explain(self, terms: Terms) -> Explanation:
+    def explain(self, terms: Vocabulary) -> Explanation:
         names = self.encoder.names(terms)
-        unscaled = self.encoder.in_own_units(self.centres + self.mean)
+        unscaled = self.encoder.unstandardise(self.centres + self.mean)
         lines = []
         for index, centre in enumerate(self.centres):
             columns = np.argsort(-abs(centre))[:COLUMNS_IN_TEXT]

@@ -6,7 +6,7 @@ Points are shaped (rows, width), and centres (k, width).
 import numpy as np
 from numpy.random import Generator
 
-from app.core.arrays import Floats, Ints, blocks, cross_sums, ratio
+from app.core.arrays import Floats, Ints, blocks, ratio, weighted_crosstab
 
 RESTARTS = 10  # each may end in another local minimum
 MAX_ITERATIONS = 300  # as in scikit-learn
@@ -105,6 +105,6 @@ class _Lloyd:
         for block in blocks(len(rows), BLOCK_ROWS):
             block_rows = rows[block]
             count = len(block_rows)
-            membership = cross_sums(labels[block], np.arange(count), self._weights[block_rows], (k, count))
+            membership = weighted_crosstab(labels[block], np.arange(count), self._weights[block_rows], (k, count))
             sums += membership @ self._points.take(block_rows, axis=0)
         return sums, np.bincount(labels, self._weights[rows], k).astype(np.float64)

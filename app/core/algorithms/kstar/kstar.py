@@ -19,7 +19,7 @@ from app.core.contract import Learner, Model, Settings, setting, stateless_train
 from app.core.preparation import BLOCK_CELLS, LevelIndex
 from app.core.sample import Sample
 from app.core.stored import Stored
-from app.core.terms import Explanation, Terms
+from app.core.terms import Explanation, Vocabulary
 
 MAX_PAIRS_PER_BLOCK = 1 << 18  # of a query and a training row; bounds the memory of each model's votes
 MIN_LOG_VOTE = -700.0  # below this, exp underflows, which is slow
@@ -125,7 +125,7 @@ class KStarModel(Model, tag="kstar"):
             probabilities[:, block] = rows.vote(queries, rates, log_means)
         return probabilities
 
-    def explain(self, terms: Terms) -> Explanation:
+    def explain(self, terms: Vocabulary) -> Explanation:
         blend = self.number_scales.blend
         count = len(self.rows.log_weights)
         text = (

@@ -14,7 +14,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from app.core.arrays import Floats, Ints, blocks, cross_sums, ratio
+from app.core.arrays import Floats, Ints, blocks, ratio, weighted_crosstab
 from app.core.preparation import BLOCK_CELLS, LevelIndex
 from app.core.sample import Sample
 from app.core.stored import Stored
@@ -80,10 +80,10 @@ class NumberScales(Stored, tag="kstar_number_scales"):
         features, values, shares, feature_count = distinct
         bins = distinct.assign_bins(max(ceil(BINS_WITHIN_BLEND / blend), MIN_BINS))
         shape = feature_count, int(bins.max(initial=0)) + 1
-        bin_shares = cross_sums(features, bins, shares, shape)
+        bin_shares = weighted_crosstab(features, bins, shares, shape)
         shares_of_bin = ratio(shares, bin_shares[features, bins], 0.0)
-        means = cross_sums(features, bins, shares_of_bin * values, shape)
-        ties = cross_sums(features, bins, shares_of_bin * shares, shape)
+        means = weighted_crosstab(features, bins, shares_of_bin * values, shape)
+        ties = weighted_crosstab(features, bins, shares_of_bin * shares, shape)
         modes = means[np.arange(feature_count), bin_shares.argmax(axis=1), None]
         return cls(blend, np.where(bin_shares > 0, means, modes), bin_shares, ties)
 

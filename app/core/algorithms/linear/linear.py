@@ -19,7 +19,7 @@ from app.core.arrays import Floats
 from app.core.contract import Learner, Model, Params, Settings, setting
 from app.core.preparation import MAX_DENSE_LEVELS, DesignEncoder
 from app.core.sample import Sample, Split
-from app.core.terms import Explanation, Terms
+from app.core.terms import Explanation, Vocabulary
 
 # Within this of 0 and 1, a fitted probability follows a hyperbola that never reaches them. Clipping would tie scores.
 SOFT_CLIP_MARGIN = 1e-3
@@ -70,7 +70,7 @@ class LinearModel(Model, tag="linear"):
     def predict_together(cls, models: Sequence[Self], x: Floats) -> Floats:
         return models[0]._output(Affine.scores_together([model.affine for model in models], x)[..., None])
 
-    def explain(self, terms: Terms) -> Explanation:
+    def explain(self, terms: Vocabulary) -> Explanation:
         affine = self.affine.transformed(-np.eye(1), 1.0) if terms.positive == 0 else self.affine  # 1 - probability
         intercept, coefficients = affine.formula(0, terms)
         subject = terms.target if terms.positive is None else f"probability of {terms.classes[terms.positive]}"
@@ -137,7 +137,7 @@ LASSO = Learner(
         _Trainer, lambda moments, candidates: lasso_path(moments, [settings.strength for settings in candidates])
     ),
     adapt_search=_adapt_lasso_search,
-    has_path=True,
+    has_regularisation_path=True,
 )
 STEPWISE = Learner(
     name="stepwise",

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
-from app.core.arrays import Floats, Ints, blocks, other_rows
+from app.core.arrays import Floats, Ints, blocks, complement_rows
 from app.core.preparation import BLOCK_CELLS, DesignMatrix
 
 # The largest side of a matrix that is formed and decomposed: memory grows with its square, and time with its cube.
@@ -68,7 +68,7 @@ class _GramMoments(Moments):
         self.variances = self._covariances.diagonal()
 
     def subset(self, rows: Ints) -> Moments:
-        left_out = other_rows(rows, len(self._y))
+        left_out = complement_rows(rows, len(self._y))
         # Subtracting most of the weight would lose both time and digits.
         can_downdate = self._weights[left_out].sum() < self._gram[0, 0] / 2
         summed = left_out if can_downdate else rows
@@ -110,7 +110,7 @@ class _MatrixFreeMoments(Moments):
         self._y = y
         self._weights = weights / weights.sum()
         self.target_mean = float(self._weights @ y)
-        self.means = design.transposed_times(self._weights)
+        self.means = design.rmatvec(self._weights)
         self.target_covariances = self._covariances_with(y)
         mean_squares = self.means.copy()  # a 0/1 column is its own square
         mean_squares[: design.dense.shape[1]] = np.einsum("n,nj,nj->j", self._weights, design.dense, design.dense)
@@ -138,4 +138,4 @@ class _MatrixFreeMoments(Moments):
 
     def _covariances_with(self, values: Floats) -> Floats:
         """Each column's covariance with `values`, which are shaped (rows,)."""
-        return self._design.transposed_times(self._weights * (values - self._weights @ values))
+        return self._design.rmatvec(self._weights * (values - self._weights @ values))

@@ -23,7 +23,7 @@ from app.core.arrays import Bools, Floats, Ints, softmax
 from app.core.contract import Learner, Model, Params, Settings, setting
 from app.core.preparation import DesignEncoder, DesignMatrix
 from app.core.sample import Sample, Split
-from app.core.terms import Explanation, Terms
+from app.core.terms import Explanation, Vocabulary
 
 # Past this size the design is float32: passes over it are bound by memory, and sampling error dwarfs rounding.
 MAX_FLOAT64_CELLS = 500_000
@@ -66,7 +66,7 @@ class LogisticModel(Model, tag="logistic"):
     def rescaled(self, slope: float, shifts: Floats) -> Self:
         return replace(self, affine=self.affine.transformed(slope * np.eye(len(shifts)), shifts))
 
-    def explain(self, terms: Terms) -> Explanation:
+    def explain(self, terms: Vocabulary) -> Explanation:
         if terms.positive is not None:
             contrast = np.where(np.arange(2) == terms.positive, 1.0, -1.0)  # the positive's score minus the other's
             intercept, coefficients = self.affine.transformed(contrast[None]).formula(0, terms)
@@ -87,7 +87,7 @@ class _Trainer:
         self._sample = sample
         self._encoder = DesignEncoder.fit(sample)
         is_large = len(sample) * self._encoder.dense_width > MAX_FLOAT64_CELLS
-        self._design = self._encoder.encode_by_column(sample, np.float32 if is_large else np.float64)
+        self._design = self._encoder.encode_column_major(sample, np.float32 if is_large else np.float64)
 
     def __call__(
         self, split: Split | None, candidates: Sequence[LogisticSettings], rng: Generator

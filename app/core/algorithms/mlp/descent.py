@@ -10,10 +10,10 @@ import numpy as np
 from numpy.random import Generator
 
 from app.core.algorithms.mlp.adam import Adam
-from app.core.algorithms.mlp.network import Network, Rows, Shape
+from app.core.algorithms.mlp.network import Architecture, Batch, Network
 from app.core.arrays import Floats, Ints, blocks
 
-MAX_BATCH = 256  # rows; larger batches spend less time in Python, but make fewer steps in an epoch
+MAX_BATCH_SIZE = 256  # rows; larger batches spend less time in Python, but make fewer steps in an epoch
 MIN_BATCHES_PER_EPOCH = 4  # so that small tables get enough steps
 MIN_STEPS_PER_ROUND = 24  # so that a round has time to improve the loss, and enough steps to average
 # Descent stops after so many rounds in which the held-out loss failed to fall by this share.
@@ -25,7 +25,7 @@ EVALUATION_BATCH_SIZE = 1024  # bounds the memory of the held-out rows' activati
 class Objective:
     """Unbiased estimates of the penalised loss's gradient from a batch, times the batch's size."""
 
-    def __init__(self, network: Network, data: Rows, strength: float, batch_size: int) -> None:
+    def __init__(self, network: Network, data: Batch, strength: float, batch_size: int) -> None:
         self._network = network
         self._gradient = np.zeros_like(network.flat)
         self._layer_gradients = network.architecture.layer_views(self._gradient)
@@ -36,13 +36,13 @@ class Objective:
         counts = np.bincount(data.levels.ravel(), minlength=len(network.table))
         self._level_penalties = (strength * len(data.dense) / np.maximum(counts, 1)).astype(network.flat.dtype)
 
-    def gradient(self, batch: Rows) -> tuple[Floats, Floats]:
-        """The gradient for the flat weights, and the first hidden layer's deltas, which `table_gradient` takes."""
+    def gradient(self, batch: Batch) -> tuple[Floats, Floats]:
+        """The gradient for the flat weights, and the first hidden layer's deltas, which `embedding_gradient` takes."""
         deltas = self._network.backpropagate(batch, self._layer_gradients)
         self._gradient += self._penalties * self._network.flat
         return self._gradient, deltas
 
-    def table_gradient(self, batch: Rows, deltas: Floats) -> tuple[Ints, Floats]:
+    def embedding_gradient(self, batch: Batch, deltas: Floats) -> tuple[Ints, Floats]:
         """The batch's distinct levels, and the gradient for their embeddings, shaped (those levels, units)."""
         levels, positions, counts = np.unique(batch.levels, return_inverse=True, return_counts=True)
         gradient = self._network.table.take(levels, axis=0)
@@ -55,7 +55,7 @@ class Objective:
 
 
 def train_rounds(
-    architecture: Shape, data: Rows, epochs: int, strength: float, learning_rate: float, rng: Generator
+    architecture: Architecture, data: Batch, epochs: int, strength: float, learning_rate: float, rng: Generator
 ) -> Iterator[Network]:
     """Yields the network after each round.
 
@@ -63,7 +63,7 @@ def train_rounds(
     rate converges without a schedule.
     """
     row_count = len(data.dense)
-    batches_per_epoch = min(max(ceil(row_count / MAX_BATCH), MIN_BATCHES_PER_EPOCH), row_count)
+    batches_per_epoch = min(max(ceil(row_count / MAX_BATCH_SIZE), MIN_BATCHES_PER_EPOCH), row_count)
     batch_size = row_count // batches_per_epoch
     epochs_per_round = ceil(MIN_STEPS_PER_ROUND / batches_per_epoch)
     network = architecture.zeros()
@@ -80,12 +80,12 @@ def train_rounds(
             gradient, deltas = objective.gradient(batch)
             adam.step(gradient)
             if batch.levels.size:
-                table_adam.step_rows(*objective.table_gradient(batch, deltas))
+                table_adam.step_rows(*objective.embedding_gradient(batch, deltas))
             weight_sums += network.flat
         yield Network(architecture, weight_sums / len(batches), network.table.copy())
 
 
-def stop_early(networks: Iterable[Network], held_out: Rows) -> tuple[Network, int]:
+def stop_early(networks: Iterable[Network], held_out: Batch) -> tuple[Network, int]:
     """Takes networks until the held-out loss stops falling. Returns the best, and its round, counted from 1."""
     rows = np.arange(len(held_out.dense))
     batches = [held_out.take(rows[block]) for block in blocks(len(rows), EVALUATION_BATCH_SIZE)]

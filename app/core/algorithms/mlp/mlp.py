@@ -16,13 +16,13 @@ import numpy as np
 from numpy.random import Generator
 
 from app.core.algorithms.mlp.descent import stop_early, train_rounds
-from app.core.algorithms.mlp.network import Network, Rows, Shape
+from app.core.algorithms.mlp.network import Architecture, Batch, Network
 from app.core.arrays import Floats, blocks, softmax
 from app.core.contract import Learner, Model, Params, Settings, setting, stateless_trainer
 from app.core.model_selection.splits import PredefinedFolds, StratifiedFolds
 from app.core.preparation import BLOCK_CELLS, DesignEncoder, Standardiser
 from app.core.sample import Sample, Split
-from app.core.terms import Explanation, Terms
+from app.core.terms import Explanation, Vocabulary
 
 # Early stopping holds out a tenth of a large table and a fifth of a smaller one. A tiny one has no rows to spare.
 LARGE_TABLE_ROWS = 5000
@@ -61,7 +61,7 @@ class MlpModel(Model, tag="mlp"):
         biases = slope * self.biases[-1] + shifts
         return replace(self, weights=(*self.weights[:-1], weights), biases=(*self.biases[:-1], biases))
 
-    def explain(self, terms: Terms) -> Explanation:
+    def explain(self, terms: Vocabulary) -> Explanation:
         hidden = [len(biases) for biases in self.biases[:-1]]
         count = sum(part.size for part in (*self.weights, *self.biases, self.table[:-1]))
         output = f"a softmax over {len(terms.classes)} classes" if len(self.biases[-1]) > 1 else terms.target
@@ -87,7 +87,7 @@ def fit(sample: Sample, candidates: Sequence[MlpSettings], rng: Generator) -> li
     encoder = _fit_encoder(sample)
     design = encoder.encode(sample.x, np.float32)
     targets, output_matrix, output_offsets = _encode_targets(sample)
-    data = Rows(
+    data = Batch(
         dense=np.column_stack([design.dense, np.ones(len(sample), np.float32)]),
         levels=design.ones - encoder.dense_width,
         targets=targets,
@@ -96,9 +96,9 @@ def fit(sample: Sample, candidates: Sequence[MlpSettings], rng: Generator) -> li
     split = _early_stopping_split(sample, rng)
     seed = rng.integers(1 << 62)
 
-    def train(settings: MlpSettings, data: Rows) -> Iterator[Network]:
+    def train(settings: MlpSettings, data: Batch) -> Iterator[Network]:
         widths = (encoder.dense_width, *settings.hidden, targets.shape[1])
-        architecture = Shape(widths, embedding_count=encoder.width - encoder.dense_width + 1)
+        architecture = Architecture(widths, embedding_count=encoder.width - encoder.dense_width + 1)
         rng = np.random.default_rng(seed)  # candidates differ by their settings, not by their luck
         deadline = monotonic() + sample.seconds / len(candidates)
         networks = train_rounds(architecture, data, settings.epochs, settings.strength, settings.learning_rate, rng)
@@ -117,7 +117,7 @@ def fit(sample: Sample, candidates: Sequence[MlpSettings], rng: Generator) -> li
     return [fit_candidate(settings) for settings in candidates]
 
 
-def _best_network(train: Callable[[Rows], Iterator[Network]], data: Rows, split: Split | None) -> Network:
+def _best_network(train: Callable[[Batch], Iterator[Network]], data: Batch, split: Split | None) -> Network:
     """`train` yields a network after each round. With no split to stop early on, the last one is taken."""
     rounds = None
     if split:

@@ -16,7 +16,7 @@ from numpy.typing import DTypeLike
 from app.core.arrays import Floats, Ints
 
 
-class Rows(NamedTuple):
+class Batch(NamedTuple):
     """Encoded training rows: a minibatch, or all of them."""
 
     dense: Floats  # (rows, dense inputs + 1); the last column is all ones
@@ -24,12 +24,14 @@ class Rows(NamedTuple):
     targets: Floats  # (rows, outputs): one-hot classes, or one standardised value
     weights: Floats  # (rows,), 1 on average
 
-    def take(self, rows: Ints) -> "Rows":
-        return Rows(self.dense.take(rows, 0), self.levels.take(rows, 0), self.targets.take(rows, 0), self.weights[rows])
+    def take(self, rows: Ints) -> "Batch":
+        return Batch(
+            self.dense.take(rows, 0), self.levels.take(rows, 0), self.targets.take(rows, 0), self.weights[rows]
+        )
 
 
 @dataclass(frozen=True)
-class Shape:
+class Architecture:
     widths: tuple[int, ...]  # dense inputs, hidden layers, outputs
     embedding_count: int
 
@@ -50,13 +52,13 @@ class Shape:
 class Network:
     """With one output, the loss is half its squared error. With several, it is the cross-entropy of their softmax."""
 
-    def __init__(self, architecture: Shape, flat: Floats, table: Floats) -> None:
+    def __init__(self, architecture: Architecture, flat: Floats, table: Floats) -> None:
         self.architecture = architecture
         self.flat = flat  # every layer's weights in one vector, so that Adam updates them all at once
         self.layers = architecture.layer_views(flat)
         self.table = table  # the embeddings, shaped (sparse levels, first hidden layer's units)
 
-    def initialise(self, data: Rows, rng: Generator) -> None:
+    def initialise(self, data: Batch, rng: Generator) -> None:
         """Glorot-uniform hidden layers, under an output layer that starts as the best constant prediction."""
         for layer in self.layers[:-1]:
             layer[:] = rng.uniform(-1, 1, layer.shape) * np.sqrt(6 / sum(layer.shape))
@@ -64,7 +66,7 @@ class Network:
             priors = data.weights @ data.targets / len(data.weights)
             self.layers[-1][:, -1] = np.log(priors + 1e-9)  # a rare class may be wholly held out
 
-    def total_loss(self, batch: Rows) -> float:
+    def total_loss(self, batch: Batch) -> float:
         """The weighted sum of the rows' losses, with no penalty."""
         _, outputs = self._forward(batch)
         targets = batch.targets.T
@@ -73,7 +75,7 @@ class Network:
         outputs -= outputs.max(axis=0)  # the log-sum-exp trick
         return float(batch.weights @ (np.log(np.exp(outputs).sum(axis=0)) - (outputs * targets).sum(axis=0)))
 
-    def backpropagate(self, batch: Rows, gradients: Sequence[Floats]) -> Floats:
+    def backpropagate(self, batch: Batch, gradients: Sequence[Floats]) -> Floats:
         """Writes each layer's gradient of `total_loss` to `gradients`, and returns the first hidden layer's deltas.
 
         Deltas are the gradient in a layer's pre-activations, shaped (units, rows).
@@ -92,7 +94,7 @@ class Network:
         np.dot(deltas, batch.dense, out=gradients[0])
         return deltas
 
-    def _forward(self, batch: Rows) -> tuple[list[Floats], Floats]:
+    def _forward(self, batch: Batch) -> tuple[list[Floats], Floats]:
         """Each layer's inputs, and the outputs before any softmax, shaped (outputs, rows)."""
         activations = [batch.dense.T]
         zeros = np.zeros(len(batch.dense), self.flat.dtype)  # `maximum` is several times slower with a scalar

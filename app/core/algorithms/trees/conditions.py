@@ -7,7 +7,7 @@ import numpy as np
 
 from app.core.algorithms.trees.training_set import SplitTest
 from app.core.arrays import Bools, Floats
-from app.core.terms import Explanation, Terms
+from app.core.terms import Explanation, Vocabulary
 
 
 class Condition(NamedTuple):
@@ -26,7 +26,7 @@ class Condition(NamedTuple):
             return cls(test.feature, -math.inf, test.threshold, if_missing)
         return cls(test.feature, test.threshold, math.inf, if_missing)
 
-    def describe(self, terms: Terms) -> Explanation:
+    def describe(self, terms: Vocabulary) -> Explanation:
         value: str | float | None
         if self.low == self.high:
             levels = terms.levels[self.feature]

@@ -12,7 +12,7 @@ import numpy as np
 
 from app.core.arrays import Floats, Ints, blocks, ratio
 from app.core.stored import Stored
-from app.core.terms import Explanation, Terms
+from app.core.terms import Explanation, Vocabulary
 
 BATCH_ROWS = 1 << 13  # routed at once, to stay in the CPU's cache
 MAX_ASSIGNMENTS = 1 << 21  # bounds a batch's memory where missing values lead every row to every leaf
@@ -98,7 +98,7 @@ class LeafOutcomes(Stored, tag="leaf_outcomes"):
         estimates /= estimates.cumsum(axis=1)[:, -1:]  # a running sum adds in the same order for any batch
         return estimates
 
-    def describe(self, terms: Terms, total_weight: float) -> list[Explanation]:
+    def describe(self, terms: Vocabulary, total_weight: float) -> list[Explanation]:
         leaves = zip(self._labels(self.frequencies), self.counts.sum(axis=1), self.frequencies.tolist(), strict=True)
         return [
             {
@@ -111,5 +111,5 @@ class LeafOutcomes(Stored, tag="leaf_outcomes"):
             for label, weight, frequencies in leaves
         ]
 
-    def tie_order(self, terms: Terms) -> list[str]:
+    def tie_order(self, terms: Vocabulary) -> list[str]:
         return [terms.classes[label] for label in self.precedence]

@@ -12,7 +12,7 @@ from app.core.algorithms.trees.outcomes import Assignments, LeafOutcomes, class_
 from app.core.algorithms.trees.training_set import EPSILON, TrainingSet, WeightedRows
 from app.core.arrays import Floats, Ints
 from app.core.contract import Model
-from app.core.terms import Explanation, Terms
+from app.core.terms import Explanation, Vocabulary
 
 Rule = tuple[Condition, ...]
 
@@ -115,7 +115,7 @@ class RulesModel(Model, tag="rules"):
         shares = np.where(np.isnan(values), self.if_missing[span], holds(values, self.lows[span], self.highs[span]))
         return np.multiply.reduceat(shares, self.starts[start:stop] - span.start, axis=1)
 
-    def explain(self, terms: Terms) -> Explanation:
+    def explain(self, terms: Vocabulary) -> Explanation:
         fields = (array.tolist() for array in (self.features, self.lows, self.highs, self.if_missing))
         conditions = [Condition(*parts).describe(terms) for parts in zip(*fields, strict=True)]
         outcomes = self.outcomes.describe(terms, self.outcomes.counts.sum())

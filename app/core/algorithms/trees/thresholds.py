@@ -16,7 +16,9 @@ from app.core.algorithms.trees.training_set import EPSILON, TrainingSet, Weighte
 from app.core.arrays import Bools, Floats, Ints, blocks
 
 BLOCK_CELLS = 1 << 18  # numbers times rows searched at once, which bounds memory
-FEW_COUNTS = 10_000  # up to so many classes times numbers times rows, scoring every threshold costs less than bounding
+MAX_EXHAUSTIVE_SIZE = (
+    10_000  # up to so many classes times numbers times rows, scoring every threshold costs less than bounding
+)
 MIN_SEGMENT_ROWS = 8  # a shorter segment would save little over scoring its rows
 
 
@@ -77,7 +79,7 @@ def _search_block(
     n_candidates = is_candidate.sum(axis=1, dtype=np.int32)
 
     # Either way, `scores` is shaped (scored segments, segment rows).
-    if order.size * n_classes <= FEW_COUNTS:  # each number's rows are one segment
+    if order.size * n_classes <= MAX_EXHAUSTIVE_SIZE:  # each number's rows are one segment
         left = class_weights.take(order, axis=1).cumsum(axis=2)
         scores = np.where(is_candidate, criterion.scores(left, known[..., None]), -np.inf)
         best_segments, best_offsets = _first_best(scores, np.arange(n_numbers), tolerance)

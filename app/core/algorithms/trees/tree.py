@@ -11,7 +11,7 @@ from app.core.algorithms.trees.outcomes import Assignments, LeafOutcomes
 from app.core.algorithms.trees.training_set import SplitTest
 from app.core.arrays import Bools, Floats, Ints
 from app.core.contract import Model
-from app.core.terms import Explanation, Terms
+from app.core.terms import Explanation, Vocabulary
 
 LEAF = -1
 MAX_ROWS_ONE_BY_ONE = 24  # up to here, plain Python beats NumPy's overhead
@@ -115,7 +115,7 @@ class TreeModel(Model, tag="tree"):
         children = np.arange(n_children.sum()) + (first_children - n_children.cumsum() + n_children).repeat(n_children)
         return Assignments(rows.repeat(n_children), children, shares.repeat(n_children) * self.shares[children])
 
-    def explain(self, terms: Terms) -> Explanation:
+    def explain(self, terms: Vocabulary) -> Explanation:
         outcomes = self.outcomes.describe(terms, self.outcomes.counts[0].sum())
         nodes = [
             {"id": node, "condition": self._condition(node, terms), "children": list(children.values())} | outcome
@@ -124,7 +124,7 @@ class TreeModel(Model, tag="tree"):
         notes = {"missing_values": MISSING_VALUES, "tie_order": self.outcomes.tie_order(terms)}
         return {"tree": nodes, **notes, "text": f"{_outline(nodes)}\n\n{MISSING_VALUES}"}
 
-    def _condition(self, node: int, terms: Terms) -> Explanation | None:
+    def _condition(self, node: int, terms: Vocabulary) -> Explanation | None:
         """The condition that leads to a node from its parent. The root has none."""
         if node == 0:
             return None
