@@ -14,7 +14,7 @@ from app.registry.orm import ModelVersion
 from app.registry.registry import Registry
 from app.reports.boundary import Boundary
 from app.reports.explanation import explanation_of
-from app.reports.verdict import standing, verdict
+from app.reports.verdict import verdict, verdict_kind
 
 if TYPE_CHECKING:
     from app.console.charts.report import Chart
@@ -31,7 +31,7 @@ def report_context(model: ModelVersion, registry: Registry) -> dict[str, Any]:
         "model": model,
         "report": report,
         "verdict": verdict(report),
-        "standing": standing(report),
+        "verdict_kind": verdict_kind(report),
         "policy": policy,
         "charts": _charts(ref, policy and policy.number, registry),
         "explanation": explanation,

@@ -144,7 +144,7 @@ class Learner(Algorithm[SettingsT]):
     # True where fitting minimises log-loss, so that candidates can be compared before calibration.
     fits_probabilities: bool = False
     stops_early: bool = False  # early stopping needs development splits, even for a single candidate
-    has_regularisation_path: bool = False  # the report shows its regularisation path
+    has_regularisation_path: bool = False  # the report shows its weights under each candidate
     # Overrides settings' default `search` lists, given the user's params and the training rows.
     adapt_search: Callable[[Params, Sample], Params] = lambda params, sample: {}
 

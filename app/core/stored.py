@@ -26,6 +26,10 @@ class Stored:
             raise TypeError(f"Two stored classes have the tag {tag!r}.")
 
 
+class UnknownClassError(Exception):
+    """A tag or a field that this release does not have."""
+
+
 def pack(value: object, arrays: dict[str, NDArray[Any]]) -> Any:
     """The JSON form of `value`. Each array in it is added to `arrays`, and replaced by its name there."""
     match value:
@@ -47,7 +51,10 @@ def unpack(packed: Any, arrays: Mapping[str, NDArray[Any]]) -> Any:
     """The inverse of `pack`."""
     match packed:
         case {"tag": tag, "fields": parts}:
-            return Stored.BY_TAG[tag](**{name: unpack(part, arrays) for name, part in parts.items()})
+            kind = Stored.BY_TAG.get(tag)
+            if kind is None or parts.keys() - {field.name for field in fields(kind)}:
+                raise UnknownClassError(tag)
+            return kind(**{name: unpack(part, arrays) for name, part in parts.items()})
         case {"array": name}:
             return arrays[name]
         case list():

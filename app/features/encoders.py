@@ -318,7 +318,7 @@ def _calendar_outputs(name: str) -> list[Output]:
 
 
 def _known_text(value: Value | None) -> str:
-    """Empty for a value that is missing, which a word such as n/a is where no level can have that name."""
+    """The value as text, or "" if it is missing. Outside categories, a word such as n/a means missing too."""
     if value is None:
         return ""
     text = to_text(value)

@@ -30,6 +30,11 @@ class Schema(Stored, tag="schema"):
         return firsts + [output for feature in self.features for output in feature.outputs[1:]]
 
     @property
+    def output_features(self) -> list[str]:
+        """For each output, the name of the feature that it comes from."""
+        return self.names + [feature.name for feature in self.features for _ in feature.outputs[1:]]
+
+    @property
     def levels(self) -> Ints:
         """As `Sample.levels`."""
         return np.array([output.codes for output in self.outputs])
@@ -44,12 +49,12 @@ class Schema(Stored, tag="schema"):
 
     def transform(self, cells: Floats) -> Floats:
         """From (rows, features) to (rows, outputs)."""
-        if not self._transforming:
+        if not self.transforming:
             return cells
         matrix = np.empty((len(cells), len(self.outputs)))
         width = len(self.features)
         matrix[:, :width] = cells
-        for position, feature in self._transforming:
+        for position, feature in self.transforming:
             matrix[:, position], *others = feature.transform(cells[:, position])
             for values in others:
                 matrix[:, width] = values
@@ -57,7 +62,7 @@ class Schema(Stored, tag="schema"):
         return matrix
 
     @cached_property
-    def _transforming(self) -> list[tuple[int, Encoder]]:
+    def transforming(self) -> list[tuple[int, Encoder]]:
         """The features whose cells are not their output already."""
         return [
             (i, feature) for i, feature in enumerate(self.features) if type(feature).transform is not Encoder.transform

@@ -48,7 +48,7 @@ def start_periodic_tasks(settings: Settings) -> None:
             try:
                 _save_monitor_snapshot(name, registry)
             except Exception:  # one bad model must not stop the others' snapshots
-                log_failure("review failed", model=name)
+                log_failure("monitor snapshot failed", model=name)
             cpu_seconds = time.thread_time() - started
             interval = max(MIN_SNAPSHOT_INTERVAL_SECONDS, len(names) * cpu_seconds / MAX_MONITOR_CPU_SHARE)
             due_at[name] = time.monotonic() + interval
@@ -89,7 +89,7 @@ def _run_periodically(task: Callable[[], None], pause_seconds: float) -> None:
             try:
                 task()
             except Exception:
-                log_failure("upkeep failed", duty=task.__name__)
+                log_failure("periodic task failed", task=task.__name__)
                 time.sleep(RETRY_SECONDS)
             time.sleep(pause_seconds)
 

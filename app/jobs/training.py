@@ -1,6 +1,7 @@
 """A training job, from its submission to the published version."""
 
 from contextlib import suppress
+from dataclasses import replace
 from time import monotonic
 
 import numpy as np
@@ -50,6 +51,7 @@ def train(claim: Claim, registry: Registry) -> None:
     data = load_training_data(table, plan, _live_classes(job.model, registry))
     if request.validation is None and plan.fold_column and not _can_split_by_time(data.sample):
         plan = plan.with_random_folds()
+        data = replace(data, sample=replace(data.sample, keys=None))
 
     release_memory()
     executor = make_executor(data.sample, registry.settings)

@@ -59,6 +59,7 @@ def run_job(claim: Claim, jobs: Jobs, pool: ProcessPool, settings: Settings, sto
     log("job started", job=claim.job_id, attempt=claim.attempt)
     future = pool.schedule(_train, (claim, settings), timeout=settings.max_job_seconds)
     error = None
+    error_field = None
     try:
         while not wait([future], HEARTBEAT_SECONDS).done and not stopping.is_set():
             error = memory_limit_error(settings)
@@ -70,6 +71,11 @@ def run_job(claim: Claim, jobs: Jobs, pool: ProcessPool, settings: Settings, sto
             jobs.release(claim)
             return
         error = error or future.result()
+    except OddsmithError as refusal:
+        if isinstance(refusal, TRANSIENT_ERRORS):
+            raise
+        error = str(refusal)
+        error_field = refusal.errors[0].field if refusal.errors else None
     except TimeoutError:
         error = (
             f"The job ran for over {settings.max_job_seconds:g} seconds (ODDSMITH_MAX_JOB_SECONDS). "
@@ -80,7 +86,7 @@ def run_job(claim: Claim, jobs: Jobs, pool: ProcessPool, settings: Settings, sto
     finally:
         future.cancel()
         pool.schedule(release_memory)
-    job = jobs.finish(claim, error)
+    job = jobs.finish(claim, error, error_field)
     log("job finished", job=job.id, status=job.status)
 
 
@@ -106,16 +112,14 @@ def _registry(settings: Settings) -> Registry:
 
 
 def _train(claim: Claim, settings: Settings) -> str | None:
-    """Runs in the child. Returns why the job failed, if it did."""
+    """Runs in the child. Raises a refusal or a passing fault, and returns any other cause of failure."""
     try:
         train(claim, _registry(settings))
     except Exception as error:
         if is_disk_full(error):
             return DISK_IS_FULL
-        if isinstance(error, (ClaimLostError, *TRANSIENT_ERRORS)):
+        if isinstance(error, (OddsmithError, ClaimLostError, *TRANSIENT_ERRORS)):
             raise
-        if isinstance(error, OddsmithError):
-            return str(error)
         if isinstance(error, MemoryError):
             return "Training ran out of memory. Use fewer rows or features, or a larger machine."
         log_failure("job failed", job=claim.job_id)

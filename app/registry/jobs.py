@@ -120,12 +120,13 @@ class Jobs:
             job.progress = 0.0
             job.releases += 1
 
-    def finish(self, claim: Claim, error: str | None) -> Job:
+    def finish(self, claim: Claim, error: str | None, error_field: str | None = None) -> Job:
         """A job that has published its version has succeeded, whatever happened to its worker next."""
         with self._database.writing() as session:
             job = claimed_job(session, claim)
             if job.version is None:
                 _finish(job, "failed", error)
+                job.error_field = error_field
             else:
                 _finish(job, "succeeded")
                 job.progress = 1.0

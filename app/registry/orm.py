@@ -126,6 +126,7 @@ class Job(Base):
     version: Mapped[int | None]
     live: Mapped[bool] = mapped_column(default=False)
     error: Mapped[str | None]
+    error_field: Mapped[str | None]  # of the request, if one was at fault
     warning: Mapped[str | None]
     created_at: Mapped[datetime] = mapped_column(default=now)
     finished_at: Mapped[datetime | None]
@@ -229,7 +230,7 @@ class Event(Base):
     shadow_version: Mapped[int | None]
     shadow_score: Mapped[float | None]
     row: Mapped[JsonText]
-    grounds: Mapped[JsonText]  # the reasons and warnings that were answered
+    grounds: Mapped[JsonText]  # the reasons and warnings that were answered; the name is as released
 
     @property
     def parsed_row(self) -> EventRow:
@@ -240,7 +241,7 @@ class Event(Base):
 class MonitorSnapshot(Base):
     """A model's latest monitoring results by window, which the worker leaves here for /metrics."""
 
-    __tablename__ = "figures"
+    __tablename__ = "figures"  # as released
 
     model: Mapped[str] = mapped_column(primary_key=True)
     windows: Mapped[dict[str, Monitor]] = mapped_column(TypedJson(dict[str, Monitor]))

@@ -19,7 +19,7 @@ from app.registry.names import LIVE, split_ref
 from app.registry.orm import Alias, ApiKey, Counter, KeyScope, ModelVersion, Policy
 
 LEASE_SECONDS = 0.25
-REVISION_COUNTER = "directory"
+REVISION_COUNTER = "directory"  # the name that released registries store it under
 
 
 class ModelKey(NamedTuple):

@@ -25,7 +25,7 @@ from app.training.games import Games
 _GROUPING_SPLITTERS: dict[str, Splitter] = {"group": GroupFolds(), "time": TimeFolds()}
 
 
-class Evaluated(Measurement):
+class Evaluation(Measurement):
     dataset: str
     dataset_version: int
     rows: int
@@ -33,7 +33,7 @@ class Evaluated(Measurement):
     warnings: list[Notice]
 
 
-def evaluate(model: ModelVersion, request: EvaluationRequest, registry: Registry) -> Evaluated:
+def evaluate(model: ModelVersion, request: EvaluationRequest, registry: Registry) -> Evaluation:
     predictor = registry.files.load(model.file, Predictor)
     dataset = registry.datasets.get(request.dataset)
     table = registry.datasets.table(dataset)
@@ -60,7 +60,7 @@ def evaluate(model: ModelVersion, request: EvaluationRequest, registry: Registry
 
     training_hashes = registry.files.load(model.held_out_file, HeldOut).hashes
     is_same_file = dataset.sha256 == model.card.lineage.dataset_sha256
-    return Evaluated(
+    return Evaluation(
         **dict(measurement),
         dataset=dataset.name,
         dataset_version=dataset.version,

@@ -11,13 +11,13 @@ from app.reports.outlook import headline_metric
 from app.tables.parsing.values import to_text
 from app.wording import age_text, format_number, format_percent, validation_text
 
-Standing = Literal["sound", "doubtful", "useless", "unmeasured"]
+VerdictKind = Literal["sound", "doubtful", "useless", "unmeasured"]
 
 # Warnings that put the figures themselves in doubt.
 _DOUBTFUL_WARNINGS = {"likely_leak", "duplicate_rows", "one_sided", "rare_class", "uneven_weights", "outlier"}
 _DOUBTFUL_WARNINGS |= {"random_folds", "new_levels"}
 _METRIC_WORDS = {"r2": "an R²", "average_precision": "an average precision", "accuracy": "an accuracy"}
-_HEADLINES: dict[Standing, str] = {
+_HEADLINES: dict[VerdictKind, str] = {
     "sound": "This model clearly beats the baseline.",
     "doubtful": "This model beats the baseline, but the warnings put its figures in doubt.",
     "useless": "This model is not clearly better than the baseline. Do not rely on it.",
@@ -34,7 +34,7 @@ def verdict(report: Report) -> list[str]:
     tested = sum(fold.test_rows for fold in report.folds)
     how = validation_text(dict(report.validation))
     return [
-        _HEADLINES[standing(report)],
+        _HEADLINES[verdict_kind(report)],
         *(_regression(report) if report.task == "regression" else _classification(report)),
         f"That was measured on {tested:,} rows that it had not seen, by {how}. The ranges are 95% intervals.",
         *_event_time(report),
@@ -44,7 +44,7 @@ def verdict(report: Report) -> list[str]:
     ]
 
 
-def standing(report: Report) -> Standing:
+def verdict_kind(report: Report) -> VerdictKind:
     codes = {warning.code for warning in report.warnings}
     if not report.folds or report.task in UNSUPERVISED_TASKS:
         return "unmeasured"

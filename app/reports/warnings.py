@@ -1,6 +1,7 @@
 """The report's warnings about the model and its measurement. Each says what to do."""
 
 from collections.abc import Iterator
+from itertools import compress
 
 import numpy as np
 from numpy.random import Generator
@@ -68,7 +69,7 @@ def _one_sided(data: TrainingData) -> Warnings:
 
 def _leaks(plan: Plan, data: TrainingData, rng: Generator) -> Warnings:
     is_suspect = univariate_scores(data.sample, rng) >= LEAK_POWER[plan.task]
-    suspects = [data.schema.outputs[position].name for position in np.flatnonzero(is_suspect)]
+    suspects = dict.fromkeys(compress(data.schema.output_features, is_suspect))
     if suspects and len(data.sample) >= MIN_ROWS_FOR_LEAK:
         message = (
             f"A likely leak: a column alone all but gives the target away ({format_list(suspects)}). "

@@ -44,7 +44,7 @@ def find_label(value: Value, labels: Sequence[Value]) -> int | None:
     return keys.index(key) if keys.count(key) == 1 else None
 
 
-def settle_classes(rows: Mapping[Value, int], positive_label: Value | None, live: Classes | None) -> Classes:
+def choose_classes(rows: Mapping[Value, int], positive_label: Value | None, live: Classes | None) -> Classes:
     """A retrained model keeps the live version's spellings and positive label, since callers act on both."""
     labels = tuple(merge_classes(rows))
     if live and _are_same(labels, live.labels):

@@ -22,7 +22,7 @@ from app.scoring.predictor import Predictor
 from app.tables.profile import Notice, Value
 from app.tables.table import Series, Table
 from app.training.checks import evaluation_columns
-from app.training.classes import Classes, find_label, settle_classes
+from app.training.classes import Classes, choose_classes, find_label
 from app.training.games import Games
 from app.training.plan import Plan
 from app.training.targets import SUPERVISED_TASKS
@@ -71,7 +71,7 @@ def load_training_data(table: Table, plan: Plan, live_classes: Classes | None) -
 
     classes = Classes((), None)
     if plan.task == "classification":
-        classes = settle_classes(columns[str(request.target)].value_counts(), request.positive_label, live_classes)
+        classes = choose_classes(columns[str(request.target)].value_counts(), request.positive_label, live_classes)
     y = _targets(plan.task, columns, request.target, classes, plan.games)
     if plan.task in SUPERVISED_TASKS and y.min() == y.max():
         message = "The rows with a weight above zero all have the same target."

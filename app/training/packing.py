@@ -57,9 +57,11 @@ def _background_rows(data: TrainingData) -> Floats:
 def _feature_histograms(data: TrainingData) -> tuple[Histogram, ...]:
     rows = slice(None, None, 1 + len(data.sample) // HISTOGRAM_ROWS)
     weights = data.sample.weights[rows].copy()
-    by_column = np.ascontiguousarray(data.sample.x[rows].T)
-    features = enumerate(data.schema.features)
-    return tuple(Histogram.of(by_column[position], weights, feature.DRIFT_BINS) for position, feature in features)
+    cells = data.sample.x[rows, : len(data.schema.features)].T.copy()  # a row for each feature
+    for position, feature in data.schema.transforming:  # the matrix has their outputs, not their cells
+        cells[position] = feature.cells(data.columns[feature.name])[rows]
+    features = zip(data.schema.features, cells, strict=True)
+    return tuple(Histogram.of(column, weights, feature.DRIFT_BINS) for feature, column in features)
 
 
 def _score_histogram(cv: CrossValidation) -> Histogram | None:

@@ -47,7 +47,7 @@ def checked_params(algorithm: str, params: Params) -> Params:
         checked = model.model_validate(params).model_dump(exclude_unset=True)
     except ValidationError as error:
         faulty = dict.fromkeys(str(detail["loc"][0]) for detail in error.errors())
-        errors = [FieldError(f"params.{name}", _complaint(algorithm, name, params[name], error)) for name in faulty]
+        errors = [FieldError(f"params.{name}", _error_message(algorithm, name, params[name], error)) for name in faulty]
         message = " ".join(field.message for field in errors[:5])
         raise InvalidInputError(message, code="invalid_params", errors=errors) from None
     types = get_type_hints(CATALOGUE[algorithm].settings)
@@ -65,7 +65,7 @@ def check_search_size(algorithm: str, params: Params, settings: Settings) -> Non
         )
 
 
-def _complaint(algorithm: str, name: str, value: object, error: ValidationError) -> str:
+def _error_message(algorithm: str, name: str, value: object, error: ValidationError) -> str:
     known = params_model(algorithm).model_fields
     if name not in known:
         return f"`{algorithm}` has no setting {quoted(name)} in `params`. {did_you_mean(name, known)}"

@@ -42,7 +42,7 @@ class Plan:
     validation: Validation  # as it was asked for, or as it was chosen
     warnings: list[Notice] = field(default_factory=list)
     event_time: str | None = None  # the table's, whether or not the folds go by it
-    time_notation: Notation | None = None  # where they do by default, and it holds dates as numbers
+    time_notation: Notation | None = None  # set if the folds go by an event time that holds dates as numbers
     games: Games | None = None
 
     @property

@@ -65,7 +65,7 @@ _INFER_OPTIONS: dict[str, Any] = {
 }
 
 router = APIRouter(
-    tags=["Peers' protocols"],
+    tags=["KServe and MLflow"],
     responses={
         status: {"description": about["description"], "model": Error} for status, about in PROBLEM_RESPONSES.items()
     },

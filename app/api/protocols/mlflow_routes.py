@@ -15,7 +15,7 @@ from app.jobs.demo import SUSPICIOUS_PAYMENT
 from app.scoring.scorer import Scorer
 from app.scoring.wire import as_model
 
-router = APIRouter(tags=["Peers' protocols"])
+router = APIRouter(tags=["KServe and MLflow"])
 
 
 async def handle_invocations(service: Service, scorer: Scorer, body: bytes, raw_headers: Iterable[Header]) -> Answer:

@@ -62,7 +62,8 @@ async def train_model(
     job = await run_in_threadpool(submit, request, service.registry)
     job = await _wait_for(job, wait, service)
     if job.error:
-        return problem_response(problem(422, "job_failed", job.error, job=job.id))
+        errors = [{"field": job.error_field, "message": job.error}] if job.error_field else []
+        return problem_response(problem(422, "job_failed", job.error, errors=errors, job=job.id))
     if job.status == "cancelled":
         return problem_response(problem(409, "job_cancelled", "The job was cancelled.", job=job.id))
     response.status_code = 201 if job.status == "succeeded" else 202

@@ -9,13 +9,13 @@ from pydantic import BaseModel, ConfigDict, Field
 from app.api.declarations import requires
 from app.api.parameters import ModelRef, example
 from app.api.service import ServiceDep
-from app.core.errors import InvalidInputError
 from app.registry.documents.metrics import Interval
 from app.registry.documents.report import Report
 from app.registry.documents.training_request import EvaluationRequest
 from app.registry.names import Ref
 from app.reports.boundary import Boundary, boundary
-from app.reports.evaluate import Evaluated, evaluate
+from app.reports.comparison import compare_versions
+from app.reports.evaluate import Evaluation, evaluate
 from app.reports.explanation import explanation_of
 from app.reports.held_out import HeldOut
 from app.reports.verdict import verdict
@@ -38,7 +38,7 @@ class ReportOut(Report, ModelVersionId):
     )
 
 
-class EvaluationOut(Evaluated, ModelVersionId):
+class EvaluationOut(Evaluation, ModelVersionId):
     pass
 
 
@@ -108,20 +108,13 @@ def compare_models(
 ) -> VersionComparison:
     model = service.registry.models.get(ref)
     other = service.registry.models.get(other_ref)
-    if model.card.lineage.dataset_sha256 != other.card.lineage.dataset_sha256:
-        raise InvalidInputError(
-            "The two versions were trained on different data. `evaluate` each on the same data.",
-            code="different_data",
-            field="with",
-        )
-    held_out = service.registry.files.load(model.held_out_file, HeldOut)
-    differences = held_out.minus(service.registry.files.load(other.held_out_file, HeldOut))
+    rows, differences = compare_versions(model, other, service.registry)
     return VersionComparison(
         model=model.name,
         version=model.version,
         other=ModelVersionId(model=other.name, version=other.version),
-        rows=len(held_out.rows),
-        metrics={name: Interval(**estimate._asdict()) for name, estimate in differences.items()},
+        rows=rows,
+        metrics=differences,
     )
 
 

@@ -30,7 +30,7 @@ Progress = Callable[[float, str], None]  # takes the share that is done, and the
 
 @dataclass(frozen=True)
 class Executor:
-    """An executor. `run` takes up to `count` tasks and returns their results in order.
+    """Runs tasks side by side. `run` takes up to `count` tasks and returns their results in order.
 
     The first task runs in the caller's thread, and the others may run at the same time in threads or forks.
     """
@@ -93,7 +93,7 @@ def cross_validate(
     served_cost = SERVED_COST_PER_ROW * len(sample)
     first_batch, *other_batches = _assign_folds(tasks, served_cost, executor.count)
 
-    def run_first_core() -> tuple[dict[int, Fold], TunedModel]:
+    def run_first_batch() -> tuple[dict[int, Fold], TunedModel]:
         """Only this core runs in the caller's thread, so it reports the progress and keeps the served model."""
         n_stages = len(first_batch) + 1
 
@@ -104,8 +104,8 @@ def cross_validate(
         progress(len(first_batch) / n_stages, "fitting on all rows")
         return folds, tune(sample, config, served_rng, deadline=deadline, diagnose=True)
 
-    other_cores = [partial(_run_folds, sample, config, batch, deadline) for batch in other_batches if batch]
-    (folds_by_index, served), *other_results = executor.run([run_first_core, *other_cores])
+    other_tasks = [partial(_run_folds, sample, config, batch, deadline) for batch in other_batches if batch]
+    (folds_by_index, served), *other_results = executor.run([run_first_batch, *other_tasks])
     for result in other_results:
         folds_by_index |= result
     return _pool_folds(sample, config, served, [folds_by_index[task.index] for task in tasks])

@@ -82,7 +82,7 @@ class ValidationReport(BaseModel):
     test: float | None = Field(None, exclude_if=is_none)
 
 
-class Setup(BaseModel):
+class ReportHeader(BaseModel):
     algorithm: str
     chosen_algorithm: str = Field(description="Differs from `algorithm` only for `auto`, where it may be `blend`.")
     task: Task
@@ -101,7 +101,7 @@ class Setup(BaseModel):
     warnings: list[Notice]
 
 
-class Report(Measurement, Setup):
+class Report(Measurement, ReportHeader):
     folds: list[FoldReport]
     search: list[Candidate]
     leaderboard: list[LeaderboardEntry] = Field(

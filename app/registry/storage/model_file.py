@@ -14,7 +14,7 @@ from app.core import blending, calibration
 from app.core.algorithms import catalogue, staged
 from app.core.errors import UnavailableError
 from app.core.metrics import tasks
-from app.core.stored import Stored, pack, unpack
+from app.core.stored import Stored, UnknownClassError, pack, unpack
 from app.registry.storage.upgrade import upgrade_manifest
 
 FORMAT_VERSION = 2
@@ -38,7 +38,11 @@ def load_model(path: Path, kind: type[StoredT]) -> StoredT:
                 f"The model's file has format {version}, which needs a newer Oddsmith.", code="model_too_new"
             )
         manifest = upgrade_manifest(json.loads(archive["manifest"].tobytes()), version)
-        loaded = unpack(manifest, archive)
+        try:
+            loaded = unpack(manifest, archive)
+        except UnknownClassError as tag:
+            message = f"The model's file holds a kind of `{tag}` that needs a newer Oddsmith."
+            raise UnavailableError(message, code="model_too_new") from None
         if not isinstance(loaded, kind):
             raise ValueError(f"The file holds no {kind.__name__}.")
         return loaded
