@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from app.core.sample import Sample
-from app.core.terms import Terms
+from app.core.terms import Vocabulary
 
 NAMES = [
     "breast-cancer",
@@ -30,7 +30,7 @@ class WekaSet:
     folder: Path
     name: str
     sample: Sample  # its keys are the folds, where the set has any
-    terms: Terms
+    terms: Vocabulary
 
     def held_out(self, fit):
         """Each row's probabilities from the model that `fit` makes of the other folds."""
@@ -72,7 +72,7 @@ def load(reference, name, *, declared=True):
     classes, sizes = len(levels[-1]), np.array([len(own) and len(own) + (not declared) for own in levels[:-1]])
     positive, keys = 1 if classes == 2 else None, np.loadtxt(folds) if folds.exists() else None
     sample = Sample(cells[:, :-1].copy(), sizes, cells[:, -1].astype(int), np.ones(len(rows)), classes, positive, keys)
-    return WekaSet(folder, name, sample, Terms(names[:-1], levels[:-1], levels[-1], positive, names[-1]))
+    return WekaSet(folder, name, sample, Vocabulary(names[:-1], levels[:-1], levels[-1], positive, names[-1]))
 
 
 def _cell(text, levels):

@@ -129,7 +129,7 @@ def test_replicas_that_start_together_make_one_key(tmp_path, postgres):
 def test_a_link_expires_and_is_no_cookie(registry, monkeypatch):
     sign_ins, keys = registry.sign_ins, ["a hash"]
     link, late, cookie = sign_ins.begin_link(*keys), sign_ins.begin_link(*keys), sign_ins.begin(*keys)
-    assert sign_ins.key_of(link, keys) is None
+    assert sign_ins.find_key_hash(link, keys) is None
     assert sign_ins.use_link(cookie, keys) is None
     assert sign_ins.use_link(link, ["another hash"]) is None
     assert [sign_ins.use_link(link, keys) for _ in range(2)] == ["a hash", None]

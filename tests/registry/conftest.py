@@ -19,7 +19,7 @@ CARD = Card(
     **_MODEL,
     features=[],
     feature_types={},
-    example={},
+    example={"rows": []},
     lineage=Lineage(
         dataset="table", dataset_version=1, dataset_sha256="", job="", request=REQUEST, params={}, seed=0, oddsmith=""
     ),

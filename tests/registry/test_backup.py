@@ -107,7 +107,7 @@ def test_a_restore_ends_keys_and_sign_ins_unless_asked_and_says_what_is_back(sav
     with closing(Server(tmp_path / "second")) as server, registry_of(server) as registry:
         made, back, keys = restore(tmp_path / "again.zip", registry, keep_keys=keep_keys)
         assert [own.revoked_at is None for own in registry.keys.all()] == [keep_keys]
-        assert bool(registry.sign_ins.key_of(token, [hashed])) == keep_keys
+        assert bool(registry.sign_ins.find_key_hash(token, [hashed])) == keep_keys
     assert datetime.now(UTC) - datetime.fromisoformat(re.search("at (.*) UTC", made)[1] + "Z") < timedelta(minutes=1)
     assert f"events: {events:,}, models: 1, data sets: {datasets}" in made
     assert "erased since then are back" in back

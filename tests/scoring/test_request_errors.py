@@ -76,7 +76,7 @@ def test_each_conflict_of_decide_has_its_own_code(server, model, payments_datase
     regression = server.train(payments_dataset, algorithm="linear", target="z")
     assert fault(server, model, "decide", body, 409) == ("event_conflict", ["event_id"])
     assert fault(server, payments_model, "decide", body, 409) == ("no_policy", [])
-    assert fault(server, regression, "decide", body, 409) == ("not_a_classifier", [])
+    assert fault(server, regression, "decide", body, 409) == ("needs_two_classes", [])
     assert fault(server, "nope", "decide", body, 404) == ("model_not_found", [])
 
 

@@ -15,7 +15,7 @@ def trees_grown(**params):
     y = np.arange(60) % 2
     trainer = boosting.ALGORITHM.trainer(sample_of(y[:, None], y))
     [model] = trainer(SPLIT, [boosting.BoostingSettings(depth=2, **params)], np.random.default_rng(0))
-    return model.found()["trees"]
+    return model.fitted_params()["trees"]
 
 
 @pytest.mark.parametrize(("learning_rate", "expected"), [(0.1, 100), (0.07, 100), (0.035, 200)])

@@ -140,7 +140,7 @@ def test_a_price_that_is_odd_for_its_product_is_found():
 def test_early_stopping_grows_few_trees_on_noise_and_reports_them():
     sample = sample_of(rng().normal(size=(2000, 5)), np.arange(2000) % 2)
     tuned = tune(sample, SearchConfig(boosting.ALGORITHM, {"depth": 4}, calibrate=False), rng())
-    assert tuned.choice.served[0].params["trees"] == len(tuned.model.trees.roots) < 40
+    assert tuned.choice.weighted_members[0].params["trees"] == len(tuned.model.trees.roots) < 40
 
 
 def test_the_compiled_forest_agrees_with_walking_each_tree():
@@ -153,5 +153,7 @@ def test_the_compiled_forest_agrees_with_walking_each_tree():
             node = trees.lefts[node] + (row[trees.columns[node]] > trees.thresholds[node])
         return float(trees.values[0, node])
 
-    expected = [np.mean([walk(row, root) for root in trees.roots]) + model.origin for row in model.encoder.of(sample.x)]
+    expected = [
+        np.mean([walk(row, root) for root in trees.roots]) + model.origin for row in model.encoder.transform(sample.x)
+    ]
     assert_allclose(model.predict(sample.x)[:, 0], expected)

@@ -14,7 +14,7 @@ from app.core.contract import Model
 from app.core.metrics.tasks import UNSUPERVISED_TASKS, make_predictions
 from app.core.model_selection.search import SearchConfig, tune
 from app.core.model_selection.splits import ForwardFolds, InSample, StratifiedFolds
-from app.core.terms import Terms
+from app.core.terms import Vocabulary
 from app.registry.storage.model_file import load_model, save_model
 from tests.marks import slow
 from tests.samples import cases, mixed_sample, sample_of
@@ -51,7 +51,7 @@ def train(name, sample, seed=0):
         ForwardFolds()
         if sample.task == "rating"
         else InSample(StratifiedFolds())
-        if sample.other_task
+        if sample.special_task
         else StratifiedFolds()
     )
     config = SearchConfig(CATALOGUE[name], QUICKER.get(name, {}), validation=validation)
@@ -69,10 +69,12 @@ def sample_for(kind):
             levels=np.array([5, 5, 0, 0, 7]),
             y=outcomes,
             classes=0,
-            other_task=kind,
+            special_task=kind,
         )
     return (
-        replace(mixed_sample(classes=0), other_task=kind) if kind in UNSUPERVISED_TASKS else mixed_sample(classes=kind)
+        replace(mixed_sample(classes=0), special_task=kind)
+        if kind in UNSUPERVISED_TASKS
+        else mixed_sample(classes=kind)
     )
 
 
@@ -141,7 +143,9 @@ def test_it_learns(name, classes):
 @every_case
 def test_it_explains_itself_in_json(name, classes):
     levels = ["abcd", "abcd", (), (), "uvwxyz"]
-    terms = Terms(list("ABCDE"), levels, list("pqrs")[: sample_for(classes).classes], 1 if classes == 2 else None, "T")
+    terms = Vocabulary(
+        list("ABCDE"), levels, list("pqrs")[: sample_for(classes).classes], 1 if classes == 2 else None, "T"
+    )
     assert json.loads(json.dumps(trained(name, classes).explain(terms), allow_nan=False))["text"]
 
 
@@ -208,7 +212,7 @@ def test_tiny_and_uniform_samples_are_enough(name, classes, y):
 @pytest.mark.parametrize(("name", "task"), [case for case in OTHER_TASKS if case[1] in UNSUPERVISED_TASKS])
 @pytest.mark.parametrize("kind", awkward_tables(0))
 def test_awkward_tables_get_finite_answers_without_a_target(name, task, kind):
-    sample = replace(awkward_tables(0)[kind], other_task=task)
+    sample = replace(awkward_tables(0)[kind], special_task=task)
     model, absurd = train(name, sample), np.where(sample.levels, 2, MAX_NUMBER)
     assert np.isfinite(model.predict(np.vstack([sample.x, absurd]))).all()
-    assert make_predictions(model.assess(sample), sample).metrics()["explained_variance"] > 0.7
+    assert make_predictions(model.scoring_output(sample), sample).metrics()["explained_variance"] > 0.7

@@ -13,7 +13,7 @@ from tests.samples import fit_one, sample_of
 
 
 def unlabelled(x, **options):
-    return replace(sample_of(x, np.zeros(len(x)), **options), other_task="clustering")
+    return replace(sample_of(x, np.zeros(len(x)), **options), special_task="clustering")
 
 
 @pytest.mark.parametrize("offset", [0, 1e7])
@@ -30,20 +30,20 @@ def test_it_agrees_with_scikit_learn(rows, scale, offset):
     clusters, distances = model.predict(sample.x).T
     assert metrics.adjusted_rand_score(clusters, expected.labels_) > 0.999
     assert_allclose(distances, expected.transform(z).min(axis=1), atol=0.01)
-    assert make_predictions(model.assess(sample), sample).metrics()["inertia"] == pytest.approx(
+    assert make_predictions(model.scoring_output(sample), sample).metrics()["inertia"] == pytest.approx(
         expected.inertia_, rel=1e-4
     )
 
 
 def test_the_silhouette_agrees_with_scikit_learn():
     sample = unlabelled(np.vstack([datasets.load_iris().data, [[30, 0, 0, 0]]]))  # the last row is a cluster alone
-    output = fit_one(ALGORITHM, sample, k=4, scale=False).assess(sample)
+    output = fit_one(ALGORITHM, sample, k=4, scale=False).scoring_output(sample)
     assert_allclose(output[:, 3], metrics.silhouette_samples(sample.x, output[:, 2]), atol=1e-7)
 
 
 def test_hard_tables_reach_scikit_learns_inertia():
     sample = unlabelled(datasets.load_digits().data)
-    inertia = make_predictions(fit_one(ALGORITHM, sample, k=10, scale=False).assess(sample), sample).metrics()[
+    inertia = make_predictions(fit_one(ALGORITHM, sample, k=10, scale=False).scoring_output(sample), sample).metrics()[
         "inertia"
     ]
     assert inertia < 1.005 * KMeans(10, n_init=10, random_state=0).fit(sample.x).inertia_

@@ -9,7 +9,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from app.core.algorithms.knn import ALGORITHM
-from app.core.algorithms.neighbours import Points
+from app.core.algorithms.neighbours import NeighbourIndex
 from app.core.preparation import DesignMatrix
 from tests.samples import fit_one, sample_of
 
@@ -64,7 +64,9 @@ def test_the_search_is_exact(seed, count, k, unit, outlier, with_ties):
     points[0] *= outlier
     queries[0] *= outlier
     points, queries, k = points * unit, queries * unit, min(k, count)
-    found, _ = Points(points, np.empty((count, 0), int)).nearest(DesignMatrix(queries, np.empty((20, 0), int), 4), k)
+    found, _ = NeighbourIndex(points, np.empty((count, 0), int)).nearest(
+        DesignMatrix(queries, np.empty((20, 0), int), 4), k
+    )
     squares = ((queries[:, None] - points) ** 2).sum(axis=2)
     assert_array_equal(found, np.argsort(squares, axis=1, kind="stable")[:, :k])
 

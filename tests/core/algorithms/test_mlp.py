@@ -11,11 +11,11 @@ from sklearn.datasets import make_friedman1
 from app.core.algorithms.mlp import descent, mlp
 from app.core.algorithms.mlp.adam import Adam
 from app.core.algorithms.mlp.mlp import ALGORITHM
-from app.core.algorithms.mlp.network import Rows, Shape
+from app.core.algorithms.mlp.network import Architecture, Batch
 from app.core.arrays import softmax
 from app.core.metrics.tasks import make_predictions
 from app.core.model_selection.search import SearchConfig, tune
-from app.core.terms import Terms
+from app.core.terms import Vocabulary
 from tests.samples import fit_one, mixed_sample, sample_of
 
 
@@ -32,9 +32,9 @@ def metrics(model, sample):
 @pytest.mark.parametrize("outputs", [1, 2, 4])
 def test_gradients_agree_with_finite_differences(outputs, hidden, sparse_features):
     rng, count, strength = np.random.default_rng(0), 12, 0.3
-    network = Shape((3, *hidden, outputs), 3 * sparse_features).zeros(np.float64)
+    network = Architecture((3, *hidden, outputs), 3 * sparse_features).zeros(np.float64)
     network.flat[:], network.table[:] = rng.normal(size=network.flat.shape), rng.normal(size=network.table.shape)
-    rows = Rows(
+    rows = Batch(
         np.column_stack([rng.normal(size=(count, 3)), np.ones(count)]),
         rng.permutation(count)[:, None] // np.array([4, 5])[:sparse_features] + 3 * np.arange(sparse_features),
         np.eye(outputs)[rng.integers(outputs, size=count)] if outputs > 1 else rng.normal(size=(count, 1)),
@@ -51,7 +51,7 @@ def test_gradients_agree_with_finite_differences(outputs, hidden, sparse_feature
 
     objective = descent.Objective(network, rows, strength, count)
     gradient, errors = objective.gradient(rows)
-    for weights, found in [(network.flat, gradient), (network.table, objective.table_gradient(rows, errors)[1])]:
+    for weights, found in [(network.flat, gradient), (network.table, objective.embedding_gradient(rows, errors)[1])]:
         assert_allclose(found.ravel() / count, [slope(weights, at) for at in np.ndindex(weights.shape)], atol=1e-6)
 
 
@@ -148,6 +148,6 @@ def test_a_calibration_is_absorbed_into_the_last_layer():
 
 def test_the_explanation_gives_the_layers():
     model = fit_one(ALGORITHM, sample_of(np.eye(3), [0.0, 1.0, 2.0]), hidden=(4, 2))
-    explanation = model.explain(Terms("abc", [()] * 3, (), None, "price"))
+    explanation = model.explain(Vocabulary("abc", [()] * 3, (), None, "price"))
     assert explanation["weights"] == 16 + 10 + 3
     assert explanation["text"].endswith("3 inputs -> 4 ReLU units -> 2 ReLU units -> price")

@@ -12,7 +12,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from app.core.algorithms.trees import c45, part, ripper, thresholds
-from app.core.terms import Terms
+from app.core.terms import Vocabulary
 from tests import weka
 from tests.marks import slow
 from tests.samples import fit_one, mixed_sample, sample_of
@@ -25,7 +25,7 @@ OPERATORS = {"<=": operator.le, ">": operator.gt, "==": operator.eq}
 def terms_of(sample):
     levels = [[f"v{code}" for code in range(count - 1)] for count in sample.levels]
     features, classes = [f"f{index}" for index in range(len(levels))], [f"c{index}" for index in range(sample.classes)]
-    return Terms(features, levels, classes, sample.positive, "y")
+    return Vocabulary(features, levels, classes, sample.positive, "y")
 
 
 def noisy_sample(rows=1500, classes=3, missing=0.1, seed=0):
@@ -162,9 +162,9 @@ def test_bounding_thresholds_finds_what_scoring_them_all_does(learner, weighted,
     sample.x[:, 0] = sample.x[:, 0].round(1)
     if weighted:
         sample = replace(sample, weights=np.random.default_rng(0).lognormal(size=len(sample)))
-    monkeypatch.setattr(thresholds, "FEW_COUNTS", np.inf)
+    monkeypatch.setattr(thresholds, "MAX_EXHAUSTIVE_SIZE", np.inf)
     exhaustive = fit_one(learner, sample).explain(terms_of(sample))
-    monkeypatch.setattr(thresholds, "FEW_COUNTS", 0)
+    monkeypatch.setattr(thresholds, "MAX_EXHAUSTIVE_SIZE", 0)
     monkeypatch.setattr(thresholds, "BLOCK_CELLS", 1000)
     assert fit_one(learner, sample).explain(terms_of(sample)) == exhaustive
 

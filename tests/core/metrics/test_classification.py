@@ -28,10 +28,10 @@ def recall_at_1pct(actual, scores, sample_weight):
 def test_metrics_agree_with_scikit_learn(seed, classes, tied, weighted):
     predictions = generated(seed, classes, tied=tied, weighted=weighted)
     y, p, weights = predictions.y, predictions.output, {"sample_weight": predictions.weights}
-    labels, per_class = p.argmax(axis=1), {"labels": predictions.judged, "average": "macro", **weights}
+    labels, per_class = p.argmax(axis=1), {"labels": predictions.scored_classes, "average": "macro", **weights}
 
     def ranking(metric):
-        return np.mean([metric(y == judged, p[:, judged], **weights) for judged in predictions.judged])
+        return np.mean([metric(y == judged, p[:, judged], **weights) for judged in predictions.scored_classes])
 
     expected = {
         "log_loss": sk.log_loss(y, p, **weights),

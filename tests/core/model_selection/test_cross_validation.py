@@ -111,7 +111,7 @@ def test_auto_leans_on_the_learner_that_suits_the_table(rule, expected):
 @pytest.mark.parametrize(("metric", "best"), [("log_loss", min), ("roc_auc", max)])
 def test_tuning_optimises_the_metric_that_was_asked_for(metric, best):
     tuned = evaluate(mixed_sample(), "knn", metric=metric).served
-    assert tuned.choice.outcome.score(metric) == best(trial.outcome.score(metric) for trial in tuned.trials)
+    assert tuned.choice.result.score(metric) == best(trial.result.score(metric) for trial in tuned.trials)
 
 
 def test_a_drifting_base_rate_is_no_credit_to_the_model():

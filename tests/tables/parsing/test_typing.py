@@ -18,7 +18,7 @@ from app.tables.parsing.datetimes import (
     parse_instant,
     register_instant_parser,
 )
-from app.tables.parsing.values import MISSING, spreadsheet_safe, spreadsheet_safe_sql, to_text, to_text_sql
+from app.tables.parsing.values import MISSING_WORDS, spreadsheet_safe, spreadsheet_safe_sql, to_text, to_text_sql
 from tests.service import csv_text
 from tests.tables.files import read
 
@@ -46,7 +46,7 @@ def test_every_float_comes_back_exactly(values):
 
 @pytest.mark.slow
 @few
-@given(FLOATS, st.lists(st.sampled_from(["", *sorted(MISSING)]), max_size=5), st.randoms())
+@given(FLOATS, st.lists(st.sampled_from(["", *sorted(MISSING_WORDS)]), max_size=5), st.randoms())
 def test_missing_words_and_the_order_of_rows_do_not_change_a_type(values, words, random):
     cells = [(repr(value), value) for value in values] + [(word.upper(), None) for word in words]
     random.shuffle(cells)
@@ -89,7 +89,7 @@ def test_any_column_is_refused_or_keeps_its_rows_and_its_text(texts):
         if kind == "category":
             assert value == (text or None)
         else:
-            assert (value is None) == (not text or text in MISSING)
+            assert (value is None) == (not text or text in MISSING_WORDS)
 
 
 @settings(max_examples=100)
