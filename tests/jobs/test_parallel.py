@@ -12,7 +12,7 @@ from tests.samples import mixed_sample
 @pytest.mark.parametrize("run", [_in_forks, _in_threads])
 def test_the_cores_change_no_result(run):
     sample, recipe = mixed_sample(), SearchConfig(CATALOGUE["boosting"], {"trees": [5, 10], "depth": 2})
-    alone, shared = (cross_validate(sample, recipe, 1, cores=cores) for cores in (None, Executor(3, run)))
+    alone, shared = (cross_validate(sample, recipe, 1, executor=cores) for cores in (None, Executor(3, run)))
     assert [fold.choice for fold in alone.folds] == [fold.choice for fold in shared.folds]
     np.testing.assert_array_equal(alone.held_out.output, shared.held_out.output)
     np.testing.assert_array_equal(*(own.served.model.predict(sample.x) for own in (alone, shared)))
