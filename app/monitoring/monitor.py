@@ -1,7 +1,9 @@
 """How a model is doing on live traffic."""
 
+from array import array
 from dataclasses import replace
 from datetime import UTC, datetime
+from itertools import islice
 
 import numpy as np
 
@@ -21,6 +23,7 @@ from app.scoring.rows import RowReader
 from app.tables.profile import Notice
 
 MAX_DRIFT_ROWS = 20_000
+BLOCK_ROWS = 50  # of the sample, parsed at a time. Each may be as large as a `decide` body.
 MAX_LABELLED = 500_000
 MIN_LABELLED_SHARE = 0.9
 
@@ -61,14 +64,14 @@ class _LabelledEvents:
 
     def __init__(self, window: EventFilter, predictor: Predictor, registry: Registry) -> None:
         selection = replace(window, labelled=True)
-        rows = list(registry.events.labels_and_scores(selection, MAX_LABELLED))
-        self.count = len(rows) if len(rows) < MAX_LABELLED else registry.events.count(selection)
-        is_positive = {}
+        is_positive: dict[str | None, bool] = {}
         if predictor.positive is not None:
             is_positive = {name: index == predictor.positive for index, name in enumerate(predictor.class_names)}
-        labels, *numbers = zip(*rows, strict=True) if rows else [()] * 4
-        columns = np.array([list(map(is_positive.get, labels)), *numbers], np.float64)  # None becomes NaN
-        y, self.scores, self.shadow_versions, self.shadow_scores = columns[:, ~np.isnan(columns[0])]
+        rows = registry.events.labels_and_scores(selection, MAX_LABELLED)
+        numbers = ((is_positive.get(label), *others) for label, *others in rows)
+        matrix = np.fromiter(numbers, np.dtype((np.float64, 4)))  # None becomes NaN
+        self.count = len(matrix) if len(matrix) < MAX_LABELLED else registry.events.count(selection)
+        y, self.scores, self.shadow_versions, self.shadow_scores = matrix.T[:, ~np.isnan(matrix[:, 0])]
         self.y: Ints = y.astype(np.intp)
 
     def predictions(self, scores: Floats, rows: Ints | slice = slice(None)) -> ClassPredictions:
@@ -80,18 +83,28 @@ def _drift(
     selection: EventFilter, predictor: Predictor, registry: Registry
 ) -> tuple[list[ColumnDrift], ColumnDrift | None, int]:
     """Each feature's drift, the score's, and the size of the sample of events that they were measured on."""
-    one_in = 1 + registry.events.count(selection) // MAX_DRIFT_ROWS
-    sample = list(registry.events.sample(selection, one_in))
-    matrix = RowReader(predictor.schema, len(sample)).read_stored([row for row, _ in sample])
+    matrix, scores = _sample(selection, predictor, registry)
     feature_drift = []
     for feature, histogram, values in zip(predictor.schema.features, predictor.histograms, matrix.T, strict=True):
         unseen_code = feature.unseen if isinstance(feature, CategoryEncoder) else None
         feature_drift.append(_column_drift(feature.name, histogram, values, unseen_code))
     score_drift = None
     if predictor.score_histogram:
-        scores = np.array([score for _, score in sample], np.float64)
         score_drift = _column_drift("score", predictor.score_histogram, scores)
-    return feature_drift, score_drift, len(sample)
+    return feature_drift, score_drift, len(scores)
+
+
+def _sample(selection: EventFilter, predictor: Predictor, registry: Registry) -> tuple[Floats, Floats]:
+    """The cells, shaped (events, features), and the scores of at most about `MAX_DRIFT_ROWS` of the events."""
+    one_in = 1 + registry.events.count(selection) // MAX_DRIFT_ROWS
+    events = registry.events.sample(selection, one_in)
+    reader = RowReader(predictor.schema, BLOCK_ROWS)
+    cells = array("d")  # grows in place, where joining blocks would hold every cell twice
+    scores = array("d")
+    while block := list(islice(events, BLOCK_ROWS)):
+        cells.frombytes(reader.read_stored([row for row, _ in block]).tobytes())
+        scores.extend(score for _, score in block)
+    return np.asarray(cells).reshape(-1, len(predictor.schema.features)), np.asarray(scores)
 
 
 def _column_drift(name: str, histogram: Histogram, values: Floats, unseen_code: int | None = None) -> ColumnDrift:
