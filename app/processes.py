@@ -10,8 +10,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
+from threadpoolctl import threadpool_limits
 
-from app.logs import log
+from app.logs import configure_logging, log
 
 SPAWN = multiprocessing.get_context("spawn")  # forking a process that has threads is unsafe
 POLL_SECONDS = 0.1
@@ -30,6 +31,15 @@ def end_with_parent(signum: signal.Signals = signal.SIGTERM) -> None:
         os.kill(os.getpid(), signum)
 
     threading.Thread(target=watch, daemon=True).start()
+
+
+def initialise_child() -> None:
+    """Sets up a pool's process, which does heavy work beside the API."""
+    configure_logging()
+    end_with_parent(signal.SIGKILL)
+    with suppress(OSError):  # when memory runs out, Linux should end this process and spare the API
+        Path("/proc/self/oom_score_adj").write_text("1000")
+    threadpool_limits(1)
 
 
 def usable_memory() -> int:

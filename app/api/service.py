@@ -5,6 +5,7 @@ from typing import Annotated
 from fastapi import Depends, Request
 
 from app.api.auth import Authenticator
+from app.api.bulk import BulkRunner
 from app.api.metrics import Metrics
 from app.api.middleware.capacity import Capacity
 from app.decisions.decider import Decider
@@ -26,12 +27,14 @@ class Service:
         self.capacity = Capacity(settings)
         self.lease = SnapshotLease(self.registry.database)
         self.models = ModelCache(self.lease, self.registry.files, settings)
+        self.bulk = BulkRunner(settings, self.lease)
         self.metrics = Metrics(self.registry)
         self._decide_database = Database(settings, DECIDE_TIMEOUT_SECONDS)
         self.decider = Decider(Events(self._decide_database), self.models)
         self.is_stopping = False
 
     def close(self) -> None:
+        self.bulk.close()
         self._decide_database.close()
         self.registry.close()
 

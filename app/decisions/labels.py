@@ -1,7 +1,12 @@
 """Labels that arrive after the decision."""
 
-from collections.abc import Iterable
-from functools import cache, partial
+import errno
+import os
+import sqlite3
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from functools import lru_cache, partial
+from itertools import chain
 from operator import not_
 from pathlib import Path
 from typing import Annotated
@@ -11,7 +16,6 @@ from pydantic import BaseModel, Field
 from app.core.errors import FieldError, InvalidInputError, format_list, quoted
 from app.registry.names import MAX_EVENT_ID_LENGTH, NUL
 from app.registry.registry import Registry
-from app.settings import Settings
 from app.strict import StrictModel
 from app.tables.options import ReadOptions
 from app.tables.parsing.staging import StagedTable
@@ -22,6 +26,7 @@ from app.training.classes import find_label
 
 MAX_UNKNOWN_LISTED = 1000
 MAX_ERRORS = 20
+BLOCK_SIZE = 5000  # the labels that are held in memory at a time
 
 
 class Label(StrictModel):
@@ -40,23 +45,28 @@ class LabelResult(BaseModel):
     warnings: list[Notice] = Field([], description="If any: about how a file was read.", exclude_if=not_)
 
 
-def labels_in_file(
-    upload: Path, target: str, options: ReadOptions, settings: Settings
-) -> tuple[list[tuple[str, Value]], list[Notice]]:
-    """The file's pairs of event id and label, and warnings about how it was read.
+def apply_label_file(name: str, upload: Path, options: ReadOptions, registry: Registry) -> LabelResult:
+    """`apply_labels` for a file, whose columns are `event_id` and `label`, or the target's name for the latter.
 
-    The columns are `event_id` and `label`, or the target's name for the latter. A row with either blank is skipped.
+    A row with either blank is skipped.
     """
+    settings = registry.settings
+    target = registry.models.get(name).card.target or ""
     with open_table(upload, options, settings, expected=["event_id", "label", target]) as source:
         label_column = "label" if source.find(["label"]) or not source.find([target]) else target
         names = ["event_id", label_column] if options.header else ["column_1", "column_2"]
         ids, labels = source.positions(names, "Labels need")
+        source.database.execute("SET threads = 1")  # to keep the order, several would hold ever more rows in memory
         staged = StagedTable.load(source, upload.with_name("cells"), options, settings, [ids, labels])
         staged.drop_total_row()
-        pairs = staged.query(f"SELECT c{ids}, c{labels} FROM {staged.table} WHERE c{ids} || c{labels} IS NOT NULL")
-    if not pairs:
-        raise InvalidInputError("No row of the file has both an event id and a label.", code="no_labels")
-    return pairs, staged.warnings
+        query = f"SELECT c{ids}, c{labels} FROM {staged.table} WHERE c{ids} || c{labels} IS NOT NULL"
+        pairs = iter(source.database.execute(query).fetchone, None)
+        first = next(pairs, None)
+        if first is None:
+            raise InvalidInputError("No row of the file has both an event id and a label.", code="no_labels")
+        result = apply_labels(name, chain([first], pairs), registry)
+    result.warnings = staged.warnings
+    return result
 
 
 def apply_labels(name: str, pairs: Iterable[tuple[str, Value | None]], registry: Registry) -> LabelResult:
@@ -67,12 +77,28 @@ def apply_labels(name: str, pairs: Iterable[tuple[str, Value | None]], registry:
             "Labels are for decisions, which need a model of two classes.", code="needs_two_classes"
         )
 
-    class_index = cache(partial(find_label, labels=classes))
-    labels: dict[str, str | None] = {}
+    result = LabelResult(labelled=0, unknown=[], unknown_count=0)
+    with registry.files.scratch() as folder, _scratch_database(folder) as database:
+        # A dict on disk: each id keeps its first position and its last label.
+        database.execute("CREATE TABLE labels (event_id TEXT UNIQUE, label TEXT)")
+        upsert = "INSERT INTO labels VALUES (?, ?) ON CONFLICT (event_id) DO UPDATE SET label = excluded.label"
+        database.executemany(upsert, _checked(pairs, classes))
+        rows = database.execute("SELECT event_id, label FROM labels ORDER BY rowid")
+        while block := dict(rows.fetchmany(BLOCK_SIZE)):
+            unknown = registry.events.label(name, block)
+            result.labelled += len(block) - len(unknown)
+            result.unknown += unknown[: MAX_UNKNOWN_LISTED - len(result.unknown)]
+            result.unknown_count += len(unknown)
+    return result
+
+
+def _checked(pairs: Iterable[tuple[str, Value | None]], classes: Sequence[Value]) -> Iterator[tuple[str, str | None]]:
+    """Each pair with its label as a class's text. Raises at the end if any was at fault."""
+    class_index = lru_cache(partial(find_label, labels=classes))
     errors = []
     for position, (event_id, label) in enumerate(pairs):
         index = None if label is None else class_index(to_text(label))
-        labels[event_id] = None if index is None else to_text(classes[index])
+        text = None if index is None else to_text(classes[index])
         if NUL in event_id:
             errors.append(
                 FieldError(f"labels.{position}.event_id", f"The id {quoted(event_id)} holds a NUL character.")
@@ -83,13 +109,23 @@ def apply_labels(name: str, pairs: Iterable[tuple[str, Value | None]], registry:
                 f"is not one of the classes {format_list(classes)}."
             )
             errors.append(FieldError(f"labels.{position}.label", message))
-        elif NUL in (labels[event_id] or ""):
+        elif NUL in (text or ""):
             errors.append(FieldError(f"labels.{position}.label", f"The label {quoted(label)} holds a NUL character."))
         if len(errors) == MAX_ERRORS:
             break
+        yield event_id, text
     if errors:
         raise InvalidInputError(errors[0].message, code="invalid_label", errors=errors)
-    unknown = registry.events.label(name, labels)
-    return LabelResult(
-        labelled=len(labels) - len(unknown), unknown=unknown[:MAX_UNKNOWN_LISTED], unknown_count=len(unknown)
-    )
+
+
+@contextmanager
+def _scratch_database(folder: Path) -> Iterator[sqlite3.Connection]:
+    """An SQLite database that is never committed. It writes to disk only what outgrows its cache of 2 MB."""
+    try:
+        with closing(sqlite3.connect(folder / "scratch.db")) as database:
+            database.executescript("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; BEGIN")
+            yield database
+    except sqlite3.OperationalError as error:
+        if error.sqlite_errorcode == sqlite3.SQLITE_FULL:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC)) from error
+        raise

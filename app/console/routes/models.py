@@ -3,6 +3,7 @@
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Form, Request, Response
+from fastapi.concurrency import run_in_threadpool
 
 from app.api.declarations import requires
 from app.api.service import Service, ServiceDep
@@ -78,10 +79,11 @@ def boundary_page(
 
 @router.get("/console/models/{name}/monitor")
 @requires("read")
-def monitor_page(name: Name, request: Request, service: ServiceDep, window: str = "30d") -> Response:
-    events = Window(window=None if window == "all" else window).event_filter(name, service)
-    results = monitor(events, service.registry)
-    return page(request, "monitor.html", model=service.registry.models.get(name), monitor=results, window=window)
+async def monitor_page(name: Name, request: Request, service: ServiceDep, window: str = "30d") -> Response:
+    events = await run_in_threadpool(Window(window=None if window == "all" else window).event_filter, name, service)
+    results = await service.bulk.run(monitor, events)
+    model = await run_in_threadpool(service.registry.models.get, name)
+    return await run_in_threadpool(page, request, "monitor.html", model=model, monitor=results, window=window)
 
 
 def _render_versions(

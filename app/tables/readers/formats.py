@@ -61,6 +61,11 @@ def open_table(
         yield source
 
 
+def is_compressed(upload: Path) -> bool:
+    """Whether the file may hold far more than its size suggests, as gzip, Parquet and xlsx can."""
+    return _read_start(upload, 4).startswith((_GZIP_SIGNATURE, *_SIGNATURES))
+
+
 def _open_source(
     database: DuckDBPyConnection, path: Path, options: ReadOptions, settings: Settings, expected: Collection[str]
 ) -> Source:
