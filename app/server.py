@@ -4,7 +4,7 @@ import asyncio
 import gc
 import signal
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from importlib.metadata import version
 from types import FrameType
 
@@ -40,6 +40,7 @@ from app.console.routes import downloads
 from app.jobs.periodic import start_cleanup, start_finishing_deletions
 from app.settings import Settings
 
+MAX_PRELOAD_SECONDS = 5  # that a start waits for models. The rest are loaded while it serves
 DESCRIPTION = """
 Upload a table, train a named model, read its report and get calibrated probabilities.
 
@@ -71,6 +72,8 @@ def create_app(settings: Settings) -> ASGIApp:
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(service.models.preload(), MAX_PRELOAD_SECONDS)
         refresh_task = asyncio.create_task(service.models.refresh_forever())
         start_cleanup(service.registry.files)
         start_finishing_deletions(service.registry)

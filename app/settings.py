@@ -24,6 +24,7 @@ class Settings(BaseSettings):
 
     job_cores: PositiveInt | None = None
     event_retention_days: PositiveFloat | None = None
+    deadline_seconds: PositiveFloat = 1
 
     max_upload_mb: PositiveInt = 4096
     max_workbook_mb: PositiveInt = 1024  # unpacked; unlike other files, a sheet is held in memory
@@ -41,6 +42,8 @@ class Settings(BaseSettings):
     max_job_memory_mb: PositiveInt | None = None
     max_open_requests: PositiveInt = 4096
     max_open_uploads: PositiveInt = 32
+    max_stall_seconds: PositiveFloat = 60
+    max_model_cache_mb: PositiveInt | None = None
 
     @field_validator("database_url")
     @classmethod

@@ -90,7 +90,8 @@ class Server(httpx.Client):
 
     def __init__(self, folder, *flags, command=(ODDSMITH,), variables=None, **settings):
         folder.mkdir(exist_ok=True)
-        settings = {"database_url": self.database_of(folder) or ""} | settings
+        # A crowded machine can miss the default deadline.
+        settings = {"database_url": self.database_of(folder) or "", "deadline_seconds": 10} | settings
         self.port = free_port()
         key = settings.get("admin_key")
         super().__init__(

@@ -5,9 +5,10 @@ from functools import lru_cache
 from typing import Annotated, NamedTuple
 from urllib.parse import urlsplit
 
+from anyio import CapacityLimiter, to_thread
 from fastapi import Depends, Request
-from fastapi.concurrency import run_in_threadpool
 
+from app.api.deadline import within
 from app.core.errors import ForbiddenError, UnauthorizedError
 from app.registry.keys import Keys, key_hash
 from app.registry.orm import KeyScope
@@ -42,6 +43,7 @@ class Authenticator:
         self._no_auth = settings.no_auth
         self._keys = keys
         self._callers: dict[str, Caller] = {}  # by key hash. A key is never edited; the snapshot says if it is valid
+        self._thread = CapacityLimiter(1)  # not one of those that the routes share
 
     def scopes(self, snapshot: RegistrySnapshot) -> dict[str, KeyScope]:
         """The scope of each valid key, by the key's hash."""
@@ -53,6 +55,7 @@ class Authenticator:
         scopes: tuple[KeyScope, ...],
         snapshot: RegistrySnapshot,
         signed_in_hash: str | None = None,
+        deadline: float | None = None,
     ) -> Caller:
         """Returns who is calling, or raises unless their key is `admin` or has one of `scopes`.
 
@@ -75,7 +78,7 @@ class Authenticator:
         if hashed not in snapshot.scopes:
             raise UnauthorizedError("The API key is unknown, or has been revoked.", code="invalid_key")
         if hashed not in self._callers:
-            self._callers |= await run_in_threadpool(self._read_callers)
+            await within(deadline, to_thread.run_sync(self._read_callers, hashed, limiter=self._thread))
         caller = self._callers[hashed]
         if caller.scope != "admin" and caller.scope not in scopes:
             raise ForbiddenError(
@@ -84,8 +87,9 @@ class Authenticator:
             )
         return caller
 
-    def _read_callers(self) -> dict[str, Caller]:
-        return {key.sha256: Caller(key.id, key.name, key.scope) for key in self._keys.all()}
+    def _read_callers(self, hashed: str) -> None:
+        if hashed not in self._callers:  # or a request ahead in the queue has read it
+            self._callers |= {key.sha256: Caller(key.id, key.name, key.scope) for key in self._keys.all()}
 
 
 def is_same_origin(headers: Mapping[str, str]) -> bool:

@@ -2,9 +2,8 @@
 
 import zlib
 
-from anyio import to_thread
-
 from app.core.errors import InvalidInputError, TooLargeError, quoted
+from app.scoring.threads import in_thread
 from app.settings import MEGABYTE
 
 _GZIP_OR_ZLIB = zlib.MAX_WBITS | 32  # whichever the stream's own header says
@@ -23,7 +22,7 @@ async def decompressed(body: bytes, headers: dict[bytes, bytes], max_mb: int) ->
     stream = zlib.decompressobj(_GZIP_OR_ZLIB)
     max_bytes = max_mb * MEGABYTE
     try:
-        plain = await to_thread.run_sync(stream.decompress, body, max_bytes + 1)
+        plain = await in_thread(stream.decompress, body, max_bytes + 1)
     except zlib.error:
         plain = b""
     if len(plain) > max_bytes:

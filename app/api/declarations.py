@@ -12,6 +12,7 @@ from typing import Literal, NamedTuple, TypeVar
 from fastapi import APIRouter
 from fastapi.routing import APIRoute
 
+from app.api.middleware.capacity import Pool
 from app.api.service import Service
 from app.registry.orm import KeyScope
 from app.scoring.scorer import Scorer
@@ -28,6 +29,15 @@ class Declaration:
     scopes: tuple[KeyScope, ...]  # any one will do, and so will `admin`. Empty for a public route
     body: BodyKind = "json"
     fast_lane: ScoringHandler | None = None
+
+    @property
+    def pool(self) -> Pool:
+        """Whose slots a request takes."""
+        if "score" not in self.scopes:
+            return "other"
+        if self.body == "upload":
+            return "predict-file"
+        return "decide" if self.body == "event" else "predict"
 
     def __call__(self, endpoint: Endpoint) -> Endpoint:
         vars(endpoint)["declaration"] = self

@@ -1,16 +1,18 @@
 """The parts of a running API process, which routes receive as a dependency."""
 
-from typing import Annotated
+from typing import Annotated, get_args
 
+from anyio import CapacityLimiter
 from fastapi import Depends, Request
 
 from app.api.auth import Authenticator
 from app.api.bulk import BulkRunner
 from app.api.metrics import Metrics
-from app.api.middleware.capacity import Capacity
+from app.api.middleware.capacity import Capacity, Pool
 from app.decisions.decider import Decider
 from app.registry.db.database import Database
 from app.registry.events import Events
+from app.registry.keys import Keys
 from app.registry.registry import Registry
 from app.scoring.lease import SnapshotLease
 from app.scoring.model_cache import ModelCache
@@ -23,8 +25,10 @@ class Service:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.registry = Registry(settings)
-        self.authenticator = Authenticator(settings, self.registry.keys)
-        self.capacity = Capacity(settings)
+        self._keys_database = Database(settings)  # stalled writers can hold all of the registry's connections
+        self.authenticator = Authenticator(settings, Keys(self._keys_database))
+        self.capacity: dict[Pool, Capacity] = {pool: Capacity(settings) for pool in get_args(Pool)}
+        self.file_scoring_threads = CapacityLimiter(settings.max_open_uploads)
         self.lease = SnapshotLease(self.registry.database)
         self.models = ModelCache(self.lease, self.registry.files, settings)
         self.bulk = BulkRunner(settings, self.lease)
@@ -37,6 +41,7 @@ class Service:
         self.bulk.close()
         self._decide_database.close()
         self.registry.close()
+        self._keys_database.close()
 
 
 async def _service(request: Request) -> Service:

@@ -1,24 +1,26 @@
 """`oddsmith serve`: the API processes, and a supervised worker beside them."""
 
+import asyncio
 import os
+import resource
 import signal
 import socket
 import sys
 from contextlib import ExitStack, closing, nullcontext, suppress
 from functools import partial
 from tempfile import TemporaryDirectory
+from typing import Any, cast
 
 import uvicorn
 from starlette.types import ASGIApp
 from threadpoolctl import threadpool_limits
 from uvicorn.supervisors import Multiprocess
 
-from app.api.middleware.transport import OnePacketProtocol
 from app.cli.greeting import greet
 from app.cli.worker import run_worker
 from app.core.errors import UnavailableError
 from app.jobs import demo
-from app.logs import configure_logging
+from app.logs import configure_logging, log
 from app.processes import end_with_parent, supervised
 from app.registry.registry import Registry
 from app.settings import Settings
@@ -29,6 +31,8 @@ SHUTDOWN_TIMEOUT_SECONDS = 10
 def run_service(settings: Settings, *, with_worker: bool, with_demo: bool) -> None:
     configure_logging()
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # unwinds the stack below, so no child is left
+    _, max_open_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max_open_files, max_open_files))  # the usual 1,024 is soon reached
     with ExitStack() as stack, suppress(KeyboardInterrupt):
         listener = stack.enter_context(_bind(settings))
         registry = stack.enter_context(closing(Registry(settings)))
@@ -44,7 +48,7 @@ def run_service(settings: Settings, *, with_worker: bool, with_demo: bool) -> No
         config = uvicorn.Config(
             partial(_create_app, settings),
             factory=True,
-            http=OnePacketProtocol,
+            http=cast(type[asyncio.Protocol], partial(_create_connection, settings)),
             workers=settings.workers,
             log_config=None,
             access_log=False,
@@ -57,9 +61,19 @@ def run_service(settings: Settings, *, with_worker: bool, with_demo: bool) -> No
         listener.listen(config.backlog)
         greet(registry, with_demo)
         if settings.workers > 1:
-            Multiprocess(config, sockets=[listener]).run()
+            _ApiProcesses(config, sockets=[listener]).run()
         else:
             uvicorn.Server(config).run(sockets=[listener])
+
+
+class _ApiProcesses(Multiprocess):
+    def keep_subprocess_alive(self) -> None:
+        """uvicorn replaces a process that has died or hangs, but logs that at a level that is turned off."""
+        before = list(self.processes)
+        super().keep_subprocess_alive()
+        for process in before:
+            if process not in self.processes:
+                log("restarting an API process", pid=process.pid, exit_code=process.exitcode)
 
 
 def _create_app(settings: Settings) -> ASGIApp:
@@ -69,6 +83,13 @@ def _create_app(settings: Settings) -> ASGIApp:
     end_with_parent()
     threadpool_limits(1)  # idle BLAS threads spin, and would take the worker's core
     return create_app(settings)
+
+
+def _create_connection(settings: Settings, **arguments: Any) -> asyncio.Protocol:
+    # Imported late, as the app is: uvicorn kills an API process that is slow to import this module.
+    from app.api.middleware.connection import Connection
+
+    return Connection(max_stall_seconds=settings.max_stall_seconds, **arguments)
 
 
 def _bind(settings: Settings) -> socket.socket:

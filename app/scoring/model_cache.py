@@ -1,20 +1,36 @@
-"""The model versions that this process holds in memory."""
+"""The model versions that this process holds in memory. Past a size, the least recently used ones go."""
 
 import asyncio
-from collections import Counter
+from collections import OrderedDict
 from contextlib import suppress
-from weakref import WeakValueDictionary
+from typing import NamedTuple
+
+from anyio import CapacityLimiter, to_thread
 
 from app.core.errors import UnavailableError
+from app.logs import log, log_failure
+from app.processes import usable_memory
 from app.registry.snapshot import LEASE_SECONDS, ModelKey, RegistrySnapshot
 from app.registry.storage.files import Files
+from app.scoring.footprint import footprint
 from app.scoring.lease import SnapshotLease
 from app.scoring.predictor import Predictor
 from app.scoring.scorer import Scorer
-from app.settings import Settings
+from app.settings import MEGABYTE, Settings
 
-MAX_LOADED = 256
-MAX_UNALIASED = 16  # versions that are reached only by their number
+DEFAULT_MEMORY_SHARE = 0.2  # for all API processes together. It is what a job leaves by default
+FETCH_THREADS = 32
+LOAD_THREADS = 8
+
+
+class _Loaded(NamedTuple):
+    scorer: Scorer
+    size: int  # in bytes
+
+
+class _Loading(NamedTuple):
+    fetch_ended: asyncio.Event
+    task: asyncio.Task[Scorer]
 
 
 class ModelCache:
@@ -22,37 +38,109 @@ class ModelCache:
         self._lease = lease
         self._files = files
         self._settings = settings
-        self.by_key: dict[ModelKey, Scorer] = {}  # in the order of loading
-        self._load_locks: WeakValueDictionary[ModelKey, asyncio.Lock] = WeakValueDictionary()
+        self._max_size = (
+            settings.max_model_cache_mb * MEGABYTE
+            if settings.max_model_cache_mb
+            else DEFAULT_MEMORY_SHARE * usable_memory() / settings.workers
+        )
+        self._size = 0
+        self._loaded: OrderedDict[ModelKey, _Loaded] = OrderedDict()  # the least recently used first
+        self._loading: dict[ModelKey, _Loading] = {}
+        self._preloaded: set[ModelKey] = set()
+        self._preload_lock = asyncio.Lock()
+        self._fetch_threads = CapacityLimiter(FETCH_THREADS)
+        self._load_threads = CapacityLimiter(LOAD_THREADS)
+
+    def get(self, key: ModelKey) -> Scorer | None:
+        """The version, if it is in memory. This counts as a use."""
+        loaded = self._loaded.get(key)
+        if loaded is None:
+            return None
+        self._loaded.move_to_end(key)
+        return loaded.scorer
 
     async def scorer(self, ref: str) -> Scorer:
-        """The version that `ref` names. It is loaded once, however many requests are waiting for it."""
+        """The version that `ref` names."""
+        return await self.load(await self.fetch(ref))
+
+    async def fetch(self, ref: str) -> ModelKey:
+        """The half of `scorer` that waits for the database and the bucket. The load goes on if this is cancelled."""
         key = (await self._lease.snapshot()).find(ref)
         if key is None:  # it may be newer than the snapshot
             key = (await self._lease.snapshot(max_age=0)).resolve(ref)
-        async with self._load_locks.setdefault(key, asyncio.Lock()):
-            if key not in self.by_key:
-                self.by_key[key] = await asyncio.to_thread(self._load, key)
-            return self.by_key[key]
+        if key not in self._loaded:
+            loading = self._start_loading(key)
+            await loading.fetch_ended.wait()
+            if loading.task.done():
+                loading.task.result()  # raises if the fetch failed
+        return key
+
+    async def load(self, key: ModelKey) -> Scorer:
+        """A version is loaded once, however many requests wait for it, and whether or not they give up."""
+        return self.get(key) or await asyncio.shield(self._start_loading(key).task)
+
+    async def preload(self) -> None:
+        """Loads the live versions that have a policy, so that no first decision waits for that.
+
+        Each is tried once: otherwise, versions that do not fit together would evict one another at every change.
+        """
+        async with self._preload_lock:
+            with suppress(UnavailableError):  # requests and /readyz report it
+                snapshot = await self._lease.snapshot()
+                deciding = {key for key in snapshot.policies if snapshot.models.get(key.name) == key}
+                self._preloaded &= deciding
+                for key in deciding - self._preloaded:
+                    with suppress(Exception):  # it is logged, and the next request tries again
+                        await self.load(key)
+                    self._preloaded.add(key)
 
     async def refresh_forever(self) -> None:
-        """Runs until cancelled. Renews the lease early, so that no request waits for it, and evicts versions."""
+        """Runs until cancelled. Renews the lease early, so that no request waits for it, and follows its changes."""
         revision = None
-        while True:
-            with suppress(UnavailableError):  # requests and /readyz report it
-                snapshot = await self._lease.snapshot(max_age=0)
-                if snapshot.revision != revision or len(self.by_key) > MAX_LOADED:
-                    revision = snapshot.revision
-                    self._evict(snapshot)
-            await asyncio.sleep(LEASE_SECONDS / 2)
+        async with asyncio.TaskGroup() as background:
+            while True:
+                with suppress(UnavailableError):  # requests and /readyz report it
+                    snapshot = await self._lease.snapshot(max_age=0)
+                    if snapshot.revision != revision:
+                        revision = snapshot.revision
+                        self._drop_deleted(snapshot)
+                        background.create_task(self.preload())
+                await asyncio.sleep(LEASE_SECONDS / 2)
 
-    def _evict(self, snapshot: RegistrySnapshot) -> None:
-        """Drops deleted versions. Over a limit, it drops those without an alias first, the earliest loaded first."""
-        references = Counter(snapshot.models.values())  # one is the version's number, and any more are aliases
-        unaliased = [key for key in self.by_key if references[key] == 1]
-        aliased = [key for key in self.by_key if references[key] > 1]
-        kept = (unaliased[-MAX_UNALIASED:] + aliased)[-MAX_LOADED:]
-        self.by_key = {key: self.by_key[key] for key in kept}
+    def _start_loading(self, key: ModelKey) -> _Loading:
+        if key not in self._loading:
+            fetch_ended = asyncio.Event()
+            task = asyncio.create_task(self._fetch_and_load(key, fetch_ended))
+            # Every caller may have left, and asyncio would log an error that nobody retrieved a second time.
+            task.add_done_callback(lambda task: task.cancelled() or task.exception())
+            self._loading[key] = _Loading(fetch_ended, task)
+        return self._loading[key]
 
-    def _load(self, key: ModelKey) -> Scorer:
-        return Scorer(key, self._files.load(key.file, Predictor), self._settings)
+    async def _fetch_and_load(self, key: ModelKey, fetch_ended: asyncio.Event) -> Scorer:
+        try:
+            await to_thread.run_sync(self._files.path, key.file, limiter=self._fetch_threads)
+            fetch_ended.set()
+            loaded = await to_thread.run_sync(self._read, key, limiter=self._load_threads)
+        except Exception:
+            log_failure("loading a model failed", model=key.name, version=key.version)
+            raise
+        finally:
+            fetch_ended.set()
+            del self._loading[key]
+        while self._loaded and self._size + loaded.size > self._max_size:  # one that is larger still stays, alone
+            self._drop(next(iter(self._loaded)))
+        self._loaded[key] = loaded
+        self._size += loaded.size
+        log("model loaded", model=key.name, version=key.version, bytes=loaded.size)
+        return loaded.scorer
+
+    def _read(self, key: ModelKey) -> _Loaded:
+        scorer = Scorer(key, self._files.load(key.file, Predictor), self._settings)
+        return _Loaded(scorer, footprint(scorer))
+
+    def _drop_deleted(self, snapshot: RegistrySnapshot) -> None:
+        for key in self._loaded.keys() - snapshot.models.values():
+            self._drop(key)
+
+    def _drop(self, key: ModelKey) -> None:
+        self._size -= self._loaded.pop(key).size

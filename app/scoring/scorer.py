@@ -4,7 +4,6 @@ import asyncio
 import timeit
 
 import msgspec
-from anyio import to_thread
 
 from app.core.errors import TooLargeError
 from app.registry.snapshot import ModelKey
@@ -12,7 +11,7 @@ from app.scoring.predictions import Prediction, predict
 from app.scoring.predictor import Predictor
 from app.scoring.reasons import add_reasons
 from app.scoring.rows import Cells, ParsedRows, RowReader
-from app.scoring.threads import MAX_INLINE_BYTES, MAX_INLINE_SECONDS, run_parser
+from app.scoring.threads import MAX_INLINE_BYTES, MAX_INLINE_SECONDS, in_thread, run_parser
 from app.scoring.wire import WireStruct, encode_json
 from app.settings import Settings
 from app.tables.profile import Notice
@@ -53,7 +52,7 @@ class Scorer:
         rows = await run_parser(self.reader.read, body, inline=len(body) <= MAX_INLINE_BYTES)
         scorings = 2 * self._width if rows.to_explain else 1  # explaining scores each row twice for each feature
         if len(rows.cells) * scorings > self.max_inline_cells:
-            return await to_thread.run_sync(self._answer_alone, rows)
+            return await in_thread(self._answer_alone, rows)
         if rows.to_explain:
             return self._answer_alone(rows)
 

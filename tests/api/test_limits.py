@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 import pytest
 
 from tests.samples import QUICK, payments, slow_request
-from tests.service import Server, eventually, refused, succeeded
+from tests.service import Server, eventually, new_name, refused, succeeded
 
 ROW = {"z": 500, "a": 1}
 
@@ -33,27 +33,39 @@ def unfinished(server, count, path, sent=1):
         yield
 
 
+CALLS = {
+    "predict": lambda server: server.post("/v1/models/m/invocations", json={"dataframe_records": [ROW] * 25_000}),
+    "small predict": lambda server: server.post("/v1/models/m/invocations", json={"dataframe_records": [ROW]}),
+    "decide": lambda server: server.try_decide("m", new_name(), ROW),
+    "predict-file": lambda server: server.post("/v1/models/m/predict-file", content="z,a\n500,1\n"),
+    "label": lambda server: server.post("/v1/models/m/labels", json={"labels": [{"event_id": "x", "label": 1}]}),
+    "ready": lambda server: server.get("/readyz"),
+}
+
+
 @pytest.mark.parametrize(
-    ("count", "path", "sent", "limit"),
+    ("count", "path", "sent", "limit", "turned_away"),
     [
-        (8, "/v1/models/m/predict", 1, "MAX_OPEN_REQUESTS"),
-        (2, "/v1/datasets?name=d", 1, "MAX_OPEN_UPLOADS"),
-        (4, "/v1/models/m/predict", 2 * 2**20 - 1, "MAX_REQUEST_MB"),
+        (8, "/v1/models/m/predict", 1, "MAX_OPEN_REQUESTS", ["predict", "small predict"]),
+        (8, "/v1/models/m/decide", 1, "MAX_OPEN_REQUESTS", ["decide"]),
+        (8, "/v1/models", 1, "MAX_OPEN_REQUESTS", ["label"]),
+        (2, "/v1/datasets?name=d", 1, "MAX_OPEN_UPLOADS", ["label"]),
+        (2, "/v1/models/m/predict-file", 1, "MAX_OPEN_UPLOADS", ["predict-file"]),
+        (4, "/v1/models/m/predict", 2 * 2**20 - 1, "MAX_REQUEST_MB", ["predict"]),
     ],
 )
-def test_overload_is_a_503_that_passes(small, count, path, sent, limit):
-    def call():
-        return small.try_upload(payments()) if "datasets" in path else small.try_train("absent")
-
+def test_overload_is_a_503_that_passes_and_spares_other_routes(small, count, path, sent, limit, turned_away):
     def is_refused():
         with unfinished(small, count, path, sent):
             time.sleep(0.2)
-            response = call()
-            assert small.get("/healthz").is_success
-        return response.status_code == 503 and limit in refused(response, 503) and response.headers["retry-after"]
+            responses = {name: call(small) for name, call in CALLS.items()}
+        if [name for name, response in responses.items() if not response.is_success] != turned_away:
+            return False
+        response = responses[turned_away[0]]
+        return limit in refused(response, 503) and response.headers["retry-after"]
 
     eventually(is_refused)
-    eventually(lambda: call().status_code != 503)
+    eventually(lambda: CALLS[turned_away[0]](small).is_success)
 
 
 @pytest.mark.slow

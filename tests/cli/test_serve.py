@@ -2,6 +2,7 @@ import json
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
+import httpx
 import psutil
 import pytest
 
@@ -86,16 +87,29 @@ def test_a_separate_worker_serves_the_queue(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_damaged_model_file_takes_no_other_model_down(server):
-    sound = server.train(payments())
-    before = set(server.data_dir.rglob("*.npz"))
-    server.set_policy(damaged := server.train(payments(), name=f"a{sound}"), decline_at=0.5)
-    for path in set(server.data_dir.rglob("*.npz")) - before:
-        path.write_bytes(path.read_bytes()[:100])
-    assert "damaged" in refused(server.try_predict(damaged, [[500, 1]]), 503)
-    server.set_policy(sound, decline_at=0.5)
-    server.decide(sound, "one", [500, 1])
-    eventually(lambda: f'oddsmith_monitor_events{{model="{sound}",window="1d"}} 1.0' in server.get("/metrics").text)
+def test_a_damaged_model_file_takes_no_other_model_down(tmp_path):
+    with Server(tmp_path) as server:
+        server.set_policy(damaged := server.train(payments(), name="damaged", **QUICK), decline_at=0.5)
+        paths = list(server.data_dir.rglob("*.npz"))
+        sound = server.train(payments(), name="sound", **QUICK)
+        server.stop()  # a live version with a policy is in memory by now
+        for path in paths:
+            path.write_bytes(path.read_bytes()[:100])
+        server.start()
+        assert "damaged" in refused(server.try_predict(damaged, [[500, 1]]), 503)
+        server.set_policy(sound, decline_at=0.5)
+        server.decide(sound, "one", [500, 1])
+        eventually(lambda: 'oddsmith_monitor_events{model="sound",window="1d"} 1.0' in server.get("/metrics").text)
+
+
+@pytest.mark.slow
+def test_a_killed_api_process_is_replaced_with_one_log_line(tmp_path):
+    with Server(tmp_path, "--workers", "2", "--no-worker") as server:
+        victim = next(child for child in server.descendants() if "--multiprocessing-fork" in child.cmdline())
+        victim.kill()
+        [line] = eventually(lambda: [line for line in server.log.splitlines() if f'"pid": {victim.pid},' in line])
+        assert json.loads(line).items() >= {"event": "restarting an API process", "exit_code": -9}.items()
+        assert httpx.get(server.base_url.join("/readyz"), timeout=30, trust_env=False).is_success
 
 
 def test_a_taken_port_is_a_plain_error(server, tmp_path):

@@ -1,11 +1,19 @@
-"""How much work one API process takes on at a time. Beyond that, callers get a 503."""
+"""How much work one API process takes on at a time. Beyond that, callers get a 503.
 
+Each pool of routes has a capacity of its own, so that calls which are stuck in one take nothing from another.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Literal
 
 from app.core.errors import UnavailableError
 from app.settings import MEGABYTE, Settings
 
 MAX_OPEN_BODIES = 4  # of the largest size. Parsing one takes several times as much memory.
+
+Pool = Literal["predict", "decide", "predict-file", "other"]
 
 
 @dataclass(slots=True)
@@ -22,6 +30,14 @@ class Quota:
 
     def release(self, amount: int = 1) -> None:
         self.available += amount
+
+    @contextmanager
+    def slot(self) -> Iterator[None]:
+        self.acquire()
+        try:
+            yield
+        finally:
+            self.release()
 
 
 class Capacity:

@@ -1,6 +1,5 @@
 """The limits on a request's body, applied as it arrives."""
 
-import asyncio
 import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -8,7 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 from starlette.datastructures import Headers
-from starlette.exceptions import HTTPException
 from starlette.types import Message, Receive, Scope
 
 from app.api.declarations import BodyKind
@@ -17,7 +15,7 @@ from app.core.errors import InvalidInputError, TooLargeError
 from app.settings import MEGABYTE, Settings
 
 KILOBYTE = 1 << 10
-READ_TIMEOUT_SECONDS = 60  # so that a caller who has vanished does not keep its place
+UNCOUNTED_BYTES = 64 * KILOBYTE  # of each body, so that large requests never crowd out a small one
 DEPTH_CHECK_BYTES = MEGABYTE // 8  # further into a body, the parsers' own limits apply
 _JSON_STRING = re.compile(rb'"(?:[^"\\]++|\\.?)*+"?', re.DOTALL)
 _BRACKET_TO_STEP = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")  # +1 and -1, as int8
@@ -45,7 +43,7 @@ def body_limit(kind: BodyKind, settings: Settings) -> BodyLimit:
 def limit_body(
     kind: BodyKind, scope: Scope, receive: Receive, settings: Settings, capacity: Capacity
 ) -> Iterator[Receive]:
-    """Gives a `receive` that raises once the body is too large, too deep or too slow, or the process is full.
+    """Gives a `receive` that raises once the body is too large or too deep, or its pool is full.
 
     Starlette's own limit answers in plain text, and cannot say which setting to raise.
     """
@@ -55,32 +53,26 @@ def limit_body(
         raise too_large
     size = 0
     head = bytearray()
-    is_complete = False
 
     async def limited_receive() -> Message:
-        nonlocal size, is_complete
-        try:
-            message = await asyncio.wait_for(receive(), None if is_complete else READ_TIMEOUT_SECONDS)
-        except TimeoutError:
-            raise HTTPException(408, f"None of the body arrived for {READ_TIMEOUT_SECONDS} seconds.") from None
-        is_complete = not message.get("more_body")
+        nonlocal size
+        message = await receive()
         chunk = message.get("body", b"")
         size += len(chunk)
         if size > limit.max_bytes:
             raise too_large
-        if kind != "upload":  # an upload goes to disk
+        if kind != "upload" and size > UNCOUNTED_BYTES:  # an upload goes to disk
             capacity.body_bytes.acquire(len(chunk))
             acquired.callback(capacity.body_bytes.release, len(chunk))
         if kind in ("json", "form"):  # `decide` checks the depth itself, and predictions keep nothing of a body
             head.extend(chunk[: DEPTH_CHECK_BYTES - len(head)])
-            if is_complete:
+            if not message.get("more_body"):
                 refuse_deep_json(bytes(head), settings.max_json_depth)
         return message
 
     with ExitStack() as acquired:
         if kind == "upload":
-            capacity.uploads.acquire()
-            acquired.callback(capacity.uploads.release)
+            acquired.enter_context(capacity.uploads.slot())
         yield limited_receive
 
 

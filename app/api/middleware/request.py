@@ -1,7 +1,8 @@
-"""What every routed request passes through: the key check, the body's limits, errors, the log and metrics."""
+"""What every routed request passes through: its slot, the key check, the body's limits, errors, the log and metrics."""
 
 from asyncio import CancelledError
 from collections.abc import Callable
+from contextlib import nullcontext
 from http import HTTPMethod
 from time import perf_counter
 
@@ -12,6 +13,7 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from app.api.auth import SIGN_IN_COOKIE, is_same_origin, refuse_cross_origin
+from app.api.deadline import within
 from app.api.declarations import RouteTable, is_under
 from app.api.errors import error_response
 from app.api.middleware.limits import limit_body
@@ -21,7 +23,8 @@ from app.logs import log
 from app.registry.names import NUL
 from app.registry.orm import KeyScope
 
-UNLOGGED_ROUTES = {"/healthz", "/readyz", "/metrics", "/v2/health/live", "/v2/health/ready"}
+HEALTH_ROUTES = {"/healthz", "/readyz", "/v2/health/live", "/v2/health/ready"}  # they take no slot
+UNLOGGED_ROUTES = {*HEALTH_ROUTES, "/metrics"}
 
 
 class RequestMiddleware:
@@ -51,15 +54,19 @@ class RequestMiddleware:
 
         try:
             declaration = self._table.find(request.method, scope["path"])
-            if is_console and request.method == "POST":
-                refuse_cross_origin(request.headers)
-            if declaration.scopes:
-                await self._authenticate(request, declaration.scopes, is_console)
-            _refuse_nul(request)
-            if declaration.body not in ("form", "upload"):  # `curl -d` calls every body a form
-                MutableHeaders(scope=scope)["content-type"] = "application/json"
-            with limit_body(declaration.body, scope, receive, service.settings, service.capacity) as limited_receive:
-                await self._app(scope, limited_receive, send_wrapper)
+            if declaration.pool in ("predict", "decide"):  # the fast lane may have set it, and used some of it
+                scope.setdefault("deadline", started + service.settings.deadline_seconds)
+            capacity = service.capacity[declaration.pool]
+            with nullcontext() if scope["path"] in HEALTH_ROUTES else capacity.requests.slot():
+                if is_console and request.method == "POST":
+                    refuse_cross_origin(request.headers)
+                if declaration.scopes:
+                    await within(scope.get("deadline"), self._authenticate(request, declaration.scopes, is_console))
+                _refuse_nul(request)
+                if declaration.body not in ("form", "upload"):  # `curl -d` calls every body a form
+                    MutableHeaders(scope=scope)["content-type"] = "application/json"
+                with limit_body(declaration.body, scope, receive, service.settings, capacity) as limited_receive:
+                    await self._app(scope, limited_receive, send_wrapper)
         except (Exception, CancelledError) as caught:
             if status:
                 raise

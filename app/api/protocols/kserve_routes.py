@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 from app.api.compression import decompressed
 from app.api.declarations import Answer, Header, public, requires
 from app.api.errors import PROBLEM_RESPONSES
-from app.api.middleware.fast_lane import JSON_CONTENT_TYPE, answer_with
+from app.api.middleware.fast_lane import JSON_CONTENT_TYPE, answer_with, load_scorer
 from app.api.openapi import BINARY_SCHEMA, json_body
 from app.api.parameters import ModelName, ModelRef, example
 from app.api.protocols import kserve
@@ -93,8 +93,8 @@ async def server_ready(service: ServiceDep) -> ServerReadiness:
 
 @router.get("/v2/models/{ref}", summary="A model's input and output tensors", response_model_exclude_none=True)
 @requires("read", "score")
-async def model_metadata(ref: ModelRef, service: ServiceDep) -> ModelMetadata:
-    scorer = await service.models.scorer(ref)
+async def model_metadata(ref: ModelRef, request: Request, service: ServiceDep) -> ModelMetadata:
+    scorer = await load_scorer(ref, request, service)
     snapshot = await service.lease.snapshot()
     versions = sorted({key.version for key in snapshot.models.values() if key.name == scorer.key.name})
     return await kserve.model_metadata(scorer, versions)
@@ -102,8 +102,8 @@ async def model_metadata(ref: ModelRef, service: ServiceDep) -> ModelMetadata:
 
 @router.get("/v2/models/{ref}/ready", summary="Load a model, and say that it is ready")
 @requires("read", "score")
-async def model_ready(ref: ModelRef, service: ServiceDep) -> ModelReadiness:
-    return ModelReadiness(name=(await service.models.scorer(ref)).key.name, ready=True)
+async def model_ready(ref: ModelRef, request: Request, service: ServiceDep) -> ModelReadiness:
+    return ModelReadiness(name=(await load_scorer(ref, request, service)).key.name, ready=True)
 
 
 async def handle_infer(service: Service, scorer: Scorer, body: bytes, raw_headers: Iterable[Header]) -> Answer:
@@ -128,14 +128,14 @@ async def infer(ref: ModelRef, request: Request, service: ServiceDep) -> Respons
     response_model_exclude_none=True,
 )
 @requires("read", "score")
-async def version_metadata(name: ModelName, version: Version, service: ServiceDep) -> ModelMetadata:
-    return await model_metadata(f"{name}@{version}", service)
+async def version_metadata(name: ModelName, version: Version, request: Request, service: ServiceDep) -> ModelMetadata:
+    return await model_metadata(f"{name}@{version}", request, service)
 
 
 @router.get("/v2/models/{name}/versions/{version}/ready", summary="Load a version, and say that it is ready")
 @requires("read", "score")
-async def version_ready(name: ModelName, version: Version, service: ServiceDep) -> ModelReadiness:
-    return await model_ready(f"{name}@{version}", service)
+async def version_ready(name: ModelName, version: Version, request: Request, service: ServiceDep) -> ModelReadiness:
+    return await model_ready(f"{name}@{version}", request, service)
 
 
 @router.post("/v2/models/{name}/versions/{version}/infer", summary="Score tensors with a version", **_INFER_OPTIONS)

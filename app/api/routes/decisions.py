@@ -1,11 +1,13 @@
 """Deciding. The fast lane answers most of these requests; this route documents them and answers the rest."""
 
 from collections.abc import Iterable
+from time import perf_counter
 
 from fastapi import APIRouter, Request, Response
 
+from app.api.deadline import while_caller_waits, within
 from app.api.declarations import Answer, Header, requires
-from app.api.middleware.fast_lane import JSON_CONTENT_TYPE, answer_with
+from app.api.middleware.fast_lane import JSON_CONTENT_TYPE, to_response
 from app.api.middleware.limits import refuse_deep_json
 from app.api.openapi import json_body
 from app.api.parameters import ModelRef
@@ -36,4 +38,10 @@ async def handle_decide(service: Service, scorer: Scorer, body: bytes, raw_heade
 @requires("score", body="event", fast_lane=handle_decide)
 async def decide(ref: ModelRef, request: Request, service: ServiceDep) -> Response:
     """The decision is on disk before it is answered."""
-    return await answer_with(handle_decide, ref, request, service)
+    deadline = request.scope["deadline"]
+    scorer = await within(deadline, service.models.scorer(ref))
+    reading_since = perf_counter()
+    body = await request.body()
+    deadline += perf_counter() - reading_since  # the time that a body takes is the caller's own
+    work = handle_decide(service, scorer, body, request.headers.raw)
+    return to_response(await while_caller_waits(deadline, work, request.receive))

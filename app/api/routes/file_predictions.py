@@ -8,7 +8,6 @@ from typing import Annotated
 
 import anyio
 from fastapi import APIRouter, Depends, Query, Request
-from fastapi.concurrency import run_in_threadpool
 from pydantic import Field
 from starlette.requests import ClientDisconnect
 
@@ -69,9 +68,8 @@ async def predict_file(
 
     scorer = await service.models.scorer(ref)
     async with received(request, service) as upload:
-        scored = await run_in_threadpool(
-            score_file, upload, scorer.predictor, options.keep, options, service.settings, stop_if_disconnected
-        )
+        score = partial(score_file, upload, scorer.predictor, options.keep, options, service.settings)
+        scored = await anyio.to_thread.run_sync(score, stop_if_disconnected, limiter=service.file_scoring_threads)
         headers = {
             "Content-Length": str(scored.path.stat().st_size),
             "Oddsmith-Model": f"{scorer.key.name}@{scorer.key.version}",

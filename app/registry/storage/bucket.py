@@ -33,7 +33,7 @@ class Bucket:
 
     def fetch(self, key: str, target: Path) -> None:
         """Raises `FileNotFoundError` if there is no such file."""
-        with self._translating_errors(), target.open("wb") as file:
+        with self._translating_errors(may_be_missing=True), target.open("wb") as file:
             file.writelines(self._store.get(key).stream())
 
     def delete(self, key: str) -> None:
@@ -41,11 +41,15 @@ class Bucket:
             self._store.delete(key)
 
     @contextmanager
-    def _translating_errors(self) -> Iterator[None]:
+    def _translating_errors(self, *, may_be_missing: bool = False) -> Iterator[None]:
         try:
             yield
-        except BaseError as error:
-            # obstore has S3's error code only in its message. It serves just to word ours.
+        except (BaseError, FileNotFoundError) as error:  # the second is any 404
+            # obstore has S3's error code only in its message.
             code = re.search(r"<Code>(\w+)</Code>", str(error))
             cause = code[1] if code else str(error).splitlines()[0][:300]
+            if cause == "NoSuchBucket":
+                cause += ". Create the bucket, or correct its name."
+            elif isinstance(error, FileNotFoundError) and may_be_missing:
+                raise
             raise StorageError(f"The storage at {self._url} (ODDSMITH_STORAGE_URL) failed: {cause}") from error
