@@ -36,6 +36,7 @@ class BulkRunner:
         self._settings = settings
         self._lease = lease
         self._slots: dict[object, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(MAX_CALLS_PER_FUNCTION))
+        self._pools: set[ProcessPool] = set()
         self._idle: dict[ProcessPool, asyncio.TimerHandle] = {}  # each with the timer that stops it
 
     async def run(self, function: Callable[[*Args, Registry], Result], *args: *Args) -> Result:
@@ -52,7 +53,7 @@ class BulkRunner:
             call.cancel()
 
     def close(self) -> None:
-        for pool in self._idle:
+        for pool in self._pools:
             pool.stop()
             pool.join()
 
@@ -83,12 +84,15 @@ class BulkRunner:
             if pool.active:
                 return pool
             self._stop(pool)
-        return ProcessPool(1, initializer=initialise_child, context=SPAWN)
+        pool = ProcessPool(1, initializer=initialise_child, context=SPAWN)
+        self._pools.add(pool)
+        return pool
 
     def _keep(self, pool: ProcessPool) -> None:
         self._idle[pool] = asyncio.get_running_loop().call_later(IDLE_SECONDS, self._stop, pool)
 
     def _stop(self, pool: ProcessPool) -> None:
+        self._pools.remove(pool)
         self._idle.pop(pool, None)
         pool.stop()
         Thread(target=pool.join).start()  # it is `join` that ends the child
