@@ -37,7 +37,7 @@ from app.api.service import Service
 from app.console import site
 from app.console.pages import error_page
 from app.console.routes import downloads
-from app.jobs.periodic import start_cleanup, start_finishing_deletions
+from app.jobs.periodic import start_cleanup, start_maintenance
 from app.settings import Settings
 
 MAX_PRELOAD_SECONDS = 5  # that a start waits for models. The rest are loaded while it serves
@@ -76,7 +76,7 @@ def create_app(settings: Settings) -> ASGIApp:
             await asyncio.wait_for(service.models.preload(), MAX_PRELOAD_SECONDS)
         refresh_task = asyncio.create_task(service.models.refresh_forever())
         start_cleanup(service.registry.files)
-        start_finishing_deletions(service.registry)
+        start_maintenance(service.registry)
         _flag_shutdown_on_signal(service)
         gc.freeze()  # the collector would otherwise rescan every imported object in the middle of a batch
         yield

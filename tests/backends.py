@@ -1,6 +1,7 @@
-"""A real PostgreSQL and a real S3-compatible server, each on a free loopback port for the length of a block."""
+"""A real PostgreSQL, PgBouncer and S3-compatible server, each on a free loopback port for the length of a block."""
 
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -8,7 +9,9 @@ import sys
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from urllib.parse import urlsplit
 
+import psutil
 import psycopg
 import pytest
 from obstore.exceptions import BaseError
@@ -27,42 +30,74 @@ def program(name, *folders):
     return Path(found).resolve()
 
 
+def _unprivileged(folder):
+    """Options for a process that refuses to run as root."""
+    options = {"cwd": folder, "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    if os.geteuid() == 0:
+        shutil.chown(folder, "nobody")
+        options["user"] = "nobody"
+    return options
+
+
+@contextmanager
+def frozen(pid):
+    """Stops a process and its descendants for the length of a block. Their sockets stay open."""
+    parent = psutil.Process(pid)
+    parent.suspend()
+    processes = [parent, *parent.children(recursive=True)]
+    try:
+        for process in processes:
+            with suppress(psutil.NoSuchProcess):
+                process.suspend()
+        yield
+    finally:
+        for process in processes:
+            with suppress(psutil.NoSuchProcess):
+                process.resume()
+
+
 class Postgres:
     """A new database cluster in `folder`. It can be started again after `crash`."""
 
     def __init__(self, folder):
         self._bin_dir = program("initdb", *Path("/usr/lib/postgresql").glob("*/bin")).parent
         self._port = free_port()
-        self._process_options = {"cwd": folder, "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-        if os.geteuid() == 0:  # it refuses to run as root
-            shutil.chown(folder, "nobody")
-            self._process_options["user"] = "nobody"
+        self._process_options = _unprivileged(folder)
+        self.url = self._url("postgres")
         flags = ["--no-sync", "--username", "test", "--encoding", "UTF8", "--no-locale"]
         subprocess.run([self._bin_dir / "initdb", *flags, "."], check=True, **self._process_options)
 
     def start(self):
         flags = ["-D", ".", "-h", "127.0.0.1", "-p", str(self._port), "-k", ""]
         self._process = subprocess.Popen([self._bin_dir / "postgres", *flags], **self._process_options)
-        eventually(self._is_ready)
+        eventually(lambda: _accepts(self.url))
 
     def crash(self):
         """Stops at once, without a checkpoint."""
         self._process.send_signal(signal.SIGQUIT)
         self._process.wait()
 
-    def new_database(self):
+    def frozen(self):
+        return frozen(self._process.pid)
+
+    def new_database(self, encoding="UTF8"):
         """Creates an empty database, and returns its URL."""
         name = new_name()
-        with psycopg.connect(self._url("postgres"), autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE {name}")
+        with psycopg.connect(self.url, autocommit=True) as connection:
+            connection.execute(f"CREATE DATABASE {name} ENCODING {encoding} TEMPLATE template0")
         return self._url(name)
 
     def _url(self, database):
         return f"postgresql://test:{SECRET}@127.0.0.1:{self._port}/{database}"
 
-    def _is_ready(self):
-        with suppress(psycopg.OperationalError), psycopg.connect(self._url("postgres")):
-            return True
+
+def _accepts(url):
+    with suppress(psycopg.OperationalError), psycopg.connect(url):
+        return True
+
+
+def with_port(url, port):
+    return re.sub(r":\d+/", f":{port}/", url)
 
 
 @contextmanager
@@ -74,6 +109,33 @@ def running_postgres():
             yield postgres
         finally:
             postgres.crash()
+
+
+@contextmanager
+def running_pgbouncer(postgres):
+    """Runs PgBouncer in transaction mode, and yields its port. It swaps server connections as often as it can."""
+    pgbouncer = program("pgbouncer", "/usr/sbin")
+    port = free_port()
+    settings = {
+        "listen_addr": "127.0.0.1",
+        "listen_port": port,
+        "unix_socket_dir": "",
+        "auth_type": "any",
+        "pool_mode": "transaction",
+        "server_round_robin": 1,
+        "min_pool_size": 3,
+        "default_pool_size": 8,
+    }
+    lines = ["[databases]", f"* = host=127.0.0.1 port={urlsplit(postgres.url).port} user=test", "[pgbouncer]"]
+    lines += [f"{name} = {value}" for name, value in settings.items()]
+    with TemporaryDirectory() as folder:
+        Path(folder, "pgbouncer.ini").write_text("\n".join(lines))
+        with subprocess.Popen([pgbouncer, "pgbouncer.ini"], **_unprivileged(folder)) as server:
+            try:
+                eventually(lambda: _accepts(with_port(postgres.url, port)))
+                yield port
+            finally:
+                server.kill()
 
 
 @contextmanager

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import settings
 from threadpoolctl import threadpool_limits
 
-from tests.backends import running_postgres, running_s3
+from tests.backends import running_pgbouncer, running_postgres, running_s3, with_port
 from tests.samples import payments
 from tests.service import Server
 
@@ -32,12 +32,20 @@ def pytest_collection_finish():
 
 def pytest_addoption(parser):
     parser.addoption("--postgres", action="store_true", help="Give every service and registry a PostgreSQL database.")
+    parser.addoption("--pgbouncer", action="store_true", help="As --postgres, but through PgBouncer.")
 
 
 @pytest.fixture(scope="session")
 def postgres():
     with running_postgres() as running:
         yield running
+
+
+@pytest.fixture(scope="session")
+def pgbouncer(postgres):
+    """The port of a PgBouncer in front of `postgres`."""
+    with running_pgbouncer(postgres) as port:
+        yield port
 
 
 @pytest.fixture(scope="session")
@@ -49,8 +57,12 @@ def s3():
 
 @pytest.fixture(scope="session", autouse=True)
 def database_url(request):
-    """A function that gives a folder its database URL: always None (SQLite), unless pytest has --postgres."""
-    if request.config.getoption("--postgres"):
+    """A function that gives a folder its database URL: always None (SQLite), unless an option says otherwise."""
+    if request.config.getoption("--pgbouncer"):
+        postgres = request.getfixturevalue("postgres")
+        port = request.getfixturevalue("pgbouncer")
+        Server.database_of = staticmethod(cache(lambda _: with_port(postgres.new_database(), port)))
+    elif request.config.getoption("--postgres"):
         postgres = request.getfixturevalue("postgres")
         Server.database_of = staticmethod(cache(lambda _: postgres.new_database()))
     return Server.database_of

@@ -2,27 +2,19 @@
 
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
-from typing import Annotated, NamedTuple
+from typing import Annotated
 from urllib.parse import urlsplit
 
-from anyio import CapacityLimiter, to_thread
 from fastapi import Depends, Request
 
-from app.api.deadline import within
 from app.core.errors import ForbiddenError, UnauthorizedError
-from app.registry.keys import Keys, key_hash
+from app.registry.keys import key_hash
 from app.registry.orm import KeyScope
-from app.registry.snapshot import RegistrySnapshot
+from app.registry.snapshot import Caller, RegistrySnapshot
 from app.settings import Settings, is_loopback
 
 SIGN_IN_COOKIE = "oddsmith_sign_in"
 _PROXY_HEADERS = {b"forwarded", b"x-forwarded-for", b"x-forwarded-host", b"x-forwarded-proto", b"x-real-ip", b"via"}
-
-
-class Caller(NamedTuple):
-    key_id: str | None  # None unless the key is in the registry
-    name: str
-    scope: KeyScope
 
 
 SETTINGS_ADMIN = Caller(None, "ODDSMITH_ADMIN_KEY", "admin")
@@ -38,24 +30,21 @@ CallerDep = Annotated[Caller, Depends(_caller)]  # for any route that is not pub
 
 
 class Authenticator:
-    def __init__(self, settings: Settings, keys: Keys) -> None:
+    def __init__(self, settings: Settings) -> None:
         self._admin_hash = settings.admin_key and key_hash(settings.admin_key.get_secret_value().encode())
         self._no_auth = settings.no_auth
-        self._keys = keys
-        self._callers: dict[str, Caller] = {}  # by key hash. A key is never edited; the snapshot says if it is valid
-        self._thread = CapacityLimiter(1)  # not one of those that the routes share
 
     def scopes(self, snapshot: RegistrySnapshot) -> dict[str, KeyScope]:
         """The scope of each valid key, by the key's hash."""
-        return {**snapshot.scopes, self._admin_hash: "admin"} if self._admin_hash else snapshot.scopes
+        scopes = {hashed: caller.scope for hashed, caller in snapshot.callers.items()}
+        return {**scopes, self._admin_hash: "admin"} if self._admin_hash else scopes
 
-    async def check(
+    def check(
         self,
         raw_headers: Iterable[tuple[bytes, bytes]],
         scopes: tuple[KeyScope, ...],
         snapshot: RegistrySnapshot,
         signed_in_hash: str | None = None,
-        deadline: float | None = None,
     ) -> Caller:
         """Returns who is calling, or raises unless their key is `admin` or has one of `scopes`.
 
@@ -75,21 +64,15 @@ class Authenticator:
             )
         if hashed == self._admin_hash:
             return SETTINGS_ADMIN
-        if hashed not in snapshot.scopes:
+        caller = snapshot.callers.get(hashed)
+        if caller is None:
             raise UnauthorizedError("The API key is unknown, or has been revoked.", code="invalid_key")
-        if hashed not in self._callers:
-            await within(deadline, to_thread.run_sync(self._read_callers, hashed, limiter=self._thread))
-        caller = self._callers[hashed]
         if caller.scope != "admin" and caller.scope not in scopes:
             raise ForbiddenError(
                 f"This call needs a key with the scope `{scopes[0]}`, and this key has `{caller.scope}`.",
                 code="insufficient_scope",
             )
         return caller
-
-    def _read_callers(self, hashed: str) -> None:
-        if hashed not in self._callers:  # or a request ahead in the queue has read it
-            self._callers |= {key.sha256: Caller(key.id, key.name, key.scope) for key in self._keys.all()}
 
 
 def is_same_origin(headers: Mapping[str, str]) -> bool:

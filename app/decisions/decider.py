@@ -1,7 +1,8 @@
 """Answers `decide`: a score, a decision and reasons, all on disk before the caller hears them.
 
 Group commit: requests that arrive while a batch is being written form the next batch, and share one scoring and one
-commit.
+commit. While the database cannot be written, they wait for as long as their callers do. A request that is cancelled
+before its batch is sent is dropped.
 """
 
 import asyncio
@@ -9,6 +10,7 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import groupby
@@ -23,19 +25,25 @@ from app.core.errors import ConflictError, InvalidInputError, NotFoundError, Una
 from app.decisions.retries import check_same_row, same_json
 from app.decisions.wire import EVENT_ID_RULE, DecideRequest, EventId, StoredReasons, decide_response
 from app.logs import log_failure
-from app.registry.events import Events, NewEvent
+from app.registry.db.database import Database
+from app.registry.events import Events
 from app.registry.faults import TRANSIENT_ERRORS, is_disk_full
 from app.registry.names import event_id_text
-from app.registry.orm import Event, Policy
+from app.registry.orm import Event, NewEvent, Policy
 from app.scoring.model_cache import ModelCache
 from app.scoring.reasons import top_reasons
 from app.scoring.request_errors import body_errors, load_object, raise_all
 from app.scoring.rows import NamedRow, ParsedRows, Row, is_number_or_null
 from app.scoring.scorer import Scorer
 from app.scoring.wire import encode_json
+from app.settings import Settings
 
 MAX_REASONS = 3
 MAX_BATCH_SIZE = 500
+MAX_WRITERS = 12  # models whose batches are written at one time
+MAX_FINDERS = 2
+RETRY_SECONDS = 0.02
+LOG_INTERVAL_SECONDS = 1
 
 _REMEDY = f'Send {{"event_id": "...", "row": {{...}}}}. {EVENT_ID_RULE}'
 _decode_request = msgspec.json.Decoder(DecideRequest).decode
@@ -53,10 +61,23 @@ class _Pending:
     amount: float  # NaN if it is unknown, or the policy needs none
     event: "asyncio.Future[NewEvent | Event]"  # an `Event` if one with this id was there first
 
+    def resolve(self, result: NewEvent | Event | Exception) -> None:
+        if self.event.cancelled():
+            return
+        if isinstance(result, Exception):
+            self.event.set_exception(result)
+        else:
+            self.event.set_result(result)
+
 
 class Decider:
-    def __init__(self, events: Events, models: ModelCache) -> None:
-        self._events = events
+    def __init__(self, settings: Settings, models: ModelCache) -> None:
+        # Its own connections and threads, so that no other work can leave it without.
+        self._database = Database(settings, for_checkout=True)
+        self._events = Events(self._database)
+        self._write_threads = ThreadPoolExecutor(MAX_WRITERS)
+        self._find_threads = ThreadPoolExecutor(MAX_FINDERS)
+        self._logged_at = -math.inf
         self._models = models
         self._queues: defaultdict[str, list[_Pending]] = defaultdict(list)
         self._writers: dict[str, asyncio.Task[None]] = {}  # one for each model, so that a slow one delays no other
@@ -68,7 +89,7 @@ class Decider:
         try:
             pending = _prepare(scorer, policy, event_id, row)
         except (InvalidInputError, ConflictError):  # a retry is owed its first answer, whatever is live by now
-            existing = await asyncio.to_thread(self._events.find, name, event_id)
+            existing = await asyncio.wrap_future(self._find_threads.submit(self._events.find, name, event_id))
             if existing is None:
                 raise
             return await self._answer_retry(existing, row), None
@@ -90,39 +111,62 @@ class Decider:
             check_same_row(event.event_id, stored_row, row, schema)
         return encode_json(decide_response(vars(event)))
 
+    def close(self) -> None:
+        self._database.close()
+
     async def _drain_queue(self, name: str) -> None:
-        while queue := self._queues[name]:
-            batch = queue[:MAX_BATCH_SIZE]
-            self._queues[name] = queue[MAX_BATCH_SIZE:]
-            results = await self._write_or_bisect(name, batch)
-            for pending, result in zip(batch, results, strict=True):
-                if pending.event.cancelled():
-                    continue
-                if isinstance(result, Exception):
-                    pending.event.set_exception(result)
-                else:
-                    pending.event.set_result(result)
-        del self._writers[name]
+        queue = self._queues[name]
+        while queue:
+            await self._settle(name, queue[:MAX_BATCH_SIZE])
+            queue[:] = [pending for pending in queue if not pending.event.done()]
+        del self._writers[name], self._queues[name]
 
-    async def _write_or_bisect(self, name: str, batch: list[_Pending]) -> Sequence[NewEvent | Event | Exception]:
-        """For each request, its event or its error. Bisection finds a request that fails, and spares the others."""
+    async def _settle(self, name: str, batch: list[_Pending]) -> None:
+        """Gives each request its event or its error, unless the database cannot be used just now.
+
+        Bisection finds a request that fails, and spares the others.
+        """
+        batch = [pending for pending in batch if not pending.event.done()]
+        if not batch:
+            return
         try:
-            return await asyncio.to_thread(self._write, name, batch)
+            results = await asyncio.wrap_future(self._write_threads.submit(self._write, name, batch))
+        except TRANSIENT_ERRORS:
+            self._log_failure(name)
+            await asyncio.sleep(RETRY_SECONDS)
         except Exception as error:
-            if len(batch) == 1 or isinstance(error, TRANSIENT_ERRORS) or is_disk_full(error):
-                log_failure("decisions failed", model=name)
-                return [_unrecorded_error(error) if isinstance(error, SQLAlchemyError) else error] * len(batch)
-        half = len(batch) // 2
-        return [*await self._write_or_bisect(name, batch[:half]), *await self._write_or_bisect(name, batch[half:])]
+            if half := len(batch) // 2:
+                await self._settle(name, batch[:half])
+                await self._settle(name, batch[half:])
+            else:
+                self._log_failure(name)
+                batch[0].resolve(
+                    _unrecorded("The database refused it.") if isinstance(error, SQLAlchemyError) else error
+                )
+        else:
+            for pending, result in zip(batch, results, strict=True):
+                pending.resolve(result)
 
-    def _write(self, name: str, batch: list[_Pending]) -> list[NewEvent | Event]:
+    def _write(self, name: str, batch: list[_Pending]) -> Sequence[NewEvent | Event | Exception]:
         """Decides and records a batch. For each request: its new event, or the one that already had its id."""
         now = time.time()
         events: list[NewEvent] = []
         for (scorer, policy), group in groupby(batch, lambda pending: (pending.scorer, pending.policy)):
             events += _decide(scorer, policy, list(group), now)
-        existing = self._events.record(name, events)
+        try:
+            existing = self._events.record(name, events)
+        except SQLAlchemyError as error:
+            if not is_disk_full(error):
+                raise
+            self._log_failure(name)
+            stored = self._events.find_all(name, [pending.event_id for pending in batch])  # a retry needs no room
+            return [stored.get(pending.event_id) or _unrecorded("The disk is full.", "disk_full") for pending in batch]
         return [old or new for old, new in zip(existing, events, strict=True)]
+
+    def _log_failure(self, name: str) -> None:
+        if time.monotonic() - self._logged_at > LOG_INTERVAL_SECONDS:
+            self._logged_at = time.monotonic()
+            log_failure("decisions failed", model=name)
 
 
 def _read_request(body: bytes, scorer: Scorer, policy: Policy | None) -> tuple[str, Row]:
@@ -217,12 +261,5 @@ def _decide(scorer: Scorer, policy: Policy, group: list[_Pending], now: float) -
     ]
 
 
-def _unrecorded_error(error: SQLAlchemyError) -> UnavailableError:
-    if is_disk_full(error):
-        return UnavailableError(
-            "The decision could not be recorded. The disk is full. Retry with the same id.", code="disk_full"
-        )
-    return UnavailableError(
-        "The decision could not be recorded. The database did not confirm it. Retry with the same id.",
-        code="database_unavailable",
-    )
+def _unrecorded(cause: str, code: str = "database_unavailable") -> UnavailableError:
+    return UnavailableError(f"The decision could not be recorded. {cause} Retry with the same id.", code=code)

@@ -3,8 +3,8 @@
 from app.core.errors import quoted
 from app.decisions.policy import derive_policy
 from app.registry.documents.card import Card
-from app.registry.models import RegisteredModel, check_same_classes, derived_policy_message
-from app.registry.names import CHALLENGER, LIVE
+from app.registry.models import RegisteredModel, derived_policy_message
+from app.registry.names import LIVE
 from app.registry.orm import Policy
 from app.registry.registry import Registry
 from app.reports.held_out import HeldOut
@@ -16,18 +16,13 @@ def move_alias(name: str, alias: str, version: int, registry: Registry) -> tuple
     """Returns the model with its aliases as they are now, and warnings about what the move has changed."""
     ref = f"{name}@{version}"
     model = registry.models.get(ref)
+    old_card = registry.models.get(name).card
+    old_policy = registry.policies.in_force(name)
+    new_policy = registry.policies.in_force(ref)
     derived = None
-    # Deriving reads files, so it comes before the write lock. `set_alias` refuses a policy that is stale by then.
-    if alias == LIVE and not registry.policies.in_force(ref) and (source := registry.policies.in_force(name)):
-        derived = derive_policy(source, model.card, registry.files.load(model.held_out_file, HeldOut), registry)
-
-    with registry.unit_of_work():
-        old_card = registry.models.get(name).card
-        old_policy = registry.policies.in_force(name)
-        if alias == CHALLENGER and old_policy:
-            check_same_classes(old_card, model.card)
-        registered = registry.models.set_alias(name, alias, version, derived)
-        new_policy = registry.policies.in_force(name)
+    if alias == LIVE and old_policy and not new_policy:  # `set_alias` refuses one that is stale by then
+        derived = derive_policy(old_policy, model.card, registry.files.load(model.held_out_file, HeldOut), registry)
+    registered = registry.models.set_alias(name, alias, version, derived)
 
     if alias != LIVE:
         return registered, []

@@ -20,6 +20,7 @@ SHADOW_SECONDS = 0.2
 MONITOR_SECONDS = 1
 RETENTION_SECONDS = 5
 DELETION_SECONDS = 1
+CHECKPOINT_SECONDS = 0.25
 CLEANUP_SECONDS = 20
 RETRY_SECONDS = 5  # added after a failure
 
@@ -56,7 +57,8 @@ def start_periodic_tasks(settings: Settings) -> None:
     _run_periodically(score_shadows, SHADOW_SECONDS)
     _run_periodically(refresh_monitors, MONITOR_SECONDS)
     _run_periodically(registry.retention.apply, RETENTION_SECONDS)
-    start_finishing_deletions(registry)
+    _run_periodically(registry.feed.trim, CLEANUP_SECONDS)
+    start_maintenance(registry)
     start_cleanup(registry.files)
 
 
@@ -67,12 +69,13 @@ def _save_monitor_snapshot(name: str, registry: Registry) -> None:
     registry.policies.save_monitor_snapshot(name, results)
 
 
-def start_finishing_deletions(registry: Registry) -> None:
-    """Finishes the deletions that a kill cut short, or that a long reader held up."""
+def start_maintenance(registry: Registry) -> None:
+    """Looks after the database's files, and finishes the deletions that a kill or a long reader held up."""
 
     def overwrite() -> None:
         overwrite_deleted(registry.database)
 
+    _run_periodically(registry.database.dialect.maintain, CHECKPOINT_SECONDS)
     _run_periodically(registry.models.purge_deleted, DELETION_SECONDS)
     _run_periodically(overwrite, DELETION_SECONDS)
 

@@ -17,7 +17,19 @@ from app.registry.db.migrate import migrate
 from app.registry.events import OF_DELETED_MODEL
 from app.registry.faults import StorageError
 from app.registry.keys import FIRST_KEY_NAME
-from app.registry.orm import Alias, ApiKey, Base, Counter, Dataset, DeletedModel, Event, ModelVersion, SignIn, now
+from app.registry.orm import (
+    Alias,
+    ApiKey,
+    Base,
+    Change,
+    Counter,
+    Dataset,
+    DeletedModel,
+    Event,
+    ModelVersion,
+    SignIn,
+    now,
+)
 from app.registry.registry import STORAGE_MARKER, Registry
 from app.registry.storage.files import move_durably
 from app.registry.storage.model_file import check_model
@@ -72,7 +84,7 @@ def restore(source: Path, registry: Registry, *, keep_keys: bool = False) -> lis
                 for member in members & set(archive.namelist()):
                     file = Path(archive.extract(member, folder))
                     registry.files.put(file.name, file)
-                with registry.database.writing() as writer:
+                with registry.database.exclusive() as writer:
                     target = writer.connection()
                     _check_empty(target)
                     _copy_rows(session.connection(), target, registry.database)
@@ -127,7 +139,7 @@ def _write_archive(registry: Registry, draft: Path) -> dict[str, str]:
                     raise
                 except (UnavailableError, FileNotFoundError):
                     faulty[key] = owner
-            with _open_sqlite(Path(folder)) as copy, copy.writing() as writer:
+            with _open_sqlite(Path(folder)) as copy, copy.exclusive() as writer:
                 _copy_rows(session.connection(), writer.connection(), copy)
         archive.write(Path(folder, DATABASE_FILE), DATABASE_FILE, ZIP_DEFLATED, compresslevel=1)
     return faulty
@@ -154,11 +166,12 @@ def _file_owners(connection: Connection) -> dict[str, str]:
 
 
 def _rows_to_copy(table: Table) -> Select[Any]:
-    """All but the storage marker, which belongs to one file store, and what is left of deleted models."""
+    """All but the storage marker, which belongs to one file store, the feed, and what is left of deleted models."""
     conditions = {
         Counter.__table__: Counter.name != STORAGE_MARKER,
         Event.__table__: ~OF_DELETED_MODEL,
         DeletedModel.__table__: false(),
+        Change.__table__: false(),
     }
     return select(table).where(conditions.get(table, true()))
 
@@ -170,6 +183,7 @@ def _copy_rows(source: Connection, target: Connection, database: Database) -> No
             target.execute(insert(table), [row._asdict() for row in batch])
         if table.autoincrement_column is not None:
             database.dialect.reset_sequence(target, table.name)
+    target.execute(delete(Change))  # the triggers wrote these, and nobody follows a copy
     # Event ids continue from the last one that was copied, so no challenger's cursor may be beyond that.
     last = target.scalar(select(func.max(Event.id))) or 0
     target.execute(update(Alias).where(Alias.cursor > last).values(cursor=last))

@@ -3,11 +3,12 @@
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from sqlalchemy import select
+from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
 from app.core.errors import ConflictError, NotFoundError, did_you_mean, quoted
-from app.registry.db.database import Database, increment
+from app.registry.db.database import Database
+from app.registry.db.unit_of_work import UnitOfWork, retry_if_stale
 from app.registry.documents.card import Card
 from app.registry.names import split_ref
 from app.registry.orm import Dataset, Job
@@ -38,17 +39,19 @@ class Datasets:
 
     def add(self, name: str, parquet: Path, profile: Profile, sha256: str) -> Dataset:
         """Stores a Parquet file from a scratch folder as the next version of `name`."""
-        with self._database.unit_of_work():
-            file = self._files.add(parquet)
-            with self._database.writing() as session:
-                version = increment(session, f"dataset:{name}")
-                dataset = Dataset(name=name, version=version, file=file, sha256=sha256, profile=profile)
-                session.add(dataset)
+        with self._files.adding(parquet) as file:
+            return self._add_version(Dataset(name=name, file=file, sha256=sha256, profile=profile))
+
+    @retry_if_stale
+    def _add_version(self, dataset: Dataset) -> Dataset:
+        with self._database.unit_of_work() as unit:
+            dataset.version = unit.next_number(f"dataset:{dataset.name}")
+            unit.add(dataset)
         return dataset
 
     def get(self, ref: str) -> Dataset:
         with self._database.reading() as session:
-            return find_datasets(session, ref, newest_only=True)[0]
+            return _find_datasets(session, ref, newest_only=True)[0]
 
     def table(self, dataset: Dataset) -> Table:
         return Table(self._files.path(dataset.file), dataset.profile)
@@ -60,21 +63,28 @@ class Datasets:
     def page(self, offset: int, limit: int) -> tuple[list[Dataset], int]:
         return self._database.page(select(Dataset).order_by(Dataset.name, Dataset.version), offset, limit)
 
+    @retry_if_stale
     def delete(self, ref: str) -> None:
         """Deletes one version, or all of them for a bare name. Models trained on it keep working."""
         self._files.check()
-        with self._database.writing() as session:
-            for dataset in find_datasets(session, ref, newest_only=False):
+        with self._database.unit_of_work() as unit:
+            for dataset in guarded_datasets(unit, ref):
                 uses_dataset = (Job.dataset == dataset.name) & (Job.dataset_version == dataset.version)
-                if job_id := session.scalar(select(Job.id).where(uses_dataset, Job.finished_at.is_(None))):
+                if job_id := unit.session.scalar(select(Job.id).where(uses_dataset, Job.finished_at.is_(None))):
                     raise ConflictError(
                         f"Job {job_id} is training on {quoted(ref)}. Wait for it, or cancel it.", code="dataset_in_use"
                     )
-                session.delete(dataset)
+                unit.write(delete(Dataset).where(Dataset.name == dataset.name, Dataset.version == dataset.version))
                 self._files.delete_after_commit(dataset.file)
 
 
-def find_datasets(session: Session, ref: str, *, newest_only: bool) -> list[Dataset]:
+def guarded_datasets(unit: UnitOfWork, ref: str) -> list[Dataset]:
+    """The versions that `ref` names, guarded so that none is deleted just as a job is submitted on it."""
+    unit.guard(f"dataset:{split_ref(ref)[0]}")
+    return _find_datasets(unit.session, ref, newest_only=False)
+
+
+def _find_datasets(session: Session, ref: str, *, newest_only: bool) -> list[Dataset]:
     """The versions that `ref` names, newest first. Raises if there are none."""
     name, version = split_ref(ref)
     query = select(Dataset).where(Dataset.name == name).order_by(Dataset.version.desc())

@@ -1,31 +1,46 @@
 """The log of decisions, with their late labels and their shadow scores."""
 
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from array import array
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, TypedDict, TypeVar, TypeVarTuple
+from typing import NamedTuple, TypeVar, TypeVarTuple
 
 import msgspec
-from sqlalchemy import ColumnElement, Row, Select, SQLColumnExpression, bindparam, exists, func, select, update
+from sqlalchemy import (
+    ColumnElement,
+    Double,
+    Row,
+    Select,
+    SQLColumnExpression,
+    String,
+    case,
+    cast,
+    delete,
+    exists,
+    func,
+    literal,
+    select,
+    update,
+)
 from sqlalchemy.orm import Session
 
-from app.core.arrays import blocks
 from app.core.decisions import Decision
 from app.core.errors import NotFoundError, quoted
+from app.registry.db.counters import increment
 from app.registry.db.database import Database
+from app.registry.db.pacing import paced
 from app.registry.names import CHALLENGER, NUL
-from app.registry.orm import Alias, DeletedModel, Event, EventRow, JsonText, Policy
-from app.registry.overwriting import delete_events, overwrite_deleted
+from app.registry.orm import Alias, DeletedModel, Event, EventRow, JsonText, NewEvent, Policy
+from app.registry.overwriting import DELETIONS_COUNTER, overwrite_deleted
 
-# Bulk changes take the write lock for this many events at a time, so that decisions can be written in between.
-CHUNK_SIZE = 1000
-PAUSE_SECONDS = 0.01
+KEYS_PER_QUERY = 5000
 FETCH_SIZE = 200
 OVERWRITE_TIMEOUT_SECONDS = 1
 
 # Such an event only awaits its purge, and nobody may see it.
 OF_DELETED_MODEL = exists().where(DeletedModel.name == Event.model, DeletedModel.last_version >= Event.version)
-_FIND_POLICY = select(Policy.number).where(Policy.model == bindparam("model"), Policy.number == bindparam("number"))
 # Knuth's multiplicative hash, modulo a prime. The first modulus keeps the product within 64 bits.
 _ID_HASH = Event.id % 2**31 * 2654435761 % 4294967291
 
@@ -59,20 +74,6 @@ class EventFilter:
         return conditions
 
 
-class NewEvent(TypedDict):
-    """The columns of an `Event` that deciding fills. Building ORM objects would take as long as deciding does."""
-
-    model: str
-    event_id: str
-    at: float
-    version: int
-    policy: int
-    score: float
-    decision: Decision
-    row: JsonText
-    grounds: JsonText
-
-
 class EventRecord(NamedTuple):
     """What an export needs of an event."""
 
@@ -82,46 +83,47 @@ class EventRecord(NamedTuple):
     label: str | None
 
 
-class ShadowBatch(NamedTuple):
-    """The next events that a challenger is to score."""
-
-    challenger: Alias
-    rows: dict[int, JsonText]  # by `Event.id`
-    cursor: int  # the last id that was looked at, which may be another model's
-
-
 class Events:
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._insert = database.dialect.insert(Event).on_conflict_do_nothing().execution_options(preserve_rowcount=True)
 
     def record(self, model: str, events: Sequence[NewEvent]) -> list[Event | None]:
-        """Stores the events in one commit. For each: None if it is new, else the event that has its id already."""
-        oldest_policy = min(event["policy"] for event in events)
-        with self._database.writing() as session:
-            connection = session.connection()
-            # The model may have been deleted since these were decided. Only that removes a policy.
-            if not connection.scalar(_FIND_POLICY, {"model": model, "number": oldest_policy}):
+        """Stores the events in one commit. For each: None if it is new, else the event that has its id already.
+
+        New events take one round trip. Only a retry takes a second, to read its first answer.
+        """
+        self._database.forbid_unit_of_work()
+        first_by_id: dict[str, NewEvent] = {}
+        for event in events:
+            first_by_id.setdefault(event["event_id"], event)
+        policy = min(event["policy"] for event in events)
+        skipped = self._database.dialect.insert_events(model, policy, list(first_by_id.values()))
+        is_retry = [event["event_id"] in skipped or first_by_id[event["event_id"]] is not event for event in events]
+        if not any(is_retry):
+            return [None] * len(events)
+
+        retries = [event for event, retry in zip(events, is_retry, strict=True) if retry]
+        ids = {event["event_id"] for event in retries}
+        found = self.find_all(model, ids, policy)
+        if found.keys() == ids:
+            earlier: Sequence[Event | None] = [found[event["event_id"]] for event in retries]
+        else:  # an id belongs to a deleted model's event, or its event has just been erased
+            if not self._database.query(select(Policy.number).where(Policy.model == model, Policy.number == policy)):
                 raise NotFoundError(f"The model {quoted(model)} has been deleted.", code="model_not_found")
-            inserted = connection.execute(self._insert, events).rowcount
-            if inserted == len(events):
-                return [None] * len(events)
-            ids = [event["event_id"] for event in events]
-            same_ids = Event.model == model, Event.event_id.in_(ids)
-            if _is_being_purged(session, model) and delete_events(session, *same_ids, OF_DELETED_MODEL):
-                inserted += connection.execute(self._insert, events).rowcount
-            oldest_first = select(Event).where(*same_ids).order_by(Event.id)
-            stored = {event.event_id: event for event in session.scalars(oldest_first)}
-        # The last `inserted` of them are this batch's, each from the first request that had its id.
-        new_positions = {ids.index(event_id) for event_id in list(stored)[len(stored) - inserted :]}
-        return [None if position in new_positions else stored[event_id] for position, event_id in enumerate(ids)]
+            self.purge(Event.model == model, Event.event_id.in_(ids), OF_DELETED_MODEL)
+            earlier = self.record(model, retries)
+        in_order = iter(earlier)
+        return [next(in_order) if retry else None for retry in is_retry]
+
+    def find_all(self, model: str, event_ids: Collection[str], policy: int | None = None) -> dict[str, Event]:
+        """The events that have these ids, by id. With `policy`, there are none unless that still exists."""
+        query = select(*Event.__table__.c).where(Event.model == model, Event.event_id.in_(event_ids), ~OF_DELETED_MODEL)
+        if policy:
+            query = query.where(exists().where(Policy.model == model, Policy.number == policy))
+        return {row.event_id: Event(**row._asdict()) for row in self._database.query(query)}
 
     def find(self, model: str, event_id: str) -> Event | None:
-        if NUL in event_id:
-            return None
-        with self._database.reading() as session:
-            query = select(Event).where(*_visible(session, EventFilter(model)), Event.event_id == event_id)
-            return session.scalar(query)
+        return None if NUL in event_id else self.find_all(model, [event_id]).get(event_id)
 
     def get(self, model: str, event_id: str) -> Event:
         if event := self.find(model, event_id):
@@ -131,7 +133,7 @@ class Events:
     def page(self, selection: EventFilter, offset: int, limit: int) -> tuple[list[Event], int]:
         """One page of the events, newest first, and their total count."""
         with self._database.reading() as session:
-            query = select(Event).where(*_visible(session, selection)).order_by(Event.at.desc(), Event.id.desc())
+            query = select(Event).where(*visible(session, selection)).order_by(Event.at.desc(), Event.id.desc())
             return list(session.scalars(query.offset(offset).limit(limit))), count_events(session, selection)
 
     def count(self, selection: EventFilter) -> int:
@@ -142,7 +144,7 @@ class Events:
         """How many events that version has tried, and how many it could score."""
         query = select(func.count(), func.count(Event.shadow_score)).where(Event.shadow_version == version)
         with self._database.reading() as session:
-            tried, scored = session.execute(query.where(*_visible(session, selection))).one()
+            tried, scored = session.execute(query.where(*visible(session, selection))).one()
         return tried, scored
 
     def scan(
@@ -173,39 +175,32 @@ class Events:
 
     def _stream(self, selection: EventFilter, query: Select[*Ts]) -> Iterator[Row[*Ts]]:
         with self._database.reading() as session:
-            query = query.where(*_visible(session, selection))
+            query = query.where(*visible(session, selection))
             yield from session.connection().execute(query.execution_options(yield_per=FETCH_SIZE))
 
     def label(self, model: str, labels: Mapping[str, str | None]) -> list[str]:
         """Stores labels by event id, one chunk to a commit. Returns the ids that name no event."""
         self._database.forbid_unit_of_work()
-        statement = (
-            update(Event)
-            .where(Event.id == bindparam("key"))
-            .values(label=bindparam("new"), labelled_at=bindparam("now"))
-        )
-        ids = list(labels)
         unknown = []
-        for chunk in blocks(len(ids), CHUNK_SIZE):
-            with self._database.writing() as session:
-                query = select(Event.event_id, Event.id).where(*_visible(session, EventFilter(model)))
-                keys = dict(session.execute(query.where(Event.event_id.in_(ids[chunk]))).all())
-                now = time.time()
-                changes = [
-                    {"key": key, "new": labels[event_id], "now": None if labels[event_id] is None else now}
-                    for event_id, key in keys.items()
-                ]
-                if changes:
-                    session.connection().execute(statement, changes)
-            unknown += [event_id for event_id in ids[chunk] if event_id not in keys]
-            time.sleep(PAUSE_SECONDS)
+        for ids in paced(list(labels)):
+            query = select(Event.event_id, Event.id).where(Event.model == model, ~OF_DELETED_MODEL)
+            keys = dict(self._database.query(query.where(Event.event_id.in_(ids))))
+            unknown += [event_id for event_id in ids if event_id not in keys]
+            if keys:
+                self._store_labels({key: labels[event_id] for event_id, key in keys.items()})
         return unknown
+
+    def _store_labels(self, labels: Mapping[int, str | None]) -> None:
+        keys_by_label = defaultdict(list)
+        for key, label in labels.items():
+            keys_by_label[label].append(key)
+        new_label = case(*((Event.id.in_(keys), literal(label, String)) for label, keys in keys_by_label.items()))
+        labelled_at = case((Event.id.not_in(keys_by_label[None]), time.time()))
+        self._database.commit(update(Event).where(_among(labels)).values(label=new_label, labelled_at=labelled_at))
 
     def erase(self, model: str, event_id: str) -> bool:
         """Deletes an event. Returns whether it is also overwritten by now, which inside a unit of work it cannot be."""
-        key = self.get(model, event_id).id
-        with self._database.writing() as session:
-            delete_events(session, Event.id == key)
+        self._delete([self.get(model, event_id).id])
         if self._database.in_unit_of_work:
             self._database.after_commit(self.overwrite_deleted)
             return False
@@ -218,54 +213,51 @@ class Events:
     def purge(self, *conditions: ColumnElement[bool]) -> None:
         """Deletes the events that meet the conditions, one chunk to a commit."""
         self._database.forbid_unit_of_work()
-        while True:
-            with self._database.reading() as session:
-                keys = session.scalars(select(Event.id).where(*conditions).limit(CHUNK_SIZE)).all()
-            if not keys:
-                return
-            started = time.monotonic()
-            with self._database.writing() as session:
-                delete_events(session, Event.id.in_(keys))
-            time.sleep(PAUSE_SECONDS + time.monotonic() - started)  # other writers get at least half of the time
+        while found := self._database.query(select(Event.id).where(*conditions).limit(KEYS_PER_QUERY)):
+            for keys in paced([key for (key,) in found]):
+                self._delete(keys)
 
-    def awaiting_shadow(self) -> list[ShadowBatch]:
-        """One batch for each challenger whose cursor is behind the log."""
-        query = select(Event.id, Event.model, Event.row).order_by(Event.id).limit(CHUNK_SIZE)
-        batches = []
-        with self._database.reading() as session:
-            for challenger in session.scalars(select(Alias).where(Alias.alias == CHALLENGER)).all():
-                if events := session.execute(query.where(Event.id > challenger.cursor)).all():
-                    rows = {key: row for key, model, row in events if model == challenger.model}
-                    batches.append(ShadowBatch(challenger, rows, events[-1].id))
-        return batches
+    def _delete(self, keys: Sequence[int]) -> None:
+        with self._database.unit_of_work() as unit:
+            unit.write(delete(Event).where(_among(keys)), increment(DELETIONS_COUNTER))
 
-    def record_shadow(self, batch: ShadowBatch, scores: Sequence[float | None]) -> None:
-        """Stores a score for each row and advances the cursor, unless the alias or its cursor has moved meanwhile."""
-        challenger = batch.challenger
-        advance_cursor = (
-            update(Alias)
-            .where(Alias.model == challenger.model, Alias.alias == CHALLENGER)
-            .where(Alias.version == challenger.version, Alias.cursor == challenger.cursor)
-            .values(cursor=batch.cursor)
+    def unscored_keys(self, challenger: Alias) -> "array[int]":
+        """The events since the challenger was set that it has not tried."""
+        query = select(Event.id).where(Event.id > challenger.cursor, _is_unscored(challenger))
+        return array("q", (key for (key,) in self._stream(EventFilter(challenger.model), query)))
+
+    def unscored_rows(self, challenger: Alias, keys: Sequence[int]) -> dict[int, JsonText]:
+        """By key, the rows of those events that still exist, and that no other worker has scored meanwhile."""
+        query = select(Event.id, Event.row).where(Event.id.in_(keys), _is_unscored(challenger))
+        return dict(self._database.query(query))
+
+    def record_shadow(self, challenger: Alias, scores: Mapping[int, float | None]) -> None:
+        """Stores scores by key, unless the alias has moved meanwhile."""
+        is_current = exists().where(
+            Alias.model == challenger.model, Alias.alias == CHALLENGER, Alias.version == challenger.version
         )
-        store_score = (
-            update(Event)
-            .where(Event.id == bindparam("key"))
-            .values(shadow_version=challenger.version, shadow_score=bindparam("new"))
-        )
-        changes = [{"key": key, "new": score} for key, score in zip(batch.rows, scores, strict=True)]
-        with self._database.writing() as session:
-            connection = session.connection()
-            has_advanced = connection.execute(advance_cursor).rowcount > 0
-            if has_advanced and changes:
-                connection.execute(store_score, changes)
+        for keys in paced(list(scores)):
+            score = cast(case({key: scores[key] for key in keys}, value=Event.id), Double)
+            statement = update(Event).where(_among(keys), is_current)
+            self._database.commit(statement.values(shadow_version=challenger.version, shadow_score=score))
+
+
+def _among(keys: Collection[int]) -> ColumnElement[bool]:
+    """Finds events for a change. It locks them in the order of their keys, so that bulk changes cannot deadlock."""
+    return Event.id.in_(
+        select(Event.id).where(Event.id.in_(list(keys))).order_by(Event.id).with_for_update().correlate(None)
+    )
+
+
+def _is_unscored(challenger: Alias) -> ColumnElement[bool]:
+    return Event.shadow_version.is_distinct_from(challenger.version)
 
 
 def count_events(session: Session, selection: EventFilter) -> int:
-    return session.execute(select(func.count()).select_from(Event).where(*_visible(session, selection))).scalar_one()
+    return session.execute(select(func.count()).select_from(Event).where(*visible(session, selection))).scalar_one()
 
 
-def _visible(session: Session, selection: EventFilter) -> list[ColumnElement[bool]]:
+def visible(session: Session, selection: EventFilter) -> list[ColumnElement[bool]]:
     """The filter's conditions, and one that hides a deleted model's events.
 
     That one is added only during a purge, because with it an index alone cannot answer a count.

@@ -21,6 +21,11 @@ class StorageError(UnavailableError):
 TRANSIENT_ERRORS = (exc.OperationalError, exc.InterfaceError, exc.InternalError, exc.TimeoutError, StorageError)
 
 
+def may_have_committed(error: Exception) -> bool:
+    """Whether the connection was lost, and with it the answer to a commit."""
+    return isinstance(error, exc.DBAPIError) and error.connection_invalidated
+
+
 def is_disk_full(error: BaseException) -> bool:
     match error:
         case OSError():

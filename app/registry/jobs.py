@@ -5,15 +5,16 @@ latest attempt may write, so a worker that was given up for dead can do no harm.
 """
 
 from datetime import timedelta
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from uuid import uuid4
 
-from sqlalchemy import func, select
+from sqlalchemy import ColumnElement, Update, func, select, update
 from sqlalchemy.orm import Session
 
 from app.core.errors import NotFoundError, TooManyError, quoted
-from app.registry.datasets import find_datasets
+from app.registry.datasets import guarded_datasets
 from app.registry.db.database import Database
+from app.registry.db.unit_of_work import retry_if_stale
 from app.registry.documents.training_request import TrainingRequest
 from app.registry.names import NUL
 from app.registry.orm import Dataset, Job, JobStatus, now
@@ -29,6 +30,11 @@ class Claim(NamedTuple):
     job_id: str
     attempt: int
 
+    @property
+    def holds(self) -> ColumnElement[bool]:
+        """The condition that finds the job for as long as this is its latest attempt."""
+        return (Job.id == self.job_id) & (Job.status == "running") & (Job.attempt == self.attempt)
+
 
 class ClaimLostError(Exception):
     """The job was cancelled, or another worker has taken it over."""
@@ -40,6 +46,7 @@ class Jobs:
         self._max_queued = max_queued
         self._clock = database.dialect.clock
 
+    @retry_if_stale
     def submit(self, model: str, dataset: Dataset, request: TrainingRequest, job_id: str | None = None) -> Job:
         job = Job(
             id=job_id or uuid4().hex,
@@ -48,14 +55,14 @@ class Jobs:
             dataset_version=dataset.version,
             request=request,
         )
-        with self._database.writing() as session:
-            find_datasets(session, f"{dataset.name}@{dataset.version}", newest_only=True)  # raises if just deleted
-            if _count(session, "queued") >= self._max_queued:
+        with self._database.unit_of_work() as unit:
+            guarded_datasets(unit, f"{dataset.name}@{dataset.version}")  # raises if just deleted
+            if _count(unit.session, "queued") >= self._max_queued:
                 raise TooManyError(
                     f"{self._max_queued:,} jobs are queued already (ODDSMITH_MAX_QUEUED_JOBS). Try later.",
                     code="queue_full",
                 )
-            session.add(job)
+            unit.add(job)
         return job
 
     def get(self, job_id: str) -> Job:
@@ -70,76 +77,56 @@ class Jobs:
             return _count(session, status)
 
     def cancel(self, job_id: str) -> Job:
-        with self._database.writing() as session:
-            job = _find(session, job_id)
-            if job.version is None and not job.finished_at:
-                _finish(job, "cancelled")
-        return job
+        job = self.get(job_id)
+        self._database.commit(_finish("cancelled", Job.id == job.id, Job.version.is_(None), Job.finished_at.is_(None)))
+        return self.get(job_id)
 
     def claim(self) -> Claim | None:
         """Takes the oldest job that is queued, or whose worker has stopped sending heartbeats."""
-        self._database.forbid_unit_of_work()
-        with self._database.dialect.reader.connect() as connection:  # an idle worker does no more than this
-            if not connection.scalar(_ANY_UNFINISHED):
-                return None
+        if not self._database.query(_ANY_UNFINISHED):  # an idle worker does no more than this
+            return None
         abandoned = (Job.status == "running") & (Job.heartbeat_at < self._clock() - ABANDONED_AFTER)
-        claimable = select(Job).where((Job.status == "queued") | abandoned).order_by(Job.created_at).limit(1)
-        with self._database.reading() as session:  # no write lock while other workers have all the jobs
-            if not session.scalar(claimable.with_only_columns(Job.id)):
-                return None
-        with self._database.writing() as session:
-            job = session.scalar(claimable)
-            if job is None:
-                return None
-            crashes = job.attempt - job.releases
-            if crashes >= MAX_ATTEMPTS and job.version is None:
-                _finish(job, "failed", f"The worker died, or lost its database or storage, {crashes} times.")
-                return None
-            job.status = "running"
-            job.stage = "starting"
-            job.heartbeat_at = self._clock()
-            job.attempt += 1
-            return Claim(job.id, job.attempt)
+        claimable = select(Job.id).where((Job.status == "queued") | abandoned).order_by(Job.created_at).limit(1)
+        if not self._database.query(claimable):  # no write while other workers have all the jobs
+            return None
+        claimable = claimable.with_for_update(skip_locked=True).correlate(None)
+        is_hopeless = (Job.attempt - Job.releases >= MAX_ATTEMPTS) & Job.version.is_(None)
+        give_up = _finish("failed", Job.id == claimable.where(is_hopeless).scalar_subquery())
+        take = (
+            update(Job)
+            .where(Job.id == claimable.where(~is_hopeless).scalar_subquery())
+            .values(status="running", stage="starting", heartbeat_at=self._clock(), attempt=Job.attempt + 1)
+        )
+        taken = self._database.commit(
+            give_up.values(error=f"The worker died, or lost its database or storage, {MAX_ATTEMPTS} times."),
+            take.returning(Job.id, Job.attempt),
+        )
+        return Claim(*taken[0]) if taken else None
 
     def heartbeat(self, claim: Claim) -> None:
-        with self._database.writing() as session:
-            claimed_job(session, claim).heartbeat_at = self._clock()
+        self._update(claim, heartbeat_at=self._clock())
 
     def report_progress(self, claim: Claim, progress: float, stage: str) -> None:
-        with self._database.writing() as session:
-            job = claimed_job(session, claim)
-            job.progress = progress
-            job.stage = stage
+        self._update(claim, progress=progress, stage=stage)
 
     def release(self, claim: Claim) -> None:
         """Puts the job back in the queue, for a worker that is shutting down."""
-        with self._database.writing() as session:
-            job = claimed_job(session, claim)
-            job.status = "queued"
-            job.stage = "queued"
-            job.progress = 0.0
-            job.releases += 1
+        self._update(claim, status="queued", stage="queued", progress=0.0, releases=Job.releases + 1)
 
     def finish(self, claim: Claim, error: str | None, error_field: str | None = None) -> Job:
         """A job that has published its version has succeeded, whatever happened to its worker next."""
-        with self._database.writing() as session:
-            job = claimed_job(session, claim)
-            if job.version is None:
-                _finish(job, "failed", error)
-                job.error_field = error_field
-            else:
-                _finish(job, "succeeded")
-                job.progress = 1.0
-                job.stage = "done"
+        self._database.commit(
+            _finish("failed", claim.holds, Job.version.is_(None)).values(error=error, error_field=error_field),
+            _finish("succeeded", claim.holds).values(progress=1.0, stage="done"),
+        )
+        job = self.get(claim.job_id)
+        if job.attempt != claim.attempt or job.status not in ("failed", "succeeded"):
+            raise ClaimLostError
         return job
 
-
-def claimed_job(session: Session, claim: Claim) -> Job:
-    """Raises `ClaimLostError` unless the claim is the running job's latest attempt."""
-    job = _find(session, claim.job_id)
-    if job.status != "running" or job.attempt != claim.attempt:
-        raise ClaimLostError
-    return job
+    def _update(self, claim: Claim, **values: Any) -> None:
+        if not self._database.commit(update(Job).where(claim.holds).values(values).returning(Job.id)):
+            raise ClaimLostError
 
 
 def _count(session: Session, status: JobStatus) -> int:
@@ -153,8 +140,5 @@ def _find(session: Session, job_id: str) -> Job:
     return job
 
 
-def _finish(job: Job, status: JobStatus, error: str | None = None) -> None:
-    job.status = status
-    job.stage = status
-    job.error = error
-    job.finished_at = now()
+def _finish(status: JobStatus, *conditions: ColumnElement[bool]) -> Update:
+    return update(Job).where(*conditions).values(status=status, stage=status, finished_at=now())

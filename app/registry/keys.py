@@ -4,11 +4,11 @@ import hashlib
 import secrets
 from collections.abc import Callable
 
-from sqlalchemy import select
-from sqlalchemy.orm import Session
+from sqlalchemy import select, update
 
 from app.core.errors import NotFoundError, quoted
-from app.registry.db.database import Database, increment
+from app.registry.db.counters import increment
+from app.registry.db.database import Database
 from app.registry.orm import ApiKey, KeyScope, now
 from app.registry.snapshot import REVISION_COUNTER, changing_snapshot
 
@@ -25,21 +25,28 @@ class Keys:
 
     def create(self, name: str, scope: KeyScope) -> str:
         """Returns the new key. It cannot be read again."""
-        with changing_snapshot(self._database) as session:
-            return _add_key(session, name, scope)
+        key, row = _new_key(name, scope)
+        with changing_snapshot(self._database) as unit:
+            unit.add(row)
+        return key
 
     def ensure_admin(self, save: Callable[[str], None]) -> list[str]:
         """Returns the hashes of the active admin keys. If there are none, it makes a key and passes that to `save`.
 
-        Under the write lock, replicas that start together make one key. It is saved before it is committed,
+        Replicas that start together make one key. It is saved before it is committed,
         so a crash cannot leave an active key that nobody has.
         """
         active = select(ApiKey.sha256).where(ApiKey.scope == "admin", ApiKey.revoked_at.is_(None))
-        with self._database.writing() as session:
-            hashes = list(session.scalars(active.order_by(ApiKey.created_at)))
+        active = active.order_by(ApiKey.created_at)
+        if found := self._database.query(active):
+            return [hashed for (hashed,) in found]
+        with self._database.exclusive() as session:
+            hashes = list(session.scalars(active))
             if not hashes:
-                save(_add_key(session, FIRST_KEY_NAME, "admin"))
-                increment(session, REVISION_COUNTER)
+                key, row = _new_key(FIRST_KEY_NAME, "admin")
+                save(key)
+                session.add(row)
+                session.execute(increment(REVISION_COUNTER))
         return hashes
 
     def all(self) -> list[ApiKey]:
@@ -47,17 +54,15 @@ class Keys:
             return list(session.scalars(select(ApiKey).order_by(ApiKey.created_at)))
 
     def revoke(self, key_id: str) -> None:
-        with changing_snapshot(self._database) as session:
-            key = session.get(ApiKey, key_id)
-            if key is None:
+        with changing_snapshot(self._database) as unit:
+            if unit.session.get(ApiKey, key_id) is None:
                 raise NotFoundError(
                     f"There is no key with the id {quoted(key_id)}. See `oddsmith keys list`.", code="key_not_found"
                 )
-            key.revoked_at = key.revoked_at or now()
+            unit.write(update(ApiKey).where(ApiKey.id == key_id, ApiKey.revoked_at.is_(None)).values(revoked_at=now()))
 
 
-def _add_key(session: Session, name: str, scope: KeyScope) -> str:
+def _new_key(name: str, scope: KeyScope) -> tuple[str, ApiKey]:
     key_id = secrets.token_hex(4)
     key = f"odd_{key_id}_{secrets.token_urlsafe(32)}"
-    session.add(ApiKey(id=key_id, name=name, scope=scope, sha256=key_hash(key.encode())))
-    return key
+    return key, ApiKey(id=key_id, name=name, scope=scope, sha256=key_hash(key.encode()))

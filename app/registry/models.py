@@ -1,24 +1,45 @@
 """Immutable model versions, and the aliases that point to them."""
 
+import time
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from sqlalchemy import delete, func, select
+from sqlalchemy import ColumnElement, delete, exists, func, select, update
 from sqlalchemy.orm import Session, undefer
 
 from app.core.errors import ConflictError, NotFoundError, format_list, quoted
 from app.logs import log
-from app.registry.db.database import Database, increment
+from app.registry.db.database import Database
+from app.registry.db.unit_of_work import UnitOfWork, retry_if_stale
 from app.registry.documents.card import Card
 from app.registry.documents.report import Report
-from app.registry.events import EventFilter, Events, count_events
-from app.registry.jobs import Claim, claimed_job
-from app.registry.names import LIVE
-from app.registry.orm import Alias, AliasChange, Counter, DeletedModel, Event, ModelVersion, MonitorSnapshot, Policy
+from app.registry.events import EventFilter, Events, count_events, visible
+from app.registry.jobs import Claim, ClaimLostError
+from app.registry.names import CHALLENGER, LIVE, split_ref
+from app.registry.orm import (
+    Alias,
+    AliasChange,
+    Counter,
+    DeletedModel,
+    Event,
+    Job,
+    ModelVersion,
+    MonitorSnapshot,
+    Policy,
+)
 from app.registry.policies import add_policy
-from app.registry.snapshot import changing_snapshot, find_version, read_snapshot, wait_for_leases
+from app.registry.snapshot import (
+    ModelKey,
+    RegistrySnapshot,
+    changing_snapshot,
+    find_version,
+    read_snapshot,
+    wait_for_leases,
+)
 from app.registry.storage.files import Files
+
+STALLED_PURGE_SECONDS = 0.5
 
 
 class RegisteredModel(NamedTuple):
@@ -48,31 +69,29 @@ class Models:
 
     def publish(self, claim: Claim, draft: Draft, *, promote: bool) -> None:
         """Stores a job's draft as its model's next version. The version, its alias and the result commit together."""
-        with self._database.unit_of_work():
-            file = self._files.add(draft.model)
-            held_out_file = self._files.add(draft.held_out)
-            with changing_snapshot(self._database, wait=False) as session:
-                job = claimed_job(session, claim)
-                if job.version is not None:  # an earlier attempt published it
-                    self._files.delete_after_commit(file, held_out_file)
-                    return
-                is_first = not _versions(session, job.model)
-                job.version = increment(session, _version_counter(job.model))
-                session.add(
-                    ModelVersion(
-                        name=job.model,
-                        version=job.version,
-                        file=file,
-                        held_out_file=held_out_file,
-                        card=draft.card,
-                        report=draft.report,
-                    )
-                )
-                session.flush()
-                if is_first or promote:
-                    job.live, job.warning = _try_to_promote(session, job.model, job.version, draft)
+        with self._files.adding(draft.model) as file, self._files.adding(draft.held_out) as held_out_file:
+            model = ModelVersion(file=file, held_out_file=held_out_file, card=draft.card, report=draft.report)
+            self._publish(claim, model, draft, promote)
+
+    @retry_if_stale
+    def _publish(self, claim: Claim, model: ModelVersion, draft: Draft, promote: bool) -> None:
+        with changing_snapshot(self._database, wait=False) as unit:
+            job = unit.session.scalar(select(Job).where(claim.holds))
+            if job is None:
+                raise ClaimLostError
+            if job.version is not None:  # an earlier attempt published it
+                self._files.delete_after_commit(model.file, model.held_out_file)
+                return
+            unit.guard(f"model:{job.model}")
+            model.name = job.model
+            model.version = unit.next_number(_version_counter(job.model))
+            unit.add(model)
+            is_first = not _versions(unit.session, job.model)
+            is_live, warning = _try_to_promote(unit, model, draft) if is_first or promote else (False, None)
+            unit.write(update(Job).where(claim.holds).values(version=model.version, live=is_live, warning=warning))
+            unit.require(exists().where(claim.holds))
             # A new reference needs no wait: a process reads the snapshot again before it says "not found".
-            if job.live and not is_first:
+            if is_live and not is_first:
                 self._database.after_commit(wait_for_leases)
 
     def get(self, ref: str) -> ModelVersion:
@@ -97,81 +116,98 @@ class Models:
         with self._database.reading() as session:
             return [RegisteredModel(name, _versions(session, name), _aliases(session, name)) for name in names], total
 
+    def challengers(self) -> list[Alias]:
+        with self._database.reading() as session:
+            return list(session.scalars(select(Alias).where(Alias.alias == CHALLENGER)))
+
     def history(self, name: str, offset: int, limit: int) -> tuple[list[AliasChange], int]:
         """One page of the changes to a model's aliases, oldest first, and their total count."""
         self.registered(name)  # raises if there is no such model
         changes = select(AliasChange).where(AliasChange.model == name).order_by(AliasChange.id)
         return self._database.page(changes, offset, limit)
 
+    @retry_if_stale
     def set_alias(self, name: str, alias: str, version: int, policy: Policy | None = None) -> RegisteredModel:
         """`policy` is the live one derived for a version that goes live without a policy. It is stored too."""
-        with changing_snapshot(self._database) as session:
-            read_snapshot(session).resolve(f"{name}@{version}")
+        with changing_snapshot(self._database, name) as unit:
+            snapshot = read_snapshot(unit.session)
+            snapshot.resolve(f"{name}@{version}")
+            model = unit.session.get_one(ModelVersion, (name, version))
             if alias == LIVE:
-                _hand_over_policy(session, name, version, policy)
-            _move_alias(session, name, alias, version)
-            return _registered(session, name)
+                _hand_over_policy(unit, snapshot, model, policy)
+            elif alias == CHALLENGER:
+                _check_beside_live(unit.session, snapshot, model)
+            _move_alias(unit, name, alias, version)
+            before = _registered(unit.session, name)
+        return before._replace(aliases=before.aliases | {alias: version})
 
+    @retry_if_stale
     def remove_alias(self, name: str, alias: str) -> None:
-        with changing_snapshot(self._database) as session:
-            read_snapshot(session).resolve(f"{name}@{alias}")
+        with changing_snapshot(self._database, name) as unit:
+            read_snapshot(unit.session).resolve(f"{name}@{alias}")
             if alias == LIVE:
                 raise ConflictError(
                     "The alias 'live' stays while the model exists. Point it to another version.",
                     code="live_alias_required",
                 )
-            _move_alias(session, name, alias, None)
+            _move_alias(unit, name, alias, None)
 
+    @retry_if_stale
     def delete_version(self, ref: str) -> None:
         self._files.check()
-        with changing_snapshot(self._database) as session:
-            name, version, _ = read_snapshot(session).resolve(ref)
-            if aliases := [alias for alias, target in _aliases(session, name).items() if target == version]:
+        with changing_snapshot(self._database, split_ref(ref)[0]) as unit:
+            name, version, _ = read_snapshot(unit.session).resolve(ref)
+            if aliases := [alias for alias, target in _aliases(unit.session, name).items() if target == version]:
                 raise ConflictError(
                     f"Version {version} of {quoted(name)} is held by the alias {format_list(aliases)}. "
                     "Point that to another version first, or delete the whole model.",
                     code="version_in_use",
                 )
-            self._files.delete_after_commit(*_delete_versions(session, name, [version]))
+            self._files.delete_after_commit(*_delete_versions(unit, name, [version]))
 
+    @retry_if_stale
     def delete(self, name: str, *, with_events: bool = False) -> None:
         """One commit removes the versions, aliases, history and policies, and hides the events.
 
         The events and the files are purged after that commit.
         """
         self._files.check()
-        with self._database.reading_committed() as session:  # a long log is counted without holding up writers
-            event_count = count_events(session, EventFilter(name))
-        if not with_events:
-            _check_no_events(name, event_count)
-        with changing_snapshot(self._database) as session:
-            versions = _registered(session, name).versions
-            if not with_events:  # a first one may have come since
-                _check_no_events(name, count_events(session, EventFilter(name)))
-            for table in (Alias, AliasChange, Policy, MonitorSnapshot):
-                session.execute(delete(table).where(table.model == name))
+        with changing_snapshot(self._database, name) as unit:
+            versions = _registered(unit.session, name).versions
+            event_count = count_events(unit.session, EventFilter(name))
+            # The policies go first: that waits for the decisions that are being stored, and keeps out later ones.
+            unit.write(
+                *(delete(table).where(table.model == name) for table in (Policy, Alias, AliasChange, MonitorSnapshot))
+            )
+            if not with_events:
+                _check_no_events(name, event_count)
+                unit.require(~exists().where(*visible(unit.session, EventFilter(name))))
             # Events outlive a version that was deleted alone, so the newest version that is left will not do.
-            last_version = session.get_one(Counter, _version_counter(name)).value
-            files = _delete_versions(session, name, versions)
-            deleted = DeletedModel(name=name, last_version=last_version, files=files)
-            session.add(deleted)
+            last_version = unit.session.get_one(Counter, _version_counter(name)).value
+            deleted = DeletedModel(name=name, last_version=last_version, files=_delete_versions(unit, name, versions))
+            unit.add(deleted)
             self._database.after_commit(partial(log, "model deleted", model=name, events=event_count))
             self._database.after_commit(partial(self._purge, deleted))
             self._database.after_commit(self._events.overwrite_deleted)
 
     def purge_deleted(self) -> None:
-        """Finishes what an interrupted `delete` has left."""
+        """Finishes what an interrupted `delete` has left. A purge that is making progress is left to its process."""
         with self._database.reading() as session:
             unfinished = session.scalars(select(DeletedModel)).all()
         for deleted in unfinished:
-            self._purge(deleted)
+            next_key = select(Event.id).where(*_events_of(deleted)).limit(1)
+            before = self._database.query(next_key)
+            time.sleep(STALLED_PURGE_SECONDS)
+            if self._database.query(next_key) == before:
+                self._purge(deleted)
 
     def _purge(self, deleted: DeletedModel) -> None:
-        self._events.purge(Event.model == deleted.name, Event.version <= deleted.last_version)
-        self._files.delete(*deleted.files)
+        try:
+            self._files.delete(*deleted.files)  # first, since a full disk may need their room
+        finally:
+            self._events.purge(*_events_of(deleted))
         is_this = DeletedModel.name == deleted.name, DeletedModel.last_version == deleted.last_version
-        with self._database.writing() as session:
-            session.execute(delete(DeletedModel).where(*is_this))
+        self._database.commit(delete(DeletedModel).where(*is_this))
 
 
 def derived_policy_message(policy: Policy) -> str:
@@ -204,11 +240,16 @@ def _version_counter(name: str) -> str:
     return f"model:{name}"
 
 
-def _delete_versions(session: Session, name: str, versions: list[int]) -> list[str]:
+def _events_of(deleted: DeletedModel) -> list[ColumnElement[bool]]:
+    return [Event.model == deleted.name, Event.version <= deleted.last_version]
+
+
+def _delete_versions(unit: UnitOfWork, name: str, versions: list[int]) -> list[str]:
     """Deletes the rows, and returns the keys of their files."""
-    statement = delete(ModelVersion).where(ModelVersion.name == name, ModelVersion.version.in_(versions))
-    deleted = session.execute(statement.returning(ModelVersion.file, ModelVersion.held_out_file))
-    return [file for files in deleted for file in files]
+    is_one = ModelVersion.name == name, ModelVersion.version.in_(versions)
+    unit.write(delete(ModelVersion).where(*is_one))
+    found = unit.session.execute(select(ModelVersion.file, ModelVersion.held_out_file).where(*is_one))
+    return [file for files in found for file in files]
 
 
 def _versions(session: Session, name: str) -> list[int]:
@@ -225,42 +266,47 @@ def _registered(session: Session, name: str) -> RegisteredModel:
     raise NotFoundError(f"There is no model {quoted(name)}. GET /v1/models lists them.", code="model_not_found")
 
 
-def _try_to_promote(session: Session, name: str, version: int, draft: Draft) -> tuple[bool, str | None]:
-    """Returns whether the new version went live, and a warning for its job."""
+def _try_to_promote(unit: UnitOfWork, model: ModelVersion, draft: Draft) -> tuple[bool, str | None]:
+    """Returns whether the new version goes live, and a warning for its job."""
     try:
-        _hand_over_policy(session, name, version, draft.policy)
+        _hand_over_policy(unit, read_snapshot(unit.session), model, draft.policy)
     except ConflictError as error:
         return False, f"The version was not promoted. {draft.policy_error or error}"
-    _move_alias(session, name, LIVE, version)
+    _move_alias(unit, model.name, LIVE, model.version)
     return True, derived_policy_message(draft.policy) if draft.policy else None
 
 
-def _hand_over_policy(session: Session, name: str, version: int, derived: Policy | None) -> None:
+def _check_beside_live(session: Session, snapshot: RegistrySnapshot, model: ModelVersion) -> Policy | None:
+    """Returns the live policy. If there is one, `model` must have the live version's classes."""
+    live = snapshot.policies.get(snapshot.models[model.name]) if model.name in snapshot.models else None
+    if live:
+        check_same_classes(session.get_one(ModelVersion, (model.name, live.version)).card, model.card)
+    return live
+
+
+def _hand_over_policy(
+    unit: UnitOfWork, snapshot: RegistrySnapshot, model: ModelVersion, derived: Policy | None
+) -> None:
     """Makes sure that a version about to go live has a policy if the live version has one.
 
     `derived` is stored for it, provided that the policy that it came from is still the live one.
     """
-    snapshot = read_snapshot(session)
-    live = snapshot.policies.get(snapshot.models[name]) if name in snapshot.models else None
-    if live:
-        live_card = session.get_one(ModelVersion, (name, live.version)).card
-        check_same_classes(live_card, session.get_one(ModelVersion, (name, version)).card)
+    live = _check_beside_live(unit.session, snapshot, model)
     if derived and live and derived.derived_from == live.number:
-        derived.model = name
-        derived.version = version
-        add_policy(session, derived)
-    elif derived or (live and snapshot.models[f"{name}@{version}"] not in snapshot.policies):
+        derived.model = model.name
+        derived.version = model.version
+        add_policy(unit, derived)
+    elif derived or (live and ModelKey(model.name, model.version, model.file) not in snapshot.policies):
         raise ConflictError("The live policy changed meanwhile. Promote the version again.", code="policy_changed")
 
 
-def _move_alias(session: Session, name: str, alias: str, version: int | None) -> None:
+def _move_alias(unit: UnitOfWork, name: str, alias: str, version: int | None) -> None:
     """Points the alias at `version`, or removes it for None, and records the change."""
-    previous = _aliases(session, name).get(alias)
+    previous = _aliases(unit.session, name).get(alias)
     if previous == version:
         return
-    session.add(AliasChange(model=name, alias=alias, version=version, previous=previous))
-    if version is None:
-        session.execute(delete(Alias).where(Alias.model == name, Alias.alias == alias))
-    else:
-        last_event = session.scalar(select(func.max(Event.id))) or 0
-        session.merge(Alias(model=name, alias=alias, version=version, cursor=last_event))
+    unit.add(AliasChange(model=name, alias=alias, version=version, previous=previous))
+    unit.write(delete(Alias).where(Alias.model == name, Alias.alias == alias))
+    if version is not None:
+        last_event = unit.session.scalar(select(func.max(Event.id))) or 0
+        unit.add(Alias(model=name, alias=alias, version=version, cursor=last_event))

@@ -1,7 +1,7 @@
 """The registry's tables. A change here needs a migration; a test compares the two."""
 
 from datetime import UTC, datetime
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, TypedDict
 
 import msgspec
 from pydantic import JsonValue, TypeAdapter
@@ -17,6 +17,7 @@ from sqlalchemy import (
     String,
     TypeDecorator,
     UniqueConstraint,
+    text,
 )
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
@@ -30,6 +31,7 @@ from app.tables.profile import Profile
 
 JobStatus = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 KeyScope = Literal["score", "read", "admin"]
+ChangeKind = Literal["added", "labelled", "deleted"]
 JsonText = str
 EventRow = dict[str, JsonValue]  # as the caller sent it, extra fields included
 DOCUMENT_TYPES = Profile, TrainingRequest, Card, Report, PolicyRequest, DecisionFunction, PolicyOutcome
@@ -86,11 +88,12 @@ class Base(DeclarativeBase):
         JobStatus: String,
         KeyScope: String,
         Decision: String,
+        ChangeKind: String,
     }
 
 
 class Counter(Base):
-    """Named integers: each name's last version and policy, the snapshot's revision, and other modules' markers."""
+    """Named integers: each name's last version and policy, revisions, and other modules' markers."""
 
     __tablename__ = "counters"
 
@@ -121,7 +124,7 @@ class Job(Base):
     stage: Mapped[str] = mapped_column(default="queued")
     progress: Mapped[float] = mapped_column(default=0.0)
     attempt: Mapped[int] = mapped_column(default=0)
-    releases: Mapped[int] = mapped_column(server_default="0")  # attempts that a stopping worker handed back
+    releases: Mapped[int] = mapped_column(default=0, server_default="0")  # attempts that a stopping worker handed back
     heartbeat_at: Mapped[datetime | None]
     version: Mapped[int | None]
     live: Mapped[bool] = mapped_column(default=False)
@@ -161,7 +164,7 @@ class Alias(Base):
     model: Mapped[str] = mapped_column(primary_key=True)
     alias: Mapped[str] = mapped_column(primary_key=True)
     version: Mapped[int]
-    cursor: Mapped[int] = mapped_column(EVENT_KEY_TYPE, server_default="0")  # the last event shadow-scored
+    cursor: Mapped[int] = mapped_column(EVENT_KEY_TYPE, server_default="0")  # a challenger scores later events
 
 
 class AliasChange(Base):
@@ -236,6 +239,36 @@ class Event(Base):
     def parsed_row(self) -> EventRow:
         row: EventRow = msgspec.json.decode(self.row)
         return row
+
+
+class NewEvent(TypedDict):
+    """The columns of an `Event` that deciding fills. Building ORM objects would take as long as deciding does."""
+
+    model: str
+    event_id: str
+    at: float
+    version: int
+    policy: int
+    score: float
+    decision: Decision
+    row: JsonText
+    grounds: JsonText
+
+
+class Change(Base):
+    """An entry of the change feed. Triggers on `events` write these."""
+
+    __tablename__ = "changes"
+    __table_args__ = (
+        Index("ix_changes_txid", "txid", sqlite_where=text("txid IS NOT NULL")),
+        {"sqlite_autoincrement": True},
+    )
+
+    id: Mapped[int] = mapped_column(EVENT_KEY_TYPE, primary_key=True)
+    txid: Mapped[int | None] = mapped_column(BigInteger)  # PostgreSQL's transaction
+    model: Mapped[str]
+    event: Mapped[int] = mapped_column(EVENT_KEY_TYPE)
+    kind: Mapped[ChangeKind]
 
 
 class MonitorSnapshot(Base):

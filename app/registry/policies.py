@@ -1,9 +1,11 @@
 """Decision policies. Each belongs to one model version, and a version's newest is in force."""
 
-from sqlalchemy import select
-from sqlalchemy.orm import Session
+from contextlib import suppress
 
-from app.registry.db.database import Database, increment
+from sqlalchemy import delete, select
+
+from app.registry.db.database import Database
+from app.registry.db.unit_of_work import StaleError, UnitOfWork, retry_if_stale
 from app.registry.documents.monitor import Monitor
 from app.registry.orm import MonitorSnapshot, Policy
 from app.registry.snapshot import changing_snapshot, find_version, read_snapshot
@@ -13,11 +15,12 @@ class Policies:
     def __init__(self, database: Database) -> None:
         self._database = database
 
+    @retry_if_stale
     def set(self, policy: Policy) -> Policy:
         """Stores the policy under its model's next number, which puts it in force for its version."""
-        with changing_snapshot(self._database) as session:
-            read_snapshot(session).resolve(f"{policy.model}@{policy.version}")
-            add_policy(session, policy)
+        with changing_snapshot(self._database, policy.model) as unit:
+            read_snapshot(unit.session).resolve(f"{policy.model}@{policy.version}")
+            add_policy(unit, policy)
         return policy
 
     def in_force(self, ref: str) -> Policy | None:
@@ -35,9 +38,12 @@ class Policies:
             return list(session.scalars(select(Policy.model).distinct()))
 
     def save_monitor_snapshot(self, model: str, windows: dict[str, Monitor]) -> None:
-        with self._database.writing() as session:
-            if session.scalar(select(Policy.number).where(Policy.model == model).limit(1)):  # not deleted since
-                session.merge(MonitorSnapshot(model=model, windows=windows))
+        """Does nothing if the model has been deleted, or if another worker is saving one too."""
+        policies = select(Policy.number).where(Policy.model == model).with_for_update(read=True, key_share=True)
+        with suppress(StaleError), self._database.unit_of_work() as unit:
+            unit.require(policies.exists())
+            unit.write(delete(MonitorSnapshot).where(MonitorSnapshot.model == model))
+            unit.add(MonitorSnapshot(model=model, windows=windows))
 
     def monitor_snapshots(self) -> list[MonitorSnapshot]:
         with self._database.reading() as session:
@@ -47,6 +53,6 @@ class Policies:
         return self._database.page(select(Policy).where(Policy.model == model).order_by(Policy.number), offset, limit)
 
 
-def add_policy(session: Session, policy: Policy) -> None:
-    policy.number = increment(session, f"policy:{policy.model}")
-    session.add(policy)
+def add_policy(unit: UnitOfWork, policy: Policy) -> None:
+    policy.number = unit.next_number(f"policy:{policy.model}")
+    unit.add(policy)

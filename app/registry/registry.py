@@ -6,7 +6,9 @@ from contextlib import AbstractContextManager
 from app.core.errors import ConflictError
 from app.registry.datasets import Datasets
 from app.registry.db.database import Database
+from app.registry.db.unit_of_work import UnitOfWork
 from app.registry.events import Events
+from app.registry.feed import Feed
 from app.registry.jobs import Jobs
 from app.registry.keys import Keys
 from app.registry.models import Models
@@ -30,18 +32,19 @@ class Registry:
         self.datasets = Datasets(self.database, self.files, settings)
         self.jobs = Jobs(self.database, settings.max_queued_jobs)
         self.events = Events(self.database)
+        self.feed = Feed(self.database)
         self.models = Models(self.database, self.files, self.events)
         self.policies = Policies(self.database)
         self.retention = Retention(self.database, self.events, settings.event_retention_days)
         self.keys = Keys(self.database)
         self.sign_ins = SignIns(self.database)
 
-    def unit_of_work(self) -> AbstractContextManager[None]:
-        """Makes all that the repositories read and write inside the block one transaction.
+    def unit_of_work(self) -> AbstractContextManager[UnitOfWork]:
+        """Makes all that the repositories write inside the block commit together at its end, or not at all.
 
-        It belongs to the calling thread, so the block must not `await`. The write lock is held from the first query to
-        the end of the block: do slow work first. What must follow the commit or the rollback, such as deleting files,
-        is done once the lock is released. A write that fails rolls everything back, even if its error is caught.
+        Reads do not see those writes. It belongs to the calling thread, so the block must not `await`. It raises
+        `StaleError` if another change came between: see `retry_if_stale`. A write that fails undoes everything, even if
+        its error is caught.
         """
         return self.database.unit_of_work()
 
@@ -52,14 +55,9 @@ class Registry:
         leaves the same random number in both, and every later one looks for it.
         """
         self.files.check()
-        with self.database.writing() as session, self.files.scratch() as folder:
+        with self.database.reading() as session:
             marker = session.get(Counter, STORAGE_MARKER)
-            if marker is None:
-                marker = Counter(name=STORAGE_MARKER, value=secrets.randbits(31))
-                session.add(marker)
-                (folder / "marker").touch()
-                self.files.put(f"storage-{marker.value}", folder / "marker")
-        key = f"storage-{marker.value}"
+        key = f"storage-{(marker or self._mark_storage()).value}"
         try:
             self.files.path(key)
         except MissingFileError:
@@ -68,6 +66,16 @@ class Registry:
                 f"or --data-dir. To go on without those files, put an empty one named {key} in their place.",
                 code="storage_mismatch",
             ) from None
+
+    def _mark_storage(self) -> Counter:
+        with self.database.exclusive() as session, self.files.scratch() as folder:
+            marker = session.get(Counter, STORAGE_MARKER)
+            if marker is None:
+                marker = Counter(name=STORAGE_MARKER, value=secrets.randbits(31))
+                session.add(marker)
+                (folder / "marker").touch()
+                self.files.put(f"storage-{marker.value}", folder / "marker")
+        return marker
 
     def close(self) -> None:
         self.database.close()

@@ -13,6 +13,7 @@ from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from app.logs import log, logger
+from app.registry.db.counters import set_counter
 from app.registry.db.database import Database
 from app.registry.events import EventFilter, Events
 from app.registry.orm import Counter, Event, Job, Policy
@@ -68,8 +69,7 @@ class Retention:
         return now
 
     def _trust_clock(self, now: float) -> None:
-        with self._database.writing() as session:
-            session.merge(Counter(name=CLOCK_MARKER, value=int(now // MINUTE)))
+        self._database.commit(set_counter(CLOCK_MARKER, int(now // MINUTE)))
 
     def _follow_events(self, session: Session, models: Sequence[str], reached: float, now: float) -> float:
         """The latest time that events lead to from `reached`, with no long gap between any two."""

@@ -34,9 +34,8 @@ class SignIns:
         """Uses up a link's token. Returns the hash of the key that it stood for, if that is among `key_hashes`."""
         hash_by_proof = {_proof(token, _link_subject(key_hash)): key_hash for key_hash in key_hashes}
         statement = delete(SignIn).where(SignIn.proof.in_(hash_by_proof), SignIn.expires_at > now())
-        with self._database.writing() as session:
-            proof = session.scalar(statement.returning(SignIn.proof))
-        return hash_by_proof[proof] if proof else None
+        used = self._database.commit(statement.returning(SignIn.proof))
+        return hash_by_proof[used[0].proof] if used else None
 
     def find_key_hash(self, token: str, key_hashes: Iterable[str]) -> str | None:
         """The hash of the key that a cookie's token stands for, if that is among `key_hashes`."""
@@ -48,14 +47,13 @@ class SignIns:
 
     def end(self, token: str, key_hashes: Iterable[str]) -> None:
         proofs = [_proof(token, key_hash) for key_hash in key_hashes]
-        with self._database.writing() as session:
-            session.execute(delete(SignIn).where(SignIn.proof.in_(proofs)))
+        self._database.commit(delete(SignIn).where(SignIn.proof.in_(proofs)))
 
     def _new_token(self, subject: str, lifetime: timedelta) -> str:
         token = secrets.token_hex(32)  # hex, because a terminal would leave a last "-" out of a link
-        with self._database.writing() as session:
-            session.execute(delete(SignIn).where(SignIn.expires_at < now()))
-            session.add(SignIn(proof=_proof(token, subject), expires_at=now() + lifetime))
+        with self._database.unit_of_work() as unit:
+            unit.write(delete(SignIn).where(SignIn.expires_at < now()))
+            unit.add(SignIn(proof=_proof(token, subject), expires_at=now() + lifetime))
         return token
 
 

@@ -10,16 +10,19 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from sqlalchemy import select
+from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from app.core.errors import NotFoundError, did_you_mean, quoted
-from app.registry.db.database import Database, increment
+from app.registry.db.counters import increment
+from app.registry.db.database import Database
+from app.registry.db.unit_of_work import UnitOfWork
 from app.registry.names import LIVE, split_ref
 from app.registry.orm import Alias, ApiKey, Counter, KeyScope, ModelVersion, Policy
 
 LEASE_SECONDS = 0.25
 REVISION_COUNTER = "directory"  # the name that released registries store it under
+REVISION = select(func.coalesce(func.max(Counter.value), 0)).where(Counter.name == REVISION_COUNTER)
 
 
 class ModelKey(NamedTuple):
@@ -28,11 +31,17 @@ class ModelKey(NamedTuple):
     file: str
 
 
+class Caller(NamedTuple):
+    key_id: str | None  # None unless the key is in the registry
+    name: str
+    scope: KeyScope
+
+
 @dataclass(frozen=True)
 class RegistrySnapshot:
-    revision: int | None
+    revision: int
     models: dict[str, ModelKey]  # by every valid reference, with no zeros before a version's number
-    scopes: dict[str, KeyScope]  # by the hash of each key that is valid
+    callers: dict[str, Caller]  # by the hash of each key that is valid
     policies: dict[ModelKey, Policy] = field(default_factory=dict)
 
     def find(self, ref: str) -> ModelKey | None:
@@ -54,11 +63,8 @@ class RegistrySnapshot:
         raise NotFoundError(f"There is no model {quoted(name)}. {did_you_mean(name, names)}", code="model_not_found")
 
 
-def read_snapshot(session: Session, cached: RegistrySnapshot | None = None) -> RegistrySnapshot:
-    """Returns `cached` itself if nothing has changed since that was read."""
-    revision = session.scalar(select(Counter.value).where(Counter.name == REVISION_COUNTER))
-    if cached and cached.revision == revision:
-        return cached
+def read_snapshot(session: Session) -> RegistrySnapshot:
+    revision = session.execute(REVISION).scalar_one()
     versions = session.execute(select(ModelVersion.name, ModelVersion.version, ModelVersion.file))
     models = {f"{name}@{version}": ModelKey(name, version, file) for name, version, file in versions}
     for alias in session.scalars(select(Alias)):
@@ -70,8 +76,9 @@ def read_snapshot(session: Session, cached: RegistrySnapshot | None = None) -> R
     for policy in session.scalars(select(Policy).order_by(Policy.number)):  # a version's newest comes last, and stays
         if key := models.get(f"{policy.model}@{policy.version}"):
             policies[key] = policy
-    scopes = {api_key.sha256: api_key.scope for api_key in session.scalars(select(ApiKey)) if not api_key.revoked_at}
-    return RegistrySnapshot(revision, models, scopes, policies)
+    valid_keys = session.scalars(select(ApiKey).where(ApiKey.revoked_at.is_(None)))
+    callers = {key.sha256: Caller(key.id, key.name, key.scope) for key in valid_keys}
+    return RegistrySnapshot(revision, models, callers, policies)
 
 
 def find_version(session: Session, ref: str) -> tuple[str, int] | None:
@@ -86,13 +93,18 @@ def find_version(session: Session, ref: str) -> tuple[str, int] | None:
 
 
 @contextmanager
-def changing_snapshot(database: Database, *, wait: bool = True) -> Iterator[Session]:
-    """`Database.writing`, for a change to what the snapshot holds. The leases are waited out after the commit."""
-    with database.writing() as session:
+def changing_snapshot(database: Database, model: str | None = None, *, wait: bool = True) -> Iterator[UnitOfWork]:
+    """A unit of work that changes what the snapshot holds. The leases are waited out after the commit.
+
+    With `model`, it is stale if another change to that model commits first.
+    """
+    with database.unit_of_work() as unit:
         if wait:  # first, so that no file is deleted while a lease may still name it
             database.after_commit(wait_for_leases)
-        yield session
-        increment(session, REVISION_COUNTER)
+        if model:
+            unit.guard(f"model:{model}")
+        yield unit
+        unit.write(increment(REVISION_COUNTER))
 
 
 def wait_for_leases() -> None:

@@ -41,26 +41,32 @@ def begin(server, method, path, body):
     return closing(connection)
 
 
-def test_a_stalled_decision_is_a_503_and_its_retry_succeeds(sqlite_server):
+def test_a_stalled_decision_is_a_503_is_not_stored_and_its_retry_succeeds(sqlite_server):
     server = sqlite_server
     with stalled_writes(server), ThreadPoolExecutor() as pool:
         for response in pool.map(lambda ref: server.try_decide(ref, f"late {ref}", ROW), LANES):
             assert "same id" in refused(response, 503)
             assert response.json()["code"] == "deadline_exceeded"
             assert 0.9 < response.elapsed.total_seconds() < 2
+        time.sleep(0.2)
+    server.decide("m", "next", ROW)
     for ref in LANES:
+        refused(server.get(f"/v1/models/m/events/late {ref}"), 404)
         server.decide(ref, f"late {ref}", ROW)
 
 
 @pytest.mark.parametrize("ref", LANES)
-def test_a_decision_ends_when_its_caller_leaves(sqlite_server, ref):
+def test_a_decision_is_dropped_when_its_caller_leaves(sqlite_server, ref):
     server = sqlite_server
     logged = len(server.log)
     with stalled_writes(server):
         with begin(server, "POST", f"/v1/models/{ref}/decide", {"event_id": f"left {ref}", "row": ROW}):
             time.sleep(0.1)
         [line] = eventually(lambda: [line for line in server.log[logged:].splitlines() if '"status": 503' in line])
+        time.sleep(0.2)
     assert json.loads(line)["ms"] < 900
+    server.decide("m", f"after {ref}", ROW)
+    refused(server.get(f"/v1/models/m/events/left {ref}"), 404)
 
 
 def test_the_time_that_a_body_takes_is_not_counted(sqlite_server):

@@ -143,12 +143,12 @@ def test_a_decision_that_cannot_be_stored_spares_its_batch(server, model, settin
         )
     )
     with closing(Database(settings)) as database, ThreadPoolExecutor(len(ids)) as pool:
-        with database.writing() as session:  # the requests gather while this has the turn
+        with database.exclusive() as session:  # the requests gather while this has the turn
             session.connection().exec_driver_sql(add)
             calls = {event_id: pool.submit(server.try_decide, model, event_id, ROW) for event_id in ids}
             time.sleep(0.5)
         failed = [event_id for event_id, call in calls.items() if not call.result().is_success]
-        with database.writing() as session:
+        with database.exclusive() as session:
             session.connection().exec_driver_sql(f"{drop} picky")
     assert failed == ["unstorable"]
 

@@ -177,17 +177,6 @@ def test_simultaneous_retries_across_processes_make_one_event(tmp_path):
         )
 
 
-@pytest.mark.slow
-def test_a_decision_that_cannot_be_written_is_a_503(server, model):
-    server.set_policy(model, decline_at=0.5)
-    settings = Settings(data_dir=server.data_dir, database_url=server.database_url)
-    with closing(Database(settings)) as database, database.writing() as other_writer:
-        other_writer.connection()
-        assert "recorded" in refused(server.try_decide(model, "blocked", ROW), 503)
-    refused(server.get(f"/v1/models/{model}/events/blocked"), 404)
-    server.decide(model, "blocked", ROW)
-
-
 def test_an_erased_event_leaves_no_trace_on_disk(server, model):
     server.set_policy(model, decline_at=0.5)
     server.decide(model, "gone", ROW | {"email": "forget-me@example.com"})

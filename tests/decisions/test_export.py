@@ -84,7 +84,7 @@ def test_an_event_from_before_the_size_limit_is_exported_whole(server, model):
     log(server, model, {"large": {}})
     row = {"z": 1, "shop": "s" * 3_000_000, "note": "n" * 3_000_000}
     settings = Settings(data_dir=server.data_dir, database_url=server.database_url)
-    with closing(Database(settings)) as database, database.writing() as session:
+    with closing(Database(settings)) as database, database.exclusive() as session:
         session.execute(update(Event).where(Event.model == model).values(row=json.dumps(row)))
     _, columns = export(server, model, "note")
     assert {name: columns[name][0] for name in row} == row

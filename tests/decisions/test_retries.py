@@ -48,7 +48,7 @@ def test_an_event_that_was_stored_in_its_senders_order_is_compared_by_feature(se
     model, row = deciding(server, dataset, "z", "a"), {"a": 3, "z": 640}
     first = server.decide(model, "old", row)
     settings = Settings(data_dir=server.data_dir, database_url=server.database_url)
-    with closing(Database(settings)) as database, database.writing() as session:
+    with closing(Database(settings)) as database, database.exclusive() as session:
         session.execute(update(Event).where(Event.model == model).values(row=json.dumps(row)))
     server.train(dataset, name=model, features=["a", "z"], promote=True, **QUICK)
     assert server.decide(model, "old", [640, 3]) == first

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.samples import payments
-from tests.service import ODDSMITH, Server, refused, succeeded
+from tests.service import ODDSMITH, Server, eventually, refused, succeeded
 
 pytestmark = pytest.mark.slow
 
@@ -16,13 +16,16 @@ ROW = [500, 1]
 
 def test_a_full_disk_is_named_loses_nothing_and_passes(tmp_path):
     (tmp_path / "data").mkdir()
-    mounted = ["unshare", "-rm", "sh", "-c", 'mount -t tmpfs -o size=8m disk data && exec "$0" "$@"']
+    mounted = ["unshare", "-rm", "sh", "-c", 'mount -t tmpfs -o size=12m disk data && exec "$0" "$@"']
     if subprocess.run(["env", *mounted, "true"], cwd=tmp_path, capture_output=True).returncode:
         pytest.skip("this machine does not let a process mount a file system of its own")
     with Server(tmp_path, command=(*mounted, ODDSMITH), database_url="") as server:
         server.set_policy(name := server.train(dataset := server.upload(payments())), decline_at=0.5)
         answered = server.decide(name, "before", ROW)
+        server.decide(name, "erased", ROW)
+        spare = server.upload(payments())
         filler = Path(f"/proc/{server.process.pid}/cwd/data/filler")
+        eventually(filler.with_name("registry.db-reserve").exists)
 
         def leave_free(size):
             with filler.open("wb", buffering=0) as file, suppress(OSError):
@@ -34,11 +37,23 @@ def test_a_full_disk_is_named_loses_nothing_and_passes(tmp_path):
         for free in (400_000, 200_000, 100_000, 0):  # so that it fills at one step after another
             leave_free(free)
             assert "disk is full" in refused(server.try_upload(payments(30_000) if free else payments()), 503)
-        assert "disk is full" in refused(server.try_decide(name, "during", ROW), 503)
+        # The write-ahead log has room of its own, which a few decisions use up.
+        large = {"z": 500, "a": 1, "note": "x" * 50_000}
+        attempts = (server.try_decide(name, number, large) for number in range(200))
+        assert "disk is full" in refused(next(response for response in attempts if not response.is_success), 503)
+        attempts = (server.try_decide(name, f"small {number}", ROW) for number in range(200))
+        assert "disk is full" in refused(next(response for response in attempts if not response.is_success), 503)
         assert "disk is full" in refused(server.try_train(dataset), 503)
+        assert "disk is full" in refused(server.get("/readyz"), 503)
         assert server.scores(name, [ROW]) == [answered["score"]]
+        assert server.decide(name, "before", ROW) == answered
+
+        assert server.delete(f"/v1/models/{name}/events/erased").is_success
+        assert server.delete(f"/v1/datasets/{spare}").is_success
+        refused(server.get(f"/v1/models/{name}/events/erased"), 404)
 
         filler.unlink()
+        assert server.get("/readyz").is_success
         assert server.decide(name, "before", ROW) == answered
         assert succeeded(server.get("/v1/datasets"))["total"] == 1
         assert succeeded(server.try_train(dataset, name=name))["version"] == 2

@@ -12,6 +12,7 @@ from app.registry.orm import Policy
 from app.registry.registry import Registry
 from app.settings import Settings
 from app.tables.profile import Profile
+from tests.marks import slow
 
 REQUEST = TrainingRequest(name="model", dataset="table")
 _MODEL = {"algorithm": "auto", "task": "classification", "target": "y", "classes": [0, 1], "positive_label": 1}
@@ -43,9 +44,17 @@ def settings(tmp_path, database_url):
     return Settings(data_dir=tmp_path, database_url=database_url(tmp_path))
 
 
+@pytest.fixture(params=["sqlite", slow("postgres")])
+def either_database(request, tmp_path):
+    """Settings for a test that runs on both databases."""
+    url = request.getfixturevalue("postgres").new_database() if request.param == "postgres" else None
+    return Settings(data_dir=tmp_path, database_url=url)
+
+
 @pytest.fixture
 def registry(settings, monkeypatch):
     monkeypatch.setattr("app.registry.snapshot.LEASE_SECONDS", 0)  # no service is running, so none holds a lease
+    monkeypatch.setattr("app.registry.models.STALLED_PURGE_SECONDS", 0)
     migrate(settings)
     with closing(Registry(settings)) as opened:
         yield opened

@@ -146,7 +146,7 @@ def test_retention_waits_after_a_long_outage_until_the_clock_is_confirmed(tmp_pa
         server.stop()
         stopped = time.time() - 60 * DAY
         add_events(registry, name, {"before": stopped})
-        with registry.database.writing() as session:
+        with registry.database.exclusive() as session:
             session.merge(Counter(name="clock", value=int(stopped / 60)))
         server.start()
         server.decide(name, "after", ROW)

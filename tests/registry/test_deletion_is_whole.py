@@ -73,8 +73,9 @@ def test_the_events_of_a_version_that_was_deleted_earlier_go_too(registry, new_m
 
 
 def test_a_first_event_that_arrives_during_the_call_still_stops_it(registry, new_model, monkeypatch):
-    record, changing = new_model(), models.changing_snapshot
-    monkeypatch.setattr(models, "changing_snapshot", lambda database: record({"a": 1.0}) and changing(database))
+    record = new_model()
+    commit = registry.database.commit
+    monkeypatch.setattr(registry.database, "commit", lambda *writes: record({"a": 1.0}) and commit(*writes))
     with pytest.raises(ConflictError, match="1 event,"):
         registry.models.delete("model")
     assert stored(registry) == [("a", 1)]

@@ -2,7 +2,7 @@
 
 import errno
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import suppress
 
 import pytest
 from sqlalchemy import exc, text
@@ -10,10 +10,10 @@ from sqlalchemy import exc, text
 from app.core.errors import InvalidInputError, NotFoundError
 from app.decisions.labels import apply_labels
 from app.registry import snapshot
-from app.registry.db.database import Database
+from app.registry.db.unit_of_work import StaleError
 from app.registry.events import EventFilter
 from app.registry.faults import is_disk_full
-from app.settings import Settings
+from app.registry.jobs import ClaimLostError
 from app.tables.options import ReadOptions
 
 ALL = EventFilter("model")
@@ -23,15 +23,9 @@ class AbortError(Exception):
     pass
 
 
-@pytest.fixture(params=["sqlite", "postgres"])
-def settings(request, tmp_path):
-    url = request.getfixturevalue("postgres").new_database() if request.param == "postgres" else None
-    return Settings(data_dir=tmp_path, database_url=url)
-
-
-@pytest.fixture(autouse=True)
-def _no_leases(monkeypatch):
-    monkeypatch.setattr(snapshot, "LEASE_SECONDS", 0)
+@pytest.fixture
+def settings(either_database):
+    return either_database
 
 
 def upload(registry, name):
@@ -48,23 +42,68 @@ def counts(registry):
     return registry.datasets.page(0, 1)[1], len(registry.keys.all())
 
 
-def is_locked(settings):
-    with closing(Database(settings, timeout_seconds=0.05)) as other:
-        try:
-            with other.writing():
-                return False
-        except exc.OperationalError:
-            return True
-
-
-def test_changes_commit_together_and_only_the_unit_sees_them_before(registry):
-    with ThreadPoolExecutor(1) as other_thread, registry.unit_of_work():
+def test_changes_commit_together_at_the_end(registry):
+    with registry.unit_of_work():
         dataset = upload(registry, "a")
         registry.keys.create("key", "read")
-        assert counts(registry) == (1, 1)
-        assert other_thread.submit(counts, registry).result() == (0, 0)
+        assert counts(registry) == (0, 0)
     assert counts(registry) == (1, 1)
     assert stored_files(registry) == {dataset.file}
+
+
+def test_an_open_unit_holds_up_nobody_and_is_stale_if_its_subject_changes(registry, new_model):
+    record = new_model()
+
+    def overtake():
+        record({"a": 1.0})
+        registry.keys.create("other", "read")
+        registry.models.set_alias("model", "first", 1)
+
+    def be_overtaken():
+        with registry.unit_of_work(), ThreadPoolExecutor(1) as other_thread:
+            registry.keys.create("key", "read")
+            registry.models.set_alias("model", "second", 1)
+            other_thread.submit(overtake).result(timeout=5)
+
+    with pytest.raises(StaleError):
+        be_overtaken()
+    assert registry.models.registered("model").aliases == {"live": 1, "first": 1}
+    assert [key.name for key in registry.keys.all()] == ["other"]
+
+
+def test_simultaneous_changes_to_one_subject_all_happen_in_some_order(registry, new_model):
+    for _ in range(4):
+        new_model()
+    with ThreadPoolExecutor(8) as pool:
+        versions = list(pool.map(lambda _: upload(registry, "a").version, range(8)))
+        list(pool.map(lambda number: registry.models.set_alias("model", "moving", 1 + number % 4), range(16)))
+    assert sorted(versions) == list(range(1, 9))
+    moves = [change for change in registry.models.history("model", 0, 100)[0] if change.alias == "moving"]
+    assert [move.previous for move in moves] == [None, *(move.version for move in moves[:-1])]
+    assert registry.models.registered("model").aliases["moving"] == moves[-1].version
+
+
+def test_a_job_that_is_cancelled_just_before_its_commit_publishes_nothing(registry, submit, publish, monkeypatch):
+    job = submit()
+    claim = registry.jobs.claim()
+    commit = registry.database.commit
+
+    def cancel_first(*writes):
+        monkeypatch.undo()
+        registry.jobs.cancel(job.id)
+        return commit(*writes)
+
+    monkeypatch.setattr(registry.database, "commit", cancel_first)
+    with pytest.raises(ClaimLostError):
+        publish(claim)
+    assert registry.models.page(0, 1) == ([], 0)
+    assert stored_files(registry) == {registry.datasets.get("table").file}
+
+
+def test_text_stays_text_in_a_commit(registry):
+    name = "'); DROP TABLE api_keys; -- \\' %s %(name)s :name $1 é"
+    registry.keys.create(name, "read")
+    assert [key.name for key in registry.keys.all()] == [name]
 
 
 def test_changes_roll_back_together_and_the_files_are_as_before(registry):
@@ -80,43 +119,35 @@ def test_changes_roll_back_together_and_the_files_are_as_before(registry):
 
 
 def test_a_caught_error_fails_the_unit_unless_it_only_says_that_a_read_found_nothing(registry):
-    def failed_query():
-        with registry.database.reading() as session:
-            session.execute(text("SELECT * FROM nothing"))
-
     def upload_then(step):
         with registry.unit_of_work():
             upload(registry, "a")
-            with suppress(NotFoundError, exc.DBAPIError):
+            with suppress(NotFoundError):
                 step()
 
     with pytest.raises(NotFoundError):
         upload_then(lambda: registry.keys.revoke("unknown"))
-    with pytest.raises(exc.DBAPIError):
-        upload_then(failed_query)
     assert counts(registry) == (0, 0)
     assert stored_files(registry) == set()
     upload_then(lambda: registry.datasets.get("unknown"))
     assert counts(registry) == (1, 0)
 
 
-def test_the_lock_is_held_from_the_first_query_and_not_for_what_follows(registry, settings, monkeypatch):
+def test_lease_waits_and_file_deletions_follow_the_commit(registry, monkeypatch):
     steps = []
     upload(registry, "old")
-    monkeypatch.setattr(snapshot, "wait_for_leases", lambda: steps.append(("wait", is_locked(settings))))
-    monkeypatch.setattr(registry.files, "delete", lambda *_: steps.append(("delete", is_locked(settings))))
+    monkeypatch.setattr(snapshot, "wait_for_leases", lambda: steps.append(("wait", counts(registry))))
+    monkeypatch.setattr(registry.files, "delete", lambda *_: steps.append(("delete", counts(registry))))
     with registry.unit_of_work():
-        assert not is_locked(settings)
         registry.keys.create("one", "read")
         registry.keys.create("two", "read")
         registry.datasets.delete("old")
-        assert is_locked(settings)
         assert steps == []
-    assert steps == [("wait", False), ("delete", False)]
+    assert steps == [("wait", (0, 2)), ("delete", (0, 2))]
     with suppress(AbortError), registry.unit_of_work():
         upload(registry, "new")
         raise AbortError
-    assert steps[2:] == [("delete", False)]
+    assert steps[2:] == [("delete", (0, 2))]
 
 
 def test_a_failure_after_the_commit_undoes_nothing_and_skips_nothing(registry):
@@ -169,7 +200,7 @@ def test_a_full_disk_is_known_by_its_code_and_not_by_its_words(registry, setting
         fill = ["PRAGMA max_page_count = 1", "INSERT INTO counters VALUES (hex(zeroblob(99999)), 0)"]
 
     def error_of(statements):
-        with pytest.raises(exc.DBAPIError) as raised, registry.database.writing() as session:
+        with pytest.raises(exc.DBAPIError) as raised, registry.database.exclusive() as session:
             list(map(session.execute, map(text, statements)))
         return raised.value
 

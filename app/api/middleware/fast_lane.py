@@ -87,8 +87,8 @@ class FastLane:
         scope["deadline"] = deadline = started + self._deadline_seconds
         try:
             snapshot = await service.lease.snapshot()  # it keeps the deadline by itself
-            await service.authenticator.check(scope["headers"], route.scopes, snapshot, deadline=deadline)
-        except (OddsmithError, *TRANSIENT_ERRORS):  # the route also takes a sign-in cookie, and otherwise refuses
+            service.authenticator.check(scope["headers"], route.scopes, snapshot)
+        except OddsmithError:  # the route also takes a sign-in cookie, and otherwise refuses
             return receive
         key = snapshot.models.get(ref)
         scorer = service.models.get(key) if key else None

@@ -93,7 +93,7 @@ class RequestMiddleware:
             valid_keys = service.authenticator.scopes(snapshot)
             signed_in_hash = await run_in_threadpool(service.registry.sign_ins.find_key_hash, token, valid_keys)
         request.state.is_signed_in = signed_in_hash is not None
-        request.state.caller = await service.authenticator.check(request.headers.raw, scopes, snapshot, signed_in_hash)
+        request.state.caller = service.authenticator.check(request.headers.raw, scopes, snapshot, signed_in_hash)
 
 
 def _refuse_nul(request: Request) -> None:

@@ -7,6 +7,7 @@ from pydantic import BaseModel
 
 from app.api.declarations import public, requires
 from app.api.service import ServiceDep
+from app.core.errors import UnavailableError
 
 router = APIRouter(tags=["Operations"])
 
@@ -21,10 +22,12 @@ async def health() -> Health:
     return Health(status="ok")
 
 
-@router.get("/readyz", summary="Can it reach its registry?")
+@router.get("/readyz", summary="Can it reach its registry, and has that room?")
 @public()
 async def readiness(service: ServiceDep) -> Health:
     await service.lease.snapshot()
+    if service.registry.database.dialect.is_full():
+        raise UnavailableError("The disk is full, so no decision can be stored. Free some space.", code="disk_full")
     return Health(status="ready")
 
 

@@ -1,23 +1,26 @@
 """Connections and transactions."""
 
 import threading
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from datetime import datetime
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, TypeVarTuple
 
-from sqlalchemy import URL, Select, func, make_url, select, type_coerce, update
+from sqlalchemy import URL, Executable, Row, Select, func, make_url, select, type_coerce
+from sqlalchemy.exc import IntegrityError
 from sqlalchemy.orm import Session
 
 from app.registry.db.sqlite import Sqlite
-from app.registry.db.unit_of_work import Action, UnitOfWork, run_all
-from app.registry.orm import Counter, UtcDateTime
+from app.registry.db.unit_of_work import Action, StaleError, UnitOfWork, run_all
+from app.registry.faults import may_have_committed
+from app.registry.orm import UtcDateTime
 from app.settings import Settings
 
 if TYPE_CHECKING:
     from app.registry.db.postgres import Postgres
 
 T = TypeVar("T")
+Ts = TypeVarTuple("Ts")
 DATABASE_FILE = "registry.db"
 
 
@@ -26,79 +29,94 @@ class _ThreadState(threading.local):
 
 
 class Database:
-    def __init__(self, settings: Settings, timeout_seconds: float = 30) -> None:
-        """A writer waits up to `timeout_seconds` for the write lock."""
+    def __init__(self, settings: Settings, *, for_checkout: bool = False) -> None:
+        """Connections `for_checkout` go before other writers, and give up by the deadline."""
         default = URL.create("sqlite", database=str(settings.data_dir.resolve() / DATABASE_FILE))
         url = make_url(settings.database_url.get_secret_value()) if settings.database_url else default
         self._thread = _ThreadState()
         self.dialect: Sqlite | Postgres
         if url.get_backend_name() == "sqlite":
-            self.dialect = Sqlite(url, timeout_seconds)
+            self.dialect = Sqlite(url, for_checkout)
         else:
             from app.registry.db import postgres  # slow to import
 
-            self.dialect = postgres.Postgres(url, timeout_seconds)
+            self.dialect = postgres.Postgres(url, for_checkout, settings.deadline_seconds)
 
     def __str__(self) -> str:
         url = self.dialect.reader.url
         return f"the database {url.database} on {url.host}" if url.host else str(url.database)
 
-    def reading(self) -> AbstractContextManager[Session]:
-        """A session that sees one consistent state: inside a unit of work, that of its transaction."""
-        if self._thread.unit:
-            return self._thread.unit.session()
-        return self.reading_committed()
-
-    def reading_committed(self) -> Session:
-        """A session that never joins a unit of work, and so never takes the write lock."""
+    def reading(self) -> Session:
+        """A session that sees one consistent state."""
         return Session(self.dialect.reader, expire_on_commit=False)
 
-    @contextmanager
-    def writing(self) -> Iterator[Session]:
-        """A session that holds the write lock, so what it reads stays true until the commit.
+    def query(self, statement: Select[*Ts]) -> Sequence[Row[*Ts]]:
+        """The rows of one query, in one round trip."""
+        with self.dialect.one_shot.connect() as connection:
+            return connection.execute(statement).all()
 
-        It joins this thread's unit of work, or else is one by itself.
+    def commit(self, *statements: Executable) -> Sequence[Row[*tuple[Any, ...]]]:
+        """Runs the statements as one transaction, in one round trip. Returns the last one's rows, if it has any.
+
+        Keep those few: the server sends them while it holds its locks.
         """
-        with self.unit_of_work(), self._unit.session() as session:
-            yield session
+        self.forbid_unit_of_work()
+        return self.dialect.commit(statements)
 
     @contextmanager
-    def unit_of_work(self) -> Iterator[None]:
-        """All that this thread reads and writes inside the block is one transaction. An inner block joins the outer."""
-        if self._thread.unit:
-            with self._thread.unit.failing_on(Exception):  # it cannot be rolled back alone
-                yield
+    def unit_of_work(self) -> Iterator[UnitOfWork]:
+        """Commits what the block writes, or raises `StaleError`. An inner block of the same thread joins the outer."""
+        if unit := self._thread.unit:
+            try:
+                yield unit
+            except Exception as error:
+                unit.error = error
+                raise
             return
-        unit = self._thread.unit = UnitOfWork(self.dialect.writer)
+        unit = self._thread.unit = UnitOfWork(self.reading())
         try:
-            with unit.transaction():
-                try:
-                    yield
-                finally:
-                    self._thread.unit = None
+            try:
+                yield unit
+            finally:
+                self._thread.unit = None
+                unit.session.close()
+            self._commit_unit(unit)
         except Exception as error:
-            if not getattr(error, "connection_invalidated", False):  # or the commit may yet have gone through
+            if not may_have_committed(error):
                 run_all(unit.after_rollback)
             raise
         run_all(unit.after_commit)
+
+    def _commit_unit(self, unit: UnitOfWork) -> None:
+        if unit.error:
+            raise unit.error
+        try:
+            if unit.statements:
+                self.commit(*unit.statements)
+        except IntegrityError as error:
+            raise StaleError("Other changes to the same thing came first. Try again.") from error
+
+    @contextmanager
+    def exclusive(self) -> Iterator[Session]:
+        """An ordinary transaction, one at a time. It holds locks across round trips, so it is only for setting up."""
+        with self.dialect.exclusive() as connection, Session(connection, expire_on_commit=False) as session:
+            yield session
+            session.flush()
 
     @property
     def in_unit_of_work(self) -> bool:
         return self._thread.unit is not None
 
-    @property
-    def _unit(self) -> UnitOfWork:
-        assert self._thread.unit, "There is no unit of work."
-        return self._thread.unit
-
     def after_commit(self, action: Action) -> None:
-        """Runs `action` once, when this thread's unit of work has committed and released the write lock."""
-        if action not in self._unit.after_commit:
-            self._unit.after_commit.append(action)
+        """Runs `action` once, when this thread's unit of work has committed."""
+        assert self._thread.unit, "There is no unit of work."
+        if action not in self._thread.unit.after_commit:
+            self._thread.unit.after_commit.append(action)
 
     def after_rollback(self, action: Action) -> None:
-        """Runs `action` when this thread's unit of work has rolled back and released the write lock."""
-        self._unit.after_rollback.append(action)
+        """Runs `action` if this thread is in a unit of work, and that fails."""
+        if self._thread.unit:
+            self._thread.unit.after_rollback.append(action)
 
     def forbid_unit_of_work(self) -> None:
         """Guards work that must commit by itself, such as a bulk change that lets other writers in between chunks."""
@@ -107,8 +125,8 @@ class Database:
 
     def now(self) -> datetime:
         """The time by the database's clock. With SQLite that is this machine's."""
-        with self.reading() as session:
-            return session.execute(select(type_coerce(self.dialect.clock(), UtcDateTime))).scalar_one()
+        [(now,)] = self.query(select(type_coerce(self.dialect.clock(), UtcDateTime)))
+        return now
 
     def page(self, query: Select[T], offset: int, limit: int) -> tuple[list[T], int]:
         """One page of the query's results, and their total count."""
@@ -117,14 +135,4 @@ class Database:
             return list(session.scalars(query.offset(offset).limit(limit))), total
 
     def close(self) -> None:
-        self.dialect.reader.dispose()
-
-
-def increment(session: Session, counter: str) -> int:
-    """Adds one to the named counter, and returns its new value. The first is 1."""
-    statement = update(Counter).where(Counter.name == counter).values(value=Counter.value + 1)
-    value = session.scalar(statement.returning(Counter.value))
-    if value is None:
-        value = 1
-        session.add(Counter(name=counter, value=value))
-    return value
+        self.dialect.close()

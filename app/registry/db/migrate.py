@@ -4,6 +4,8 @@ from pathlib import Path
 
 from alembic import command
 from alembic.config import Config
+from alembic.migration import MigrationContext
+from alembic.script import ScriptDirectory
 from alembic.util import CommandError
 from filelock import FileLock
 
@@ -22,9 +24,13 @@ def migrate(settings: Settings) -> None:
     config = Config()
     config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
     try:
-        with FileLock(settings.data_dir / "migration.lock"), database.writing() as session:
-            config.attributes["connection"] = session.connection()
-            command.upgrade(config, "head")
+        with FileLock(settings.data_dir / "migration.lock"):
+            with database.reading() as session:  # most starts need no lock on the database
+                current = MigrationContext.configure(session.connection()).get_current_revision()
+            if current != ScriptDirectory.from_config(config).get_current_head():
+                with database.exclusive() as session:
+                    config.attributes["connection"] = session.connection()
+                    command.upgrade(config, "head")
     except CommandError as error:
         raise ConflictError(
             f"The registry was written by a newer Oddsmith; upgrade this one. ({error})", code="registry_too_new"

@@ -1,44 +1,125 @@
-"""What is particular to PostgreSQL. It is made to behave like SQLite: readers see a snapshot, writers share a lock."""
+"""What is particular to PostgreSQL.
 
+A transaction reaches the server whole, and is committed without a further word from us. So a process that freezes
+holds no lock. No state is kept on a connection, so PgBouncer may swap it between transactions.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from datetime import datetime
+from typing import Any
 
-from sqlalchemy import URL, ColumnElement, Connection, create_engine, event, func
-from sqlalchemy.dialects.postgresql import insert
+import msgspec
+import psycopg
+from sqlalchemy import URL, ColumnElement, Connection, Executable, Row, String, cast, create_engine, event, func
+from sqlalchemy.engine.default import DefaultExecutionContext
 
-WRITE_LOCK_ID = int.from_bytes(b"oddsmith")
-# A writer that goes silent, as a frozen or cut-off machine does, loses the write lock after this long.
-IDLE_WRITER_TIMEOUT_MS = 10_000
+from app.core.errors import ConflictError
+from app.registry.db.postgres_connection import WatchfulConnection
+from app.registry.orm import Change, NewEvent
+
+WAIT_SECONDS = 30  # for a lock or a connection
 # A connection whose other end has vanished fails within seconds. The URL can say otherwise.
 TIMEOUTS = {"connect_timeout": "3", "tcp_user_timeout": "10000", "keepalives_idle": "5", "keepalives_interval": "2"}
+# Each statement must see what was committed while an earlier one waited for a row.
+BEGIN_WRITING = f"SET TRANSACTION ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = '{WAIT_SECONDS}s'"
+BEGIN_EXCLUSIVE = f"""{BEGIN_WRITING}; SET LOCAL idle_in_transaction_session_timeout = '10s';
+    SELECT pg_advisory_xact_lock({int.from_bytes(b"oddsmith")})"""
 
 
 class Postgres:
-    insert = staticmethod(insert)
-
-    def __init__(self, url: URL, timeout_seconds: float) -> None:
-        engine = create_engine(
+    def __init__(self, url: URL, for_checkout: bool, deadline_seconds: float) -> None:
+        self.one_shot = create_engine(
             url.set(drivername="postgresql+psycopg", query=TIMEOUTS | dict(url.query)),
+            connect_args={"prepare_threshold": None},
             hide_parameters=True,
-            pool_pre_ping=True,
-            pool_timeout=timeout_seconds,
-            isolation_level="REPEATABLE READ",
+            pool_pre_ping=not for_checkout,  # it costs a round trip, and checkout tries again anyway
+            pool_timeout=deadline_seconds if for_checkout else WAIT_SECONDS,
+            isolation_level="AUTOCOMMIT",
+            use_native_hstore=False,
         )
-        self.reader = engine
-        # A writer must see what was committed while it waited for the lock.
-        self.writer = engine.execution_options(isolation_level="READ COMMITTED")
-        take_write_lock = f"""SELECT set_config('lock_timeout', '{1000 * timeout_seconds:.0f}', true),
-            set_config('idle_in_transaction_session_timeout', '{IDLE_WRITER_TIMEOUT_MS}', true),
-            pg_advisory_xact_lock({WRITE_LOCK_ID})"""
-        event.listen(self.writer, "begin", lambda connection: connection.exec_driver_sql(take_write_lock))
+        self.reader = self.one_shot.execution_options(isolation_level="REPEATABLE READ")
+        event.listen(self.one_shot, "do_execute", _add_to_script)
+
+        @event.listens_for(self.one_shot, "do_connect")
+        def connect(_dialect: object, _record: object, _args: object, options: dict[str, Any]) -> WatchfulConnection:
+            return _check_encoding(WatchfulConnection.open(deadline_seconds if for_checkout else None, **options))
+
+    @contextmanager
+    def exclusive(self) -> Iterator[Connection]:
+        with self.reader.begin() as connection:
+            connection.exec_driver_sql(BEGIN_EXCLUSIVE)
+            yield connection
+
+    def commit(self, statements: Sequence[Executable]) -> Sequence[Row[*tuple[Any, ...]]]:
+        """Sends them as one query, which the server reads to its end and then runs as one transaction."""
+        script = [BEGIN_WRITING]
+        with self.one_shot.connect() as connection:
+            for statement in statements[:-1]:
+                connection.execute(statement, execution_options={"script": script})
+            result = connection.execute(statements[-1], execution_options={"script": script, "is_last": True})
+            return result.all() if result.returns_rows else []
+
+    def insert_events(self, model: str, policy: int, events: Sequence[NewEvent]) -> set[str]:
+        """Stores the events whose ids are new, if the policy still exists. Returns the ids of the others.
+
+        This calls a function from the migrations. A script would hold the payments in its text, which servers log.
+        """
+        batch = msgspec.json.encode(events).decode()
+        with self.one_shot.connect() as connection:
+            result = connection.exec_driver_sql("SELECT insert_events(%s, %s, %s)", (model, policy, batch))
+            return {events[position - 1]["event_id"] for position in result.scalar_one()}
+
+    def feed_position(self) -> ColumnElement[Any]:
+        """Ids commit out of order, so a position is a snapshot: it tells which transactions had ended."""
+        return cast(func.txid_current_snapshot(), String)
+
+    def is_after(self, position: str) -> ColumnElement[bool]:
+        _, first_unseen, running = position.split(":")
+        # The upper bound shows the planner that the range is short.
+        is_new = Change.txid.between(int(first_unseen), func.txid_snapshot_xmax(func.txid_current_snapshot()))
+        return is_new | Change.txid.in_([int(txid) for txid in running.split(",") if txid])
 
     def clock(self) -> ColumnElement[datetime]:
         """The server's clock, because machines' own clocks differ."""
         return func.timezone("UTC", func.clock_timestamp())
 
+    def maintain(self) -> None:
+        """The server looks after itself."""
+
     def truncate_wal(self) -> bool:
         """There is nothing to wait for: the server reuses its log and its dead rows' space when it sees fit."""
         return True
 
+    def is_full(self) -> bool:
+        """A client cannot tell until a write fails."""
+        return False
+
     def reset_sequence(self, connection: Connection, table: str) -> None:
         """Moves the id sequence past rows that were inserted with explicit ids."""
         connection.exec_driver_sql(f"SELECT setval(pg_get_serial_sequence('{table}', 'id'), max(id)) FROM {table}")
+
+    def close(self) -> None:
+        self.one_shot.dispose()
+
+
+def _add_to_script(cursor: psycopg.Cursor, statement: str, parameters: Any, context: DefaultExecutionContext) -> bool:
+    """Holds back a statement of `commit`, and sends them all with the last. Returns False for any other statement."""
+    script = context.execution_options.get("script")
+    if script is None:
+        return False
+    script.append(psycopg.ClientCursor(cursor.connection).mogrify(statement, parameters))
+    if context.execution_options.get("is_last"):
+        cursor.execute(";\n".join(script))
+        cursor.set_result(-1)
+    return True
+
+
+def _check_encoding(connection: WatchfulConnection) -> WatchfulConnection:
+    if connection.pgconn.parameter_status(b"server_encoding") == b"SQL_ASCII":
+        connection.close()
+        raise ConflictError(
+            "The database's encoding is SQL_ASCII. Create it with `createdb --encoding UTF8 --template template0`.",
+            code="database_encoding",
+        )
+    return connection

@@ -1,52 +1,154 @@
-"""What is particular to SQLite."""
+"""What is particular to SQLite: one writer at a time, a write-ahead log (WAL) to look after, and a disk that can fill.
 
+Before 3.51.3, a checkpoint can corrupt the database if a writer restarts the WAL just as the checkpoint begins
+(sqlite.org/wal.html#walresetbug). So automatic checkpoints are off, and ours run only while no restart can happen.
+"""
+
+import shutil
 import sqlite3
-from contextlib import closing
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from datetime import datetime
+from functools import partial
+from pathlib import Path
+from typing import Any
 
-from sqlalchemy import URL, Connection, create_engine, event
-from sqlalchemy.dialects.sqlite import insert
+from sqlalchemy import URL, ColumnElement, Connection, Executable, Row, create_engine, event, exc, func, select
 
-from app.registry.orm import now
+from app.registry.db.write_lock import write_lock
+from app.registry.faults import is_disk_full
+from app.registry.orm import Change, NewEvent, now
+from app.settings import MEGABYTE
 
 PRAGMAS = (
     "journal_mode = WAL",
     "synchronous = FULL",  # a commit is on disk before it returns
-    "wal_autocheckpoint = 8000",  # pages: a busy index page is copied back once, not again and again
+    "wal_autocheckpoint = 0",
     "foreign_keys = ON",
     "secure_delete = ON",
+)
+# How long a writer waits for its turn, and how often it looks. Decisions try again, without those that gave up.
+WAIT_SECONDS = (30, 0.005)
+CHECKOUT_WAIT_SECONDS = (0.1, 0.0003)
+READER_WAIT_SECONDS = 0.01  # when truncating the WAL, which holds up writers
+RESTART_PAGES = 4000  # a WAL this long is restarted
+MAX_LOCKED_PAGES = 500  # the most that a checkpoint copies while it holds up writers
+MAX_CATCH_UPS = 4
+RESERVE_BYTES = 2 * MEGABYTE  # kept for deleting on a full disk, which needs room in the WAL first
+MIN_FREE_BYTES = MEGABYTE
+
+_COLUMNS = list(NewEvent.__annotations__)
+_INSERT_EVENT = (
+    f"INSERT INTO events ({', '.join(_COLUMNS)}) VALUES (:{', :'.join(_COLUMNS)}) "
+    "ON CONFLICT (model, event_id) DO NOTHING"
 )
 
 
 class Sqlite:
-    insert = staticmethod(insert)
-
-    def __init__(self, url: URL, timeout_seconds: float) -> None:
-        self.reader = create_engine(
-            url, hide_parameters=True, max_overflow=-1, connect_args={"timeout": timeout_seconds}
-        )
-        self.writer = self.reader.execution_options(writes=True)
+    def __init__(self, url: URL, for_checkout: bool) -> None:
+        timeout, poll_seconds = CHECKOUT_WAIT_SECONDS if for_checkout else WAIT_SECONDS
+        self.reader = create_engine(url, hide_parameters=True, max_overflow=-1, connect_args={"timeout": timeout})
+        self.one_shot = self.reader
+        self._writer = self.reader.execution_options(writes=True)
+        self._path = Path(str(url.database)).resolve()
+        self._reserve = Path(f"{self._path}-reserve")
+        self._write_lock = partial(write_lock, Path(f"{self._path}-lock"), timeout, poll_seconds)
         event.listen(self.reader, "connect", _configure)
         event.listen(self.reader, "begin", _begin)
+
+    @contextmanager
+    def exclusive(self) -> Iterator[Connection]:
+        with self._writer.connect() as connection, self._write_lock(), connection.begin():
+            yield connection
+
+    def commit(self, statements: Sequence[Executable]) -> Sequence[Row[*tuple[Any, ...]]]:
+        try:
+            return self._commit(statements)
+        except exc.DBAPIError as error:
+            if not (is_disk_full(error) and any(statement.is_delete for statement in statements)):
+                raise
+        self._reserve.unlink(missing_ok=True)
+        self.truncate_wal()
+        return self._commit(statements)
+
+    def _commit(self, statements: Sequence[Executable]) -> Sequence[Row[*tuple[Any, ...]]]:
+        with self.exclusive() as connection:
+            for statement in statements:
+                result = connection.execute(statement)
+            return result.all() if result.returns_rows else []
+
+    def insert_events(self, model: str, policy: int, events: Sequence[NewEvent]) -> set[str]:
+        """Stores the events whose ids are new, if the policy still exists. Returns the ids of the others."""
+        with self.exclusive() as connection:
+            execute = connection.exec_driver_sql
+            count = 0
+            if execute("SELECT 1 FROM policies WHERE model = ? AND number = ?", (model, policy)).first():
+                count = execute(_INSERT_EVENT, list(events)).rowcount
+            if count == len(events):
+                return set()
+            stored = execute("SELECT event_id FROM events ORDER BY id DESC LIMIT ?", (count,)).scalars()
+            return {event["event_id"] for event in events}.difference(stored)
+
+    def feed_position(self) -> ColumnElement[Any]:
+        """Writers take turns, so changes commit in the order of their ids."""
+        return func.coalesce(select(func.max(Change.id)).correlate(None).scalar_subquery(), 0)
+
+    def is_after(self, position: str) -> ColumnElement[bool]:
+        return Change.id > int(position)
 
     def clock(self) -> datetime:
         return now()
 
-    def truncate_wal(self) -> bool:
-        """Empties the write-ahead log, where deleted rows linger. Returns False if a reader still uses it.
+    def maintain(self) -> None:
+        """Call this several times a second. It checkpoints, and keeps the reserve of disk space."""
+        with suppress(sqlite3.OperationalError), closing(self._connect()) as connection:  # busy, or no room
+            wal_pages = self._catch_up(connection)
+            if wal_pages and wal_pages >= RESTART_PAGES:
+                with self._write_lock():  # the next writer finds all of the WAL copied, and restarts it
+                    connection.execute("PRAGMA wal_checkpoint(PASSIVE)")
+        if not self._reserve.exists() and self._free_bytes() > 2 * RESERVE_BYTES:
+            self._reserve.write_bytes(bytes(RESERVE_BYTES))
 
-        Truncating holds up writers, so the pages are copied back first, and readers get only a moment to finish.
+    def truncate_wal(self) -> bool:
+        """Empties the WAL, where deleted rows linger. Returns False if a reader still uses it."""
+        with suppress(sqlite3.OperationalError), closing(self._connect()) as connection:
+            if self._catch_up(connection) is not None:
+                with self._write_lock():
+                    is_busy, _, _ = connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+                return not is_busy
+        return False
+
+    def _catch_up(self, connection: sqlite3.Connection) -> int | None:
+        """Copies the WAL into the database while writers go on. Returns its length in pages if little is left to copy.
+
+        An open read makes this safe: it either keeps writers from restarting the WAL, or keeps us from copying.
         """
-        with closing(sqlite3.connect(str(self.reader.url.database), timeout=0.02)) as connection:
-            try:
-                connection.execute("PRAGMA wal_checkpoint(PASSIVE)")
-                is_busy, _, _ = connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
-            except sqlite3.OperationalError:  # locked, or no room to copy them
-                return False
-        return not is_busy
+        was_copied = 0
+        for _ in range(MAX_CATCH_UPS):
+            with self.reader.connect() as reader:
+                reader.exec_driver_sql("SELECT count(*) FROM sqlite_master").all()
+                is_busy, pages, copied = connection.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchone()
+            if is_busy:  # another process is at it
+                return None
+            if pages - was_copied <= MAX_LOCKED_PAGES:  # this pass was short, so little was written during it
+                return int(pages)
+            was_copied = copied
+        return None
+
+    def _connect(self) -> sqlite3.Connection:
+        return sqlite3.connect(self._path, timeout=READER_WAIT_SECONDS)
+
+    def is_full(self) -> bool:
+        return self._free_bytes() < MIN_FREE_BYTES
+
+    def _free_bytes(self) -> int:
+        return shutil.disk_usage(self._path.parent).free
 
     def reset_sequence(self, connection: Connection, table: str) -> None:
         """SQLite continues after the highest id by itself."""
+
+    def close(self) -> None:
+        self.reader.dispose()
 
 
 def _configure(connection: sqlite3.Connection, _: object) -> None:

@@ -16,6 +16,7 @@ from uuid import uuid4
 
 from app.core.errors import UnavailableError
 from app.registry.db.database import Database
+from app.registry.faults import may_have_committed
 from app.registry.storage.bucket import Bucket
 from app.registry.storage.model_file import StoredT, load_model
 from app.settings import Settings
@@ -45,12 +46,18 @@ class Files:
         with TemporaryDirectory(dir=self._scratch) as folder:
             yield Path(folder)
 
-    def add(self, source: Path) -> str:
-        """Moves a scratch file in, and returns its new key. It is deleted if the current unit of work rolls back."""
+    @contextmanager
+    def adding(self, source: Path) -> Iterator[str]:
+        """Moves a scratch file in, and gives its new key. It is deleted unless the block's writes commit."""
         key = uuid4().hex + source.suffix
         self.put(key, source)
+        try:
+            yield key
+        except Exception as error:
+            if not may_have_committed(error):
+                self.delete(key)
+            raise
         self._database.after_rollback(partial(self.delete, key))
-        return key
 
     def put(self, key: str, source: Path) -> None:
         """Moves a scratch file in under a given key."""

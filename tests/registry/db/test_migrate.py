@@ -24,7 +24,7 @@ def test_simultaneous_first_starts_all_succeed(tmp_path):
 
 
 def test_a_newer_releases_registry_is_refused(registry, settings):
-    with registry.database.writing() as session:
+    with registry.database.exclusive() as session:
         session.execute(text("UPDATE alembic_version SET version_num = '9999'"))
     with pytest.raises(ConflictError, match="newer Oddsmith"):
         migrate(settings)
