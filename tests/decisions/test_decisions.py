@@ -1,12 +1,9 @@
 import csv
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 
 import numpy as np
 import pytest
 
-from app.registry.db.database import Database
-from app.settings import Settings
 from tests.marks import slow
 from tests.samples import QUICK, payments
 from tests.service import Server, refused, succeeded

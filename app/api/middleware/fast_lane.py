@@ -21,7 +21,6 @@ from app.api.middleware.limits import body_limit
 from app.api.middleware.request import record_request
 from app.api.service import Service
 from app.core.errors import OddsmithError
-from app.registry.faults import TRANSIENT_ERRORS
 from app.registry.orm import KeyScope
 from app.scoring.scorer import Scorer
 from app.settings import MEGABYTE
