@@ -1,7 +1,9 @@
 FROM python:3.11-slim
 
 WORKDIR /source
-COPY requirements.txt .
+# requirements-dask.txt adds the extra `dask`.
+ARG REQUIREMENTS=requirements.txt
+COPY $REQUIREMENTS requirements.txt
 RUN pip install --no-cache-dir --requirement requirements.txt
 COPY pyproject.toml README.md ./
 COPY app app

@@ -1,5 +1,5 @@
-# One container:                                   docker compose up
-# Replicas and workers over PostgreSQL and S3:     docker compose up proxy worker   (the profile `cluster`)
+# One container:                                        docker compose up
+# Replicas and workers over PostgreSQL, S3 and Dask:    docker compose up proxy worker   (the profile `cluster`)
 
 x-oddsmith: &oddsmith
   build: .
@@ -7,20 +7,28 @@ x-oddsmith: &oddsmith
   restart: unless-stopped
   stop_grace_period: 20s
 
-x-shared: &shared
+x-cluster: &cluster
   <<: *oddsmith
   profiles: [cluster]
+  build: {context: ., args: {REQUIREMENTS: requirements-dask.txt}}
+
+x-bucket: &bucket
+  AWS_ENDPOINT_URL: http://storage:8333
+  AWS_ACCESS_KEY_ID: oddsmith
+  AWS_SECRET_ACCESS_KEY: ${BACKEND_PASSWORD:-}
+
+x-shared: &shared
+  <<: *cluster
   deploy: {replicas: 2}
-  depends_on:
+  depends_on: &backends
     postgres: {condition: service_healthy}
     storage: {condition: service_healthy}
   environment:
+    <<: *bucket
     ODDSMITH_ADMIN_KEY: ${ODDSMITH_ADMIN_KEY:-}
     ODDSMITH_DATABASE_URL: postgresql://oddsmith:${BACKEND_PASSWORD:-}@postgres/oddsmith
     ODDSMITH_STORAGE_URL: s3://oddsmith
-    AWS_ENDPOINT_URL: http://storage:8333
-    AWS_ACCESS_KEY_ID: oddsmith
-    AWS_SECRET_ACCESS_KEY: ${BACKEND_PASSWORD:-}
+    ODDSMITH_DASK_URL: tcp://dask-scheduler:8786
 
 services:
   oddsmith:
@@ -40,6 +48,29 @@ services:
     <<: *shared
     command: [worker]
     healthcheck: {disable: true}
+    networks: [default, dask]
+    depends_on:
+      <<: *backends
+      dask-worker: {condition: service_started}
+
+  # Dask runs any code for anyone who can reach it. So it has a private network, and no port of it is published.
+  dask-scheduler:
+    <<: *cluster
+    entrypoint: [dask, scheduler, --no-dashboard, --dashboard-address, "127.0.0.1:0"]
+    healthcheck: {disable: true}
+    networks: [dask]
+
+  # Each uses all the cores that it sees. It reads tables from the bucket, and needs no database.
+  dask-worker:
+    <<: *cluster
+    entrypoint: [dask, worker, "tcp://dask-scheduler:8786", --no-dashboard, --dashboard-address, "127.0.0.1:0"]
+    deploy: {replicas: 2}
+    environment: *bucket
+    healthcheck: {disable: true}
+    networks: [dask]
+    depends_on:
+      dask-scheduler: {condition: service_started}
+      storage: {condition: service_healthy}
 
   proxy:
     image: nginx:1.28-alpine
@@ -70,6 +101,7 @@ services:
       AWS_ACCESS_KEY_ID: oddsmith
       AWS_SECRET_ACCESS_KEY: ${BACKEND_PASSWORD:-}
     volumes: ["storage:/data"]
+    networks: [default, dask]
     healthcheck: {test: [CMD, wget, -qO-, "http://127.0.0.1:8333/healthz"], interval: 2s, retries: 60}
 
 configs:
@@ -88,6 +120,9 @@ configs:
           proxy_read_timeout 1h;
         }
       }
+
+networks:
+  dask: {internal: true}
 
 volumes:
   data:

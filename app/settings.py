@@ -23,6 +23,7 @@ class Settings(BaseSettings):
     no_auth: bool = False
 
     job_cores: PositiveInt | None = None
+    dask_url: str | None = Field(None, pattern="^(tcp|tls)://[^/]")
     event_retention_days: PositiveFloat | None = None
     deadline_seconds: PositiveFloat = 1
 

@@ -2,6 +2,8 @@
 
 An `Algorithm` is a name that users can train, and offers grids of candidate `Settings`. A `Learner` is an algorithm
 with a `Trainer`, which fits a whole list of candidates at once and returns a `Model` for each.
+
+Algorithms and models go to other processes, so they must pickle: use named functions and `partial`, not lambdas.
 """
 
 from abc import ABC, abstractmethod
@@ -9,7 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from functools import partial
 from itertools import product
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
 from numpy.random import Generator
@@ -89,14 +91,23 @@ def stateless_trainer(
     fit: Callable[[Sample, Sequence[SettingsT], Generator], Sequence[Model]],
 ) -> Callable[[Sample], Trainer[SettingsT]]:
     """Makes a `Learner.trainer` from a plain `fit`, for an algorithm that shares no work between splits."""
+    return partial(_StatelessTrainer, fit)
 
-    def make_trainer(sample: Sample) -> Trainer[SettingsT]:
-        def train(split: Split | None, candidates: Sequence[SettingsT], rng: Generator) -> Sequence[Model]:
-            return fit(sample.take(split.train) if split else sample, candidates, rng)
 
-        return train
+@dataclass(frozen=True)
+class _StatelessTrainer:
+    fit: Callable[[Sample, Sequence[Any], Generator], Sequence[Model]]
+    sample: Sample
 
-    return make_trainer
+    def __call__(self, split: Split | None, candidates: Sequence[Any], rng: Generator) -> Sequence[Model]:
+        return self.fit(self.sample.take(split.train) if split else self.sample, candidates, rng)
+
+
+class DevelopmentFit(NamedTuple):
+    """What a candidate's fit on one development split found."""
+
+    fitted_params: Params
+    growth: float  # the final fit's rows over this fit's
 
 
 @dataclass(frozen=True)
@@ -105,6 +116,8 @@ class Grid:
 
     learner: "Learner[Any]"
     candidates: Sequence[Settings]
+    # Stands in for the learner's trainer on the rows that the grid was made for, to reuse what that has computed.
+    trainer: Callable[[Sample], Trainer[Any]] | None = None
 
     @property
     def fallback(self) -> Settings:
@@ -123,8 +136,9 @@ class Algorithm(ABC, Generic[SettingsT]):
     tasks: tuple[Task, ...]
     max_classes: int | None = None
     max_development_splits: int = 5  # fewer make tuning quicker, and its choice noisier
+    blends: bool = False  # it offers several learners' grids, which can be searched side by side
     # A lower bound on one fold's time on a fast core, given by algorithms that can take hours.
-    min_seconds: Callable[[int, int], float] = lambda rows, features: 0.0
+    min_seconds: Callable[[int, int], float] | None = None
 
     @abstractmethod
     def grids(self, params: Params, sample: Sample) -> list[Grid]:
@@ -135,7 +149,8 @@ class Algorithm(ABC, Generic[SettingsT]):
 class Learner(Algorithm[SettingsT]):
     """An algorithm that fits models itself.
 
-    One trainer serves a sample's development splits and its final fit, so it can prepare the features once.
+    One trainer serves a sample's development splits and its final fit, so it can prepare the features once. In a blend
+    the final fit gets a new trainer, so what it needs to know from the splits must go through `adapt_final_fit`.
     A model may learn from the targets and weights of the split's training rows only. Those of the split's test rows
     may be used for early stopping.
     """
@@ -146,10 +161,13 @@ class Learner(Algorithm[SettingsT]):
     stops_early: bool = False  # early stopping needs development splits, even for a single candidate
     has_regularisation_path: bool = False  # the report shows its weights under each candidate
     # Overrides settings' default `search` lists, given the user's params and the training rows.
-    adapt_search: Callable[[Params, Sample], Params] = lambda params, sample: {}
+    adapt_search: Callable[[Params, Sample], Params] | None = None
+    # The settings for the final fit, given the best candidate and its fits on the development splits.
+    adapt_final_fit: Callable[[SettingsT, Sequence[DevelopmentFit]], SettingsT] | None = None
 
     def grids(self, params: Params, sample: Sample) -> list[Grid]:
-        params = {**self.adapt_search(params, sample), **params}
+        if self.adapt_search:
+            params = {**self.adapt_search(params, sample), **params}
         searches = [params.get(item.name, item.metadata["search"]) for item in fields(self.settings)]
         axes = [search if isinstance(search, list) else [search] for search in searches]
         candidates = [self.settings(*values) for values in product(*axes)]

@@ -1,17 +1,15 @@
 """A training job, from its submission to the published version."""
 
-from contextlib import suppress
-from dataclasses import replace
+from contextlib import AbstractContextManager, nullcontext, suppress
 from time import monotonic
 
-import numpy as np
-
-from app.core.errors import ConflictError, NotFoundError
+from app.core.errors import ConflictError, NotFoundError, UnavailableError
+from app.core.executor import Executor
 from app.core.model_selection.cross_validation import Progress, cross_validate
-from app.core.model_selection.splits import TimeFolds
 from app.core.sample import Sample
 from app.decisions.policy import derive_policy
-from app.jobs.parallel import make_executor
+from app.jobs.parallel import local_executor, share_one_heap
+from app.jobs.sample_source import SampleSource
 from app.processes import release_memory
 from app.registry.documents.training_request import TrainingRequest
 from app.registry.faults import TRANSIENT_ERRORS
@@ -24,8 +22,8 @@ from app.registry.storage.model_file import save_model
 from app.reports.building import build_report
 from app.reports.card import build_card
 from app.reports.held_out import HeldOut
+from app.settings import Settings
 from app.training.classes import Classes
-from app.training.data import load_training_data
 from app.training.packing import pack_predictor
 from app.training.plan import make_plan
 
@@ -40,6 +38,7 @@ def submit(request: TrainingRequest, registry: Registry, job_id: str | None = No
 
 def train(claim: Claim, registry: Registry) -> None:
     started = monotonic()
+    share_one_heap()
     job = registry.jobs.get(claim.job_id)
     if job.version is not None:  # an earlier attempt published it, and died before it could say so
         wait_for_leases()
@@ -48,17 +47,15 @@ def train(claim: Claim, registry: Registry) -> None:
     dataset = registry.datasets.get(f"{job.dataset}@{job.dataset_version}")
     table = registry.datasets.table(dataset)
     plan = make_plan(request, table.profile, registry.settings)
-    data = load_training_data(table, plan, _live_classes(job.model, registry))
-    if request.validation is None and plan.fold_column and not _can_split_by_time(data.sample):
-        plan = plan.with_random_folds()
-        data = replace(data, sample=replace(data.sample, keys=None))
+    source = SampleSource(table, registry.settings.storage_url, plan, _live_classes(job.model, registry))
+    plan, data = source.load()
 
     release_memory()
-    executor = make_executor(data.sample, registry.settings)
-    cv = cross_validate(data.sample, plan.search, request.seed, _progress_recorder(claim, registry), executor)
-    predictor = pack_predictor(plan, data, cv)
-    held_out = HeldOut.of(cv, data, plan.search.validation)
-    report = build_report(plan, data, cv, predictor, executor, started)
+    with _open_executor(source, data.sample, registry.settings) as executor:
+        cv = cross_validate(data.sample, plan.search, request.seed, _progress_recorder(claim, registry), executor)
+        predictor = pack_predictor(plan, data, cv)
+        held_out = HeldOut.of(cv, data, plan.search.validation)
+        report = build_report(plan, data, cv, predictor, executor, started)
     card = build_card(job, dataset, predictor, report)
     with registry.files.scratch() as folder:
         draft = Draft(folder / "model.npz", folder / "held_out.npz", card, report)
@@ -72,10 +69,14 @@ def train(claim: Claim, registry: Registry) -> None:
         registry.models.publish(claim, draft, promote=request.promote)
 
 
-def _can_split_by_time(sample: Sample) -> bool:
-    """The profile cannot show that the labelled rows are all of one moment, or that only one class has dates."""
-    splits = TimeFolds().split(sample, 5, np.random.default_rng(0))
-    return bool(splits) and np.ptp(sample.y[np.concatenate(splits[-1])]) > 0
+def _open_executor(source: SampleSource, sample: Sample, settings: Settings) -> AbstractContextManager[Executor]:
+    if not settings.dask_url:
+        return nullcontext(local_executor(sample, settings))
+    try:
+        from app.jobs.dask_executor import dask_executor
+    except ModuleNotFoundError:
+        raise UnavailableError("ODDSMITH_DASK_URL needs Dask. Install `oddsmith[dask]`, or unset it.") from None
+    return dask_executor(source, settings)
 
 
 def _live_classes(name: str, registry: Registry) -> Classes | None:

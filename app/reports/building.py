@@ -5,10 +5,11 @@ from time import monotonic
 
 import numpy as np
 
+from app.core.executor import Executor
 from app.core.metrics.intervals import across_folds
 from app.core.metrics.predictions import Predictions
 from app.core.metrics.tasks import PREDICTIONS_BY_TASK, UNSUPERVISED_TASKS
-from app.core.model_selection.cross_validation import CrossValidation, Executor, Fold
+from app.core.model_selection.cross_validation import CrossValidation, Fold
 from app.core.model_selection.learning_curve import learning_curve
 from app.core.model_selection.penalty_path import penalty_path
 from app.core.model_selection.search import ModelChoice

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from numpy.random import Generator
 
 from app.core.errors import quoted
-from app.core.model_selection.cross_validation import CrossValidation, Executor
+from app.core.executor import Executor
+from app.core.model_selection.cross_validation import CrossValidation
 from app.core.model_selection.new_levels import predict_new_levels
 from app.core.model_selection.splits import group_ids
 from app.features.encoders import CategoryEncoder, Encoder

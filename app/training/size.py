@@ -17,7 +17,11 @@ def job_cores(settings: Settings) -> int:
 
 
 def job_memory_mb(settings: Settings) -> int:
-    return settings.max_job_memory_mb or int(0.8 * usable_memory() / MEGABYTE)
+    return settings.max_job_memory_mb or default_memory_mb()
+
+
+def default_memory_mb() -> int:
+    return int(0.8 * usable_memory() / MEGABYTE)
 
 
 def check_size(request: TrainingRequest, rows: int, features: int, folds: int, settings: Settings) -> None:
@@ -30,8 +34,10 @@ def check_size(request: TrainingRequest, rows: int, features: int, folds: int, s
             code="job_too_large",
         )
     width = min(request.pca, features) if isinstance(request.pca, int) else features
-    rounds = math.ceil((folds + 1) / job_cores(settings))  # the served model is one more fit
-    seconds = rounds * CATALOGUE[request.algorithm].min_seconds(rows, width)
+    # The served model is one more fit. A cluster may have a core for each.
+    rounds = 1 if settings.dask_url else math.ceil((folds + 1) / job_cores(settings))
+    min_seconds = CATALOGUE[request.algorithm].min_seconds
+    seconds = rounds * min_seconds(rows, width) if min_seconds else 0
     if seconds > settings.max_job_seconds:
         raise InvalidInputError(
             f"`{request.algorithm}` cannot cope with {table}: it would take at least {seconds:,.0f} seconds, and the "

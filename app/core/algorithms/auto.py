@@ -41,5 +41,6 @@ ALGORITHM = Auto(
     summary="A tuned blend of boosted trees, a linear model and a neural net, within `time_budget`.",
     settings=Settings,
     max_development_splits=3,
+    blends=True,
     tasks=("classification", "regression"),
 )

@@ -101,11 +101,15 @@ def _limit_duplicates(x: Floats, max_copies: int) -> Ints:
     return complement_rows(order[max_copies:][is_surplus], len(x))
 
 
+def _min_seconds(rows: int, features: int) -> float:
+    return 4e-12 * rows**2 * (features + 30)  # every query meets every row
+
+
 ALGORITHM = Learner(
     name="knn",
     summary="A vote among the most similar training rows, by exact Euclidean distance.",
     settings=KnnSettings,
-    min_seconds=lambda rows, features: 4e-12 * rows**2 * (features + 30),  # every query meets every row
+    min_seconds=_min_seconds,
     tasks=("classification", "regression"),
     trainer=stateless_trainer(fit),
 )

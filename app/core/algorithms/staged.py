@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -101,13 +102,16 @@ class StagedModel(Model, tag="staged"):
 
 def staged(learner: Learner[Any], fit_stage: Callable[[Sample], Stage]) -> Learner[Any]:
     """`learner` on transformed features. A stage is fitted once for each sample, and its models share it."""
+    return replace(learner, trainer=partial(_fit_stage_and_trainer, learner, fit_stage))
 
-    def trainer(sample: Sample) -> Trainer[Any]:
-        stage = fit_stage(sample)
-        fit = learner.trainer(_transform_sample(stage, sample))
-        return lambda split, candidates, rng: [StagedModel(stage, model) for model in fit(split, candidates, rng)]
 
-    return replace(learner, trainer=trainer)
+def _fit_stage_and_trainer(learner: Learner[Any], fit_stage: Callable[[Sample], Stage], sample: Sample) -> Trainer[Any]:
+    return _staged_trainer(learner, fit_stage(sample), sample)
+
+
+def _staged_trainer(learner: Learner[Any], stage: Stage, sample: Sample) -> Trainer[Any]:
+    fit = learner.trainer(_transform_sample(stage, sample))
+    return lambda split, candidates, rng: [StagedModel(stage, model) for model in fit(split, candidates, rng)]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -123,13 +127,8 @@ class PcaPipeline(Algorithm[Any]):
 
     def grids(self, params: Params, sample: Sample) -> list[Grid]:
         stage = self._fit_stage(sample)
-
-        def fit_or_reuse_stage(other: Sample) -> Stage:
-            has_same_rows = other.y is sample.y
-            return stage if has_same_rows else self._fit_stage(other)
-
         return [
-            Grid(staged(grid.learner, fit_or_reuse_stage), grid.candidates)
+            Grid(staged(grid.learner, self._fit_stage), grid.candidates, partial(_staged_trainer, grid.learner, stage))
             for grid in self.inner.grids(params, _transform_sample(stage, sample))
         ]
 

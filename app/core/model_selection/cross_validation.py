@@ -3,22 +3,22 @@
 Each fold repeats the whole search on its training rows, so its test rows influence nothing that it learns.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from time import monotonic
-from typing import Any
 
 import numpy as np
 from numpy.random import Generator
 
 from app.core.arrays import Ints
+from app.core.contract import Model
+from app.core.executor import Deadline, Executor, Workflow, call
 from app.core.metrics.classification import ClassPredictions
 from app.core.metrics.predictions import Predictions
 from app.core.metrics.regression import PredictionInterval, RegressionPredictions
 from app.core.metrics.tasks import make_predictions
 from app.core.model_selection.ageing import Period, ageing_fold, later_periods
-from app.core.model_selection.search import ChoiceSummary, SearchConfig, TunedModel, tune
+from app.core.model_selection.search import ChoiceSummary, SearchConfig, TunedModel, tune, tuning
 from app.core.model_selection.splits import TimeFolds
 from app.core.sample import Sample, Split
 
@@ -26,17 +26,7 @@ from app.core.sample import Sample, Split
 SERVED_COST_PER_ROW = 1.3
 
 Progress = Callable[[float, str], None]  # takes the share that is done, and the name of the current stage
-
-
-@dataclass(frozen=True)
-class Executor:
-    """Runs tasks side by side. `run` takes up to `count` tasks and returns their results in order.
-
-    The first task runs in the caller's thread, and the others may run at the same time in threads or forks.
-    """
-
-    count: int = 1
-    run: Callable[[Sequence[Callable[[], Any]]], list[Any]] = lambda tasks: [task() for task in tasks]
+_FoldResult = tuple[ChoiceSummary, Predictions, dict[str, float], list[Period]]  # a `Fold` without its large split
 
 
 @dataclass(frozen=True)
@@ -64,8 +54,7 @@ class CrossValidation:
 
 
 @dataclass(frozen=True)
-class _FoldTask:
-    index: int
+class _FoldPlan:
     split: Split
     rng: Generator
     measures_ageing: bool
@@ -82,87 +71,78 @@ def cross_validate(
     progress: Progress = lambda share, stage: None,
     executor: Executor | None = None,
 ) -> CrossValidation:
-    """Tunes and tests a model on each fold, and tunes the served model on all rows.
+    """Tunes and tests a model on each fold, and tunes the served model on all rows. `executor` has the same sample.
 
-    Each has its own random stream, so the number of cores changes no result unless the time budget runs out.
+    Each has its own random stream, so the executor changes no result unless the time budget runs out.
     """
-    executor = executor or Executor()
+    executor = executor or Executor(sample)
     split_rng, served_rng, folds_rng = np.random.default_rng(seed).spawn(3)
-    tasks = _fold_tasks(sample, config, split_rng, folds_rng)
-    deadline = monotonic() + config.seconds
-    served_cost = SERVED_COST_PER_ROW * len(sample)
-    first_batch, *other_batches = _assign_folds(tasks, served_cost, executor.count)
+    plans = _plan_folds(sample, config, split_rng, folds_rng)
+    deadline = Deadline.after(config.seconds)
+    # Longest-processing-time-first scheduling: the served model, and then the folds from the costliest down.
+    order = sorted(range(len(plans)), key=lambda index: -plans[index].cost)
+    costs = [SERVED_COST_PER_ROW * len(sample), *(plans[index].cost for index in order)]
+    served: list[TunedModel] = []
+    folds: dict[int, Fold] = {}
 
-    def run_first_batch() -> tuple[dict[int, Fold], TunedModel]:
-        """Only this core runs in the caller's thread, so it reports the progress and keeps the served model."""
-        n_stages = len(first_batch) + 1
+    def own_deadline(position: int) -> Deadline:
+        """Shares the time left, in proportion to cost, with what will follow on the same core."""
+        share = costs[position] / sum(costs[position :: executor.cores])
+        return Deadline.after(share * deadline.seconds_left())
 
-        def report(position: int) -> None:
-            progress(position / n_stages, f"fold {first_batch[position].index + 1} of {len(tasks)}")
+    def report() -> None:
+        stage = f"fold {len(folds) + 1} of {len(plans)}" if len(folds) < len(plans) else "fitting on all rows"
+        progress((len(folds) + len(served)) / (len(costs) + 1), stage)  # the last step is the report
 
-        folds = _run_folds(sample, config, first_batch, deadline, reserved_cost=served_cost, on_start=report)
-        progress(len(first_batch) / n_stages, "fitting on all rows")
-        return folds, tune(sample, config, served_rng, deadline=deadline, diagnose=True)
+    def run_served() -> Workflow[None]:
+        served.append((yield from _tune_served(config, served_rng, own_deadline(0))))
+        report()
 
-    other_tasks = [partial(_run_folds, sample, config, batch, deadline) for batch in other_batches if batch]
-    (folds_by_index, served), *other_results = executor.run([run_first_batch, *other_tasks])
-    for result in other_results:
-        folds_by_index |= result
-    return _pool_folds(sample, config, served, [folds_by_index[task.index] for task in tasks])
+    def run_fold(position: int, index: int) -> Workflow[None]:
+        fold = yield from _tune_and_test(config, plans[index], own_deadline(position))
+        folds[index] = Fold(plans[index].split, *fold)
+        report()
+
+    report()
+    executor.run([run_served(), *(run_fold(position, index) for position, index in enumerate(order, 1))])
+    return _pool_folds(sample, config, served[0], [folds[index] for index in range(len(plans))])
 
 
-def _fold_tasks(sample: Sample, config: SearchConfig, split_rng: Generator, folds_rng: Generator) -> list[_FoldTask]:
+def _plan_folds(sample: Sample, config: SearchConfig, split_rng: Generator, folds_rng: Generator) -> list[_FoldPlan]:
     splits = config.validation.outer_splits(sample, split_rng)
     ageing_index = ageing_fold(len(splits)) if isinstance(config.validation, TimeFolds) else None
     return [
-        _FoldTask(index, split, rng, measures_ageing=index == ageing_index)
+        _FoldPlan(split, rng, measures_ageing=index == ageing_index)
         for index, (split, rng) in enumerate(zip(splits, folds_rng.spawn(len(splits)), strict=True))
     ]
 
 
-def _assign_folds(tasks: list[_FoldTask], served_cost: float, n_cores: int) -> list[list[_FoldTask]]:
-    """A batch of folds for each core. The first core also tunes the served model.
-
-    This is longest-processing-time-first scheduling: the costliest fold goes to the core with the lightest load.
-    """
-    batches: list[list[_FoldTask]] = [[] for _ in range(n_cores)]
-    loads = [served_cost] + [0.0] * (n_cores - 1)
-    for task in sorted(tasks, key=lambda task: -task.cost):
-        lightest = loads.index(min(loads))
-        batches[lightest].append(task)
-        loads[lightest] += task.cost
-    return [sorted(batch, key=lambda task: task.index) for batch in batches]
+# A lone learner's steps can only follow one another, so they make one task, and nothing is pickled in between.
 
 
-def _run_folds(
-    sample: Sample,
-    config: SearchConfig,
-    batch: list[_FoldTask],
-    deadline: float,
-    *,
-    reserved_cost: float = 0.0,
-    on_start: Callable[[int], None] = lambda position: None,
-) -> dict[int, Fold]:
-    """Runs one core's folds in turn, and returns them by index.
-
-    Each gets a share of the remaining time in proportion to its cost. `reserved_cost` is that of the core's later work.
-    """
-    folds = {}
-    for position, task in enumerate(batch):
-        on_start(position)
-        remaining_cost = sum(pending.cost for pending in batch[position:]) + reserved_cost
-        now = monotonic()
-        fold_deadline = now + (deadline - now) * (task.cost / remaining_cost)
-        folds[task.index] = _run_fold(sample, config, task, fold_deadline)
-    return folds
+def _tune_served(config: SearchConfig, rng: Generator, deadline: Deadline) -> Workflow[TunedModel]:
+    if config.algorithm.blends:
+        return tuning(None, config, rng, deadline, diagnose=True)
+    return call(partial(tune, config=config, rng=rng, deadline=deadline, diagnose=True))
 
 
-def _run_fold(sample: Sample, config: SearchConfig, task: _FoldTask, deadline: float) -> Fold:
-    train, test = task.split
-    tuned = tune(sample.take(train), config, task.rng, deadline=deadline)
-    predictions = make_predictions(tuned.model.scoring_output(sample.take(test)), sample, test)
-    later = later_periods(tuned.model, sample, task.split) if task.measures_ageing else []
-    return Fold(task.split, tuned.choice.summary, predictions, predictions.metrics(), later)
+def _tune_and_test(config: SearchConfig, plan: _FoldPlan, deadline: Deadline) -> Workflow[_FoldResult]:
+    if not config.algorithm.blends:
+        return (yield from call(partial(_tune_and_test_alone, config, plan, deadline)))
+    tuned = yield from tuning(plan.split.train, config, plan.rng, deadline)
+    return (yield from call(partial(_test, plan, tuned.model, tuned.choice.summary)))
+
+
+def _tune_and_test_alone(config: SearchConfig, plan: _FoldPlan, deadline: Deadline, sample: Sample) -> _FoldResult:
+    tuned = tune(sample.take(plan.split.train), config, plan.rng, deadline=deadline)
+    return _test(plan, tuned.model, tuned.choice.summary, sample)
+
+
+def _test(plan: _FoldPlan, model: Model, choice: ChoiceSummary, sample: Sample) -> _FoldResult:
+    test = plan.split.test
+    predictions = make_predictions(model.scoring_output(sample.take(test)), sample, test)
+    later = later_periods(model, sample, plan.split) if plan.measures_ageing else []
+    return choice, predictions, predictions.metrics(), later
 
 
 def _pool_folds(sample: Sample, config: SearchConfig, served: TunedModel, folds: list[Fold]) -> CrossValidation:

@@ -7,9 +7,9 @@ import numpy as np
 from numpy.random import Generator
 
 from app.core.arrays import Floats, Ints
+from app.core.executor import Executor
 from app.core.metrics.predictions import Predictions
 from app.core.metrics.tasks import make_predictions
-from app.core.model_selection.cross_validation import Executor
 from app.core.model_selection.search import ModelChoice
 from app.core.model_selection.splits import GroupFolds
 from app.core.sample import Sample, Split
@@ -25,15 +25,11 @@ def predict_new_levels(
     """
     grouped = replace(sample, keys=sample.x[:, feature])
     splits = GroupFolds().development_splits(grouped, rng)
-    fits = list(zip(splits, rng.spawn(len(splits)), strict=True))
-    batches = np.array_split(np.arange(len(fits)), min(executor.count, len(fits)))
-    tasks = [partial(_refit_and_predict, sample, choice, [fits[index] for index in batch]) for batch in batches]
-    outputs = executor.run(tasks)
+    fits = zip(splits, rng.spawn(len(splits)), strict=True)
+    outputs = executor.map(partial(_refit_and_predict, choice, split, fit_rng) for split, fit_rng in fits)
     rows = np.concatenate([split.test for split in splits])
     return rows, make_predictions(np.concatenate(outputs), sample, rows)
 
 
-def _refit_and_predict(sample: Sample, choice: ModelChoice, fits: list[tuple[Split, Generator]]) -> Floats:
-    return np.concatenate(
-        [choice.refit(sample.take(train), rng).scoring_output(sample.take(test)) for (train, test), rng in fits]
-    )
+def _refit_and_predict(choice: ModelChoice, split: Split, rng: Generator, sample: Sample) -> Floats:
+    return choice.refit(sample.take(split.train), rng).scoring_output(sample.take(split.test))

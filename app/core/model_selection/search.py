@@ -1,16 +1,22 @@
-"""From training rows to one model: choose settings, a blend and a calibration on development rows, then refit."""
+"""From training rows to one model: choose settings, a blend and a calibration on development rows, then refit.
+
+Each learner's search and each final fit is a task, with a random stream of its own.
+"""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
 from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 from time import monotonic
-from typing import Any
+from typing import Any, NamedTuple
 
 from numpy.random import Generator
 
 from app.core.arrays import Ints
 from app.core.blending import BlendModel, blend_outputs, blend_weights
-from app.core.contract import Algorithm, Grid, Model, Params
+from app.core.contract import Algorithm, Grid, Model, Params, Settings
+from app.core.executor import Deadline, Executor, Result, Task, Workflow, call, gather
 from app.core.metrics.predictions import Predictions
 from app.core.model_selection.splits import Splitter, StratifiedFolds
 from app.core.model_selection.trials import Trial, TrialResult, best_trial, sample_training_rows, try_grid
@@ -22,6 +28,7 @@ LATER_TIME_SHARE = 0.75
 # A final fit has more rows than a development split's, so it takes longer. Both are in units of one split's time.
 FINAL_FIT_ALLOWANCE = 1.5  # when a learner's time is divided among its fits
 FINAL_FIT_RESERVE = 1.3  # when time is held back from later learners, once the splits have been timed
+NO_DEADLINE = Deadline(math.inf)
 
 
 @dataclass(frozen=True)
@@ -108,11 +115,17 @@ class TunedModel:
     trials: list[Trial]  # every candidate that was tried
 
 
+class _FinalFit(NamedTuple):
+    model: Model
+    timed_out: bool
+
+
 class _TimedTrainer:
     """A trainer with a time limit for each fit, which records whether any fit reached it."""
 
     def __init__(self, grid: Grid, sample: Sample, seconds_per_fit: float) -> None:
-        self._trainer = grid.learner.trainer(replace(sample, seconds=seconds_per_fit))
+        make_trainer = grid.trainer or grid.learner.trainer
+        self._trainer = make_trainer(replace(sample, seconds=seconds_per_fit))
         self._seconds_per_fit = seconds_per_fit
         self.timed_out = False
 
@@ -122,25 +135,88 @@ class _TimedTrainer:
         self.timed_out |= monotonic() - started >= self._seconds_per_fit
         return models
 
+    def fit_all_rows(self, settings: Settings, rng: Generator) -> _FinalFit:
+        [model] = self(None, [settings], rng)
+        return _FinalFit(model, self.timed_out)
+
+
+@dataclass(frozen=True)
+class _SearchPlan:
+    """What the searches of all learners share."""
+
+    config: SearchConfig
+    grids: list[Grid]
+    splits: list[Split]
+    training_rows: list[Ints]  # of each split, to measure the training loss on; empty if that is not wanted
+    is_untuned: bool
+    grid_rngs: list[Generator]
+    blend_rng: Generator
+
 
 @dataclass(frozen=True)
 class _GridSearch:
     """One learner's finished search, with what its final fit needs."""
 
+    grid: Grid
     trials: list[Trial]
     best: Trial
-    trainer: _TimedTrainer
+    seconds: float  # that it took
+    timed_out: bool
+    seconds_per_fit: float
     final_fit_rng: Generator
+    final_fit: _FinalFit | None  # a lone learner has no blend to wait for, so its trainer makes this fit at once
 
 
 def tune(
-    sample: Sample, config: SearchConfig, rng: Generator, *, deadline: float = math.inf, diagnose: bool = False
+    sample: Sample, config: SearchConfig, rng: Generator, *, deadline: Deadline = NO_DEADLINE, diagnose: bool = False
 ) -> TunedModel:
-    """Searches each learner's grid, blends the best trials, and fits the result on all of the sample's rows.
+    """Runs `tuning` on all of the sample's rows, in the caller's thread."""
+    [tuned] = Executor(sample).run([tuning(None, config, rng, deadline, diagnose=diagnose)])
+    return tuned
 
-    `deadline` is a time of `monotonic()`. `diagnose` also measures what only the report needs: training losses, and
-    development scores even where there is nothing to choose.
+
+def tuning(
+    rows: Ints | None, config: SearchConfig, rng: Generator, deadline: Deadline, *, diagnose: bool = False
+) -> Workflow[TunedModel]:
+    """Searches each learner's grid on those rows (None means all), blends the best trials, and refits on the rows.
+
+    `diagnose` also measures what only the report needs: training losses, and development scores even where there is
+    nothing to choose.
     """
+    plan = yield from call(_on_rows(rows, _plan_search, config, rng, diagnose))
+    searches = yield from _search_grids(rows, plan, deadline)
+    best_trials = [search.best for search in searches]
+    weights, result = yield from call(partial(_choose_blend, best_trials, config, plan.blend_rng))
+    if searches[0].final_fit:
+        fits = [searches[0].final_fit]
+    else:
+        chosen = [search for search, weight in zip(searches, weights, strict=True) if weight]
+        fits = yield from gather(
+            _on_rows(
+                rows, _fit_member, search.grid, search.best.final_settings, search.seconds_per_fit, search.final_fit_rng
+            )
+            for search in chosen
+        )
+
+    models = [fit.model for fit in fits]
+    timed_out = any(search.timed_out for search in searches) or any(fit.timed_out for fit in fits)
+    hit_time_budget = timed_out or len(searches) < len(plan.grids)
+    choice = ModelChoice(_members(best_trials, weights, models), result, plan.is_untuned, hit_time_budget)
+    trials = [trial for search in searches for trial in search.trials]
+    return TunedModel(choice.assemble(models), choice, trials)
+
+
+def _on_rows(rows: Ints | None, function: Callable[..., Result], *args: object) -> Task[Result]:
+    """The task `function(*args, sample)`, on those rows of the sample."""
+    task = partial(function, *args)
+    return task if rows is None else partial(_run_on_rows, rows, task)
+
+
+def _run_on_rows(rows: Ints, task: Task[Result], sample: Sample) -> Result:
+    return task(sample.take(rows))
+
+
+def _plan_search(config: SearchConfig, rng: Generator, diagnose: bool, sample: Sample) -> _SearchPlan:
     grids = config.algorithm.grids(config.params, sample)
     split_rng, blend_rng, *grid_rngs = rng.spawn(2 + len(grids))
     has_choice = _has_choice(sample, config, grids)
@@ -149,15 +225,7 @@ def tune(
     splits = splits[-config.algorithm.max_development_splits :]
     needs_training_loss = diagnose and splits and not sample.special_task
     training_rows = sample_training_rows(sample, splits, split_rng) if needs_training_loss else []
-
-    searches = _search_grids(sample, config, grids, grid_rngs, splits, training_rows, deadline)
-    weights, result = _choose_blend([search.best for search in searches], config, blend_rng)
-    members, models = _fit_members(searches, weights)
-
-    hit_time_budget = len(searches) < len(grids) or any(search.trainer.timed_out for search in searches)
-    choice = ModelChoice(members, result, is_untuned=has_choice and not splits, hit_time_budget=hit_time_budget)
-    trials = [trial for search in searches for trial in search.trials]
-    return TunedModel(choice.assemble(models), choice, trials)
+    return _SearchPlan(config, grids, splits, training_rows, has_choice and not splits, grid_rngs, blend_rng)
 
 
 def _has_choice(sample: Sample, config: SearchConfig, grids: list[Grid]) -> bool:
@@ -169,37 +237,35 @@ def _has_choice(sample: Sample, config: SearchConfig, grids: list[Grid]) -> bool
     )
 
 
-def _search_grids(
-    sample: Sample,
-    config: SearchConfig,
-    grids: list[Grid],
-    rngs: list[Generator],
-    splits: list[Split],
-    training_rows: list[Ints],
-    deadline: float,
-) -> list[_GridSearch]:
-    """Searches the grids in order, until less time is left than the quickest one took. The first always runs."""
-    searches: list[_GridSearch] = []
-    quickest_seconds = math.inf
-    reserved_seconds = 0.0  # for the final fits of the learners so far
-    for index, (grid, rng) in enumerate(zip(grids, rngs, strict=True)):
-        started = monotonic()
-        seconds_left = deadline - started - reserved_seconds
-        if searches and seconds_left < quickest_seconds:
+def _search_grids(rows: Ints | None, plan: _SearchPlan, deadline: Deadline) -> Workflow[list[_GridSearch]]:
+    """Starts the searches in order, until less time is left than the quickest one took. The first always runs."""
+    futures: list[Future[_GridSearch]] = []
+    for index in range(len(plan.grids)):
+        durations = [future.result().seconds for future in futures if future.done()]
+        reserved_seconds = FINAL_FIT_RESERVE * sum(durations) / max(len(plan.splits), 1)  # for their final fits
+        seconds_left = deadline.seconds_left() - reserved_seconds
+        if futures and seconds_left < min(durations, default=0):
             break
-        seconds_per_fit = _time_share(index, len(grids)) * seconds_left / (len(splits) + FINAL_FIT_ALLOWANCE)
-        trainer = _TimedTrainer(grid, sample, seconds_per_fit)
-        search_rng, final_fit_rng = rng.spawn(2)
-        if splits:
-            trials = _calibrate_trials(try_grid(sample, grid, trainer, splits, training_rows, search_rng), config)
-        else:
-            trials = [Trial(grid.learner, grid.fallback, TrialResult())]
-        searches.append(_GridSearch(trials, best_trial(trials, config.metric), trainer, final_fit_rng))
+        seconds_per_fit = _time_share(index, len(plan.grids)) * seconds_left / (len(plan.splits) + FINAL_FIT_ALLOWANCE)
+        futures.append((yield _on_rows(rows, _search_grid, plan, index, seconds_per_fit)))
+    yield None
+    return [future.result() for future in futures]
 
-        elapsed = monotonic() - started
-        quickest_seconds = min(quickest_seconds, elapsed)
-        reserved_seconds += FINAL_FIT_RESERVE * elapsed / max(len(splits), 1)
-    return searches
+
+def _search_grid(plan: _SearchPlan, index: int, seconds_per_fit: float, sample: Sample) -> _GridSearch:
+    started = monotonic()
+    grid = plan.grids[index]
+    trainer = _TimedTrainer(grid, sample, seconds_per_fit)
+    search_rng, final_fit_rng = plan.grid_rngs[index].spawn(2)
+    if plan.splits:
+        trials = try_grid(sample, grid, trainer, plan.splits, plan.training_rows, search_rng)
+        trials = _calibrate_trials(trials, plan.config)
+    else:
+        trials = [Trial(grid.learner, grid.fallback, TrialResult())]
+    best = best_trial(trials, plan.config.metric)
+    seconds = monotonic() - started
+    final_fit = trainer.fit_all_rows(best.final_settings, final_fit_rng) if len(plan.grids) == 1 else None
+    return _GridSearch(grid, trials, best, seconds, trainer.timed_out, seconds_per_fit, final_fit_rng, final_fit)
 
 
 def _time_share(index: int, n_grids: int) -> float:
@@ -225,7 +291,9 @@ def _calibrate_trials(trials: list[Trial], config: SearchConfig) -> list[Trial]:
     ]
 
 
-def _choose_blend(trials: list[Trial], config: SearchConfig, rng: Generator) -> tuple[list[float], TrialResult]:
+def _choose_blend(
+    trials: list[Trial], config: SearchConfig, rng: Generator, sample: Sample
+) -> tuple[list[float], TrialResult]:
     """From each learner's best trial, returns a weight for each and the result of their blend."""
     developments = [trial.result.development for trial in trials if trial.result.development]
     if len(trials) == 1 or not developments:  # with nothing to go by, the first learner is the safest
@@ -244,15 +312,14 @@ def _choose_blend(trials: list[Trial], config: SearchConfig, rng: Generator) -> 
     return weights, result
 
 
-def _fit_members(searches: list[_GridSearch], weights: list[float]) -> tuple[list[Member], list[Model]]:
-    """Returns a member for each search, and a model fitted on all rows for each member that has a weight."""
-    members = []
-    models = []
-    for search, weight in zip(searches, weights, strict=True):
-        params = asdict(search.best.settings)
-        if weight:
-            [model] = search.trainer(None, [search.best.settings], search.final_fit_rng)
-            params.update(model.fitted_params())
-            models.append(model)
-        members.append(Member(search.best, weight, params))
-    return members, models
+def _fit_member(grid: Grid, settings: Settings, seconds: float, rng: Generator, sample: Sample) -> _FinalFit:
+    return _TimedTrainer(grid, sample, seconds).fit_all_rows(settings, rng)
+
+
+def _members(trials: list[Trial], weights: list[float], models: list[Model]) -> list[Member]:
+    """A member for each learner's best trial. `models` holds the final fits of those that have a weight."""
+    fitted_params = (model.fitted_params() for model in models)
+    return [
+        Member(trial, weight, {**asdict(trial.settings), **(next(fitted_params) if weight else {})})
+        for trial, weight in zip(trials, weights, strict=True)
+    ]

@@ -9,7 +9,7 @@ from numpy.random import Generator
 
 from app.core.arrays import Floats, Ints
 from app.core.calibration import Calibration, calibrate
-from app.core.contract import Grid, Learner, Model, Settings, Trainer
+from app.core.contract import DevelopmentFit, Grid, Learner, Model, Settings, Trainer
 from app.core.metrics.classification import ClassPredictions
 from app.core.metrics.predictions import Predictions
 from app.core.metrics.tasks import make_predictions
@@ -65,6 +65,13 @@ class Trial:
     learner: Learner[Any]
     settings: Settings
     result: TrialResult
+    fits: tuple[DevelopmentFit, ...] = ()  # one for each development split
+
+    @property
+    def final_settings(self) -> Settings:
+        """The settings for a fit on all rows."""
+        adapt = self.learner.adapt_final_fit
+        return adapt(self.settings, self.fits) if adapt and self.fits else self.settings
 
 
 def try_grid(
@@ -76,16 +83,21 @@ def try_grid(
     """
     development_outputs = []
     training_outputs = []
+    fits = []  # (splits, candidates)
     for index, (split, split_rng) in enumerate(zip(splits, rng.spawn(len(splits)), strict=True)):
         models = trainer(split, grid.candidates, split_rng)
+        growth = len(sample) / max(len(split.train), 1)  # a forward split trains on no rows
+        fits.append([DevelopmentFit(model.fitted_params(), growth) for model in models])
         development_outputs.append(models[0].scoring_outputs_together(models, sample.take(split.test)))
         if training_rows:
             training_outputs.append(models[0].scoring_outputs_together(models, sample.take(training_rows[index])))
     developments = _pool_splits(development_outputs, sample, [split.test for split in splits])
     trainings = _pool_splits(training_outputs, sample, training_rows) if training_rows else [None] * len(developments)
     return [
-        Trial(grid.learner, settings, TrialResult(development, training))
-        for settings, development, training in zip(grid.candidates, developments, trainings, strict=True)
+        Trial(grid.learner, settings, TrialResult(development, training), tuple(candidate_fits))
+        for settings, development, training, *candidate_fits in zip(
+            grid.candidates, developments, trainings, *fits, strict=True
+        )
     ]
 
 

@@ -21,7 +21,7 @@ from app.core.algorithms.ensembles.losses import inverse_link
 from app.core.algorithms.ensembles.predictors import ObliviousTrees
 from app.core.algorithms.ensembles.tree_features import TreeFeatureEncoder
 from app.core.arrays import Floats
-from app.core.contract import Learner, Model, Params, Settings, setting
+from app.core.contract import DevelopmentFit, Learner, Model, Params, Settings, setting
 from app.core.sample import Sample, Split
 from app.core.terms import Explanation, Vocabulary
 
@@ -65,11 +65,10 @@ class BoostingModel(Model, tag="boosting"):
 
 
 class BoostingTrainer:
-    """Where `trees` is not set, each development split stops early, and the final fit takes their mean count."""
+    """Where `trees` is not set, each development split stops early."""
 
     def __init__(self, sample: Sample) -> None:
         self._sample = sample
-        self._best_counts: defaultdict[BoostingSettings, list[float]] = defaultdict(list)
 
     def __call__(
         self, split: Split | None, candidates: Sequence[BoostingSettings], rng: Generator
@@ -101,10 +100,8 @@ class BoostingTrainer:
                     development = self._sample.take(split.test)
                     max_trees = _max_trees(len(training), settings.learning_rate)
                     count = booster.best_tree_count(development.map_blocks(encoder.transform), development, max_trees)
-                    # The final fit has more rows, which bear more trees.
-                    self._best_counts[settings].append(count * math.sqrt(len(self._sample) / len(training)))
                 else:
-                    count = round(np.mean(self._best_counts[settings] or [TREES_WITHOUT_DEVELOPMENT]))
+                    count = TREES_WITHOUT_DEVELOPMENT
                 models[settings] = BoostingModel(encoder, booster.trees(0, count), booster.baseline)
         return [models[settings] for settings in candidates]
 
@@ -131,6 +128,13 @@ def _adapt_search(params: Params, sample: Sample) -> Params:
     return {"learning_rate": round(BoostingSettings.learning_rate * learning_rate_scale(sample), 2)}
 
 
+def _adapt_final_fit(settings: BoostingSettings, fits: Sequence[DevelopmentFit]) -> BoostingSettings:
+    """Takes the mean of the counts at which the splits stopped, raised because more rows bear more trees."""
+    if settings.trees is not None:
+        return settings
+    return replace(settings, trees=round(np.mean([fit.fitted_params["trees"] * math.sqrt(fit.growth) for fit in fits])))
+
+
 ALGORITHM = Learner(
     name="boosting",
     summary="Gradient-boosted trees: usually the most accurate single model for tables.",
@@ -140,4 +144,5 @@ ALGORITHM = Learner(
     fits_probabilities=True,
     stops_early=True,
     adapt_search=_adapt_search,
+    adapt_final_fit=_adapt_final_fit,
 )

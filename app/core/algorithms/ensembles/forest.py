@@ -232,11 +232,15 @@ class _Grower:
         )
 
 
+def _min_seconds(rows: int, features: int) -> float:
+    return 5e-5 * rows * math.sqrt(features)
+
+
 ALGORITHM = Learner(
     name="forest",
     summary="A random forest: many deep trees, averaged. It needs little tuning.",
     settings=ForestSettings,
-    min_seconds=lambda rows, features: 5e-5 * rows * features**0.5,
+    min_seconds=_min_seconds,
     tasks=("classification", "regression"),
     trainer=stateless_trainer(fit),
 )

@@ -164,11 +164,15 @@ def fit(sample: Sample, candidates: Sequence[KStarSettings], rng: Generator) -> 
     ]
 
 
+def _min_seconds(rows: int, features: int) -> float:
+    return 8e-10 * rows**2 * features  # every query meets every row
+
+
 ALGORITHM = Learner(
     name="kstar",
     summary="A vote of all training rows by entropic distance, which treats numbers and categories alike.",
     settings=KStarSettings,
-    min_seconds=lambda rows, features: 8e-10 * rows**2 * features,  # every query meets every row
+    min_seconds=_min_seconds,
     tasks=("classification",),
     trainer=stateless_trainer(fit),
 )

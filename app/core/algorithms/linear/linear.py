@@ -105,6 +105,22 @@ class _Trainer:
         return [LinearModel(affine, self._has_classes) for affine in functions]
 
 
+def _least_squares_path(moments: Moments, candidates: Sequence[Settings]) -> Sequence[Floats]:
+    return ridge_path(moments, [0.0] * len(candidates))
+
+
+def _ridge_path(moments: Moments, candidates: Sequence[RidgeSettings]) -> Sequence[Floats]:
+    return ridge_path(moments, [settings.strength for settings in candidates])
+
+
+def _lasso_path(moments: Moments, candidates: Sequence[LassoSettings]) -> Sequence[Floats]:
+    return lasso_path(moments, [settings.strength for settings in candidates])
+
+
+def _stepwise_path(moments: Moments, candidates: Sequence[StepwiseSettings]) -> Sequence[Floats]:
+    return forward_path(moments, [settings.max_features for settings in candidates])
+
+
 def _adapt_lasso_search(params: Params, sample: Sample) -> Params:
     """Strengths fall from the target's standard deviation, at which every coefficient is zero."""
     # Weaker penalties would admit thousands of levels, each on the evidence of a row or two.
@@ -117,25 +133,21 @@ LEAST_SQUARES = Learner(
     summary="Ordinary least squares.",
     settings=Settings,
     tasks=("regression",),
-    trainer=partial(_Trainer, lambda moments, candidates: ridge_path(moments, [0.0] * len(candidates))),
+    trainer=partial(_Trainer, _least_squares_path),
 )
 RIDGE = Learner(
     name="ridge",
     summary="Least squares with an L2 penalty, which shrinks all weights.",
     settings=RidgeSettings,
     tasks=("regression",),
-    trainer=partial(
-        _Trainer, lambda moments, candidates: ridge_path(moments, [settings.strength for settings in candidates])
-    ),
+    trainer=partial(_Trainer, _ridge_path),
 )
 LASSO = Learner(
     name="lasso",
     summary="Least squares with an L1 penalty, which sets weights to exactly zero.",
     settings=LassoSettings,
     tasks=("regression",),
-    trainer=partial(
-        _Trainer, lambda moments, candidates: lasso_path(moments, [settings.strength for settings in candidates])
-    ),
+    trainer=partial(_Trainer, _lasso_path),
     adapt_search=_adapt_lasso_search,
     has_regularisation_path=True,
 )
@@ -145,7 +157,5 @@ STEPWISE = Learner(
     settings=StepwiseSettings,
     tasks=("classification", "regression"),
     max_classes=2,
-    trainer=partial(
-        _Trainer, lambda moments, candidates: forward_path(moments, [settings.max_features for settings in candidates])
-    ),
+    trainer=partial(_Trainer, _stepwise_path),
 )
