@@ -8,6 +8,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+from distributed import Client
 
 from tests.samples import payments, slow_request
 from tests.service import Server, eventually, free_port, is_alive, new_name, refused, succeeded
@@ -54,6 +55,12 @@ def running_task(worker):
         return next((child for child in worker.children() if child.cmdline() == worker.cmdline()), None)
 
 
+def samples_kept(cluster):
+    """How many jobs' samples each worker holds."""
+    with Client(cluster.url, set_as_default=False) as client:
+        return list(client.run(lambda: len(sys.modules["app.jobs.dask_worker"]._samples)).values())
+
+
 def finished(server, job):
     return succeeded(server.get(f"/v1/jobs/{job['id']}", params={"wait": 120}))
 
@@ -81,6 +88,7 @@ def test_auto_trains_on_two_workers_and_outlives_one(server, tmp_path):
         job, tasks = start(**slow_request())
         assert succeeded(service.post(f"/v1/jobs/{job['id']}/cancel"))["status"] == "cancelled"
         eventually(lambda: not any(map(is_alive, tasks)), 10)
+        assert samples_kept(cluster) == [0, 0]
 
         job, _ = start(**AUTO)
         eventually(lambda: running_task(workers[0]))
