@@ -9,6 +9,7 @@ import psutil
 BENCHMARKS = [
     "scoring",
     "decisions",
+    "checkout",
     "files",
     "jobs",
     "shapes",

@@ -19,7 +19,7 @@ class Relay:
         self.url = url
         self.round_trips = []
         self._port = urlsplit(url).port
-        self._delay = delay
+        self.delay = delay
 
     def __enter__(self):
         self._thread = Thread(target=asyncio.run, args=(self._serve(started := Future()),))
@@ -48,7 +48,7 @@ class Relay:
             while data := await from_client.read(1 << 20):
                 if is_answered:
                     requests.append(data[:200])
-                    await asyncio.sleep(self._delay)
+                    await asyncio.sleep(self.delay)
                 is_answered = False
                 to_server.write(data)
             to_server.close()
