@@ -12,6 +12,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import repeat
 from typing import ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
@@ -226,6 +227,15 @@ class CategoryEncoder(Encoder, tag="category_encoder"):
     def axis_value(self, cell: float, grid: Floats) -> str | None:
         return self.levels[int(cell)] if cell in grid and cell != self.unseen else None
 
+    def cells_of_keys(self, keys: Floats) -> Floats:
+        """From the cells that a `KeyEncoder` made of the same values."""
+        codes = np.fromiter(map(self._codes_by_key_cell.get, keys.tolist(), repeat(self.unseen)), float, len(keys))
+        return np.where(np.isnan(keys), np.nan, codes)
+
+    @cached_property
+    def _codes_by_key_cell(self) -> dict[float, int]:
+        return {key_cell(text): code for text, code in self.codes.items()}
+
     @cached_property
     def _codes_by_key(self) -> dict[str, int]:
         if self.matching == "exact":
@@ -239,6 +249,38 @@ class CategoryEncoder(Encoder, tag="category_encoder"):
         order = series.column.date_order or "dmy"
         codes = {parse_instant(level, order, series.column.zones): code for code, level in enumerate(self.levels)}
         return series.map(lambda value: codes.get(parse_instant(str(value), order), self.unseen))
+
+
+@dataclass(frozen=True, eq=False)
+class KeyEncoder(Encoder, tag="key_encoder"):
+    """An id or an entity of history, such as a card. It is no feature, and the model keeps none of its values.
+
+    A cell is a hash of the value's text. It differs between processes, so it must never be stored.
+    """
+
+    type = "category"
+    DRIFT_BINS = "presence"
+    SCALE = "levels"
+
+    @classmethod
+    def fit(cls, series: Series) -> Self:
+        return cls(series.column.name)
+
+    @property
+    def outputs(self) -> list[Output]:
+        return [Output(self.name)]
+
+    def cell(self, value: Value | None) -> float:
+        return key_cell(value)
+
+    def cells(self, series: Series) -> Floats:
+        return series.map(key_cell)
+
+    def grid(self, seen: Floats, typical: float) -> Floats:
+        return np.array([typical])
+
+    def axis_value(self, cell: float, grid: Floats) -> None:
+        return None
 
 
 @dataclass(frozen=True, eq=False)
@@ -310,6 +352,12 @@ ENCODERS: dict[FeatureType, type[Encoder]] = {
 def fit_encoder(series: Series) -> Encoder:
     kind = series.column.type
     return ENCODERS["category" if kind == "id" else kind].fit(series)
+
+
+def key_cell(value: Value | None) -> float:
+    """52 bits, which a float holds exactly. 7, 7.0 and "7" are one key, and case matters."""
+    text = "" if value is None else to_text(value)
+    return float(hash(text) % 2**52) if text else math.nan
 
 
 def _calendar_outputs(name: str) -> list[Output]:

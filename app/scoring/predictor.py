@@ -15,6 +15,7 @@ from app.core.metrics.regression import PredictionInterval
 from app.core.sample import Task
 from app.core.stored import Stored
 from app.core.terms import Explanation, Vocabulary
+from app.features.history.history import History
 from app.features.schema import Schema
 from app.tables.parsing.values import to_text
 from app.tables.profile import Value
@@ -29,11 +30,17 @@ class Predictor(Stored, tag="predictor"):
     labels: tuple[Value, ...]  # each class as the data gave it
     positive: int | None  # with two classes: the positive label's position in `labels`
     interval: PredictionInterval | None  # for regression
-    example: tuple[Value | None, ...]  # a typical row
+    example: tuple[Value | None, ...]  # a typical row of `schema`
     background_rows: Floats  # some training rows as cells, to measure importances on
     histograms: tuple[Histogram, ...]  # of each feature in training, to measure drift from
     score_histogram: Histogram | None
     file_rows: Ints  # where each training row stands in its file, for a model that names its neighbours
+    history: History | None = None
+
+    @property
+    def inputs(self) -> Schema:
+        """What a caller's row holds. It differs from `schema`, which the model sees, only if there is history."""
+        return self.history.inputs if self.history else self.schema
 
     @cached_property
     def typical_cells(self) -> Floats:
