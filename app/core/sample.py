@@ -40,6 +40,7 @@ class Sample:
     special_task: Task | None = None  # the task, if it is neither classification nor regression
     seconds: float = math.inf  # the time limit for one fit on these rows, for learners that can stop at any point
     table_rows: Ints | None = None  # this sample's rows of `table`; None means all
+    table_columns: Ints | None = None  # and its columns
 
     @cached_property
     def x(self) -> Floats:
@@ -49,7 +50,8 @@ class Sample:
         """`x[rows]` without building `x`, so a fold that is read in blocks needs no copy of the table."""
         if self.table_rows is not None:
             rows = self.table_rows[rows]
-        return self.table[rows] if isinstance(rows, slice) else self.table.take(rows, axis=0)
+        x = self.table[rows] if isinstance(rows, slice) else self.table.take(rows, axis=0)
+        return x if self.table_columns is None else x.take(self.table_columns, axis=1)
 
     def map_blocks(self, function: Callable[[Floats], NDArray[Any]], axis: int = 0) -> NDArray[Any]:
         """Applies `function` to `x` a block of rows at a time, and joins the results along `axis`."""
@@ -57,7 +59,12 @@ class Sample:
         return np.concatenate([function(self.x_rows(rows)) for rows in row_blocks], axis)
 
     def with_x(self, x: Floats) -> Self:
-        return replace(self, table=x, table_rows=None)
+        return replace(self, table=x, table_rows=None, table_columns=None)
+
+    def with_columns(self, columns: Ints) -> Self:
+        """The sample of those features. It shares this one's table."""
+        table_columns = columns if self.table_columns is None else self.table_columns[columns]
+        return replace(self, table_columns=table_columns, levels=self.levels[columns])
 
     @property
     def task(self) -> Task:

@@ -28,7 +28,8 @@ class SampleSource:
         """The rows, and the plan as it stands once they have been seen."""
         plan = self.plan
         data = load_training_data(self.table, plan, self.live_classes)
-        if plan.request.validation is None and plan.fold_column and not _can_split_by_time(data.sample):
+        may_go_random = plan.request.validation is None and plan.fold_column and not plan.history
+        if may_go_random and not _can_split_by_time(data.sample):
             return plan.with_random_folds(), replace(data, sample=replace(data.sample, keys=None))
         return plan, data
 

@@ -53,10 +53,11 @@ def train(claim: Claim, registry: Registry) -> None:
     release_memory()
     with _open_executor(source, data.sample, registry.settings) as executor:
         cv = cross_validate(data.sample, plan.search, request.seed, _progress_recorder(claim, registry), executor)
+        data = data.with_columns(cv.columns)
         predictor = pack_predictor(plan, data, cv)
         held_out = HeldOut.of(cv, data, plan.search.validation)
         report = build_report(plan, data, cv, predictor, executor, started)
-    card = build_card(job, dataset, predictor, report)
+    card = build_card(job, dataset, predictor, data, report)
     with registry.files.scratch() as folder:
         draft = Draft(folder / "model.npz", folder / "held_out.npz", card, report)
         save_model(predictor, draft.model)

@@ -15,14 +15,18 @@ from app.registry.orm import ModelVersion
 from app.registry.registry import Registry
 from app.reports.explanation import explanation_of
 from app.scoring.predictor import Predictor
+from app.strict import is_none
 from app.tables.profile import Notice, Value
 from app.training.classes import find_label
+from app.training.data import load_evaluation_data
+from app.training.history.log import values_in_table
 
 POINTS = 600
 
 
 class Axis(BaseModel):
     feature: str
+    description: str | None = Field(None, exclude_if=is_none, description="A history feature in words.")
     scale: Scale = Field(description="A datetime goes by its hour, in UTC.")
     values: list[Value] = Field(description=f"A category has its {MAX_GRID_LEVELS} commonest levels.")
 
@@ -65,8 +69,8 @@ def boundary(model: ModelVersion, x: str | None, y: str | None, registry: Regist
     points = zip(map(x_axis.value, cells[:, 0].tolist()), map(y_axis.value, cells[:, 1].tolist()), labels, strict=False)
     example = enumerate(zip(predictor.schema.names, predictor.example, strict=True))
     return Boundary(
-        x=x_axis.axis(),
-        y=y_axis.axis(),
+        x=x_axis.axis(model.card.descriptions),
+        y=y_axis.axis(model.card.descriptions),
         fixed={name: value for position, (name, value) in example if position not in positions},
         classes=list(predictor.labels),
         positive_label=model.card.positive_label,
@@ -78,7 +82,7 @@ def boundary(model: ModelVersion, x: str | None, y: str | None, registry: Regist
 
 
 def _choose_features(model: ModelVersion, x: str | None, y: str | None, registry: Registry) -> tuple[str, str]:
-    features = model.card.features
+    features = model.card.model_features
     if model.card.task != "classification" or len(features) < 2:
         raise InvalidInputError("A boundary needs a classifier with two or more features.", code="wrong_task")
     errors = [
@@ -107,11 +111,17 @@ def _training_rows(
 
     table = registry.datasets.training_table(model.card)
     schema = Schema(tuple(predictor.schema.features[position] for position in positions))
-    *columns, target = table.series([*schema.names, str(model.card.target)])
-    classes = target.map(class_number)
-    is_labelled = ~np.isnan(classes)
-    cells = schema.cells(columns)[is_labelled]
-    y = classes[is_labelled].astype(np.intp)
+    if history := model.card.history:
+        data = load_evaluation_data(table, predictor, model.card.lineage.request, None, None, values_in_table)
+        columns = [data.columns[name] for name in schema.names]
+        classes = data.sample.y
+        is_trained_on = np.argsort(np.argsort(np.asarray(data.sample.keys))) >= history.warm_up_rows
+    else:
+        *columns, target = table.series([*schema.names, str(model.card.target)])
+        classes = target.map(class_number)
+        is_trained_on = ~np.isnan(classes)
+    cells = schema.cells(columns)[is_trained_on]
+    y = classes[is_trained_on].astype(np.intp)
     sample = Sample(cells, np.zeros(2, np.intp), y, np.ones(len(y)), len(predictor.labels))
     rows = balanced_subsample(sample, POINTS, np.random.default_rng(0))
     return cells[rows], [predictor.labels[index] for index in y[rows]]
@@ -131,9 +141,10 @@ class _GridAxis:
         known = seen[~np.isnan(seen)]
         return cls(feature, feature.grid(known if len(known) else np.nan_to_num([typical]), typical))
 
-    def axis(self) -> Axis:
+    def axis(self, descriptions: dict[str, str]) -> Axis:
         values = ["" if (value := self.value(cell)) is None else value for cell in self.cells.tolist()]
-        return Axis(feature=self.feature.name, scale=self.feature.SCALE, values=values)
+        name = self.feature.name
+        return Axis(feature=name, description=descriptions.get(name), scale=self.feature.SCALE, values=values)
 
     def value(self, cell: float) -> Value | None:
         """None where it is missing, or off the grid."""

@@ -14,6 +14,7 @@ from app.core.model_selection.learning_curve import learning_curve
 from app.core.model_selection.penalty_path import penalty_path
 from app.core.model_selection.search import ModelChoice
 from app.core.model_selection.trials import Trial
+from app.registry.documents.history import HistorySummary
 from app.registry.documents.metrics import Interval, Measurement
 from app.registry.documents.report import (
     Candidate,
@@ -67,6 +68,7 @@ def build_report(
         calibrated=choice.is_calibrated,
         prediction_interval=IntervalReport(**asdict(predictor.interval)) if predictor.interval else None,
         event_time=plan.event_time,
+        history=_history_summary(plan, data),
         ageing=measure_ageing(plan, data, cv),
         new_levels=new_levels,
         warnings=[*new_level_warnings(new_levels, measurement, sample.classes), *warnings],
@@ -103,6 +105,25 @@ def _validation_report(plan: Plan, cv: CrossValidation) -> ValidationReport:
     if report.method not in ("holdout", "none"):
         report.folds = len(cv.folds)
     return report
+
+
+def _history_summary(plan: Plan, data: TrainingData) -> HistorySummary | None:
+    if not (plan.history and data.history and data.warm_up):
+        return None
+    request = plan.history.request
+    return HistorySummary(
+        id=data.history.id,
+        time=data.history.time,
+        entities=request.entities,
+        amount=data.history.amount,
+        label_delay=request.label_delay,
+        label_time=request.label_time,
+        features={feature.name: feature.description for feature in data.history.features},
+        raw_features=plan.features,
+        candidates=data.warm_up.features,
+        warm_up_seconds=data.warm_up.seconds,
+        warm_up_rows=data.warm_up.rows,
+    )
 
 
 def _fold_report(fold: Fold) -> FoldReport:

@@ -6,10 +6,12 @@ from app.registry.documents.card import Card, Lineage
 from app.registry.documents.report import Report
 from app.registry.orm import Dataset, Job
 from app.scoring.predictor import Predictor
+from app.training.data import TrainingData
+from app.training.packing import example_row
 
 
-def build_card(job: Job, dataset: Dataset, predictor: Predictor, report: Report) -> Card:
-    types = {feature.name: feature.type for feature in predictor.schema.features}
+def build_card(job: Job, dataset: Dataset, predictor: Predictor, data: TrainingData, report: Report) -> Card:
+    types = {feature.name: feature.type for feature in predictor.inputs.features}
     return Card(
         algorithm=report.algorithm,
         task=report.task,
@@ -18,7 +20,8 @@ def build_card(job: Job, dataset: Dataset, predictor: Predictor, report: Report)
         positive_label=report.positive_label,
         features=list(types),
         feature_types=types,
-        example={"rows": [dict(zip(types, predictor.example, strict=True))]},
+        example={"rows": [example_row(predictor, data)]},
+        history=report.history,
         lineage=Lineage(
             dataset=dataset.name,
             dataset_version=dataset.version,

@@ -21,6 +21,7 @@ from app.tables.profile import Column, Notice
 from app.training.checks import check_columns, check_evaluation_request
 from app.training.data import TrainingData, load_evaluation_data
 from app.training.games import Games
+from app.training.history.log import ValuesOf, values_in_table
 
 _GROUPING_SPLITTERS: dict[str, Splitter] = {"group": GroupFolds(), "time": TimeFolds()}
 
@@ -33,13 +34,21 @@ class Evaluation(Measurement):
     warnings: list[Notice]
 
 
-def evaluate(model: ModelVersion, request: EvaluationRequest, registry: Registry) -> Evaluation:
+def evaluate(
+    model: ModelVersion, request: EvaluationRequest, registry: Registry, values_of: ValuesOf = values_in_table
+) -> Evaluation:
+    """`values_of` gives the history features of the data set's events. By default they see only one another."""
     predictor = registry.files.load(model.file, Predictor)
     dataset = registry.datasets.get(request.dataset)
     table = registry.datasets.table(dataset)
     columns = table.profile.by_name()
     trained = model.card.lineage.request
-    check_columns("dataset", [predictor.target, *predictor.schema.names], columns)
+    optional = (
+        predictor.history.id if predictor.history and predictor.history.id not in predictor.schema.names else None
+    )
+    check_columns(
+        "dataset", [predictor.target, *(name for name in predictor.inputs.names if name != optional)], columns
+    )
     request = _with_top_k_of_training(request, trained, columns)
     check_evaluation_request(request, columns, len(predictor.labels))
     games = None
@@ -50,7 +59,7 @@ def evaluate(model: ModelVersion, request: EvaluationRequest, registry: Registry
     # Rows that validation kept together are resampled together here too, if the table has that column.
     validation = model.report.validation
     splitter = _GROUPING_SPLITTERS.get(validation.method) if validation.column in columns else None
-    data = load_evaluation_data(table, predictor, request, validation.column if splitter else None, games)
+    data = load_evaluation_data(table, predictor, request, validation.column if splitter else None, games, values_of)
     sample = data.sample
     predictions = make_predictions(predictor.model.scoring_output(sample), sample)
     measurement = measure(predictions, data, np.arange(len(sample)), splitter.groups(sample) if splitter else None)

@@ -11,4 +11,10 @@ from app.scoring.reasons import importances
 @lru_cache(maxsize=16)
 def explanation_of(file: str, files: Files) -> Explanation:
     predictor = files.load(file, Predictor)
-    return {"importances": importances(predictor), **predictor.explanation()}
+    explanation = {"importances": importances(predictor), **predictor.explanation()}
+    if not predictor.history:
+        return explanation
+    descriptions = {feature.name: feature.description for feature in predictor.history.features}
+    text = explanation["text"]
+    legend = "\n".join(f"{name}: {words}" for name, words in descriptions.items() if name in text)
+    return explanation | {"descriptions": descriptions, "text": f"{text}\n\n{legend}".rstrip()}

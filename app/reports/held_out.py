@@ -3,7 +3,7 @@
 import csv
 import io
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from app.core.arrays import Ints, blocks
 from app.core.errors import InvalidInputError
+from app.core.metrics.classification import ClassPredictions
 from app.core.metrics.intervals import Estimate, paired_differences
 from app.core.metrics.predictions import Predictions
 from app.core.model_selection.cross_validation import CrossValidation
@@ -63,6 +64,22 @@ class HeldOut(Stored, tag="held_out"):
             raise InvalidInputError(message, code="not_comparable")
         groups = other.groups if self.groups is None else self.groups
         return paired_differences(self.predictions, other.predictions, groups)
+
+    def shared_with(self, other: Self) -> Self:
+        """Only the rows that the other version held out too."""
+        if not isinstance(self.predictions, ClassPredictions):
+            return self
+        is_shared = np.isin(self.rows, other.rows)
+        folds = self.folds[is_shared]
+        old = self.predictions
+        predictions = replace(old, output=old.output[is_shared], y=old.y[is_shared], weights=old.weights[is_shared])
+        return replace(
+            self,
+            rows=self.rows[is_shared],
+            folds=folds,
+            groups=None if self.groups is None else self.groups[is_shared],
+            predictions=predictions if old.ranking is None else predictions.ranked_within(folds),
+        )
 
     def _columns(self) -> dict[str, NDArray[Any]]:
         columns: dict[str, NDArray[Any]] = {"row": self.rows, "fold": self.folds}

@@ -51,7 +51,9 @@ def measure_ageing(plan: Plan, data: TrainingData, cv: CrossValidation) -> Agein
         )
         for period in fold.ageing_periods
     ]
-    in_seconds = bool(plan.time_notation) or data.columns[str(plan.fold_column)].column.type == "datetime"
+    in_seconds = (
+        bool(plan.time_notation or plan.history) or data.columns[str(plan.fold_column)].column.type == "datetime"
+    )
     return Ageing(train_rows=len(fold.split.train), in_seconds=in_seconds, periods=periods)
 
 

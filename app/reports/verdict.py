@@ -5,6 +5,7 @@ from functools import partial
 from typing import Literal
 
 from app.core.metrics.tasks import UNSUPERVISED_TASKS
+from app.features.history.names import entity_name
 from app.registry.documents.metrics import Metric
 from app.registry.documents.report import Report
 from app.reports.outlook import headline_metric
@@ -30,14 +31,14 @@ def verdict(report: Report) -> list[str]:
     if report.task in UNSUPERVISED_TASKS:
         return [*_unsupervised(report), *_weighting(report)]
     if not report.folds:
-        return [_HEADLINES["unmeasured"]]
+        return [_HEADLINES["unmeasured"], *_history(report)]
     tested = sum(fold.test_rows for fold in report.folds)
     how = validation_text(dict(report.validation))
     return [
         _HEADLINES[verdict_kind(report)],
         *(_regression(report) if report.task == "regression" else _classification(report)),
         f"That was measured on {tested:,} rows that it had not seen, by {how}. The ranges are 95% intervals.",
-        *_event_time(report),
+        *(_history(report) if report.history else _event_time(report)),
         *_ageing(report),
         *_new_levels(report),
         *_weighting(report),
@@ -105,6 +106,20 @@ def _event_time(report: Report) -> Iterator[str]:
             f"{report.event_time} was taken for the time of each row, so each fold was tested on rows later than it "
             f"had learnt from. Set `validation` to use another column or random folds{delay}."
         )
+
+
+def _history(report: Report) -> Iterator[str]:
+    if not (history := report.history):
+        return
+    entities = ", ".join(entity if isinstance(entity, str) else entity_name(entity) for entity in history.entities)
+    selected = f", selected from {history.candidates}" if history.candidates > len(history.features) else ""
+    amount = f"{history.amount} for its amount" if history.amount else "no column for its amount"
+    yield (
+        f"It uses {len(history.features)} history feature{'s' * (len(history.features) > 1)} of {entities}{selected}. "
+        f"{history.id} was taken for each event's id, {history.time} for its time and {amount}, and labels to arrive "
+        f"after {history.label_delay}. The log's first {age_text(history.warm_up_seconds, True)} "
+        f"({history.warm_up_rows:,} labelled rows) only warmed the windows up."
+    )
 
 
 def _ageing(report: Report) -> Iterator[str]:

@@ -14,6 +14,7 @@ from app.core.metrics.tasks import UNSUPERVISED_TASKS
 from app.core.model_selection.cross_validation import CrossValidation
 from app.core.model_selection.search import ModelChoice
 from app.core.sample import Sample
+from app.features.history.names import NEED_LABELS
 from app.registry.documents.metrics import Measurement
 from app.tables.parsing.values import MISSING_WORDS
 from app.tables.profile import Notice
@@ -69,10 +70,20 @@ def _one_sided(data: TrainingData) -> Warnings:
 
 def _leaks(plan: Plan, data: TrainingData, rng: Generator) -> Warnings:
     is_suspect = univariate_scores(data.sample, rng) >= LEAK_POWER[plan.task]
+    if len(data.sample) < MIN_ROWS_FOR_LEAK:
+        return
     suspects = dict.fromkeys(compress(data.schema.output_features, is_suspect))
-    if suspects and len(data.sample) >= MIN_ROWS_FOR_LEAK:
+    kinds = {feature.name: feature.kind for feature in data.history.features} if data.history else {}
+    # History sees only the past, so it can leak only if labels take longer to arrive than was said.
+    if of_labels := [name for name in suspects if kinds.get(name) in NEED_LABELS]:
         message = (
-            f"A likely leak: a column alone all but gives the target away ({format_list(suspects)}). "
+            f"Earlier labels alone all but give the target away ({format_list(of_labels)}). "
+            "Check that they really arrive within `history.label_delay`."
+        )
+        yield Notice(code="label_delay", message=message)
+    if columns := [name for name in suspects if name not in kinds]:
+        message = (
+            f"A likely leak: a column alone all but gives the target away ({format_list(columns)}). "
             "If it is known only after the outcome, put it in `exclude` and train again."
         )
         yield Notice(code="likely_leak", message=message)

@@ -1,20 +1,21 @@
 """Reads a stored table as labelled rows: to train on, or to measure a trained model on."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from app.core.arrays import Floats, Ints
+from app.core.arrays import Bools, Floats, Ints
 from app.core.diagnostics import row_hashes
 from app.core.errors import InvalidInputError, format_list, quoted
 from app.core.model_selection.splits import group_ids
 from app.core.rounding import merge_rounded
 from app.core.sample import Sample, Task
 from app.features.encoders import CategoryEncoder, Encoder, NumberEncoder, NumericDateEncoder, fit_encoder
+from app.features.history.history import History
 from app.features.numeric_dates import DAY, to_seconds
 from app.features.schema import Schema
 from app.registry.documents.training_request import EvaluationRequest
@@ -24,6 +25,8 @@ from app.tables.table import Series, Table
 from app.training.checks import evaluation_columns
 from app.training.classes import Classes, choose_classes, find_label
 from app.training.games import Games
+from app.training.history.fitting import WarmUp, fit_history, fit_schema, with_inputs
+from app.training.history.log import Log, ValuesOf, input_cells, values_in_table
 from app.training.plan import Plan
 from app.training.targets import SUPERVISED_TASKS
 
@@ -39,10 +42,31 @@ class TrainingData:
     labels: tuple[Value, ...]
     sample: Sample
     warnings: list[Notice]
+    history: History | None = None
+    warm_up: WarmUp | None = None  # in training with history
 
     @cached_property
     def hashes(self) -> Ints:
-        return row_hashes(self.sample)
+        """An event is known by its time and its own columns, since its history depends on the rows around it."""
+        sample = self.sample
+        if self.history and sample.keys is not None:
+            own = len(self.schema.features) - len(self.history.feature_names)
+            sample = sample.with_x(np.column_stack([sample.x[:, :own], sample.keys]))
+        return row_hashes(sample)
+
+    @property
+    def limits(self) -> dict[str, float]:
+        """The features that are capped in `sample`, and so must be in the served model."""
+        return self.warm_up.limits(self.history) if self.history and self.warm_up else {}
+
+    def with_columns(self, selected: Ints | None) -> Self:
+        """Without the history features that selection dropped. `selected` are columns of the sample."""
+        if selected is None or self.history is None:
+            return self
+        schema = Schema(tuple(self.schema.features[i] for i in selected[selected < len(self.schema.features)]))
+        names = tuple(name for name in self.history.feature_names if name in schema.names)
+        history = replace(self.history, feature_names=names)
+        return replace(self, schema=schema, sample=self.sample.with_columns(selected), history=history)
 
     def days_and_entities(self, day: str, entity: str) -> tuple[Floats, Ints]:
         days = self.columns[day]
@@ -56,46 +80,86 @@ class _UsableRows(NamedTuple):
     columns: Columns
     file_rows: Ints
     warnings: list[Notice]
+    all_rows: Columns  # the same columns, whole
+
+    def in_log(self, log: Log, values_of: ValuesOf, is_warm: Bools | bool = True) -> Self:
+        """Only those that are events, with a column for each history feature."""
+        rows = self.file_rows[(log.is_event & is_warm)[self.file_rows]]
+        if not len(rows):
+            message = "No labelled row has a time and comes after the start of the log, which only warms history up."
+            raise InvalidInputError(message, code="too_few_rows")
+        columns = _take(self.all_rows, rows) | log.features(rows, values_of)
+        return type(self)(columns, rows, [*self.warnings, *log.warnings()], self.all_rows)
 
 
 def load_training_data(table: Table, plan: Plan, live_classes: Classes | None) -> TrainingData:
     """`live_classes` are those of the name's live version, if it has one."""
     request = plan.request
     fold_column = None if plan.games else plan.fold_column
-    columns, file_rows, warnings = _read(table, request, request.target, [*plan.features, fold_column], plan.games)
+    names = [*plan.features, fold_column]
+    if plan.history:
+        names += [*plan.history.event_columns, plan.history.request.label_time]
+    usable = _read(table, request, request.target, names, plan.games)
+    classes = Classes((), None)
+    if plan.task == "classification":
+        counts = usable.columns[str(request.target)].value_counts()
+        classes = choose_classes(counts, request.positive_label, live_classes)
+
+    history = warm_up = None
+    if plan.history:
+        history, warm_up = fit_history(plan.history, plan.features, usable.all_rows, usable.file_rows)
+        log = Log.of(history, usable.all_rows, _is_positive(usable.all_rows[str(request.target)], classes), alone=True)
+        usable = usable.in_log(log, values_in_table, is_warm=log.events.times >= warm_up.end)
+        for name, limit in warm_up.limits(history).items():
+            usable.columns[name].values.clip(max=limit, out=usable.columns[name].values)
+    columns, file_rows, warnings = usable.columns, usable.file_rows, usable.warnings
+    del usable  # and with it the rows that are not trained on
+
     for name in plan.features:
         series = columns[name]
         if series.column.type == "number" and not series.column.whole:
             columns[name] = series._replace(values=merge_rounded(series.values))
-    schema = _fit_schema(plan, columns)
+    schema = _fit_schema(plan, columns, history)
+    if history:
+        history = with_inputs(history, schema, list(table.profile.by_name()))
 
-    classes = Classes((), None)
-    if plan.task == "classification":
-        classes = choose_classes(columns[str(request.target)].value_counts(), request.positive_label, live_classes)
     y = _targets(plan.task, columns, request.target, classes, plan.games)
     if plan.task in SUPERVISED_TASKS and y.min() == y.max():
-        message = "The rows with a weight above zero all have the same target."
+        which = "after the log's warm-up" if history else "with a weight above zero"
+        message = f"The rows {which} all have the same target."
         raise InvalidInputError(message, code="constant_target", field="target")
     warnings += _merged_spellings_warning(schema, columns, request.target, classes)
 
-    keys = None if fold_column is None else _fold_keys(columns[fold_column])
+    keys = _fold_keys(columns, fold_column, history)
     if keys is not None and plan.time_notation:
         keys = to_seconds(keys, plan.time_notation)
     sample = _make_sample(plan.task, schema, columns, y, classes, request, keys)
-    return TrainingData(request, columns, file_rows, schema, classes.labels, sample, warnings)
+    return TrainingData(request, columns, file_rows, schema, classes.labels, sample, warnings, history, warm_up)
 
 
 def load_evaluation_data(
-    table: Table, predictor: Predictor, request: EvaluationRequest, fold_column: str | None, games: Games | None
+    table: Table,
+    predictor: Predictor,
+    request: EvaluationRequest,
+    fold_column: str | None,
+    games: Games | None,
+    values_of: ValuesOf,
 ) -> TrainingData:
     schema = predictor.schema
+    history = predictor.history
     classes = Classes(predictor.labels, predictor.positive)
-    columns, file_rows, warnings = _read(table, request, predictor.target, [*schema.names, fold_column], games)
+    names = [*predictor.inputs.names, fold_column, history.label_time.name if history and history.label_time else None]
+    present = table.profile.by_name()
+    usable = _read(table, request, predictor.target, [name for name in names if name in present], games)
+    if history:
+        is_fraud = _is_positive(usable.all_rows[str(predictor.target)], classes)
+        usable = usable.in_log(Log.of(history, usable.all_rows, is_fraud, alone=False), values_of)
+    columns, file_rows, warnings, _ = usable
     y = _targets(predictor.task, columns, predictor.target, classes, games)
-    keys = None if fold_column is None else _fold_keys(columns[fold_column])
+    keys = _fold_keys(columns, fold_column, history)
     sample = _make_sample(predictor.task, schema, columns, y, classes, request, keys)
     warnings += _unseen_level_warnings(schema, sample)
-    return TrainingData(request, columns, file_rows, schema, classes.labels, sample, warnings)
+    return TrainingData(request, columns, file_rows, schema, classes.labels, sample, warnings, history)
 
 
 def _read(
@@ -125,18 +189,18 @@ def _read(
 
     if games:
         rows = rows[games.order(_take(columns, rows))]
-    if games or not is_usable.all():
-        columns = _take(columns, rows)
-    return _UsableRows(columns, rows, warnings)
+    return _UsableRows(_take(columns, rows) if games or not is_usable.all() else dict(columns), rows, warnings, columns)
 
 
 def _take(columns: Columns, rows: Ints) -> Columns:
     return {name: series._replace(values=series.values[rows]) for name, series in columns.items()}
 
 
-def _fit_schema(plan: Plan, columns: Columns) -> Schema:
+def _fit_schema(plan: Plan, columns: Columns, history: History | None) -> Schema:
     if plan.games:
         return plan.games.schema(columns)
+    if history:
+        return fit_schema(history, plan.features, columns)
     encoders: dict[str, Encoder] = {name: fit_encoder(columns[name]) for name in plan.features}
     if plan.time_notation and plan.event_time in encoders:
         decimal = columns[plan.event_time].column.decimal
@@ -157,6 +221,12 @@ def _targets(task: Task, columns: Columns, target: str | None, classes: Classes,
     return columns[target].values
 
 
+def _is_positive(target: Series, classes: Classes) -> Bools:
+    """A row with no label is not."""
+    is_positive: Bools = target.map(lambda value: find_label(value, classes.labels) == classes.positive) == 1
+    return is_positive
+
+
 def _class_numbers(target: Series, labels: tuple[Value, ...]) -> Ints:
     def class_number(value: Value) -> float:
         if (index := find_label(value, labels)) is None:
@@ -167,8 +237,13 @@ def _class_numbers(target: Series, labels: tuple[Value, ...]) -> Ints:
     return target.map(class_number).astype(np.intp)
 
 
-def _fold_keys(series: Series) -> Floats:
+def _fold_keys(columns: Columns, name: str | None, history: History | None) -> Floats | None:
     """Two spellings of one card must not land in two folds."""
+    if history:
+        return history.seconds(input_cells(history, history.time, columns))
+    if name is None:
+        return None
+    series = columns[name]
     return fit_encoder(series).cells(series) if series.column.type == "category" else series.values
 
 

@@ -15,7 +15,7 @@ _LEFT_OUT_AS = {"id_column": "ids", "row_counter": "row counters", "constant_col
 
 
 def choose_features(request: TrainingRequest, columns: list[Column]) -> tuple[list[str], list[Notice]]:
-    """The features, and warnings about the columns that were left out.
+    """The features, and warnings about the columns that were left out. With `history`, there may be none.
 
     A column that the request names for validation is no feature, unless it is a time that `features` names too.
     """
@@ -31,7 +31,7 @@ def choose_features(request: TrainingRequest, columns: list[Column]) -> tuple[li
             message = f"Left out as {description}: {format_list(names, 20)}. To use one, name it in `features`."
             warnings.append(Notice(code=code, message=message))
     features = [name for name, reason in reasons.items() if reason is None]
-    if not features:
+    if not (features or request.history):
         message = " ".join(["No column is left to learn from.", *(warning.message for warning in warnings)])
         raise InvalidInputError(message, code="no_features", field="features")
     return features, warnings

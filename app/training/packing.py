@@ -2,11 +2,13 @@
 
 import numpy as np
 
+from app.core.algorithms.staged import CapStage, StagedModel
 from app.core.arrays import Floats
 from app.core.drift import Histogram
 from app.core.metrics.classification import ClassPredictions
 from app.core.model_selection.cross_validation import CrossValidation
 from app.core.subsets import balanced_subsample
+from app.features.encoders import KeyEncoder
 from app.scoring.predictor import Predictor
 from app.tables.profile import Value
 from app.tables.table import Series
@@ -24,6 +26,9 @@ EXAMPLE_ROWS = 10_000  # looked at to find a typical value
 def pack_predictor(plan: Plan, data: TrainingData, cv: CrossValidation) -> Predictor:
     model = cv.served.model
     names_neighbours = model.neighbours(data.sample.x[:1]) is not None
+    if data.limits:
+        limits = [data.limits.get(name, np.inf) for name in data.schema.output_features]
+        model = StagedModel(CapStage(np.array(limits)), model)
     example = [
         None if feature.optional else _typical_value(data.columns[feature.name]) for feature in data.schema.features
     ]
@@ -40,7 +45,21 @@ def pack_predictor(plan: Plan, data: TrainingData, cv: CrossValidation) -> Predi
         histograms=_feature_histograms(data),
         score_histogram=_score_histogram(cv),
         file_rows=data.file_rows if names_neighbours else np.arange(0),
+        history=data.history,
     )
+
+
+def example_row(predictor: Predictor, data: TrainingData) -> dict[str, Value | None]:
+    """A typical row as a caller would send it. Keys are made up, since real ones name people."""
+    typical = dict(zip(predictor.schema.names, predictor.example, strict=True))
+    row: dict[str, Value | None] = {}
+    for encoder in predictor.inputs.features:
+        name = encoder.name
+        if isinstance(encoder, KeyEncoder) and (encoder.optional or name not in typical):
+            row[name] = None if encoder.optional else "example"
+        else:
+            row[name] = typical[name] if name in typical else _typical_value(data.columns[name])
+    return row
 
 
 def _background_rows(data: TrainingData) -> Floats:
@@ -60,8 +79,11 @@ def _feature_histograms(data: TrainingData) -> tuple[Histogram, ...]:
     cells = data.sample.x[rows, : len(data.schema.features)].T.copy()  # a row for each feature
     for position, feature in data.schema.transforming:  # the matrix has their outputs, not their cells
         cells[position] = feature.cells(data.columns[feature.name])[rows]
-    features = zip(data.schema.features, cells, strict=True)
-    return tuple(Histogram.of(column, weights, feature.DRIFT_BINS) for feature, column in features)
+    growing = data.limits  # their live values are not capped, and would always seem to drift
+    return tuple(
+        Histogram.of(column, weights, "presence" if feature.name in growing else feature.DRIFT_BINS)
+        for feature, column in zip(data.schema.features, cells, strict=True)
+    )
 
 
 def _score_histogram(cv: CrossValidation) -> Histogram | None:

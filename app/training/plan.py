@@ -3,9 +3,11 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, Self
 
 from app.core.algorithms.catalogue import CATALOGUE
+from app.core.algorithms.ensembles.selection import select_by_gain
 from app.core.algorithms.pca import PcaSettings
 from app.core.algorithms.staged import PcaPipeline
 from app.core.contract import Algorithm
@@ -23,6 +25,7 @@ from app.training.checks import check_evaluation_request, check_fields_name_colu
 from app.training.event_time import date_columns, find_event_time
 from app.training.feature_selection import choose_features
 from app.training.games import Games
+from app.training.history.plan import HistoryPlan, log_span, plan_history, unused_history_warning
 from app.training.params import check_search_size, checked_params
 from app.training.size import check_size
 from app.training.targets import SUPERVISED_TASKS, check_classes, infer_task
@@ -44,6 +47,7 @@ class Plan:
     event_time: str | None = None  # the table's, whether or not the folds go by it
     time_notation: Notation | None = None  # set if the folds go by an event time that holds dates as numbers
     games: Games | None = None
+    history: HistoryPlan | None = None
 
     @property
     def fold_column(self) -> str | None:
@@ -70,6 +74,8 @@ def make_plan(request: TrainingRequest, profile: Profile, settings: Settings) ->
     classes = check_classes(request, target, settings) if target and task == "classification" else 0
     check_evaluation_request(request, columns, classes)
     _check_metric(request, task)
+    if request.history:
+        return _plan_with_history(request, plan_history(request, request.history, profile, classes), profile, settings)
     if task == "rating":
         games = Games(request, columns)
         search = SearchConfig(CATALOGUE[request.algorithm], params, games.splitter, request.metric, calibrate=False)
@@ -95,8 +101,28 @@ def make_plan(request: TrainingRequest, profile: Profile, settings: Settings) ->
     check_size(request, rows, len(features), folds, settings)
     if request.validation is None and task in SUPERVISED_TASKS and event_time is None:
         warnings += _unused_dates_warning(other_columns)
+    if classes == 2:
+        warnings += unused_history_warning(other_columns, profile.rows)
     search = SearchConfig(_algorithm(request), params, splitter, request.metric, request.calibrate, _seconds(request))
     return Plan(request, task, search, features, validation, warnings, event_time, notation)
+
+
+def _plan_with_history(request: TrainingRequest, history: HistoryPlan, profile: Profile, settings: Settings) -> Plan:
+    validation, splitter = history.validation(request.validation)
+    reserved = [*history.keys, history.request.label_time]
+    features, warnings = choose_features(request, [column for column in profile.columns if column.name not in reserved])
+    history.check_features(features)
+    columns = profile.by_name()
+    rows = profile.rows - columns[str(request.target)].missing
+    _check_enough_rows(rows, splitter.folds)
+    candidates, _ = history.candidates(log_span(history, columns))
+    check_size(request, rows, len(features) + len(candidates), splitter.folds, settings)
+    params = checked_params(request.algorithm, request.params)
+    search = SearchConfig(_algorithm(request), params, splitter, request.metric, request.calibrate, _seconds(request))
+    if not history.named_features:
+        search = replace(search, select=partial(select_by_gain, len(features)))
+    warnings += history.warnings()
+    return Plan(request, "classification", search, features, validation, warnings, history.time, history=history)
 
 
 def _check_column_roles(request: TrainingRequest, columns: Mapping[str, Column]) -> None:

@@ -70,7 +70,28 @@ class AsinhScaler(Stored, tag="asinh_scaler"):
         return {"text": model.explain(replace(terms, features=names))["text"]}
 
 
-Stage = PcaStage | AsinhScaler
+@dataclass(frozen=True, eq=False)
+class CapStage(Stored, tag="cap_stage"):
+    """For features that grow without bound: a value above its limit counts as the limit."""
+
+    limits: Floats  # (features,), and inf where there is none
+
+    def transform(self, x: Floats) -> Floats:
+        return np.minimum(x, self.limits)
+
+    def output_levels(self, input_levels: Ints) -> Ints:
+        return input_levels
+
+    def explain(self, model: Model, terms: Vocabulary) -> Explanation:
+        explanation = model.explain(terms)
+        limits = {
+            name: limit for name, limit in zip(terms.features, self.limits.tolist(), strict=True) if limit < np.inf
+        }
+        lines = [f"{name} counts as at most {limit:.0f}." for name, limit in limits.items()]
+        return explanation | {"limits": limits, "text": "\n".join([explanation["text"], "", *lines])}
+
+
+Stage = PcaStage | AsinhScaler | CapStage
 
 
 @dataclass(frozen=True, eq=False)

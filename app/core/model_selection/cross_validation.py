@@ -4,7 +4,7 @@ Each fold repeats the whole search on its training rows, so its test rows influe
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -12,13 +12,13 @@ from numpy.random import Generator
 
 from app.core.arrays import Ints
 from app.core.contract import Model
-from app.core.executor import Deadline, Executor, Workflow, call
+from app.core.executor import Deadline, Executor, Result, Task, Workflow, call
 from app.core.metrics.classification import ClassPredictions
 from app.core.metrics.predictions import Predictions
 from app.core.metrics.regression import PredictionInterval, RegressionPredictions
 from app.core.metrics.tasks import make_predictions
 from app.core.model_selection.ageing import Period, ageing_fold, later_periods
-from app.core.model_selection.search import ChoiceSummary, SearchConfig, TunedModel, tune, tuning
+from app.core.model_selection.search import ChoiceSummary, SearchConfig, TunedModel, on_rows, tune, tuning
 from app.core.model_selection.splits import TimeFolds
 from app.core.sample import Sample, Split
 
@@ -46,6 +46,7 @@ class CrossValidation:
     rows: Ints
     fold_of: Ints
     held_out: Predictions | None
+    columns: Ints | None = None  # the sample's features that the served model takes, if it selected some
 
     def prediction_interval(self, level: float) -> PredictionInterval | None:
         """For regression: from the test rows' residuals, or the development rows' if none were tested."""
@@ -82,7 +83,7 @@ def cross_validate(
     # Longest-processing-time-first scheduling: the served model, and then the folds from the costliest down.
     order = sorted(range(len(plans)), key=lambda index: -plans[index].cost)
     costs = [SERVED_COST_PER_ROW * len(sample), *(plans[index].cost for index in order)]
-    served: list[TunedModel] = []
+    served: list[tuple[Ints | None, TunedModel]] = []
     folds: dict[int, Fold] = {}
 
     def own_deadline(position: int) -> Deadline:
@@ -95,17 +96,21 @@ def cross_validate(
         progress((len(folds) + len(served)) / (len(costs) + 1), stage)  # the last step is the report
 
     def run_served() -> Workflow[None]:
-        served.append((yield from _tune_served(config, served_rng, own_deadline(0))))
+        workflow = _tune_served(config, served_rng, own_deadline(0))
+        served.append((yield from _after_selection(config, None, served_rng, workflow)))
         report()
 
     def run_fold(position: int, index: int) -> Workflow[None]:
-        fold = yield from _tune_and_test(config, plans[index], own_deadline(position))
-        folds[index] = Fold(plans[index].split, *fold)
+        plan = plans[index]
+        workflow = _tune_and_test(config, plan, own_deadline(position))
+        _, fold = yield from _after_selection(config, plan.split.train, plan.rng, workflow)
+        folds[index] = Fold(plan.split, *fold)
         report()
 
     report()
     executor.run([run_served(), *(run_fold(position, index) for position, index in enumerate(order, 1))])
-    return _pool_folds(sample, config, served[0], [folds[index] for index in range(len(plans))])
+    [(columns, model)] = served
+    return replace(_pool_folds(sample, config, model, [folds[index] for index in range(len(plans))]), columns=columns)
 
 
 def _plan_folds(sample: Sample, config: SearchConfig, split_rng: Generator, folds_rng: Generator) -> list[_FoldPlan]:
@@ -115,6 +120,26 @@ def _plan_folds(sample: Sample, config: SearchConfig, split_rng: Generator, fold
         _FoldPlan(split, rng, measures_ageing=index == ageing_index)
         for index, (split, rng) in enumerate(zip(splits, folds_rng.spawn(len(splits)), strict=True))
     ]
+
+
+def _after_selection(
+    config: SearchConfig, rows: Ints | None, rng: Generator, workflow: Workflow[Result]
+) -> Workflow[tuple[Ints | None, Result]]:
+    """Selects features on those rows, if the config says so, and runs each of the workflow's tasks on only those."""
+    if config.select is None:
+        return None, (yield from workflow)
+    columns = yield from call(on_rows(rows, config.select, *rng.spawn(1)))
+    future = None
+    while True:
+        try:
+            task = workflow.send(future)
+        except StopIteration as stop:
+            return columns, stop.value
+        future = yield partial(_run_on_columns, columns, task) if task else None
+
+
+def _run_on_columns(columns: Ints, task: Task[Result], sample: Sample) -> Result:
+    return task(sample.with_columns(columns))
 
 
 # A lone learner's steps can only follow one another, so they make one task, and nothing is pickled in between.

@@ -41,6 +41,7 @@ class SearchConfig:
     metric: str | None = None  # what tuning optimises; None means the task's default
     calibrate: bool = True
     seconds: float = math.inf  # the time budget, for all folds and the served model together
+    select: Callable[[Generator, Sample], Ints] | None = None  # the features to keep, given the training rows
 
 
 @dataclass(frozen=True)
@@ -183,7 +184,7 @@ def tuning(
     `diagnose` also measures what only the report needs: training losses, and development scores even where there is
     nothing to choose.
     """
-    plan = yield from call(_on_rows(rows, _plan_search, config, rng, diagnose))
+    plan = yield from call(on_rows(rows, _plan_search, config, rng, diagnose))
     searches = yield from _search_grids(rows, plan, deadline)
     best_trials = [search.best for search in searches]
     weights, result = yield from call(partial(_choose_blend, best_trials, config, plan.blend_rng))
@@ -192,7 +193,7 @@ def tuning(
     else:
         chosen = [search for search, weight in zip(searches, weights, strict=True) if weight]
         fits = yield from gather(
-            _on_rows(
+            on_rows(
                 rows, _fit_member, search.grid, search.best.final_settings, search.seconds_per_fit, search.final_fit_rng
             )
             for search in chosen
@@ -206,7 +207,7 @@ def tuning(
     return TunedModel(choice.assemble(models), choice, trials)
 
 
-def _on_rows(rows: Ints | None, function: Callable[..., Result], *args: object) -> Task[Result]:
+def on_rows(rows: Ints | None, function: Callable[..., Result], *args: object) -> Task[Result]:
     """The task `function(*args, sample)`, on those rows of the sample."""
     task = partial(function, *args)
     return task if rows is None else partial(_run_on_rows, rows, task)
@@ -247,7 +248,7 @@ def _search_grids(rows: Ints | None, plan: _SearchPlan, deadline: Deadline) -> W
         if futures and seconds_left < min(durations, default=0):
             break
         seconds_per_fit = _time_share(index, len(plan.grids)) * seconds_left / (len(plan.splits) + FINAL_FIT_ALLOWANCE)
-        futures.append((yield _on_rows(rows, _search_grid, plan, index, seconds_per_fit)))
+        futures.append((yield on_rows(rows, _search_grid, plan, index, seconds_per_fit)))
     yield None
     return [future.result() for future in futures]
 

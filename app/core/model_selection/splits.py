@@ -25,6 +25,7 @@ MIN_RAREST_CLASS_ROWS = 150
 # A time split is fit to tune on if its fit sees this many minority rows, and their share then moves by less than this.
 MIN_MINORITY_ROWS = 10
 MAX_PRIOR_SHIFT = 3.0
+MIN_GAPS_FOR_ROOM = 3  # a shorter period cannot spare a second gap and still test on much
 TIME_BLOCKS = 50  # for the block bootstrap: fewer blocks allow for longer dependence, but give noisier intervals
 
 
@@ -149,8 +150,9 @@ class PredefinedFolds(StratifiedFolds):
 class TimeFolds(Splitter):
     """An expanding window: each fold tests on a later period, and trains on all rows at least `gap` before it."""
 
-    folds: int = 5
+    folds: int = 5  # with none, there are only development splits
     gap: float = 0.0
+    tunes_every_fold: bool = False  # testing starts a gap later, so that the first fold has room for development rows
 
     def groups(self, sample: Sample) -> Ints:
         """Rows close in time are correlated, so the bootstrap resamples periods with about equally many rows."""
@@ -158,11 +160,14 @@ class TimeFolds(Splitter):
         return np.searchsorted(np.sort(times), times) * TIME_BLOCKS // len(times)
 
     def split(self, sample: Sample, folds: int, rng: Generator) -> list[Split]:
+        return self._split_after(self.gap, sample, folds)
+
+    def _split_after(self, untested: float, sample: Sample, folds: int) -> list[Split]:
         times = _keys(sample)
         known = np.sort(times[~np.isnan(times)])
         if not len(known):
             return []
-        testable = known[known >= known[0] + self.gap]
+        testable = known[known >= known[0] + untested]
         if not len(testable):
             return []
         # The first of folds + 1 equal periods is not tested, so that the first fold has enough to learn from.
@@ -177,7 +182,10 @@ class TimeFolds(Splitter):
         return [split for split in splits if len(split.train)]
 
     def outer_splits(self, sample: Sample, rng: Generator) -> list[Split]:
-        splits = self.split(sample, self.folds, rng)
+        if not self.folds:
+            return []
+        has_room = self.tunes_every_fold and np.ptp(_keys(sample)) >= MIN_GAPS_FOR_ROOM * self.gap
+        splits = self._split_after(2 * self.gap if has_room else self.gap, sample, self.folds)
         if not splits:
             raise InvalidInputError(
                 "No row has an older row at least `gap` before it. Shorten the gap, or upload a longer period.",

@@ -5,6 +5,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field
 
 from app.core.sample import Task
+from app.registry.documents.history import HistorySummary
 from app.registry.documents.metrics import Measurement, Metric, MetricValue
 from app.strict import is_none
 from app.tables.profile import Notice, Value
@@ -94,6 +95,7 @@ class ReportHeader(BaseModel):
     base_rate: float | None
     validation: ValidationReport
     event_time: str | None = Field(None, description="The column that was found to say when each row happened.")
+    history: HistorySummary | None = Field(None, description="If the model learns from earlier events too.")
     params: dict[str, Any] = Field(description="The served model's settings. A blend's are in `leaderboard`.")
     metric: str = Field(description="What tuning optimised.")
     calibrated: bool = Field(description="Whether a calibration helped, and so is part of the served model.")

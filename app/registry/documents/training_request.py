@@ -7,6 +7,7 @@ from pydantic import Field
 from app.core.algorithms.catalogue import CATALOGUE
 from app.core.metrics.tasks import PREDICTIONS_BY_TASK
 from app.core.sample import Task
+from app.registry.documents.history import HistoryRequest
 from app.registry.documents.validation import Validation
 from app.registry.names import Name, Ref
 from app.strict import StrictModel
@@ -54,6 +55,9 @@ class TrainingRequest(EvaluationRequest):
         None, min_length=1, description="In order. By default: all but ids, row counters and constant columns."
     )
     exclude: list[str] = Field([], description="Columns to leave out of the default features.")
+    history: HistoryRequest | None = Field(
+        None, description="For a log of events: also learn from what each card, terminal or address did before."
+    )
     task: Task | None = Field(None, description="By default regression for fractions or over 20 distinct numbers.")
     positive_label: Value | None = Field(
         None, description="By default the live version's, else a word such as 1, yes or fraud, else the rarer class."

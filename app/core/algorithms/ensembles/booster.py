@@ -51,6 +51,7 @@ class _Tree(NamedTuple):
     columns: Ints  # (depth,)
     thresholds: Floats  # (depth,)
     leaf_values: Floats  # (outputs, 2^depth)
+    leaf_sums: PackedDerivatives  # (outputs, 2^depth)
 
 
 class Booster:
@@ -75,7 +76,7 @@ class Booster:
         """That slice of the sequence. It is shorter if the deadline passes, but has at least one tree."""
         while len(self._trees) < stop and (len(self._trees) <= start or monotonic() < self._deadline):
             self._trees.append(self._grow_tree())
-        columns, thresholds, leaf_values = zip(*self._trees[start:stop], strict=True)
+        columns, thresholds, leaf_values, _ = zip(*self._trees[start:stop], strict=True)
         return ObliviousTrees(
             values=np.hstack(leaf_values) * self._loss.scale,
             roots=np.arange(len(leaf_values)) << self._params.depth,
@@ -102,6 +103,19 @@ class Booster:
                 break
         return best_count
 
+    def gains(self, n_trees: int) -> Floats:
+        """How far each column's splits lowered the loss, to second order, in the first trees."""
+        self.trees(0, n_trees)
+        gains = np.zeros(len(self._bins.edges))
+        for tree in self._trees[:n_trees]:
+            scores = []
+            for level in range(len(tree.columns) + 1):  # a leaf's lowest bits are its node at that level
+                node_sums = tree.leaf_sums.reshape(len(tree.leaf_sums), -1, 1 << level).sum(axis=1)
+                sum_gradients, sum_hessians = unpack_derivatives(node_sums)
+                scores.append(np.sum(sum_gradients**2 / (sum_hessians + self._l2_regularization)))
+            np.add.at(gains, tree.columns, np.diff(scores).clip(0))
+        return gains
+
     def _grow_tree(self) -> _Tree:
         """Fits the next tree, and adds it to the raw predictions."""
         gradients, hessians = self._loss.derivatives(self._raw_predictions, self._derivatives, self._rng)
@@ -116,7 +130,7 @@ class Booster:
         leaf_values = self._params.learning_rate * newton_steps.clip(-self._loss.max_step, self._loss.max_step)
 
         self._raw_predictions += leaf_values.astype(np.float32).take(leaves, axis=1)
-        return _Tree(columns, self._bins.edges[columns, bin_thresholds], leaf_values)
+        return _Tree(columns, self._bins.edges[columns, bin_thresholds], leaf_values, leaf_sums)
 
     def _choose_splits(self, gradients: Floats, hessians: Floats) -> tuple[Ints, Ints]:
         """Each level's column, and the last bin that goes left."""
