@@ -37,7 +37,7 @@ from app.api.service import Service
 from app.console import site
 from app.console.pages import error_page
 from app.console.routes import downloads
-from app.jobs.periodic import start_cleanup, start_maintenance
+from app.jobs.periodic import start_cleanup, start_following, start_maintenance
 from app.settings import Settings
 
 MAX_PRELOAD_SECONDS = 5  # that a start waits for models. The rest are loaded while it serves
@@ -77,6 +77,7 @@ def create_app(settings: Settings) -> ASGIApp:
         refresh_task = asyncio.create_task(service.models.refresh_forever())
         start_cleanup(service.registry.files)
         start_maintenance(service.registry)
+        start_following(service.histories)
         _flag_shutdown_on_signal(service)
         gc.freeze()  # the collector would otherwise rescan every imported object in the middle of a batch
         yield

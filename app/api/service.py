@@ -2,7 +2,7 @@
 
 from typing import Annotated, get_args
 
-from anyio import CapacityLimiter
+from anyio import CapacityLimiter, from_thread
 from fastapi import Depends, Request
 
 from app.api.auth import Authenticator
@@ -12,6 +12,7 @@ from app.api.middleware.capacity import Capacity, Pool
 from app.decisions.decider import Decider
 from app.registry.registry import Registry
 from app.scoring.lease import SnapshotLease
+from app.scoring.live_history import LiveHistories
 from app.scoring.model_cache import ModelCache
 from app.settings import Settings
 
@@ -24,15 +25,22 @@ class Service:
         self.capacity: dict[Pool, Capacity] = {pool: Capacity(settings) for pool in get_args(Pool)}
         self.file_scoring_threads = CapacityLimiter(settings.max_open_uploads)
         self.lease = SnapshotLease(settings)
-        self.models = ModelCache(self.lease, self.registry.files, settings)
+        self.histories = LiveHistories(self.registry)
+        self.models = ModelCache(self.lease, self.registry.files, self.histories, settings)
         self.bulk = BulkRunner(settings, self.lease)
         self.metrics = Metrics(self.registry)
         self.decider = Decider(settings, self.models)
         self.is_stopping = False
 
+    def load_ahead(self, ref: str) -> None:
+        """For a route's thread: loads a version that is about to decide, if its history makes that slow."""
+        if self.registry.models.get(ref).card.lineage.request.history:
+            from_thread.run(self.models.scorer, ref)
+
     def close(self) -> None:
         self.bulk.close()
         self.decider.close()
+        self.histories.close()
         self.lease.close()
         self.registry.close()
 

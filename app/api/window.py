@@ -25,7 +25,7 @@ Timestamp = Annotated[
 
 
 class Window(BaseModel):
-    since: Timestamp | None = Field(None, description="When events were decided. No zone means UTC.")
+    since: Timestamp | None = Field(None, description="When events happened. No zone means UTC.")
     until: Timestamp | None = Field(None, description="Not included.")
     window: str | None = Field(None, description="Such as `7d`, in place of `since`.")
 

@@ -22,16 +22,19 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from app.core.decisions import DECISIONS
 from app.core.errors import ConflictError, InvalidInputError, NotFoundError, UnavailableError, quoted
+from app.decisions.event_times import check_event_time, read_event_time
 from app.decisions.retries import check_same_row, same_json
 from app.decisions.wire import EVENT_ID_RULE, DecideRequest, EventId, StoredReasons, decide_response
+from app.features.encoders import key_cell
 from app.logs import log_failure
 from app.registry.db.database import Database
 from app.registry.events import Events
 from app.registry.faults import TRANSIENT_ERRORS, is_disk_full
 from app.registry.names import event_id_text
-from app.registry.orm import Event, NewEvent, Policy
+from app.registry.orm import IMPORTED, Event, NewEvent, Policy
+from app.scoring.live_history import BusyError
 from app.scoring.model_cache import ModelCache
-from app.scoring.reasons import top_reasons
+from app.scoring.reasons import history_values, top_reasons
 from app.scoring.request_errors import body_errors, load_object, raise_all
 from app.scoring.rows import NamedRow, ParsedRows, Row, is_number_or_null
 from app.scoring.scorer import Scorer
@@ -56,6 +59,7 @@ class _Pending:
     scorer: Scorer
     policy: Policy
     event_id: str
+    at: float | None  # None is now
     row: NamedRow
     parsed: ParsedRows
     amount: float  # NaN if it is unknown, or the policy needs none
@@ -85,9 +89,9 @@ class Decider:
     async def decide(self, scorer: Scorer, policy: Policy | None, body: bytes) -> tuple[bytes, str | None]:
         """The `DecideResponse` to a `DecideRequest`, both as JSON, and the decision, which is None for a retry."""
         name = scorer.key.name
-        event_id, row = _read_request(body, scorer, policy)
+        event_id, row, at = _read_request(body, scorer, policy)
         try:
-            pending = _prepare(scorer, policy, event_id, row)
+            pending = _prepare(scorer, policy, event_id, row, at)
         except (InvalidInputError, ConflictError):  # a retry is owed its first answer, whatever is live by now
             existing = await asyncio.wrap_future(self._find_threads.submit(self._events.find, name, event_id))
             if existing is None:
@@ -102,10 +106,13 @@ class Decider:
         return encode_json(decide_response(event)), event["decision"]
 
     async def _answer_retry(self, event: Event, row: Row) -> bytes:
+        if event.decision == IMPORTED:
+            message = f"Event {quoted(event.event_id)} was imported, and has no decision. Score it with `predict`."
+            raise ConflictError(message, code="event_conflict", field="event_id")
         stored_row = event.parsed_row
         if not same_json(stored_row, row):  # the usual retry needs no model
             try:
-                schema = (await self._models.scorer(f"{event.model}@{event.version}")).predictor.schema
+                schema = (await self._models.scorer(f"{event.model}@{event.version}")).predictor.inputs
             except NotFoundError:
                 schema = None
             check_same_row(event.event_id, stored_row, row, schema)
@@ -131,7 +138,7 @@ class Decider:
             return
         try:
             results = await asyncio.wrap_future(self._write_threads.submit(self._write, name, batch))
-        except TRANSIENT_ERRORS:
+        except (*TRANSIENT_ERRORS, BusyError):
             self._log_failure(name)
             await asyncio.sleep(RETRY_SECONDS)
         except Exception as error:
@@ -169,11 +176,11 @@ class Decider:
             log_failure("decisions failed", model=name)
 
 
-def _read_request(body: bytes, scorer: Scorer, policy: Policy | None) -> tuple[str, Row]:
-    """The event's id and its row. The row is checked here only to list its faults beside those of the body."""
+def _read_request(body: bytes, scorer: Scorer, policy: Policy | None) -> tuple[str, Row, str | float | None]:
+    """The event's id, row and time. The row is checked here only to list its faults beside those of the body."""
     try:
         request = _decode_request(body)
-        return event_id_text(request.event_id), request.row
+        return event_id_text(request.event_id), request.row, request.at
     except (msgspec.DecodeError, UnicodeError, RecursionError, InvalidInputError) as error:
         with suppress(RecursionError):
             raise_all(_request_errors(load_object(body, _REMEDY), scorer, policy))
@@ -198,7 +205,7 @@ def _request_errors(document: dict[str, Any], scorer: Scorer, policy: Policy | N
 
 def _row_errors(row: Row, scorer: Scorer, policy: Policy | None) -> Iterator[InvalidInputError]:
     yield from scorer.reader.row_errors([row], "row")
-    names = scorer.predictor.schema.names
+    names = scorer.predictor.inputs.names
     if policy and (isinstance(row, dict) or len(row) == len(names)):
         try:
             _amount(scorer.reader.with_names(row), policy)
@@ -206,7 +213,7 @@ def _row_errors(row: Row, scorer: Scorer, policy: Policy | None) -> Iterator[Inv
             yield error
 
 
-def _prepare(scorer: Scorer, policy: Policy | None, event_id: str, row: Row) -> _Pending:
+def _prepare(scorer: Scorer, policy: Policy | None, event_id: str, row: Row, at: str | float | None) -> _Pending:
     """Checks all that could fail for this one request, before it joins a batch."""
     if scorer.predictor.positive is None:
         raise ConflictError(
@@ -223,7 +230,16 @@ def _prepare(scorer: Scorer, policy: Policy | None, event_id: str, row: Row) -> 
         raise
     named_row = scorer.reader.with_names(row)
     amount = _amount(named_row, policy)
-    return _Pending(scorer, policy, event_id, named_row, parsed, amount, asyncio.get_running_loop().create_future())
+    seconds = None
+    if history := scorer.predictor.history:
+        names = history.inputs.names
+        parsed.cells[names.index(history.id)] = key_cell(event_id)  # the log knows the event by this
+        seconds = history.seconds(np.array([parsed.cells[names.index(history.time)]], float)).item()
+        check_event_time(seconds, f"row.{history.time}")
+    elif at is not None:
+        seconds = read_event_time(at)
+    future = asyncio.get_running_loop().create_future()
+    return _Pending(scorer, policy, event_id, seconds, named_row, parsed, amount, future)
 
 
 def _amount(row: NamedRow, policy: Policy) -> float:
@@ -240,24 +256,34 @@ def _amount(row: NamedRow, policy: Policy) -> float:
 
 
 def _decide(scorer: Scorer, policy: Policy, group: list[_Pending], now: float) -> list[NewEvent]:
-    cells = scorer.reader.matrix([cell for pending in group for cell in pending.parsed.cells])
-    scores = scorer.predictor.scores(cells)
+    predictor = scorer.predictor
+    cells = scorer.with_history(scorer.reader.matrix([cell for pending in group for cell in pending.parsed.cells]))
+    scores = predictor.scores(cells)
     decisions = policy.rule.decide(scores, np.array([pending.amount for pending in group]))
-    reasons_by_row = top_reasons(scorer.predictor, cells, [pending.row for pending in group], MAX_REASONS)
-    results = zip(group, scores.tolist(), decisions.tolist(), reasons_by_row, strict=True)
+    rows = [pending.row for pending in group]
+    served: list[str | None] = [None] * len(group)
+    if predictor.history:
+        values = history_values(predictor, cells)
+        rows = [row | own for row, own in zip(rows, values, strict=True)]
+        served = [encode_json(own).decode() for own in values]
+    reasons_by_row = top_reasons(predictor, cells, rows, MAX_REASONS)
+    results = zip(group, scores.tolist(), decisions.tolist(), reasons_by_row, served, strict=True)
     return [
         {
             "model": scorer.key.name,
             "event_id": pending.event_id,
-            "at": now,
+            "at": now if pending.at is None else pending.at,
             "version": scorer.key.version,
             "policy": policy.number,
             "score": score,
             "decision": DECISIONS[decision],
+            "label": None,
+            "labelled_at": None,
             "row": encode_json(scorer.reader.features_first(pending.row)).decode(),
             "grounds": encode_json(StoredReasons(reasons, pending.parsed.warnings)).decode(),
+            "features": features,
         }
-        for pending, score, decision, reasons in results
+        for pending, score, decision, reasons, features in results
     ]
 
 

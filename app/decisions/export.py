@@ -45,7 +45,7 @@ def export_events(window: EventFilter, request: ExportRequest, registry: Registr
         raise InvalidInputError("No event in this window is labelled. Post labels first.", code="no_labelled_events")
 
     columns = {"event_id": TypedColumn("event_id", "id")}
-    for feature in predictor.schema.features:
+    for feature in predictor.inputs.features:
         spec = feature.column_spec
         columns[feature.name] = TypedColumn(feature.name, spec.type, spec.decimal or ".", spec.date_order, spec.zones)
     policy = registry.policies.in_force(window.model)
@@ -73,12 +73,13 @@ def export_events(window: EventFilter, request: ExportRequest, registry: Registr
 
 def _records(window: EventFilter, predictor: Predictor, registry: Registry) -> Iterator[NamedRow]:
     """Each event's row with its id, time and label. A feature with one of those names keeps its own value."""
-    features = set(predictor.schema.names)
+    features = set(predictor.inputs.names)
     for event in registry.events.records(window):
         added: NamedRow = {"event_id": event.event_id, "decided_at": format_instant(event.at)}
         if predictor.target:
             added[predictor.target] = event.label
-        yield event.row | {name: value for name, value in added.items() if name not in features}
+        row = event.row | {name: value for name, value in added.items() if name not in features}
+        yield row | {predictor.history.id: event.event_id} if predictor.history else row
 
 
 def _extra_columns(names: Sequence[str], records: Iterable[NamedRow]) -> dict[str, TypedColumn]:
@@ -129,7 +130,7 @@ def _typed_rows(
     encoders = {
         column.name: ENCODERS[column.type](column.name) for column in columns if column.type and column.type != "id"
     }
-    encoders |= {feature.name: feature for feature in predictor.schema.features}
+    encoders |= {feature.name: feature for feature in predictor.inputs.features}
     for record in records:
         row = []
         for column in columns:

@@ -27,6 +27,10 @@ class DecideRequest(WireStruct, forbid_unknown_fields=True):
         EventId, Meta(description=f"Yours. The same id and row again returns the first answer. {EVENT_ID_RULE}")
     ]
     row: Annotated[Row, Meta(description="As for `predict`. Extra fields are kept in the log.")]
+    at: Annotated[
+        str | float | None,
+        Meta(description="When it happened: ISO 8601 or Unix time. By default now. With history, the row says."),
+    ] = None
 
 
 class DecideResponse(WireStruct):

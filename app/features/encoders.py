@@ -355,8 +355,10 @@ def fit_encoder(series: Series) -> Encoder:
 
 
 def key_cell(value: Value | None) -> float:
-    """52 bits, which a float holds exactly. 7, 7.0 and "7" are one key, and case matters."""
+    """52 bits, which a float holds exactly. 7, "7" and "7.0" are one key, and case matters."""
     text = "" if value is None else to_text(value)
+    if text.endswith(".0") and text[:-2].isdigit():  # as pandas writes a column of whole numbers that has a blank
+        text = text[:-2]
     return float(hash(text) % 2**52) if text else math.nan
 
 

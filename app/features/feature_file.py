@@ -8,7 +8,7 @@ import numpy as np
 
 from app.core.arrays import Floats
 from app.core.errors import InvalidInputError, format_list, quoted
-from app.features.encoders import CategoryEncoder, Encoder, NumberEncoder
+from app.features.encoders import CategoryEncoder, Encoder, KeyEncoder, NumberEncoder, key_cell
 from app.features.schema import Schema
 from app.settings import Settings
 from app.tables import duck
@@ -60,8 +60,9 @@ class FeatureFile:
         for index, feature in features.items():
             if isinstance(feature, CategoryEncoder):
                 expressions[feature], self._codes[feature] = self._category_lookup(index, feature)
-            else:
+            elif not isinstance(feature, KeyEncoder):
                 expressions[feature] = parsed[index].sql
+        self._keys = {feature: index for index, feature in features.items() if isinstance(feature, KeyEncoder)}
         self._features = schema.features
         self._expressions = [expressions.get(feature, "NULL") for feature in schema.features]
 
@@ -74,6 +75,9 @@ class FeatureFile:
             for position, feature in enumerate(self._features):
                 if feature in self._codes:
                     columns[position] = self._codes[feature][columns[position].astype(np.intp)]
+                elif feature in self._keys:
+                    texts = self.staged.query(f"SELECT c{self._keys[feature]} FROM {rows_sql}")
+                    columns[position] = np.array([key_cell(text) for (text,) in texts])
             yield rows_sql, np.stack(columns, axis=1)
 
     def _warn_of_layout(self, features: dict[int, Encoder]) -> None:

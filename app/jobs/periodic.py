@@ -13,10 +13,12 @@ from app.registry.overwriting import overwrite_deleted
 from app.registry.registry import Registry
 from app.registry.retention import DAY
 from app.registry.storage.files import Files
+from app.scoring.live_history import LiveHistories
 from app.settings import Settings
 
 # The pause after each run of a task.
 SHADOW_SECONDS = 0.2
+FOLLOW_SECONDS = 0.25
 MONITOR_SECONDS = 1
 RETENTION_SECONDS = 5
 DELETION_SECONDS = 1
@@ -33,7 +35,8 @@ WINDOW_DAYS = {"1d": 1, "30d": 30}
 
 def start_periodic_tasks(settings: Settings) -> None:
     registry = Registry(settings)
-    shadow_scorer = ShadowScorer(registry)
+    histories = LiveHistories(registry)
+    shadow_scorer = ShadowScorer(registry, histories)
     due_at: dict[str, float] = {}
 
     def score_shadows() -> None:
@@ -58,6 +61,7 @@ def start_periodic_tasks(settings: Settings) -> None:
     _run_periodically(refresh_monitors, MONITOR_SECONDS)
     _run_periodically(registry.retention.apply, RETENTION_SECONDS)
     _run_periodically(registry.feed.trim, CLEANUP_SECONDS)
+    start_following(histories)
     start_maintenance(registry)
     start_cleanup(registry.files)
 
@@ -67,6 +71,10 @@ def _save_monitor_snapshot(name: str, registry: Registry) -> None:
     windows = {label: EventFilter(name, since=now - days * DAY) for label, days in WINDOW_DAYS.items()}
     results = {label: monitor(window, registry) for label, window in windows.items()}
     registry.policies.save_monitor_snapshot(name, results)
+
+
+def start_following(histories: LiveHistories) -> None:
+    _run_periodically(histories.follow, FOLLOW_SECONDS)
 
 
 def start_maintenance(registry: Registry) -> None:

@@ -17,6 +17,7 @@ from app.registry.documents.metrics import Interval
 from app.registry.documents.monitor import ColumnDrift, LiveMetric, MetricComparison, Monitor, Shadow
 from app.registry.events import EventFilter
 from app.registry.names import CHALLENGER
+from app.registry.orm import JsonText
 from app.registry.registry import Registry
 from app.scoring.predictor import Predictor
 from app.scoring.rows import RowReader
@@ -30,6 +31,7 @@ MIN_LABELLED_SHARE = 0.9
 
 def monitor(window: EventFilter, registry: Registry) -> Monitor:
     """Counts, metrics, drift and the challenger's results over a window of a model's events."""
+    window = replace(window, imported=False)
     model = registry.models.get(window.model)
     predictor = registry.files.load(model.file, Predictor)
     decisions = {name: registry.events.count(replace(window, decision=name)) for name in DECISIONS}
@@ -102,9 +104,14 @@ def _sample(selection: EventFilter, predictor: Predictor, registry: Registry) ->
     cells = array("d")  # grows in place, where joining blocks would hold every cell twice
     scores = array("d")
     while block := list(islice(events, BLOCK_ROWS)):
-        cells.frombytes(reader.read_stored([row for row, _ in block]).tobytes())
-        scores.extend(score for _, score in block)
+        cells.frombytes(reader.read_stored([_with_features(row, features) for row, features, _ in block]).tobytes())
+        scores.extend(score for _, _, score in block)
     return np.asarray(cells).reshape(-1, len(predictor.schema.features)), np.asarray(scores)
+
+
+def _with_features(row: JsonText, features: JsonText | None) -> JsonText:
+    """Joins two JSON objects."""
+    return row if features in (None, "{}") else f"{row[:-1]},{str(features)[1:]}"
 
 
 def _column_drift(name: str, histogram: Histogram, values: Floats, unseen_code: int | None = None) -> ColumnDrift:

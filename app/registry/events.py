@@ -5,7 +5,7 @@ from array import array
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, TypeVar, TypeVarTuple
+from typing import Any, NamedTuple, TypeVar, TypeVarTuple
 
 import msgspec
 from sqlalchemy import (
@@ -32,7 +32,7 @@ from app.registry.db.counters import increment
 from app.registry.db.database import Database
 from app.registry.db.pacing import paced
 from app.registry.names import CHALLENGER, NUL
-from app.registry.orm import Alias, DeletedModel, Event, EventRow, JsonText, NewEvent, Policy
+from app.registry.orm import IMPORTED, Alias, DeletedModel, Event, EventRow, JsonText, ModelVersion, NewEvent
 from app.registry.overwriting import DELETIONS_COUNTER, overwrite_deleted
 
 KEYS_PER_QUERY = 5000
@@ -43,6 +43,9 @@ OVERWRITE_TIMEOUT_SECONDS = 1
 OF_DELETED_MODEL = exists().where(DeletedModel.name == Event.model, DeletedModel.last_version >= Event.version)
 # Knuth's multiplicative hash, modulo a prime. The first modulus keeps the product within 64 bits.
 _ID_HASH = Event.id % 2**31 * 2654435761 % 4294967291
+
+LOGGED_COLUMNS = Event.id, Event.event_id, Event.at, Event.label, Event.row, Event.features.is_not(None)
+LoggedEvent = Sequence[Any]  # those columns of an event, which are what history needs
 
 T = TypeVar("T")
 Ts = TypeVarTuple("Ts")
@@ -58,6 +61,7 @@ class EventFilter:
     decision: Decision | None = None
     labelled: bool | None = None
     version: int | None = None
+    imported: bool | None = None
 
     def conditions(self) -> list[ColumnElement[bool]]:
         conditions = [Event.model == self.model]
@@ -71,6 +75,8 @@ class EventFilter:
             conditions.append(Event.label.is_not(None) if self.labelled else Event.label.is_(None))
         if self.version:
             conditions.append(Event.version == self.version)
+        if self.imported is not None:
+            conditions.append(Event.decision == IMPORTED if self.imported else Event.decision != IMPORTED)
         return conditions
 
 
@@ -96,30 +102,53 @@ class Events:
         first_by_id: dict[str, NewEvent] = {}
         for event in events:
             first_by_id.setdefault(event["event_id"], event)
-        policy = min(event["policy"] for event in events)
-        skipped = self._database.dialect.insert_events(model, policy, list(first_by_id.values()))
+        version = min(event["version"] for event in events)
+        skipped = self._database.dialect.insert_events(model, version, list(first_by_id.values()))
         is_retry = [event["event_id"] in skipped or first_by_id[event["event_id"]] is not event for event in events]
         if not any(is_retry):
             return [None] * len(events)
 
         retries = [event for event, retry in zip(events, is_retry, strict=True) if retry]
         ids = {event["event_id"] for event in retries}
-        found = self.find_all(model, ids, policy)
+        found = self.find_all(model, ids, version)
         if found.keys() == ids:
             earlier: Sequence[Event | None] = [found[event["event_id"]] for event in retries]
         else:  # an id belongs to a deleted model's event, or its event has just been erased
-            if not self._database.query(select(Policy.number).where(Policy.model == model, Policy.number == policy)):
-                raise NotFoundError(f"The model {quoted(model)} has been deleted.", code="model_not_found")
+            self._check_exists(model, version)
             self.purge(Event.model == model, Event.event_id.in_(ids), OF_DELETED_MODEL)
             earlier = self.record(model, retries)
         in_order = iter(earlier)
         return [next(in_order) if retry else None for retry in is_retry]
 
-    def find_all(self, model: str, event_ids: Collection[str], policy: int | None = None) -> dict[str, Event]:
-        """The events that have these ids, by id. With `policy`, there are none unless that still exists."""
+    def add(self, model: str, events: Sequence[NewEvent]) -> int:
+        """Stores imported events, one chunk to a commit, and returns how many were new.
+
+        Of one whose id is in the log, only the label is kept, and only if the logged event has none.
+        """
+        self._database.forbid_unit_of_work()
+        version = events[0]["version"]
+        if self._database.query(select(DeletedModel.name).where(DeletedModel.name == model)):
+            self.purge(Event.model == model, OF_DELETED_MODEL)  # or they would keep their ids
+        first_by_id = {event["event_id"]: event for event in reversed(events)}
+        distinct = [event for event in events if first_by_id[event["event_id"]] is event]
+        skipped: set[str] = set()
+        for chunk in paced(distinct):
+            skipped |= self._database.dialect.insert_events(model, version, chunk)
+        if skipped:
+            self._check_exists(model, version)
+            labels = {event_id: label for event_id in skipped if (label := first_by_id[event_id]["label"])}
+            self.label(model, labels, Event.label.is_(None))
+        return len(distinct) - len(skipped)
+
+    def _check_exists(self, model: str, version: int) -> None:
+        if self._database.query(select(_version_exists(model, version))) == [(False,)]:
+            raise NotFoundError(f"The model {quoted(model)} has been deleted.", code="model_not_found")
+
+    def find_all(self, model: str, event_ids: Collection[str], version: int | None = None) -> dict[str, Event]:
+        """The events that have these ids, by id. With `version`, there are none unless that still exists."""
         query = select(*Event.__table__.c).where(Event.model == model, Event.event_id.in_(event_ids), ~OF_DELETED_MODEL)
-        if policy:
-            query = query.where(exists().where(Policy.model == model, Policy.number == policy))
+        if version:
+            query = query.where(_version_exists(model, version))
         return {row.event_id: Event(**row._asdict()) for row in self._database.query(query)}
 
     def find(self, model: str, event_id: str) -> Event | None:
@@ -160,9 +189,9 @@ class Events:
         query = select(Event.label, Event.score, Event.shadow_version, Event.shadow_score)
         return self._stream(selection, query.order_by(Event.at.desc()).limit(limit))
 
-    def sample(self, selection: EventFilter, one_in: int) -> Iterator[Row[JsonText, float]]:
-        """The row and score of about one event in `one_in`, newest first. A `RowReader` parses such rows in bulk."""
-        query = select(Event.row, Event.score).order_by(Event.at.desc())
+    def sample(self, selection: EventFilter, one_in: int) -> Iterator[Row[JsonText, JsonText | None, float]]:
+        """The row, history values and score of about one event in `one_in`, newest first."""
+        query = select(Event.row, Event.features, Event.score).order_by(Event.at.desc())
         if one_in > 1:  # by a hash, which no rhythm in the traffic can match
             query = query.where(_ID_HASH % one_in == 0)
         return self._stream(selection, query)
@@ -173,17 +202,21 @@ class Events:
         for event_id, at, row, label in self._stream(selection, query):
             yield EventRecord(event_id, at, msgspec.json.decode(row), label)
 
+    def logged(self, model: str) -> Iterator[LoggedEvent]:
+        """All of a model's events, in no order."""
+        return self._stream(EventFilter(model), select(*LOGGED_COLUMNS))
+
     def _stream(self, selection: EventFilter, query: Select[*Ts]) -> Iterator[Row[*Ts]]:
         with self._database.reading() as session:
             query = query.where(*visible(session, selection))
             yield from session.connection().execute(query.execution_options(yield_per=FETCH_SIZE))
 
-    def label(self, model: str, labels: Mapping[str, str | None]) -> list[str]:
-        """Stores labels by event id, one chunk to a commit. Returns the ids that name no event."""
+    def label(self, model: str, labels: Mapping[str, str | None], *conditions: ColumnElement[bool]) -> list[str]:
+        """Stores labels by event id, one chunk to a commit. Returns the ids of no event that meets `conditions`."""
         self._database.forbid_unit_of_work()
         unknown = []
         for ids in paced(list(labels)):
-            query = select(Event.event_id, Event.id).where(Event.model == model, ~OF_DELETED_MODEL)
+            query = select(Event.event_id, Event.id).where(Event.model == model, ~OF_DELETED_MODEL, *conditions)
             keys = dict(self._database.query(query.where(Event.event_id.in_(ids))))
             unknown += [event_id for event_id in ids if event_id not in keys]
             if keys:
@@ -226,10 +259,10 @@ class Events:
         query = select(Event.id).where(Event.id > challenger.cursor, _is_unscored(challenger))
         return array("q", (key for (key,) in self._stream(EventFilter(challenger.model), query)))
 
-    def unscored_rows(self, challenger: Alias, keys: Sequence[int]) -> dict[int, JsonText]:
-        """By key, the rows of those events that still exist, and that no other worker has scored meanwhile."""
-        query = select(Event.id, Event.row).where(Event.id.in_(keys), _is_unscored(challenger))
-        return dict(self._database.query(query))
+    def unscored_rows(self, challenger: Alias, keys: Sequence[int]) -> Sequence[Row[int, str, JsonText]]:
+        """The key, id and row of those events that still exist, and that no other worker has scored meanwhile."""
+        query = select(Event.id, Event.event_id, Event.row).where(Event.id.in_(keys), _is_unscored(challenger))
+        return self._database.query(query)
 
     def record_shadow(self, challenger: Alias, scores: Mapping[int, float | None]) -> None:
         """Stores scores by key, unless the alias has moved meanwhile."""
@@ -250,7 +283,11 @@ def _among(keys: Collection[int]) -> ColumnElement[bool]:
 
 
 def _is_unscored(challenger: Alias) -> ColumnElement[bool]:
-    return Event.shadow_version.is_distinct_from(challenger.version)
+    return Event.shadow_version.is_distinct_from(challenger.version) & (Event.decision != IMPORTED)
+
+
+def _version_exists(model: str, version: int) -> ColumnElement[bool]:
+    return exists().where(ModelVersion.name == model, ModelVersion.version == version)
 
 
 def count_events(session: Session, selection: EventFilter) -> int:

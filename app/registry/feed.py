@@ -6,13 +6,14 @@ event come in the order in which they happened.
 """
 
 import time
-from typing import NamedTuple
+from functools import cache
+from typing import Any, NamedTuple
 
-from sqlalchemy import delete, func, select
+from sqlalchemy import Select, SQLColumnExpression, bindparam, delete, func, select
 
 from app.registry.db.database import Database
 from app.registry.db.pacing import paced
-from app.registry.orm import Change, ChangeKind
+from app.registry.orm import Change, ChangeKind, Event
 
 KEPT_SECONDS = 600
 MAX_POSITION_AGE_SECONDS = KEPT_SECONDS / 2  # the rest is a margin for slow commits
@@ -28,6 +29,7 @@ class Position(NamedTuple):
 class EventChange(NamedTuple):
     kind: ChangeKind
     key: int  # `Event.id`
+    event: Any = None  # the columns that were asked for, as they are now. None if it has been deleted
 
 
 class FellBehindError(Exception):
@@ -38,6 +40,7 @@ class Feed:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._position = select(database.dialect.feed_position().label("marker"))
+        self._query = cache(self._build_query)  # building takes longer than running
         self._noted_id = 0
         self._noted_at = -float("inf")
 
@@ -47,16 +50,26 @@ class Feed:
         [(marker,)] = self._database.query(self._position)
         return Position(str(marker), taken_at)
 
-    def read(self, model: str, position: Position) -> tuple[list[EventChange], Position]:
-        """The changes to a model's events after `position`, and the position after those. It takes one round trip."""
+    def read(
+        self, model: str, position: Position, *columns: SQLColumnExpression[Any]
+    ) -> tuple[list[EventChange], Position]:
+        """The changes to a model's events after `position`, and the position after those. It takes one round trip.
+
+        `columns` are those to fetch of each event. The first must never be null.
+        """
         taken_at = time.time()
-        end = self._position.subquery()
-        is_wanted = (Change.model == model) & self._database.dialect.is_after(position.marker)
-        query = select(end.c.marker, Change.kind, Change.event).select_from(end).outerjoin(Change, is_wanted)
-        rows = self._database.query(query.order_by(Change.id))
+        parameters = {"model": model} | self._database.dialect.feed_parameters(position.marker)
+        rows = self._database.query(self._query(*columns), parameters)
         if abs(time.time() - position.taken_at) > MAX_POSITION_AGE_SECONDS:
             raise FellBehindError
-        return [EventChange(kind, key) for _, kind, key in rows if kind], Position(str(rows[0].marker), taken_at)
+        changes = [EventChange(row[1], row[2], row[3:] if columns and row[3] else None) for row in rows if row[1]]
+        return changes, Position(str(rows[0][0]), taken_at)
+
+    def _build_query(self, *columns: SQLColumnExpression[Any]) -> Select[*tuple[Any, ...]]:
+        end = self._position.subquery()
+        is_wanted = (Change.model == bindparam("model")) & self._database.dialect.is_after_position()
+        query = select(end.c.marker, Change.kind, Change.event, *columns).select_from(end).outerjoin(Change, is_wanted)
+        return (query.outerjoin(Event, Event.id == Change.event) if columns else query).order_by(Change.id)
 
     def trim(self) -> None:
         """Call this now and then. It deletes the changes that it saw `KEPT_SECONDS` ago, so no clock can mislead it."""

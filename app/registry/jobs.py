@@ -115,9 +115,10 @@ class Jobs:
 
     def finish(self, claim: Claim, error: str | None, error_field: str | None = None) -> Job:
         """A job that has published its version has succeeded, whatever happened to its worker next."""
+        warning = f"The version is published, but the job then failed. {error}" if error else Job.warning
         self._database.commit(
             _finish("failed", claim.holds, Job.version.is_(None)).values(error=error, error_field=error_field),
-            _finish("succeeded", claim.holds).values(progress=1.0, stage="done"),
+            _finish("succeeded", claim.holds).values(progress=1.0, stage="done", warning=warning),
         )
         job = self.get(claim.job_id)
         if job.attempt != claim.attempt or job.status not in ("failed", "succeeded"):

@@ -1,6 +1,7 @@
 """Immutable model versions, and the aliases that point to them."""
 
 import time
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -10,8 +11,9 @@ from sqlalchemy.orm import Session, undefer
 
 from app.core.errors import ConflictError, NotFoundError, format_list, quoted
 from app.logs import log
+from app.registry.db.counters import read_counter, set_counter
 from app.registry.db.database import Database
-from app.registry.db.unit_of_work import UnitOfWork, retry_if_stale
+from app.registry.db.unit_of_work import StaleError, UnitOfWork, retry_if_stale
 from app.registry.documents.card import Card
 from app.registry.documents.report import Report
 from app.registry.events import EventFilter, Events, count_events, visible
@@ -34,6 +36,7 @@ from app.registry.snapshot import (
     RegistrySnapshot,
     changing_snapshot,
     find_version,
+    import_counter,
     read_snapshot,
     wait_for_leases,
 )
@@ -120,6 +123,16 @@ class Models:
         with self._database.reading() as session:
             return list(session.scalars(select(Alias).where(Alias.alias == CHALLENGER)))
 
+    def has_imported(self, name: str, sha256: str) -> bool:
+        """Whether the data set with this hash has been put into the model's event log."""
+        with self._database.reading() as session:
+            return bool(read_counter(session, import_counter(name, sha256)))
+
+    def note_import(self, name: str, sha256: str) -> None:
+        with suppress(StaleError), changing_snapshot(self._database, wait=False) as unit:
+            unit.require(exists().where(ModelVersion.name == name))
+            unit.write(set_counter(import_counter(name, sha256), 1))
+
     def history(self, name: str, offset: int, limit: int) -> tuple[list[AliasChange], int]:
         """One page of the changes to a model's aliases, oldest first, and their total count."""
         self.registered(name)  # raises if there is no such model
@@ -175,16 +188,18 @@ class Models:
         with changing_snapshot(self._database, name) as unit:
             versions = _registered(unit.session, name).versions
             event_count = count_events(unit.session, EventFilter(name))
-            # The policies go first: that waits for the decisions that are being stored, and keeps out later ones.
             unit.write(
                 *(delete(table).where(table.model == name) for table in (Policy, Alias, AliasChange, MonitorSnapshot))
             )
+            unit.write(delete(Counter).where(Counter.name.startswith(import_counter(name), autoescape=True)))
+            # This waits for the events that are being stored, and keeps out later ones.
+            files = _delete_versions(unit, name, versions)
             if not with_events:
                 _check_no_events(name, event_count)
                 unit.require(~exists().where(*visible(unit.session, EventFilter(name))))
             # Events outlive a version that was deleted alone, so the newest version that is left will not do.
             last_version = unit.session.get_one(Counter, _version_counter(name)).value
-            deleted = DeletedModel(name=name, last_version=last_version, files=_delete_versions(unit, name, versions))
+            deleted = DeletedModel(name=name, last_version=last_version, files=files)
             unit.add(deleted)
             self._database.after_commit(partial(log, "model deleted", model=name, events=event_count))
             self._database.after_commit(partial(self._purge, deleted))

@@ -1,7 +1,7 @@
 """The registry's tables. A change here needs a migration; a test compares the two."""
 
 from datetime import UTC, datetime
-from typing import Any, ClassVar, Literal, TypedDict
+from typing import Any, ClassVar, Final, Literal, TypedDict
 
 import msgspec
 from pydantic import JsonValue, TypeAdapter
@@ -32,6 +32,8 @@ from app.tables.profile import Profile
 JobStatus = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 KeyScope = Literal["score", "read", "admin"]
 ChangeKind = Literal["added", "labelled", "deleted"]
+IMPORTED: Final = "imported"
+EventDecision = Decision | Literal["imported"]
 JsonText = str
 EventRow = dict[str, JsonValue]  # as the caller sent it, extra fields included
 DOCUMENT_TYPES = Profile, TrainingRequest, Card, Report, PolicyRequest, DecisionFunction, PolicyOutcome
@@ -87,7 +89,6 @@ class Base(DeclarativeBase):
         **{document_type: TypedJson(document_type) for document_type in DOCUMENT_TYPES},
         JobStatus: String,
         KeyScope: String,
-        Decision: String,
         ChangeKind: String,
     }
 
@@ -210,7 +211,11 @@ class Policy(Base):
 
 
 class Event(Base):
-    """One decision. Times are seconds since 1970 and documents are JSON text, which spares `decide` any conversion."""
+    """One payment. Times are seconds since 1970 and documents are JSON text, which spares `decide` any conversion.
+
+    One that was `IMPORTED` was never decided. Its `version` is any that its model had then, and its `policy`, `score`
+    and `grounds` mean nothing.
+    """
 
     __tablename__ = "events"
     __table_args__ = (
@@ -227,13 +232,14 @@ class Event(Base):
     version: Mapped[int]
     policy: Mapped[int]
     score: Mapped[float]
-    decision: Mapped[Decision]
+    decision: Mapped[EventDecision] = mapped_column(String)
     label: Mapped[str | None]
     labelled_at: Mapped[float | None]
     shadow_version: Mapped[int | None]
     shadow_score: Mapped[float | None]
     row: Mapped[JsonText]
     grounds: Mapped[JsonText]  # the reasons and warnings that were answered; the name is as released
+    features: Mapped[JsonText | None]  # the history values that were served. If it is set, `at` is the row's own time
 
     @property
     def parsed_row(self) -> EventRow:
@@ -242,7 +248,7 @@ class Event(Base):
 
 
 class NewEvent(TypedDict):
-    """The columns of an `Event` that deciding fills. Building ORM objects would take as long as deciding does."""
+    """The columns of an `Event` that a new one has. Building ORM objects would take as long as deciding does."""
 
     model: str
     event_id: str
@@ -250,9 +256,12 @@ class NewEvent(TypedDict):
     version: int
     policy: int
     score: float
-    decision: Decision
+    decision: EventDecision
+    label: str | None
+    labelled_at: float | None
     row: JsonText
     grounds: JsonText
+    features: JsonText | None
 
 
 class Change(Base):

@@ -33,7 +33,7 @@ class Policies:
             return session.scalar(query.order_by(Policy.number.desc()).limit(1))
 
     def models(self) -> list[str]:
-        """The names that have ever had a policy, and so may have events."""
+        """The names that have ever had a policy, and so may have decided."""
         with self._database.reading() as session:
             return list(session.scalars(select(Policy.model).distinct()))
 

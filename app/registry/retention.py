@@ -16,7 +16,7 @@ from app.logs import log, logger
 from app.registry.db.counters import set_counter
 from app.registry.db.database import Database
 from app.registry.events import EventFilter, Events
-from app.registry.orm import Counter, Event, Job, Policy
+from app.registry.orm import Counter, Event, Job, ModelVersion
 
 MINUTE = 60
 HOUR = 3600
@@ -43,7 +43,7 @@ class Retention:
         self._database.forbid_unit_of_work()
         now = self._database.now().timestamp()
         with self._database.reading() as session:
-            models = session.scalars(select(Policy.model).distinct()).all()
+            models = session.scalars(select(ModelVersion.name).distinct()).all()
             if not models:
                 return
             marker = session.get(Counter, CLOCK_MARKER)

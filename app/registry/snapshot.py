@@ -43,6 +43,7 @@ class RegistrySnapshot:
     models: dict[str, ModelKey]  # by every valid reference, with no zeros before a version's number
     callers: dict[str, Caller]  # by the hash of each key that is valid
     policies: dict[ModelKey, Policy] = field(default_factory=dict)
+    with_history: set[str] = field(default_factory=set)  # the names whose training data is in their event log
 
     def find(self, ref: str) -> ModelKey | None:
         name, suffix = split_ref(ref)
@@ -78,7 +79,13 @@ def read_snapshot(session: Session) -> RegistrySnapshot:
             policies[key] = policy
     valid_keys = session.scalars(select(ApiKey).where(ApiKey.revoked_at.is_(None)))
     callers = {key.sha256: Caller(key.id, key.name, key.scope) for key in valid_keys}
-    return RegistrySnapshot(revision, models, callers, policies)
+    imports = session.scalars(select(Counter.name).where(Counter.name.startswith("imported:")))
+    return RegistrySnapshot(revision, models, callers, policies, {name.split(":")[1] for name in imports})
+
+
+def import_counter(model: str, sha256: str = "") -> str:
+    """It is set once a training data set is in the model's event log."""
+    return f"imported:{model}:{sha256}"
 
 
 def find_version(session: Session, ref: str) -> tuple[str, int] | None:

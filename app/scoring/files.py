@@ -2,7 +2,8 @@
 
 import csv
 import shutil
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,7 +11,12 @@ import numpy as np
 
 from app.core.arrays import Floats, blocks
 from app.core.errors import quoted
+from app.features.encoders import CategoryEncoder
 from app.features.feature_file import FeatureFile
+from app.features.history.events import Events
+from app.features.levels import choose_matching
+from app.features.schema import Schema
+from app.scoring.live_history import LiveHistory
 from app.scoring.predictions import Array, prediction_columns
 from app.scoring.predictor import Predictor
 from app.settings import Settings
@@ -32,6 +38,7 @@ class ScoredFile(NamedTuple):
 def score_file(
     upload: Path,
     predictor: Predictor,
+    log: LiveHistory | None,
     keep: Sequence[str],
     options: ReadOptions,
     settings: Settings,
@@ -45,16 +52,18 @@ def score_file(
     block_path = upload.with_name("block.csv")
     keep = list(dict.fromkeys(keep))
     prediction_names = list(_csv_columns(predictor, predictor.typical_cells[None]))
-    with open_table(upload, options, settings, expected=[*predictor.schema.names, *keep]) as source:
+    schema = _file_schema(predictor)
+    with open_table(upload, options, settings, expected=[*predictor.inputs.names, *keep]) as source:
         kept = source.positions(keep, "`keep` names", field="keep")
-        file = FeatureFile(source, upload.with_name("cells"), predictor.schema, options, settings, verbatim=kept)
+        file = FeatureFile(source, upload.with_name("cells"), schema, options, settings, verbatim=kept)
         warnings = file.staged.warnings
         header = ["row", *_rename_clashes(keep, {"row", *prediction_names}, warnings), *prediction_names]
         with result_path.open("w", encoding="utf-8", newline="") as result:
             csv.writer(result, lineterminator="\n").writerow(map(spreadsheet_safe, header))
 
         expressions = _select_expressions(predictor, kept, prediction_names)
-        for rows_sql, cells in file.blocks(duck.block_rows(len(predictor.schema.features) + len(expressions))):
+        size = duck.block_rows(len(predictor.schema.features) + len(expressions))
+        for rows_sql, cells in _with_history(file, size, predictor, log) if log else file.blocks(size):
             before_block()
             columns = _csv_columns(predictor, cells).values()
             source.database.register("predictions", {f"p{i}": np.ascontiguousarray(c) for i, c in enumerate(columns)})
@@ -66,6 +75,31 @@ def score_file(
                 shutil.copyfileobj(block, appended)
             block_path.unlink()
     return ScoredFile(result_path, file.staged.rows, warnings)
+
+
+def _file_schema(predictor: Predictor) -> Schema:
+    """With history, a file's labels count for its later rows, once they could have been known."""
+    if not predictor.history:
+        return predictor.inputs
+    names = predictor.class_names
+    target = CategoryEncoder(str(predictor.target), tuple(names), choose_matching("", names), optional=True)
+    label_time = predictor.history.label_time
+    return Schema((*predictor.inputs.features, target, *([replace(label_time, optional=True)] if label_time else [])))
+
+
+def _with_history(file: FeatureFile, size: int, predictor: Predictor, log: LiveHistory) -> Iterator[tuple[str, Floats]]:
+    """`FeatureFile.blocks` as the model's cells. A first pass keeps the few columns that history needs of all rows."""
+    history = predictor.history
+    assert history
+    width = len(history.inputs.features)
+    parts = []
+    for _, cells in file.blocks(size):
+        columns = {name: values.copy() for name, values in history.columns(cells[:, :width]).items()}
+        label_cells = cells[:, width + 1] if history.label_time else None
+        parts.append(history.events(columns, cells[:, width] == predictor.positive, label_cells))
+    rows = log.place(history, Events.concatenate(parts))
+    for block, (rows_sql, cells) in zip(blocks(file.staged.rows, size), file.blocks(size), strict=True):
+        yield rows_sql, history.join(predictor.schema, cells[:, :width], rows.values(block))
 
 
 def _csv_columns(predictor: Predictor, cells: Floats) -> dict[str, Array]:

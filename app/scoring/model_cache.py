@@ -14,6 +14,7 @@ from app.registry.snapshot import LEASE_SECONDS, ModelKey, RegistrySnapshot
 from app.registry.storage.files import Files
 from app.scoring.footprint import footprint
 from app.scoring.lease import SnapshotLease
+from app.scoring.live_history import LiveHistories
 from app.scoring.predictor import Predictor
 from app.scoring.scorer import Scorer
 from app.settings import MEGABYTE, Settings
@@ -34,9 +35,10 @@ class _Loading(NamedTuple):
 
 
 class ModelCache:
-    def __init__(self, lease: SnapshotLease, files: Files, settings: Settings) -> None:
+    def __init__(self, lease: SnapshotLease, files: Files, histories: LiveHistories, settings: Settings) -> None:
         self._lease = lease
         self._files = files
+        self._histories = histories
         self._settings = settings
         self._max_size = (
             settings.max_model_cache_mb * MEGABYTE
@@ -82,12 +84,17 @@ class ModelCache:
     async def preload(self) -> None:
         """Loads the live versions that have a policy, so that no first decision waits for that.
 
+        History takes seconds to load, so the newest version of a model that has one is loaded before it goes live.
         Each is tried once: otherwise, versions that do not fit together would evict one another at every change.
         """
         async with self._preload_lock:
             with suppress(UnavailableError):  # requests and /readyz report it
                 snapshot = await self._lease.snapshot()
                 deciding = {key for key in snapshot.policies if snapshot.models.get(key.name) == key}
+                newest = {
+                    key.name: key for key in sorted(snapshot.models.values()) if key.name in snapshot.with_history
+                }
+                deciding.update(newest.values())
                 self._preloaded &= deciding
                 for key in deciding - self._preloaded:
                     with suppress(Exception):  # it is logged, and the next request tries again
@@ -136,7 +143,9 @@ class ModelCache:
 
     def _read(self, key: ModelKey) -> _Loaded:
         scorer = Scorer(key, self._files.load(key.file, Predictor), self._settings)
-        return _Loaded(scorer, footprint(scorer))
+        size = footprint(scorer)  # without its history, which versions share
+        scorer.log = self._histories.of(key.name, scorer.predictor)
+        return _Loaded(scorer, size)
 
     def _drop_deleted(self, snapshot: RegistrySnapshot) -> None:
         for key in self._loaded.keys() - snapshot.models.values():

@@ -20,8 +20,9 @@ class Reason(WireStruct):
     """How much one feature moved the raw score."""
 
     feature: str
-    value: Annotated[Value | None, Meta(description="As it was sent.")]
+    value: Annotated[Value | None, Meta(description="As it was sent, or as history gave it.")]
     contribution: float
+    description: Annotated[str | None, Meta(description="A history feature, in words.")] = None
 
 
 class Neighbour(WireStruct):

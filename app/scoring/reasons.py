@@ -1,5 +1,6 @@
 """Why a row got its score, and which features matter most overall."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -16,12 +17,13 @@ ZERO_PROBABILITY = 1e-6  # stands in for exactly 0, which has no log-odds
 def add_reasons(
     predictions: list[Prediction], predictor: Predictor, cells: Floats, values: Sequence[Sequence[Any]]
 ) -> None:
-    """Fills in the fields that `"explain": true` adds. `values` are the rows as they were sent, in feature order."""
-    names = predictor.schema.names
-    rows = [dict(zip(names, row, strict=True)) for row in values]
+    """Fills in the fields that `"explain": true` adds. `values` are the rows as they were sent, in their order."""
+    rows = [dict(zip(predictor.inputs.names, row, strict=True)) for row in values]
+    if predictor.history:
+        rows = [row | features for row, features in zip(rows, history_values(predictor, cells), strict=True)]
     bases, by_feature = _contributions(predictor, cells)
     totals = by_feature.sum(axis=1)
-    ranked = _rank(names, by_feature, rows, len(names))
+    ranked = _rank(predictor, by_feature, rows, len(predictor.schema.features))
     for prediction, base, total, reasons in zip(predictions, bases.tolist(), totals.tolist(), ranked, strict=True):
         prediction.raw_score = base + total
         prediction.base = base
@@ -39,7 +41,20 @@ def top_reasons(
 ) -> list[list[Reason]]:
     """Each row's `count` largest reasons. `rows` are as they were sent."""
     _, by_feature = _contributions(predictor, cells)
-    return _rank(predictor.schema.names, by_feature, rows, count)
+    return _rank(predictor, by_feature, rows, count)
+
+
+def history_values(predictor: Predictor, cells: Floats) -> list[dict[str, float | None]]:
+    """Each row's history features by name, as JSON shows them."""
+    names = predictor.history.feature_names if predictor.history else ()
+    positions = list(map(predictor.schema.names.index, names))
+    return [dict(zip(names, map(_to_json, row), strict=True)) for row in cells[:, positions].tolist()]
+
+
+def _to_json(value: float) -> float | None:
+    if math.isnan(value):
+        return None
+    return int(value) if value.is_integer() and abs(value) < 2**53 else value
 
 
 def importances(predictor: Predictor) -> dict[str, float]:
@@ -51,11 +66,18 @@ def importances(predictor: Predictor) -> dict[str, float]:
     return {names[i]: float(shares[i]) for i in np.argsort(-sums, kind="stable")}
 
 
-def _rank(names: list[str], by_feature: Floats, rows: Sequence[Mapping[str, Any]], count: int) -> list[list[Reason]]:
+def _rank(
+    predictor: Predictor, by_feature: Floats, rows: Sequence[Mapping[str, Any]], count: int
+) -> list[list[Reason]]:
+    names = predictor.schema.names
+    words = predictor.history.descriptions if predictor.history else {}
     order = np.argsort(-np.abs(by_feature), axis=1, kind="stable")[:, :count]
     largest = np.take_along_axis(by_feature, order, axis=1)
     return [
-        [Reason(names[i], row.get(names[i]), value) for i, value in zip(features, values, strict=True)]
+        [
+            Reason(names[i], row.get(names[i]), value, words.get(names[i]))
+            for i, value in zip(features, values, strict=True)
+        ]
         for row, features, values in zip(rows, order.tolist(), largest.tolist(), strict=True)
     ]
 

@@ -21,7 +21,7 @@ from msgspec.structs import astuple
 
 from app.core.arrays import MAX_NUMBER, Floats
 from app.core.errors import FieldError, InvalidInputError, TooLargeError, format_list, quoted
-from app.features.encoders import CategoryEncoder, Encoder, NumberEncoder
+from app.features.encoders import CategoryEncoder, Encoder, KeyEncoder, NumberEncoder
 from app.features.schema import Schema
 from app.scoring.request_errors import body_errors, load_object, raise_all
 from app.scoring.wire import WireStruct, encode_json
@@ -163,7 +163,7 @@ class RowReader:
     def _value_errors(self, index: int, values: Sequence[Any], row_path: str) -> Iterator[InvalidInputError]:
         for feature, value in zip(self._features, values, strict=True):
             try:
-                _read_cell(feature, value)
+                read_cell(feature, value)
             except ValueError as expected:
                 yield value_error(index, feature, value, str(expected), field=f"{row_path}.{feature.name}")
 
@@ -199,9 +199,11 @@ def read_column(
 
 def typed_value(feature: Encoder, value: Any) -> float | str | None:
     """A JSON value as the feature reads it: a level's text, or else its cell. Raises `ValueError` if it cannot."""
-    cell = _read_cell(feature, value)
+    cell = read_cell(feature, value)
     if math.isnan(cell):
         return None
+    if isinstance(feature, KeyEncoder):
+        return to_text(value)
     if isinstance(feature, CategoryEncoder):
         return to_text(value) if cell == feature.unseen else feature.levels[int(cell)]
     return float(cell)
@@ -231,7 +233,7 @@ def _request_decoder(schema: Schema) -> msgspec.json.Decoder[Any]:
     return msgspec.json.Decoder(msgspec.defstruct("TypedRequest", fields, bases=(PredictRequest,)))
 
 
-def _read_cell(feature: Encoder, value: Any) -> float:
+def read_cell(feature: Encoder, value: Any) -> float:
     """`Encoder.cell` for any JSON value, with the checks that the typed decoder makes."""
     if isinstance(feature, NumberEncoder):
         if not is_number_or_null(value):

@@ -5,8 +5,10 @@ import timeit
 
 import msgspec
 
+from app.core.arrays import Floats
 from app.core.errors import TooLargeError
 from app.registry.snapshot import ModelKey
+from app.scoring.live_history import LiveHistory
 from app.scoring.predictions import Prediction, predict
 from app.scoring.predictor import Predictor
 from app.scoring.reasons import add_reasons
@@ -37,11 +39,22 @@ class Scorer:
     def __init__(self, key: ModelKey, predictor: Predictor, settings: Settings) -> None:
         self.key = key
         self.predictor = predictor
-        self.reader = RowReader(predictor.schema, settings.max_batch_rows)
+        self.reader = RowReader(predictor.inputs, settings.max_batch_rows)
         self._max_explained_rows = settings.max_explained_rows
-        self._width = len(predictor.schema.features)
+        self._width = len(predictor.inputs.features)
         self._open_batch = _Batch([])
-        self.max_inline_cells = self._cells_scored_in(MAX_INLINE_SECONDS)
+        # History reads the change feed, which needs a thread. Nor may one request's rows see another's.
+        self.max_inline_cells = 0 if predictor.history else self._cells_scored_in(MAX_INLINE_SECONDS)
+        self.log: LiveHistory | None = None  # whoever loads a model with history sets this
+
+    def with_history(self, cells: Floats) -> Floats:
+        """From the cells of rows that come together to the model's. With history, this waits for the database."""
+        history = self.predictor.history
+        if history is None:
+            return cells
+        assert self.log
+        values = self.log.values(history, history.events(history.columns(cells)))
+        return history.join(self.predictor.schema, cells, values)
 
     async def answer(self, body: bytes) -> tuple[bytes, int]:
         """The `PredictResponse` to a `PredictRequest`, both as JSON, and the number of rows.
@@ -75,7 +88,7 @@ class Scorer:
         if rows.to_explain and len(rows.to_explain) > self._max_explained_rows:
             message = f"At most {self._max_explained_rows:,} rows can be explained (ODDSMITH_MAX_EXPLAINED_ROWS)."
             raise TooLargeError(message, code="too_many_rows", field="rows")
-        cells = self.reader.matrix(rows.cells)
+        cells = self.with_history(self.reader.matrix(rows.cells))
         predictions = predict(self.predictor, cells)
         if rows.to_explain:
             add_reasons(predictions, self.predictor, cells, rows.to_explain)

@@ -65,13 +65,18 @@ class Table:
         with _connect(self.path) as database:
             query = f"FROM {duck.read_parquet(self.path)} LIMIT ? OFFSET ?"
             rows = database.execute(query, [limit, offset]).fetchall()
-        return [
-            {
-                column.name: None if value is None else to_value(value, column.type)
-                for column, value in zip(self.profile.columns, row, strict=True)
-            }
-            for row in rows
-        ]
+        return list(map(self._named, rows))
+
+    def iter_rows(self) -> Iterator[dict[str, Value | None]]:
+        with _connect(self.path) as database:
+            database.execute("SET threads = 1")  # to keep the order, several would hold ever more rows in memory
+            result = database.execute(f"FROM {duck.read_parquet(self.path)}")
+            while rows := result.fetchmany(duck.VECTOR_SIZE):
+                yield from map(self._named, rows)
+
+    def _named(self, row: Sequence[float | str | None]) -> dict[str, Value | None]:
+        pairs = zip(self.profile.columns, row, strict=True)
+        return {column.name: None if value is None else to_value(value, column.type) for column, value in pairs}
 
     def series(self, names: Sequence[str]) -> list[Series]:
         positions = [self._positions[name] for name in names]

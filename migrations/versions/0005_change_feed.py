@@ -1,4 +1,4 @@
-"""The event log's change feed, which triggers fill, and the function that stores a batch of events on PostgreSQL."""
+"""Events' history values, the change feed that triggers fill, and the function that stores events on PostgreSQL."""
 
 from alembic import op
 from sqlalchemy import BigInteger, Column, Integer, String, text
@@ -19,6 +19,7 @@ SQLITE = [
     ]
 ]
 
+COLUMNS = 'model, event_id, at, version, policy, score, decision, label, labelled_at, "row", grounds, features'
 POSTGRESQL = [
     """CREATE FUNCTION note_added() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
         INSERT INTO changes (txid, model, event, kind) SELECT txid_current(), model, id, 'added' FROM added ORDER BY id;
@@ -34,9 +35,9 @@ POSTGRESQL = [
         FOR EACH ROW EXECUTE FUNCTION note_change('labelled')""",
     "CREATE TRIGGER event_deleted AFTER DELETE ON events FOR EACH ROW EXECUTE FUNCTION note_change('deleted')",
     # Returns the positions in the batch, from 1, of the events that it did not store.
-    # The shared lock on the policy makes a deletion of the model come wholly before or wholly after the batch.
+    # The shared lock on the version makes a deletion of the model come wholly before or wholly after the batch.
     # Keys follow the batch's order, but rows go in by event id, so that two batches cannot deadlock.
-    """CREATE FUNCTION insert_events(model_name text, policy_number integer, batch json) RETURNS bigint[]
+    f"""CREATE FUNCTION insert_events(model_name text, model_version integer, batch json) RETURNS bigint[]
     LANGUAGE plpgsql SET lock_timeout = '100ms' AS $$
     DECLARE
         skipped bigint[];
@@ -44,9 +45,8 @@ POSTGRESQL = [
         WITH given AS (
             SELECT nextval('events_id_seq') AS key, * FROM json_populate_recordset(NULL::events, batch) WITH ORDINALITY
         ), stored AS (
-            INSERT INTO events (id, model, event_id, at, version, policy, score, decision, "row", grounds)
-            SELECT key, model, event_id, at, version, policy, score, decision, "row", grounds FROM given
-            WHERE EXISTS (SELECT FROM policies WHERE model = model_name AND number = policy_number FOR KEY SHARE)
+            INSERT INTO events (id, {COLUMNS}) SELECT key, {COLUMNS} FROM given
+            WHERE EXISTS (SELECT FROM model_versions WHERE name = model_name AND version = model_version FOR KEY SHARE)
             ORDER BY event_id
             ON CONFLICT (model, event_id) DO NOTHING
             RETURNING id
@@ -58,6 +58,7 @@ POSTGRESQL = [
 
 
 def upgrade() -> None:
+    op.add_column("events", Column("features", String))
     op.create_table(
         "changes",
         Column("id", KEY, primary_key=True),

@@ -16,5 +16,8 @@ def add_events(registry, name, times, text=""):
     """An event for each (id, time), as the live version might have decided it."""
     policy = registry.policies.in_force(name)
     common = {"model": name, "version": policy.version, "policy": policy.number, "score": 0.1, "decision": "approve"}
-    common |= {"row": f'{{"z": 500, "a": 1, "note": "{text}"}}', "grounds": '{"reasons": [], "warnings": []}'}
+    common |= dict.fromkeys(["label", "labelled_at", "features"]) | {
+        "row": f'{{"z": 500, "a": 1, "note": "{text}"}}',
+        "grounds": '{"reasons": [], "warnings": []}',
+    }
     registry.events.record(name, [common | {"event_id": str(event_id), "at": at} for event_id, at in times.items()])

@@ -27,9 +27,9 @@ def test_it_gives_one_models_changes_in_order_and_once(registry, new_model):
     z, a = (registry.events.get("model", event_id).id for event_id in "za")
     registry.events.label("model", {"a": "1", "unknown": "1"})
     registry.events.erase("model", "z")
-    changes, end = registry.feed.read("model", start)
+    changes, end = registry.feed.read("model", start, Event.event_id)
     assert z < a
-    assert changes == [("added", z), ("added", a), ("labelled", a), ("deleted", z)]
+    assert changes == [("added", z, None), ("added", a, ("a",)), ("labelled", a, ("a",)), ("deleted", z, None)]
     assert registry.feed.read("model", end)[0] == []
     assert registry.feed.read("other", start)[0] == []
 
@@ -58,7 +58,7 @@ def test_it_skips_nothing_under_concurrent_writers(registry, new_model):
             is_last_read = all(writer.done() for writer in writers)
             answered = list(keys)
             changes, position = registry.feed.read("model", position)
-            for kind, key in changes:
+            for kind, key, _ in changes:
                 seen[key].append(kind)
             assert all(key in seen for key in answered)
     for writer in writers:
@@ -79,7 +79,7 @@ def test_a_change_that_commits_late_is_neither_skipped_nor_waited_for(registry, 
             record({event_id: 1.0})
         changes, position = registry.feed.read("model", position)
         assert [change.kind for change in changes] == ["added"] * len(overtaking)
-    assert registry.feed.read("model", position)[0] == [("labelled", slow)]
+    assert registry.feed.read("model", position)[0] == [("labelled", slow, None)]
 
 
 def test_old_changes_are_trimmed_and_a_follower_from_then_is_told(registry, new_model, monkeypatch):

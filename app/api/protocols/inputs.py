@@ -132,7 +132,7 @@ def _intended_value(row: int, feature: Encoder, number: float, dtype: np.dtype[A
     """The value that the caller meant: FP32 holds the level 0.1 as 0.10000000149, and cannot tell long codes apart."""
     if math.isnan(number):
         return None
-    if not isinstance(feature, CategoryEncoder):
+    if feature.type != "category":
         return number
     max_exact = 2 ** (np.finfo(dtype).nmant + 1)
     if abs(number) >= max_exact:

@@ -60,7 +60,7 @@ async def model_metadata(scorer: Scorer, versions: list[int]) -> ModelMetadata:
         name=scorer.key.name,
         versions=list(map(str, versions)),
         platform="oddsmith",
-        inputs=[TensorMetadata(f.name, INPUT_DATATYPES[f.type], [-1]) for f in predictor.schema.features],
+        inputs=[TensorMetadata(f.name, INPUT_DATATYPES[f.type], [-1]) for f in predictor.inputs.features],
         outputs=[
             TensorMetadata(name, DATATYPES[array.dtype], [-1, *array.shape[1:]], _output_parameters(predictor, name))
             for name, array in arrays.items()
@@ -75,7 +75,7 @@ def _read_request(
     end = len(body) if json_length is None else _read_json_length(json_length, len(body))
     request = read_payload(body[:end], InferenceRequest, _REMEDY)
     binary = split_binary(request.inputs, memoryview(body)[end:])
-    request.inputs = feature_tensors(scorer.predictor.schema, request.inputs)
+    request.inputs = feature_tensors(scorer.predictor.inputs, request.inputs)
     scorer.reader.check_count(request.inputs[0].shape[0], "A tensor's shape starts with their number.")
     return request, binary
 
@@ -92,8 +92,8 @@ def _read_json_length(header: bytes, body_length: int) -> int:
 def _answer(scorer: Scorer, request: InferenceRequest, binary: dict[str, memoryview]) -> InferResult:
     predictor = scorer.predictor
     warnings: list[Notice] = []
-    cells = read_cells(predictor.schema, request.inputs, binary, warnings)
-    arrays = output_arrays(predictor, cells)
+    cells = read_cells(predictor.inputs, request.inputs, binary, warnings)
+    arrays = output_arrays(predictor, scorer.with_history(cells))
     requested = {output.name: output for output in request.outputs or map(RequestedOutput, arrays)}
 
     tensors: list[OutputTensor] = []

@@ -84,7 +84,7 @@ def _read_request(scorer: Scorer, body: bytes) -> tuple[ParsedRows, InvocationPa
         case DataframeSplit() as split:
             field = "dataframe_split.data"
             reader.check_count(len(split.data), _REMEDY_IF_EMPTY, field)
-            rows = _rows_of_split(split, scorer.predictor.schema.names)
+            rows = _rows_of_split(split, scorer.predictor.inputs.names)
         case dict() as columns:
             rows = _rows_of_columns(columns, reader, field)
         case items:
@@ -132,7 +132,7 @@ def _rows_of_columns(columns: Columns, reader: RowReader, field: str) -> Sequenc
 
 def _answer(scorer: Scorer, rows: ParsedRows, method: str) -> tuple[bytes, int]:
     predictor = scorer.predictor
-    arrays = output_arrays(predictor, scorer.reader.matrix(rows.cells))
+    arrays = output_arrays(predictor, scorer.with_history(scorer.reader.matrix(rows.cells)))
     predictions = select_output(arrays, method, field="params.predict_method").tolist()
     response = InvocationResponse(predictions, scorer.key.name, scorer.key.version, rows.warnings)
     if predictor.task == "classification":

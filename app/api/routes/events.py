@@ -3,7 +3,8 @@
 from datetime import UTC, datetime
 from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter, Path, Query, Response
+import msgspec
+from fastapi import APIRouter, Path, Query, Request, Response
 from fastapi.responses import JSONResponse
 from msgspec import Meta
 from msgspec.structs import asdict
@@ -12,29 +13,46 @@ from pydantic import BaseModel, Field
 from app.api.declarations import requires
 from app.api.parameters import ModelName, Page, Paging, example
 from app.api.service import Service, ServiceDep
+from app.api.uploads import file_body, received
 from app.api.window import Window
 from app.core.decisions import Decision
-from app.decisions.wire import DecideResponse, decide_response
-from app.registry.orm import Event
+from app.decisions.importing import ImportResult, import_file
+from app.decisions.wire import decide_response
+from app.jobs.demo import SUSPICIOUS_PAYMENT
+from app.registry.orm import IMPORTED, Event
+from app.scoring.predictions import Reason
+from app.scoring.wire import WireStruct
+from app.tables.options import ReadOptions
 from app.tables.parsing.values import to_text
-from app.tables.profile import Value
+from app.tables.profile import Notice, Value
 
 router = APIRouter(tags=["Decisions"])
 
 EventId = Annotated[str, Path(openapi_examples=example("t-1"))]
+_IMPORT_EXAMPLE = f"event_id,{','.join(SUSPICIOUS_PAYMENT)}\nt-0,{','.join(map(str, SUSPICIOUS_PAYMENT.values()))}\n"
 
 
 class EventQuery(Paging, Window):
     decision: Decision | None = None
     labelled: bool | None = None
+    imported: bool | None = None
     version: int | None = Field(None, ge=1, lt=2**31)
 
 
-class EventOut(DecideResponse):
-    """A logged decision, with its row and what has been learnt since."""
+class EventOut(WireStruct):
+    """A logged event, with its row and what has been learnt since. One that was imported has no decision."""
 
+    event_id: str
+    model: str
+    version: int | None
+    policy: int | None
+    score: float | None
+    decision: Decision | None
+    reasons: list[Reason]
+    warnings: list[Notice]
     at: datetime
     row: Annotated[dict[str, Any], Meta(description="As it was sent, extra fields included.")]
+    features: Annotated[dict[str, float | None], Meta(description="The history values that were served.")]
     label: Annotated[Value | None, Meta(description="Null is unknown, not legitimate.")]
     labelled_at: datetime | None
     shadow_version: int | None
@@ -57,13 +75,21 @@ class ConfirmedClock(BaseModel):
     clock: datetime = Field(description="The database's time, which retention now trusts.")
 
 
+def _decision(event: Event) -> dict[str, Any]:
+    if event.decision != IMPORTED:
+        return asdict(decide_response(vars(event)))
+    undecided = dict.fromkeys(["version", "policy", "score", "decision"])
+    return {"event_id": event.event_id, "model": event.model, **undecided, "reasons": [], "warnings": []}
+
+
 def _to_schemas(events: list[Event], name: str, service: Service) -> list[EventOut]:
     classes = {to_text(label): label for label in service.registry.models.get(name).card.classes}
     return [
         EventOut(
-            **asdict(decide_response(vars(event))),
+            **_decision(event),
             at=datetime.fromtimestamp(event.at, UTC),
             row=event.parsed_row,
+            features=msgspec.json.decode(event.features or "{}"),
             label=classes.get(event.label or "", event.label),
             labelled_at=None if event.labelled_at is None else datetime.fromtimestamp(event.labelled_at, UTC),
             shadow_version=event.shadow_version,
@@ -77,11 +103,24 @@ def _to_schemas(events: list[Event], name: str, service: Service) -> list[EventO
 @requires("read")
 def list_events(name: ModelName, query: Annotated[EventQuery, Query()], service: ServiceDep) -> EventPage:
     """The review queue is `?decision=review&labelled=false`."""
+    imported = False if query.version else query.imported  # an imported event has no version
     event_filter = query.event_filter(
-        name, service, decision=query.decision, labelled=query.labelled, version=query.version
+        name, service, decision=query.decision, labelled=query.labelled, version=query.version, imported=imported
     )
     events, total = service.registry.events.page(event_filter, query.offset, query.limit)
     return EventPage(items=_to_schemas(events, name, service), total=total)
+
+
+@router.post("/v1/models/{name}/events", summary="Import events", openapi_extra=file_body(_IMPORT_EXAMPLE))
+@requires("admin", body="upload")
+async def import_events(
+    name: ModelName, options: Annotated[ReadOptions, Query()], request: Request, service: ServiceDep
+) -> ImportResult:
+    """Adds the rows of any file that a data set can be to the log, with their labels, and decides none of them.
+
+    It is safe to repeat. A model without history reads the columns `event_id` and, if it is there, `at`."""
+    async with received(request, service) as upload:
+        return await service.bulk.run(import_file, name, upload, options)
 
 
 @router.get("/v1/models/{name}/events/{event_id:path}", summary="Read an event")

@@ -68,7 +68,7 @@ async def predict_file(
 
     scorer = await service.models.scorer(ref)
     async with received(request, service) as upload:
-        score = partial(score_file, upload, scorer.predictor, options.keep, options, service.settings)
+        score = partial(score_file, upload, scorer.predictor, scorer.log, options.keep, options, service.settings)
         scored = await anyio.to_thread.run_sync(score, stop_if_disconnected, limiter=service.file_scoring_threads)
         headers = {
             "Content-Length": str(scored.path.stat().st_size),

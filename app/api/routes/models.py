@@ -83,6 +83,7 @@ def set_alias(
     service: ServiceDep,
 ) -> AliasUpdate:
     """The alias `live` is what the bare name serves. Every request begun after this answer sees the change."""
+    service.load_ahead(f"{name}@{target.version}")
     registered, warnings = move_alias(name, alias, target.version, service.registry)
     return AliasUpdate(**registered._asdict(), warnings=warnings)
 

@@ -70,7 +70,10 @@ def set_policy(
     preview: bool = False,
 ) -> Policy:
     policy = build_policy(ref, request, service.registry)
-    return policy if preview else service.registry.policies.set(policy)
+    if preview:
+        return policy
+    service.load_ahead(ref)
+    return service.registry.policies.set(policy)
 
 
 @router.get("/v1/models/{ref}/policy", summary="Read the policy in force", response_model=PolicyOut)

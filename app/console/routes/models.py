@@ -50,6 +50,7 @@ def alias_form(
     service: ServiceDep,
 ) -> Response:
     with catch_form_error() as error:
+        service.load_ahead(f"{name}@{version}")
         _, warnings = move_alias(name, alias, version, service.registry)
         message = f"Version {version} is now {'live' if alias == 'live' else 'the challenger'}."
         return redirect(f"/console/models/{name}", " ".join([message, *(warning.message for warning in warnings)]))

@@ -23,7 +23,9 @@ router = APIRouter()
 @requires("read")
 async def try_page(ref: Ref, request: Request, service: ServiceDep) -> Response:
     scorer = await service.models.scorer(ref)
-    texts = ["" if value is None else to_text(value) for value in scorer.predictor.example]
+    model = await run_in_threadpool(service.registry.models.get, f"{scorer.key.name}@{scorer.key.version}")
+    values = map(model.card.example["rows"][0].get, scorer.predictor.inputs.names)
+    texts = ["" if value is None else to_text(value) for value in values]
     return await run_in_threadpool(_render, request, service, scorer, texts)
 
 
@@ -32,7 +34,7 @@ async def try_page(ref: Ref, request: Request, service: ServiceDep) -> Response:
 async def try_form(ref: Ref, request: Request, service: ServiceDep) -> Response:
     scorer = await service.models.scorer(ref)
     answer = None
-    features = scorer.predictor.schema.features
+    features = scorer.predictor.inputs.features
     form = await request.form(max_fields=len(features) + 1)
     texts = [str(form.get(f"f{index}", "")).strip() for index in range(len(features))]
     with catch_form_error() as error:
@@ -59,5 +61,5 @@ def _render(
     error: FormError | None = None,
 ) -> Response:
     model = service.registry.models.get(f"{scorer.key.name}@{scorer.key.version}")
-    fields = list(zip(scorer.predictor.schema.features, texts, strict=True))
+    fields = list(zip(scorer.predictor.inputs.features, texts, strict=True))
     return page(request, "try.html", error, model=model, fields=fields, answer=answer)

@@ -1,6 +1,6 @@
 """What history needs to know of events, and an index of them by entity."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -26,6 +26,14 @@ class Events:
 
     def __len__(self) -> int:
         return len(self.times)
+
+    @classmethod
+    def concatenate(cls, parts: Sequence[Self]) -> Self:
+        arrays = zip(*((part.ids, part.times, part.amounts, part.fraud_known_at) for part in parts), strict=True)
+        ids, times, amounts, fraud_known_at = map(np.concatenate, arrays)
+        entities = {name: np.concatenate([part.entities[name] for part in parts]) for name in parts[0].entities}
+        counted = {name: np.concatenate([part.counted[name] for part in parts]) for name in parts[0].counted}
+        return cls(ids, times, amounts, fraud_known_at, entities, counted)
 
     def take(self, rows: Ints | Bools | slice) -> Self:
         return type(self)(

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -12,7 +13,7 @@ from app.core.stored import Stored
 from app.features.encoders import CategoryEncoder, Encoder, KeyEncoder
 from app.features.history.events import NEVER, EntityIndex, Events
 from app.features.history.names import Feature, entity_name, parse_feature
-from app.features.history.values import Definition, RowsInHistory
+from app.features.history.values import Definition, Lock, RowsInHistory
 from app.features.numeric_dates import Notation, to_seconds
 from app.features.schema import Schema
 
@@ -47,6 +48,10 @@ class History(Stored, tag="history"):
         return [feature for feature in parsed if feature]
 
     @cached_property
+    def descriptions(self) -> dict[str, str]:
+        return {feature.name: feature.description for feature in self.features}
+
+    @cached_property
     def counted(self) -> list[str]:
         """The columns whose distinct values are counted."""
         return sorted({feature.column for feature in self.features if feature.column})
@@ -66,10 +71,14 @@ class History(Stored, tag="history"):
         return to_seconds(cells, self.notation) if self.notation else cells
 
     def events(
-        self, columns: Mapping[str, Floats], is_fraud: Bools | None = None, label_cells: Floats | None = None
+        self,
+        columns: Mapping[str, Floats],
+        is_fraud: Bools | None = None,
+        label_cells: Floats | None = None,
+        times: Floats | None = None,
     ) -> Events:
-        """From cells by name. `label_cells` are those of `label_time`."""
-        times = self.seconds(columns[self.time])
+        """From cells by name. `label_cells` are those of `label_time`, and `times` replace the time's column."""
+        times = self.seconds(columns[self.time]) if times is None else times
         known_at = np.full(len(times), NEVER)
         if is_fraud is not None:
             known_at[is_fraud] = -np.inf
@@ -85,9 +94,11 @@ class History(Stored, tag="history"):
             counted={name: columns[name] for name in self.counted},
         )
 
-    def place(self, rows: Events, log: Mapping[str, EntityIndex] | None = None) -> RowsInHistory:
+    def place(
+        self, rows: Events, log: Mapping[str, EntityIndex] | None = None, lock: Lock = nullcontext
+    ) -> RowsInHistory:
         """Its `values` are the rows' features, in the order of `features`."""
-        return RowsInHistory(Definition(self.features, self.label_delay, self.amount_unit), rows, log or {})
+        return RowsInHistory(Definition(self.features, self.label_delay, self.amount_unit), rows, log or {}, lock)
 
     def join(self, schema: Schema, cells: Floats, values: Floats) -> Floats:
         """The cells of the model's `schema`, from those of `inputs` and the values of `features`."""

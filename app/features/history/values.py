@@ -4,7 +4,8 @@ A row sees two pasts: the event log, and the rows that come with it. Events are 
 the log's arrived first. A row sees only those before it. One that is in the log already has its place there.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from typing import NamedTuple
@@ -19,6 +20,9 @@ from app.features.history.past import Past
 from app.features.history.timeline import expand_ranges
 
 BLOCK_ROWS = 16_384  # keeps the arrays of one pass within the processor's cache
+LOCKED_ROWS = 1024  # beside a log, which decisions may be waiting for
+
+Lock = Callable[[], AbstractContextManager[object]]
 
 
 class Definition(NamedTuple):
@@ -36,11 +40,15 @@ class _Companions:
 
 
 class RowsInHistory:
-    """Rows that are scored together. `log` is the event log's index for each entity, and is empty in training."""
+    """Rows that are scored together.
 
-    def __init__(self, definition: Definition, rows: Events, log: Mapping[str, EntityIndex]) -> None:
+    `log` is the event log's index for each entity, and is empty in training. It is read only inside `with lock()`.
+    """
+
+    def __init__(self, definition: Definition, rows: Events, log: Mapping[str, EntityIndex], lock: Lock) -> None:
         self._definition = definition
         self._log = log
+        self._lock = lock
         self._originals = _first_with_same_id(rows.ids)
         self._rows = rows
         entities = dict.fromkeys(feature.entity for feature in definition.features)
@@ -55,11 +63,12 @@ class RowsInHistory:
             known = np.flatnonzero(~np.isnan(self._rows.entities[entity][rows] + self._rows.times[rows]))
             if companions:  # searches are much quicker in the index's own order
                 known = known[np.argsort(companions.slots[rows[known]])]
-            for part in blocks(len(known), BLOCK_ROWS):
+            for part in blocks(len(known), LOCKED_ROWS if self._log else BLOCK_ROWS):
                 places = known[part]
-                summary = self._summarise(entity, rows[places], list(features.values()))
-                for position, feature in features.items():
-                    values[position, places] = summary.value(feature)
+                with self._lock():
+                    summary = self._summarise(entity, rows[places], list(features.values()))
+                    for position, feature in features.items():
+                        values[position, places] = summary.value(feature)
         return values.T
 
     def _index_rows(self, entity: str) -> _Companions | None:
@@ -70,7 +79,9 @@ class RowsInHistory:
             return None
         is_new = self._originals == np.arange(len(rows))
         if log:
-            is_new &= ~_place_in_log(log, rows)[2]
+            for part in blocks(len(rows), LOCKED_ROWS):
+                with self._lock():
+                    is_new[part] &= ~_place_in_log(log, rows.take(part))[2]
         index = EntityIndex(entity, self._definition.amount_unit, rows.counted)
         slots = np.zeros(len(rows), np.intp)
         slots[is_new] = index.add(rows if is_new.all() else rows.take(is_new), np.flatnonzero(is_new))

@@ -1,7 +1,7 @@
 """Connections and transactions."""
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, TypeVar, TypeVarTuple
@@ -50,10 +50,10 @@ class Database:
         """A session that sees one consistent state."""
         return Session(self.dialect.reader, expire_on_commit=False)
 
-    def query(self, statement: Select[*Ts]) -> Sequence[Row[*Ts]]:
+    def query(self, statement: Select[*Ts], parameters: Mapping[str, Any] | None = None) -> Sequence[Row[*Ts]]:
         """The rows of one query, in one round trip."""
         with self.dialect.one_shot.connect() as connection:
-            return connection.execute(statement).all()
+            return connection.execute(statement, parameters).all()
 
     def commit(self, *statements: Executable) -> Sequence[Row[*tuple[Any, ...]]]:
         """Runs the statements as one transaction, in one round trip. Returns the last one's rows, if it has any.

@@ -11,7 +11,21 @@ from typing import Any
 
 import msgspec
 import psycopg
-from sqlalchemy import URL, ColumnElement, Connection, Executable, Row, String, cast, create_engine, event, func
+from sqlalchemy import (
+    ARRAY,
+    URL,
+    BigInteger,
+    ColumnElement,
+    Connection,
+    Executable,
+    Row,
+    String,
+    bindparam,
+    cast,
+    create_engine,
+    event,
+    func,
+)
 from sqlalchemy.engine.default import DefaultExecutionContext
 
 from app.core.errors import ConflictError
@@ -60,25 +74,28 @@ class Postgres:
             result = connection.execute(statements[-1], execution_options={"script": script, "is_last": True})
             return result.all() if result.returns_rows else []
 
-    def insert_events(self, model: str, policy: int, events: Sequence[NewEvent]) -> set[str]:
-        """Stores the events whose ids are new, if the policy still exists. Returns the ids of the others.
+    def insert_events(self, model: str, version: int, events: Sequence[NewEvent]) -> set[str]:
+        """Stores the events whose ids are new, if the version still exists. Returns the ids of the others.
 
         This calls a function from the migrations. A script would hold the payments in its text, which servers log.
         """
         batch = msgspec.json.encode(events).decode()
         with self.one_shot.connect() as connection:
-            result = connection.exec_driver_sql("SELECT insert_events(%s, %s, %s)", (model, policy, batch))
+            result = connection.exec_driver_sql("SELECT insert_events(%s, %s, %s)", (model, version, batch))
             return {events[position - 1]["event_id"] for position in result.scalar_one()}
 
     def feed_position(self) -> ColumnElement[Any]:
         """Ids commit out of order, so a position is a snapshot: it tells which transactions had ended."""
         return cast(func.txid_current_snapshot(), String)
 
-    def is_after(self, position: str) -> ColumnElement[bool]:
-        _, first_unseen, running = position.split(":")
+    def is_after_position(self) -> ColumnElement[bool]:
         # The upper bound shows the planner that the range is short.
-        is_new = Change.txid.between(int(first_unseen), func.txid_snapshot_xmax(func.txid_current_snapshot()))
-        return is_new | Change.txid.in_([int(txid) for txid in running.split(",") if txid])
+        is_new = Change.txid.between(bindparam("first_unseen"), func.txid_snapshot_xmax(func.txid_current_snapshot()))
+        return is_new | (Change.txid == func.any(bindparam("running", type_=ARRAY(BigInteger))))
+
+    def feed_parameters(self, position: str) -> dict[str, Any]:
+        _, first_unseen, running = position.split(":")
+        return {"first_unseen": int(first_unseen), "running": [int(txid) for txid in running.split(",") if txid]}
 
     def clock(self) -> ColumnElement[datetime]:
         """The server's clock, because machines' own clocks differ."""

@@ -13,7 +13,19 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import URL, ColumnElement, Connection, Executable, Row, create_engine, event, exc, func, select
+from sqlalchemy import (
+    URL,
+    ColumnElement,
+    Connection,
+    Executable,
+    Row,
+    bindparam,
+    create_engine,
+    event,
+    exc,
+    func,
+    select,
+)
 
 from app.registry.db.write_lock import write_lock
 from app.registry.faults import is_disk_full
@@ -77,12 +89,12 @@ class Sqlite:
                 result = connection.execute(statement)
             return result.all() if result.returns_rows else []
 
-    def insert_events(self, model: str, policy: int, events: Sequence[NewEvent]) -> set[str]:
-        """Stores the events whose ids are new, if the policy still exists. Returns the ids of the others."""
+    def insert_events(self, model: str, version: int, events: Sequence[NewEvent]) -> set[str]:
+        """Stores the events whose ids are new, if the version still exists. Returns the ids of the others."""
         with self.exclusive() as connection:
             execute = connection.exec_driver_sql
             count = 0
-            if execute("SELECT 1 FROM policies WHERE model = ? AND number = ?", (model, policy)).first():
+            if execute("SELECT 1 FROM model_versions WHERE name = ? AND version = ?", (model, version)).first():
                 count = execute(_INSERT_EVENT, list(events)).rowcount
             if count == len(events):
                 return set()
@@ -93,8 +105,11 @@ class Sqlite:
         """Writers take turns, so changes commit in the order of their ids."""
         return func.coalesce(select(func.max(Change.id)).correlate(None).scalar_subquery(), 0)
 
-    def is_after(self, position: str) -> ColumnElement[bool]:
-        return Change.id > int(position)
+    def is_after_position(self) -> ColumnElement[bool]:
+        return Change.id > bindparam("last_seen")
+
+    def feed_parameters(self, position: str) -> dict[str, Any]:
+        return {"last_seen": int(position)}
 
     def clock(self) -> datetime:
         return now()

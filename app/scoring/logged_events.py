@@ -1,0 +1,63 @@
+"""From the event log's rows to what history needs of them."""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any, TypedDict
+
+import msgspec
+import numpy as np
+
+from app.core.arrays import Floats, Ints
+from app.features.encoders import Encoder, KeyEncoder, NumberEncoder, key_cell
+from app.features.history.events import Events
+from app.features.history.history import History
+from app.registry.events import LoggedEvent
+from app.scoring.rows import is_number_or_null, read_cell
+
+
+class LoggedEventReader:
+    """A version without history may have decided an event, so a field that is absent or does not fit is blank."""
+
+    def __init__(self, history: History, fraud_label: str) -> None:
+        self._history = history
+        self._fraud_label = fraud_label
+        self._encoders = {encoder.name: encoder for encoder in history.inputs.features}
+        self._names = [name for name in history.event_columns if name not in (history.id, history.time)]
+        fields = [*self._names, history.time, *([history.label_time.name] if history.label_time else [])]
+        row_type: Any = TypedDict("row_type", dict.fromkeys(fields, Any), total=False)  # type: ignore[misc]
+        self._decode = msgspec.json.Decoder(list[row_type]).decode  # it skips the other fields
+
+    def read(self, logged: Sequence[LoggedEvent]) -> tuple[Events, Ints]:
+        """The events, and their keys."""
+        history = self._history
+        keys, ids, ats, labels, texts, have_event_times = zip(*logged, strict=True)
+        rows = self._decode(f"[{','.join(texts)}]")
+        columns = {name: _cells(self._encoders[name], rows) for name in self._names}
+        columns[history.id] = np.fromiter(map(key_cell, ids), float, len(ids))
+
+        times = np.array(ats, float)
+        if not all(have_event_times):  # the log has the time of the decision, and the row may have a better one
+            own = history.seconds(_cells(self._encoders[history.time], rows))
+            times = np.where(np.array(have_event_times, bool) | np.isnan(own), times, own)
+        is_fraud = np.array(labels, object) == self._fraud_label
+        label_cells = _cells(history.label_time, rows) if history.label_time else None
+        return history.events(columns, is_fraud, label_cells, times), np.array(keys)
+
+
+def _cells(encoder: Encoder, rows: Sequence[dict[str, Any]]) -> Floats:
+    values = [row.get(encoder.name) for row in rows]
+    cells: Iterable[float | None]
+    if isinstance(encoder, KeyEncoder):
+        cells = map(key_cell, values)
+    elif isinstance(encoder, NumberEncoder):
+        cells = (value if is_number_or_null(value) else None for value in values)
+    else:
+        cells = (_cell_or_blank(encoder, value) for value in values)
+    return np.array(list(cells), float)
+
+
+def _cell_or_blank(encoder: Encoder, value: Any) -> float:
+    try:
+        return read_cell(encoder, value)
+    except ValueError:
+        return math.nan
