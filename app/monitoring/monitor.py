@@ -12,6 +12,7 @@ from app.core.decisions import DECISIONS
 from app.core.drift import MIN_ROWS, Histogram
 from app.core.metrics.classification import ClassPredictions
 from app.core.metrics.intervals import bootstrap, paired_differences
+from app.decisions.warming import retention_warnings
 from app.features.encoders import CategoryEncoder
 from app.registry.documents.metrics import Interval
 from app.registry.documents.monitor import ColumnDrift, LiveMetric, MetricComparison, Monitor, Shadow
@@ -54,7 +55,7 @@ def monitor(window: EventFilter, registry: Registry) -> Monitor:
         drift=feature_drift,
         score_drift=score_drift,
         shadow=_shadow(window, labelled, registry),
-        warnings=_warnings(event_count, labelled.count, sample_size),
+        warnings=_warnings(event_count, labelled.count, sample_size) + retention_warnings(predictor, registry.settings),
     )
 
 

@@ -17,6 +17,7 @@ from app.registry.db.counters import set_counter
 from app.registry.db.database import Database
 from app.registry.events import EventFilter, Events
 from app.registry.orm import Counter, Event, Job, ModelVersion
+from app.registry.snapshot import read_snapshot
 
 MINUTE = 60
 HOUR = 3600
@@ -89,7 +90,11 @@ class Retention:
     def _purge(self, model: str, now: float) -> None:
         cutoff = now - self._period
         expired = EventFilter(model, until=cutoff)
-        log("retention purge", model=model, count=self._events.count(expired), cutoff=_isoformat(cutoff))
+        details = {"count": self._events.count(expired), "cutoff": _isoformat(cutoff)}
+        with self._database.reading() as session:
+            if model in read_snapshot(session).with_history:
+                details["detail"] = "These events leave the model's history. Its monitor names the features affected."
+        log("retention purge", model=model, **details)
         self._events.purge(*expired.conditions())
 
     def _log_refusal(self, model: str, now: float) -> None:

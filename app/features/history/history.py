@@ -12,7 +12,7 @@ from app.core.arrays import Bools, Floats
 from app.core.stored import Stored
 from app.features.encoders import CategoryEncoder, Encoder, KeyEncoder
 from app.features.history.events import NEVER, EntityIndex, Events
-from app.features.history.names import Feature, entity_name, parse_feature
+from app.features.history.names import NEED_LABELS, Feature, entity_name, parse_feature
 from app.features.history.values import Definition, Lock, RowsInHistory
 from app.features.numeric_dates import Notation, to_seconds
 from app.features.schema import Schema
@@ -61,6 +61,14 @@ class History(Stored, tag="history"):
         """The inputs that `events` needs."""
         names = [self.id, self.time, self.amount, *(name for entity in self.entities for name in entity), *self.counted]
         return [name for name in dict.fromkeys(names) if name is not None]
+
+    def reaching_beyond(self, seconds: float) -> list[str]:
+        """The features that read events older than this."""
+        return [
+            feature.name
+            for feature in self.features
+            if not feature.window or feature.window + self.label_delay * (feature.kind in NEED_LABELS) > seconds
+        ]
 
     def columns(self, cells: Floats) -> dict[str, Floats]:
         """The columns of a matrix of `inputs`' cells, by name."""
