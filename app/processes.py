@@ -15,6 +15,7 @@ from threadpoolctl import threadpool_limits
 from app.logs import configure_logging, log
 
 SPAWN = multiprocessing.get_context("spawn")  # forking a process that has threads is unsafe
+NICENESS = 10
 POLL_SECONDS = 0.1
 RESTART_DELAY_SECONDS = 1.0  # so that a child that fails at once does not spin
 GRACE_SECONDS = 5.0  # between SIGTERM and SIGKILL
@@ -40,6 +41,11 @@ def initialise_child() -> None:
     with suppress(OSError):  # when memory runs out, Linux should end this process and spare the API
         Path("/proc/self/oom_score_adj").write_text("1000")
     threadpool_limits(1)
+
+
+def lower_priority() -> None:
+    """Scoring comes first. On Linux this affects the calling thread, and the threads and children that it starts."""
+    os.setpriority(os.PRIO_PROCESS, 0, max(os.getpriority(os.PRIO_PROCESS, 0), NICENESS))
 
 
 def usable_memory() -> int:

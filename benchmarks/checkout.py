@@ -123,6 +123,10 @@ def beside_bulk_work(title, database_url):
             with deciding(server, payment, BULK_CALLERS) as latencies:
                 time.sleep(5)
             report(f"{title}, alone", latencies, 5)
+            started = time.perf_counter()
+            with deciding(server, payment, BULK_CALLERS) as latencies:
+                server.cli("backup", Path(folder, "backup.zip"))
+            report(f"{title}, beside a backup", latencies, time.perf_counter() - started)
 
         server = Server(Path(folder), database_url=database_url, admin_key=KEY, event_retention_days=30)
         with server, registry_of(server) as registry, ThreadPoolExecutor() as pool:

@@ -124,7 +124,6 @@ def running_pgbouncer(postgres):
         "pool_mode": "transaction",
         "server_round_robin": 1,
         "min_pool_size": 3,
-        "default_pool_size": 8,
     }
     lines = ["[databases]", f"* = host=127.0.0.1 port={urlsplit(postgres.url).port} user=test", "[pgbouncer]"]
     lines += [f"{name} = {value}" for name, value in settings.items()]

@@ -9,7 +9,7 @@ from starlette.types import Receive
 
 from app.core.errors import UnavailableError
 
-WATCH_AFTER_SECONDS = 0.02  # most decisions are answered sooner, and are spared the task that watches the connection
+WATCH_AFTER_SECONDS = 0.02  # most decisions are answered sooner, and are spared a second timer and a task
 
 Result = TypeVar("Result")
 
@@ -46,11 +46,12 @@ async def while_caller_waits(deadline: float, work: Awaitable[Result], receive: 
 
     def watch() -> None:
         nonlocal watcher
+        timeout.reschedule(loop.time() + deadline - perf_counter())
         watcher = loop.create_task(expire_on_disconnect())
 
     watcher = loop.call_later(WATCH_AFTER_SECONDS, watch)
     try:
-        async with asyncio.timeout(deadline - perf_counter()) as timeout:
+        async with asyncio.timeout(None) as timeout:
             return await work
     except TimeoutError:
         raise DeadlineExceededError from None

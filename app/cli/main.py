@@ -52,8 +52,10 @@ def worker(data_dir: DataDir = None) -> None:
 @cli.command()
 def backup(file: Annotated[Path, typer.Argument(help="The zip archive to write.")], data_dir: DataDir = None) -> None:
     """Save everything as it is at one instant. The service can keep running."""
+    from app.processes import lower_priority
     from app.registry.backup import back_up
 
+    lower_priority()
     with open_registry(data_dir) as registry:
         damaged = back_up(registry, file)
         typer.echo(f"Saved {registry.database} and its files to {file}")

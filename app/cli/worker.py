@@ -1,6 +1,6 @@
 """`oddsmith worker`: training jobs, with the periodic tasks beside them."""
 
-import os
+import sys
 
 from threadpoolctl import threadpool_limits
 
@@ -8,11 +8,12 @@ from app.jobs.periodic import start_periodic_tasks
 from app.jobs.worker import process_jobs
 from app.settings import Settings
 
-NICENESS = 10
+SWITCH_SECONDS = 0.0005
 
 
 def run_worker(settings: Settings) -> None:
-    os.nice(NICENESS)  # scoring comes first; threads and children that start later inherit this
+    """Decisions wait while this process writes to SQLite, so only its training child has a lower priority."""
+    sys.setswitchinterval(SWITCH_SECONDS)  # a thread that holds the write lock gets the GIL back sooner
     threadpool_limits(1)
     start_periodic_tasks(settings)
     process_jobs(settings)

@@ -155,7 +155,7 @@ class Decider:
             events += _decide(scorer, policy, list(group), now)
         try:
             existing = self._events.record(name, events)
-        except SQLAlchemyError as error:
+        except (SQLAlchemyError, OSError) as error:
             if not is_disk_full(error):
                 raise
             self._log_failure(name)

@@ -20,7 +20,7 @@ SHADOW_SECONDS = 0.2
 MONITOR_SECONDS = 1
 RETENTION_SECONDS = 5
 DELETION_SECONDS = 1
-CHECKPOINT_SECONDS = 0.25
+CHECKPOINT_SECONDS = 0.5
 CLEANUP_SECONDS = 20
 RETRY_SECONDS = 5  # added after a failure
 
@@ -57,7 +57,6 @@ def start_periodic_tasks(settings: Settings) -> None:
     _run_periodically(score_shadows, SHADOW_SECONDS)
     _run_periodically(refresh_monitors, MONITOR_SECONDS)
     _run_periodically(registry.retention.apply, RETENTION_SECONDS)
-    _run_periodically(registry.feed.trim, CLEANUP_SECONDS)
     start_maintenance(registry)
     start_cleanup(registry.files)
 
@@ -76,6 +75,7 @@ def start_maintenance(registry: Registry) -> None:
         overwrite_deleted(registry.database)
 
     _run_periodically(registry.database.dialect.maintain, CHECKPOINT_SECONDS)
+    _run_periodically(registry.feed.trim, CLEANUP_SECONDS)
     _run_periodically(registry.models.purge_deleted, DELETION_SECONDS)
     _run_periodically(overwrite, DELETION_SECONDS)
 

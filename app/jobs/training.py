@@ -8,7 +8,7 @@ from app.core.executor import Executor
 from app.core.model_selection.cross_validation import Progress, cross_validate
 from app.core.sample import Sample
 from app.decisions.policy import derive_policy
-from app.jobs.parallel import local_executor, share_one_heap
+from app.jobs.parallel import local_executor
 from app.jobs.sample_source import SampleSource
 from app.processes import release_memory
 from app.registry.documents.training_request import TrainingRequest
@@ -38,7 +38,6 @@ def submit(request: TrainingRequest, registry: Registry, job_id: str | None = No
 
 def train(claim: Claim, registry: Registry) -> None:
     started = monotonic()
-    share_one_heap()
     job = registry.jobs.get(claim.job_id)
     if job.version is not None:  # an earlier attempt published it, and died before it could say so
         wait_for_leases()

@@ -6,16 +6,22 @@ import time
 from concurrent.futures import wait
 from contextlib import suppress
 from functools import cache
-from pathlib import Path
 from threading import Event
 
 from pebble import ProcessExpired, ProcessPool
-from threadpoolctl import threadpool_limits
 
 from app.core.errors import OddsmithError
+from app.jobs.parallel import share_one_heap
 from app.jobs.training import train
 from app.logs import configure_logging, log, log_failure
-from app.processes import SPAWN, children_exceed_memory, end_with_parent, release_memory
+from app.processes import (
+    SPAWN,
+    children_exceed_memory,
+    end_with_parent,
+    initialise_child,
+    lower_priority,
+    release_memory,
+)
 from app.registry.faults import DISK_IS_FULL, TRANSIENT_ERRORS, is_disk_full
 from app.registry.jobs import Claim, ClaimLostError, Jobs
 from app.registry.registry import Registry
@@ -98,11 +104,9 @@ def memory_limit_error(settings: Settings) -> str | None:
 
 
 def _initialise_child(settings: Settings) -> None:
-    configure_logging()
-    end_with_parent(signal.SIGKILL)
-    with suppress(OSError):  # when memory runs out, Linux should end the fit and spare the API
-        Path("/proc/self/oom_score_adj").write_text("1000")
-    threadpool_limits(1)  # the cores go to the folds
+    lower_priority()
+    share_one_heap()
+    initialise_child()
     _registry(settings)
 
 

@@ -31,6 +31,7 @@ from app.registry.orm import (
     now,
 )
 from app.registry.registry import STORAGE_MARKER, Registry
+from app.registry.snapshot import REVISION_COUNTER
 from app.registry.storage.files import move_durably
 from app.registry.storage.model_file import check_model
 from app.settings import Settings
@@ -87,6 +88,7 @@ def restore(source: Path, registry: Registry, *, keep_keys: bool = False) -> lis
                 with registry.database.exclusive() as writer:
                     target = writer.connection()
                     _check_empty(target)
+                    target.execute(delete(Counter).where(Counter.name == REVISION_COUNTER))
                     _copy_rows(session.connection(), target, registry.database)
                     keys_line = _revoke_keys_unless_kept(target, keep_keys)
                     return [*_describe_restored(archive, target), keys_line]
@@ -195,6 +197,7 @@ def _is_empty(connection: Connection) -> bool:
         table.name: _rows_to_copy(table) for table in Base.metadata.sorted_tables if table is not SignIn.__table__
     }
     queries[ApiKey.__tablename__] = select(ApiKey).where(ApiKey.name != FIRST_KEY_NAME)
+    queries[Counter.__tablename__] = queries[Counter.__tablename__].where(Counter.name != REVISION_COUNTER)
     return not any(connection.execute(query.limit(1)).first() for query in queries.values())
 
 

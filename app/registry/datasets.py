@@ -68,6 +68,7 @@ class Datasets:
         """Deletes one version, or all of them for a bare name. Models trained on it keep working."""
         self._files.check()
         with self._database.unit_of_work() as unit:
+            unit.frees_space = True
             for dataset in guarded_datasets(unit, ref):
                 uses_dataset = (Job.dataset == dataset.name) & (Job.dataset_version == dataset.version)
                 if job_id := unit.session.scalar(select(Job.id).where(uses_dataset, Job.finished_at.is_(None))):

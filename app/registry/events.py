@@ -220,6 +220,7 @@ class Events:
     def _delete(self, keys: Sequence[int]) -> None:
         with self._database.unit_of_work() as unit:
             unit.write(delete(Event).where(_among(keys)), increment(DELETIONS_COUNTER))
+            unit.frees_space = True
 
     def unscored_keys(self, challenger: Alias) -> "array[int]":
         """The events since the challenger was set that it has not tried."""

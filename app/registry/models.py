@@ -9,12 +9,13 @@ from sqlalchemy import ColumnElement, delete, exists, func, select, update
 from sqlalchemy.orm import Session, undefer
 
 from app.core.errors import ConflictError, NotFoundError, format_list, quoted
-from app.logs import log
+from app.logs import log, log_failure
 from app.registry.db.database import Database
 from app.registry.db.unit_of_work import UnitOfWork, retry_if_stale
 from app.registry.documents.card import Card
 from app.registry.documents.report import Report
 from app.registry.events import EventFilter, Events, count_events, visible
+from app.registry.faults import TRANSIENT_ERRORS
 from app.registry.jobs import Claim, ClaimLostError
 from app.registry.names import CHALLENGER, LIVE, split_ref
 from app.registry.orm import (
@@ -187,8 +188,7 @@ class Models:
             deleted = DeletedModel(name=name, last_version=last_version, files=_delete_versions(unit, name, versions))
             unit.add(deleted)
             self._database.after_commit(partial(log, "model deleted", model=name, events=event_count))
-            self._database.after_commit(partial(self._purge, deleted))
-            self._database.after_commit(self._events.overwrite_deleted)
+            self._database.after_commit(partial(self._try_to_purge, deleted))
 
     def purge_deleted(self) -> None:
         """Finishes what an interrupted `delete` has left. A purge that is making progress is left to its process."""
@@ -201,13 +201,21 @@ class Models:
             if self._database.query(next_key) == before:
                 self._purge(deleted)
 
+    def _try_to_purge(self, deleted: DeletedModel) -> None:
+        """The model is gone whether or not this works, and `purge_deleted` tries again."""
+        try:
+            self._purge(deleted)
+            self._events.overwrite_deleted()
+        except (*TRANSIENT_ERRORS, OSError):
+            log_failure("purging a deleted model failed", model=deleted.name)
+
     def _purge(self, deleted: DeletedModel) -> None:
         try:
             self._files.delete(*deleted.files)  # first, since a full disk may need their room
         finally:
             self._events.purge(*_events_of(deleted))
         is_this = DeletedModel.name == deleted.name, DeletedModel.last_version == deleted.last_version
-        self._database.commit(delete(DeletedModel).where(*is_this))
+        self._database.commit(delete(DeletedModel).where(*is_this), frees_space=True)
 
 
 def derived_policy_message(policy: Policy) -> str:
@@ -248,6 +256,7 @@ def _delete_versions(unit: UnitOfWork, name: str, versions: list[int]) -> list[s
     """Deletes the rows, and returns the keys of their files."""
     is_one = ModelVersion.name == name, ModelVersion.version.in_(versions)
     unit.write(delete(ModelVersion).where(*is_one))
+    unit.frees_space = True
     found = unit.session.execute(select(ModelVersion.file, ModelVersion.held_out_file).where(*is_one))
     return [file for files in found for file in files]
 

@@ -25,5 +25,5 @@ def overwrite_deleted(database: Database, timeout: float = 0) -> bool:
         if time.monotonic() >= deadline:
             return False
         time.sleep(RETRY_SECONDS)
-    database.commit(set_counter(OVERWRITTEN_COUNTER, deletions))
+    database.commit(set_counter(OVERWRITTEN_COUNTER, deletions), frees_space=True)
     return True

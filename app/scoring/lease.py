@@ -8,6 +8,7 @@ from time import monotonic
 from sqlalchemy.exc import SQLAlchemyError
 
 from app.core.errors import UnavailableError
+from app.logs import log_failure
 from app.registry.db.database import Database
 from app.registry.snapshot import LEASE_SECONDS, REVISION, RegistrySnapshot, read_snapshot
 from app.settings import Settings
@@ -24,6 +25,7 @@ class SnapshotLease:
         self._deadline_seconds = settings.deadline_seconds
         self._snapshot = RegistrySnapshot(-1, {}, {})
         self._read_at = -math.inf
+        self._is_failing = False
         self._renewal: asyncio.Task[None] | None = None
 
     async def snapshot(self, *, max_age: float = LEASE_SECONDS) -> RegistrySnapshot:
@@ -50,7 +52,11 @@ class SnapshotLease:
         try:
             self._snapshot = await asyncio.wrap_future(self._thread.submit(self._read))
             self._read_at = started
+            self._is_failing = False
         except SQLAlchemyError:
+            if not self._is_failing:
+                log_failure("the registry cannot be read")
+            self._is_failing = True
             await asyncio.sleep(RETRY_SECONDS)
 
     def _read(self) -> RegistrySnapshot:

@@ -12,7 +12,7 @@ from threading import Event
 import psycopg
 import pytest
 
-from tests.backends import frozen
+from tests.backends import frozen, with_port
 from tests.samples import QUICK, payments
 from tests.service import Server, eventually, succeeded
 
@@ -107,6 +107,19 @@ def test_a_replica_or_a_worker_frozen_at_any_instant_holds_no_lock_and_delays_no
     assert max(seconds for _, seconds in answers) < MAX_DELAY
 
 
+def test_a_frozen_replicas_open_reads_leave_room_in_pgbouncer(cluster, pgbouncer):
+    settings = {"database_url": with_port(cluster[0].database_url, pgbouncer), "admin_key": "key"}
+    steady, shaky = (Server(cluster[0].folder, "--no-worker", **settings) for _ in range(2))
+    with steady, shaky, repeating(*[lambda: timed(shaky, "GET", "/v1/models/m/events")] * 24):
+        for _ in range(4):
+            time.sleep(0.2)
+            with frozen(shaky.process.pid):
+                time.sleep(0.3)  # the lease ends
+                status, seconds = decide(steady, next(IDS))
+            assert status == 200
+            assert seconds < MAX_DELAY
+
+
 def test_with_the_database_frozen_every_call_is_answered_and_all_resumes(cluster, postgres):
     steady, _, _, dataset = cluster
     calls = [
@@ -142,3 +155,15 @@ def test_decisions_that_time_out_on_a_locked_table_are_not_stored_later(cluster)
         time.sleep(0.2)
     steady.decide("m", next(IDS), ROW)
     assert {steady.get(f"/v1/models/m/events/{event_id}").status_code for event_id in ids} == {404}
+
+
+def test_a_query_that_times_out_keeps_no_backend(cluster):
+    waiting = "SELECT count(*) FROM pg_locks WHERE NOT granted AND relation = 'counters'::regclass"
+    with psycopg.connect(cluster[0].database_url) as database:
+        database.execute("LOCK TABLE counters")
+        time.sleep(1)
+        [(at_first,)] = database.execute(waiting)
+        time.sleep(2.5)
+        [(later,)] = database.execute(waiting)
+    assert later <= at_first + 2  # each of two replicas would have left one a second
+    eventually(lambda: decide(cluster[0], next(IDS))[0] == 200)

@@ -48,7 +48,10 @@ def test_a_full_disk_is_named_loses_nothing_and_passes(tmp_path):
         assert server.scores(name, [ROW]) == [answered["score"]]
         assert server.decide(name, "before", ROW) == answered
 
+        server.get(server.link)  # this deletes a row too, but is no reason to spend the reserve
+        assert filler.with_name("registry.db-reserve").exists()
         assert server.delete(f"/v1/models/{name}/events/erased").is_success
+        assert "disk is full" in refused(server.try_decide(name, "on the reserve", ROW), 503)
         assert server.delete(f"/v1/datasets/{spare}").is_success
         refused(server.get(f"/v1/models/{name}/events/erased"), 404)
 

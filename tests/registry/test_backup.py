@@ -114,6 +114,14 @@ def test_a_restore_ends_keys_and_sign_ins_unless_asked_and_says_what_is_back(sav
     assert keys.startswith("Keys kept: 1." if keep_keys else "Keys revoked: 1,")
 
 
+def test_a_service_that_was_only_started_has_nothing_to_back_up_and_takes_a_restore(tmp_path):
+    with closing(Server(tmp_path)) as server, registry_of(server) as registry:
+        registry.keys.ensure_admin(lambda key: None)
+        assert "nothing to back up" in try_command(server, "backup", tmp_path / "empty.zip").stderr
+        restore(Path(__file__).parents[1] / "releases/0.1.0.zip", registry)
+        assert registry.events.count(EventFilter("cards")) == 40
+
+
 def test_a_backup_that_did_not_record_its_time_is_dated_by_its_archive(tmp_path):
     with closing(Server(tmp_path)) as server, registry_of(server) as registry:
         lines = restore(Path(__file__).parents[1] / "releases/0.1.0.zip", registry)

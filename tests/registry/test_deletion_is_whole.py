@@ -75,7 +75,7 @@ def test_the_events_of_a_version_that_was_deleted_earlier_go_too(registry, new_m
 def test_a_first_event_that_arrives_during_the_call_still_stops_it(registry, new_model, monkeypatch):
     record = new_model()
     commit = registry.database.commit
-    monkeypatch.setattr(registry.database, "commit", lambda *writes: record({"a": 1.0}) and commit(*writes))
+    monkeypatch.setattr(registry.database, "commit", lambda *writes, **options: record({"a": 1.0}) and commit(*writes))
     with pytest.raises(ConflictError, match="1 event,"):
         registry.models.delete("model")
     assert stored(registry) == [("a", 1)]

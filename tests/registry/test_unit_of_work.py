@@ -88,7 +88,7 @@ def test_a_job_that_is_cancelled_just_before_its_commit_publishes_nothing(regist
     claim = registry.jobs.claim()
     commit = registry.database.commit
 
-    def cancel_first(*writes):
+    def cancel_first(*writes, **options):
         monkeypatch.undo()
         registry.jobs.cancel(job.id)
         return commit(*writes)

@@ -55,13 +55,14 @@ class Database:
         with self.dialect.one_shot.connect() as connection:
             return connection.execute(statement).all()
 
-    def commit(self, *statements: Executable) -> Sequence[Row[*tuple[Any, ...]]]:
+    def commit(self, *statements: Executable, frees_space: bool = False) -> Sequence[Row[*tuple[Any, ...]]]:
         """Runs the statements as one transaction, in one round trip. Returns the last one's rows, if it has any.
 
-        Keep those few: the server sends them while it holds its locks.
+        Keep those few: the server sends them while it holds its locks. `frees_space` marks a deletion, which may use
+        the last of a full disk.
         """
         self.forbid_unit_of_work()
-        return self.dialect.commit(statements)
+        return self.dialect.commit(statements, frees_space)
 
     @contextmanager
     def unit_of_work(self) -> Iterator[UnitOfWork]:
@@ -92,7 +93,7 @@ class Database:
             raise unit.error
         try:
             if unit.statements:
-                self.commit(*unit.statements)
+                self.commit(*unit.statements, frees_space=unit.frees_space)
         except IntegrityError as error:
             raise StaleError("Other changes to the same thing came first. Try again.") from error
 

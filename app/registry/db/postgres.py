@@ -34,6 +34,8 @@ class Postgres:
             connect_args={"prepare_threshold": None},
             hide_parameters=True,
             pool_pre_ping=not for_checkout,  # it costs a round trip, and checkout tries again anyway
+            # A frozen process keeps its open reads, and each of those takes one of PgBouncer's 20 default connections.
+            max_overflow=10 if for_checkout else 3,
             pool_timeout=deadline_seconds if for_checkout else WAIT_SECONDS,
             isolation_level="AUTOCOMMIT",
             use_native_hstore=False,
@@ -51,7 +53,7 @@ class Postgres:
             connection.exec_driver_sql(BEGIN_EXCLUSIVE)
             yield connection
 
-    def commit(self, statements: Sequence[Executable]) -> Sequence[Row[*tuple[Any, ...]]]:
+    def commit(self, statements: Sequence[Executable], frees_space: bool) -> Sequence[Row[*tuple[Any, ...]]]:
         """Sends them as one query, which the server reads to its end and then runs as one transaction."""
         script = [BEGIN_WRITING]
         with self.one_shot.connect() as connection:

@@ -1,13 +1,14 @@
 """A psycopg connection that gives up on a server which has stopped answering, but keeps its sockets open.
 
 No time-out of libpq or of the server covers that. A checkout connection gives up after the deadline. Any other may be
-running a long query, so it gives up only once a checkout connection of this process has.
+running a long query, so it gives up only once a checkout connection has, and no other has heard anything meanwhile.
 """
 
 from collections.abc import Generator
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
 from time import monotonic
-from typing import Any, Self, TypeVar
+from typing import Any, NoReturn, Self, TypeVar
 
 import psycopg
 from psycopg.rows import TupleRow
@@ -19,6 +20,9 @@ Steps = Generator[Any, Any, T]  # psycopg's I/O: it yields what it waits for, an
 
 
 class _Server:
+    """As this process knows it."""
+
+    heard_at = 0.0
     is_silent = False
 
 
@@ -48,19 +52,25 @@ class WatchfulConnection(psycopg.Connection[TupleRow]):
             while True:
                 ready = yield wanted
                 if ready:
-                    heard_at = monotonic()
+                    heard_at = _Server.heard_at = monotonic()
                     _Server.is_silent = False
-                elif self._should_give_up(monotonic() - heard_at):
-                    _Server.is_silent = True
-                    self.close()
-                    raise _timeout()
+                elif self._is_overdue(monotonic() - heard_at):
+                    self._give_up()
                 wanted = steps.send(ready)
         except StopIteration as stop:
             result: T = stop.value
             return result
 
-    def _should_give_up(self, waited: float) -> bool:
+    def _is_overdue(self, waited: float) -> bool:
         return waited > self.deadline_seconds if self.deadline_seconds else _Server.is_silent
+
+    def _give_up(self) -> NoReturn:
+        if self.deadline_seconds:
+            _Server.is_silent = monotonic() - _Server.heard_at > self.deadline_seconds / 2
+            with suppress(psycopg.Error):  # or a query that waits for a lock would keep its backend
+                self.cancel_safe(timeout=POLL_SECONDS)
+        self.close()
+        raise _timeout()
 
 
 def _timeout() -> psycopg.OperationalError:

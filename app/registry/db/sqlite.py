@@ -4,6 +4,8 @@ Before 3.51.3, a checkpoint can corrupt the database if a writer restarts the WA
 (sqlite.org/wal.html#walresetbug). So automatic checkpoints are off, and ours run only while no restart can happen.
 """
 
+import errno
+import os
 import shutil
 import sqlite3
 from collections.abc import Iterator, Sequence
@@ -61,11 +63,11 @@ class Sqlite:
         with self._writer.connect() as connection, self._write_lock(), connection.begin():
             yield connection
 
-    def commit(self, statements: Sequence[Executable]) -> Sequence[Row[*tuple[Any, ...]]]:
+    def commit(self, statements: Sequence[Executable], frees_space: bool) -> Sequence[Row[*tuple[Any, ...]]]:
         try:
             return self._commit(statements)
         except exc.DBAPIError as error:
-            if not (is_disk_full(error) and any(statement.is_delete for statement in statements)):
+            if not (frees_space and is_disk_full(error)):
                 raise
         self._reserve.unlink(missing_ok=True)
         self.truncate_wal()
@@ -79,6 +81,8 @@ class Sqlite:
 
     def insert_events(self, model: str, policy: int, events: Sequence[NewEvent]) -> set[str]:
         """Stores the events whose ids are new, if the policy still exists. Returns the ids of the others."""
+        if not self._reserve.exists() and self.is_full():  # the room that is left is for deletions
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         with self.exclusive() as connection:
             execute = connection.exec_driver_sql
             count = 0
@@ -100,13 +104,13 @@ class Sqlite:
         return now()
 
     def maintain(self) -> None:
-        """Call this several times a second. It checkpoints, and keeps the reserve of disk space."""
+        """Call this about twice a second. It checkpoints, and keeps the reserve of disk space."""
         with suppress(sqlite3.OperationalError), closing(self._connect()) as connection:  # busy, or no room
             wal_pages = self._catch_up(connection)
             if wal_pages and wal_pages >= RESTART_PAGES:
                 with self._write_lock():  # the next writer finds all of the WAL copied, and restarts it
                     connection.execute("PRAGMA wal_checkpoint(PASSIVE)")
-        if not self._reserve.exists() and self._free_bytes() > 2 * RESERVE_BYTES:
+        if not self._reserve.exists() and not self.is_full():
             self._reserve.write_bytes(bytes(RESERVE_BYTES))
 
     def truncate_wal(self) -> bool:
@@ -139,10 +143,8 @@ class Sqlite:
         return sqlite3.connect(self._path, timeout=READER_WAIT_SECONDS)
 
     def is_full(self) -> bool:
-        return self._free_bytes() < MIN_FREE_BYTES
-
-    def _free_bytes(self) -> int:
-        return shutil.disk_usage(self._path.parent).free
+        needed = MIN_FREE_BYTES if self._reserve.exists() else MIN_FREE_BYTES + RESERVE_BYTES
+        return shutil.disk_usage(self._path.parent).free < needed
 
     def reset_sequence(self, connection: Connection, table: str) -> None:
         """SQLite continues after the highest id by itself."""

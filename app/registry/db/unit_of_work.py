@@ -40,6 +40,7 @@ class UnitOfWork:
         self.statements: list[Executable] = []
         self.after_commit: list[Action] = []
         self.after_rollback: list[Action] = []
+        self.frees_space = False  # as for `Database.commit`
         self.error: Exception | None = None  # of an inner block, which cannot be undone alone
         self._counters: set[str] = set()
 
