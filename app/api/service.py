@@ -12,7 +12,7 @@ from app.api.middleware.capacity import Capacity, Pool
 from app.decisions.decider import Decider
 from app.registry.registry import Registry
 from app.scoring.lease import SnapshotLease
-from app.scoring.live_history import LiveHistories
+from app.scoring.live_history import LiveHistories, LiveHistory
 from app.scoring.model_cache import ModelCache
 from app.settings import Settings
 
@@ -32,10 +32,11 @@ class Service:
         self.decider = Decider(settings, self.models)
         self.is_stopping = False
 
-    def load_ahead(self, ref: str) -> None:
-        """For a route's thread: loads a version that is about to decide, if its history makes that slow."""
-        if self.registry.models.get(ref).card.lineage.request.history:
-            from_thread.run(self.models.scorer, ref)
+    def load_history(self, ref: str) -> LiveHistory | None:
+        """For a route's thread: the version's history, if it has one. Loading can outlast a decision's deadline."""
+        if self.registry.models.get(ref).card.history is None:
+            return None
+        return from_thread.run(self.models.scorer, ref).log
 
     def close(self) -> None:
         self.bulk.close()

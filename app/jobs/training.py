@@ -8,7 +8,8 @@ from app.core.executor import Executor
 from app.core.model_selection.cross_validation import Progress, cross_validate
 from app.core.sample import Sample
 from app.decisions.policy import derive_policy
-from app.jobs.parallel import local_executor, share_one_heap
+from app.decisions.warming import retention_warnings, warm_log
+from app.jobs.parallel import local_executor
 from app.jobs.sample_source import SampleSource
 from app.processes import release_memory
 from app.registry.documents.training_request import TrainingRequest
@@ -22,6 +23,7 @@ from app.registry.storage.model_file import save_model
 from app.reports.building import build_report
 from app.reports.card import build_card
 from app.reports.held_out import HeldOut
+from app.scoring.predictor import Predictor
 from app.settings import Settings
 from app.training.classes import Classes
 from app.training.packing import pack_predictor
@@ -38,25 +40,29 @@ def submit(request: TrainingRequest, registry: Registry, job_id: str | None = No
 
 def train(claim: Claim, registry: Registry) -> None:
     started = monotonic()
-    share_one_heap()
     job = registry.jobs.get(claim.job_id)
-    if job.version is not None:  # an earlier attempt published it, and died before it could say so
-        wait_for_leases()
-        return
     request = job.request
     dataset = registry.datasets.get(f"{job.dataset}@{job.dataset_version}")
+    if job.version is not None:  # an earlier attempt published it, and died before it could say so
+        if request.history:
+            file = registry.models.get(f"{job.model}@{job.version}").file
+            warm_log(job.model, dataset, registry.files.load(file, Predictor), registry)
+        wait_for_leases()
+        return
     table = registry.datasets.table(dataset)
     plan = make_plan(request, table.profile, registry.settings)
     source = SampleSource(table, registry.settings.storage_url, plan, _live_classes(job.model, registry))
     plan, data = source.load()
 
     release_memory()
+    progress = _progress_recorder(claim, registry)
     with _open_executor(source, data.sample, registry.settings) as executor:
-        cv = cross_validate(data.sample, plan.search, request.seed, _progress_recorder(claim, registry), executor)
+        cv = cross_validate(data.sample, plan.search, request.seed, progress, executor)
         data = data.with_columns(cv.columns)
         predictor = pack_predictor(plan, data, cv)
         held_out = HeldOut.of(cv, data, plan.search.validation)
         report = build_report(plan, data, cv, predictor, executor, started)
+    report.warnings += retention_warnings(predictor, registry.settings)
     card = build_card(job, dataset, predictor, data, report)
     with registry.files.scratch() as folder:
         draft = Draft(folder / "model.npz", folder / "held_out.npz", card, report)
@@ -67,7 +73,12 @@ def train(claim: Claim, registry: Registry) -> None:
                 draft = draft._replace(policy=derive_policy(live, draft.card, held_out, registry))
             except ConflictError as error:
                 draft = draft._replace(policy_error=str(error))
+        if predictor.history:
+            progress(1.0, "filling the event log")
+        if source.live_classes is not None:  # before the version can go live
+            warm_log(job.model, dataset, predictor, registry)
         registry.models.publish(claim, draft, promote=request.promote)
+    warm_log(job.model, dataset, predictor, registry)  # a new name has a log only now, but no policy to decide by yet
 
 
 def _open_executor(source: SampleSource, sample: Sample, settings: Settings) -> AbstractContextManager[Executor]:

@@ -83,7 +83,7 @@ def set_alias(
     service: ServiceDep,
 ) -> AliasUpdate:
     """The alias `live` is what the bare name serves. Every request begun after this answer sees the change."""
-    service.load_ahead(f"{name}@{target.version}")
+    service.load_history(f"{name}@{target.version}")  # before it decides
     registered, warnings = move_alias(name, alias, target.version, service.registry)
     return AliasUpdate(**registered._asdict(), warnings=warnings)
 

@@ -72,7 +72,7 @@ def set_policy(
     policy = build_policy(ref, request, service.registry)
     if preview:
         return policy
-    service.load_ahead(ref)
+    service.load_history(ref)  # before it decides
     return service.registry.policies.set(policy)
 
 

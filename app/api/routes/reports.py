@@ -19,6 +19,7 @@ from app.reports.evaluate import Evaluation, evaluate
 from app.reports.explanation import explanation_of
 from app.reports.held_out import HeldOut
 from app.reports.verdict import verdict
+from app.training.history.log import values_in_table
 
 router = APIRouter(tags=["Reports"])
 
@@ -95,7 +96,8 @@ def evaluate_model(
     service: ServiceDep,
 ) -> EvaluationOut:
     model = service.registry.models.get(ref)
-    evaluated = evaluate(model, request, service.registry)
+    log = service.load_history(f"{model.name}@{model.version}")
+    evaluated = evaluate(model, request, service.registry, log.values if log else values_in_table)
     return EvaluationOut(model=model.name, version=model.version, **dict(evaluated))
 
 
