@@ -31,7 +31,7 @@ class LoggedEventReader:
         """The events, and their keys."""
         history = self._history
         keys, ids, ats, labels, texts, have_event_times = zip(*logged, strict=True)
-        rows = self._decode(f"[{','.join(texts)}]")
+        rows: list[Any] = self._decode(f"[{','.join(texts)}]")
         columns = {name: _cells(self._encoders[name], rows) for name in self._names}
         columns[history.id] = np.fromiter(map(key_cell, ids), float, len(ids))
 

@@ -228,7 +228,9 @@ def _request_decoder(schema: Schema) -> msgspec.json.Decoder[Any]:
     if not any(map(_ILLEGAL_IN_STRUCT_NAMES.search, schema.names)):
         names = {f"f{index}": name for index, name in enumerate(schema.names)}
         defaults = [None if feature.optional else msgspec.NODEFAULT for feature in schema.features]
-        row_type |= msgspec.defstruct("TypedRow", zip(names, types, defaults, strict=True), rename=names, gc=False)
+        row_type |= msgspec.defstruct(
+            "TypedRow", zip(names, types, defaults, strict=True), rename=names, kw_only=True, gc=False
+        )
     fields = [("rows", list.__class_getitem__(row_type))]
     return msgspec.json.Decoder(msgspec.defstruct("TypedRequest", fields, bases=(PredictRequest,)))
 
