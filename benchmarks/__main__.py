@@ -10,6 +10,7 @@ BENCHMARKS = [
     "scoring",
     "decisions",
     "checkout",
+    "history",
     "files",
     "jobs",
     "shapes",

@@ -48,7 +48,7 @@ class Events:
     @property
     def short_ids(self) -> Ints:
         """32 bits, which tell apart one entity's events of one instant. 0 if there is no id."""
-        return np.where(np.isnan(self.ids), 0, self.ids % (2**32 - 1) + 1).astype(np.uint32)
+        return (np.fmax(self.ids, -1) + 1).astype(np.int64).astype(np.uint32)
 
 
 class EntityIndex:

@@ -21,6 +21,7 @@ Columns = dict[str, NDArray[Any]]
 
 EMPTY = 0  # the start of a segment with no room, which stands for every entity that has no event
 NO_KEY = -1
+MANY = 256  # rows, from which a shortcut pays for itself
 SPARE_SHARE = 1 / 16  # of a new segment, which may never grow
 REGROWN_SPARE_SHARE = 1 / 2  # of one that has
 
@@ -51,11 +52,22 @@ class Timeline:
 
     def starts(self, entities: Floats) -> Ints:
         """Each entity's header slot."""
+        if len(entities) < MANY:
+            return self._look_up(entities)
+        firsts = np.flatnonzero(np.concatenate([[True], entities[1:] != entities[:-1]]))  # many come sorted
+        return self._look_up(entities[firsts]).repeat(np.diff(firsts, append=len(entities)))
+
+    def _look_up(self, entities: Floats) -> Ints:
         return np.fromiter(map(self._starts.get, entities.tolist(), repeat(EMPTY)), np.intp, len(entities))
 
     def last_slots(self, starts: Ints, times: Floats | float, side: Literal["left", "right"] = "right") -> Ints:
         """The slot of the last event up to each time, or before it for "left". The header if there is none."""
-        return self._points[: self._used].searchsorted(_points(starts, times), side) - 1
+        points = self._points[: self._used]
+        first = 0
+        if len(starts) >= MANY:  # search only their segments
+            first = int(starts.min())
+            points = points[first : points.searchsorted(starts.max() + 1)]
+        return points.searchsorted(_points(starts, times), side) + (first - 1)
 
     def upsert(self, entities: Floats, times: Floats, columns: Columns, keep: Bools | None = None) -> Ints:
         """Adds events, in place of any with the same key. Those not to `keep` are only removed.

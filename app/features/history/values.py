@@ -5,10 +5,11 @@ the log's arrived first. A row sees only those before it. One that is in the log
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
-from functools import cached_property, reduce
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from functools import cached_property, partial, reduce
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -19,9 +20,11 @@ from app.features.history.names import NEED_LABELS, WINDOWLESS, Feature
 from app.features.history.past import Past
 from app.features.history.timeline import expand_ranges
 
+MAX_THREADS = 4
 BLOCK_ROWS = 16_384  # keeps the arrays of one pass within the processor's cache
 LOCKED_ROWS = 1024  # beside a log, which decisions may be waiting for
 
+T = TypeVar("T")
 Lock = Callable[[], AbstractContextManager[object]]
 
 
@@ -52,24 +55,34 @@ class RowsInHistory:
         self._originals = _first_with_same_id(rows.ids)
         self._rows = rows
         entities = dict.fromkeys(feature.entity for feature in definition.features)
-        self._companions = {entity: self._index_rows(entity) for entity in entities}
+        self._entities = list(dict.fromkeys(feature.entity for feature in definition.features))
+        self._companions = dict(zip(self._entities, self._for_each_entity(self._index_rows), strict=True))
 
     def values(self, block: slice = slice(None)) -> Floats:
         """The features of some of the rows, shaped (rows, features)."""
         rows = self._originals[block]
         values = np.full((len(self._definition.features), len(rows)), np.nan)
-        for entity, companions in self._companions.items():
-            features = {i: feature for i, feature in enumerate(self._definition.features) if feature.entity == entity}
-            known = np.flatnonzero(~np.isnan(self._rows.entities[entity][rows] + self._rows.times[rows]))
-            if companions:  # searches are much quicker in the index's own order
-                known = known[np.argsort(companions.slots[rows[known]])]
-            for part in blocks(len(known), LOCKED_ROWS if self._log else BLOCK_ROWS):
-                places = known[part]
-                with self._lock():
-                    summary = self._summarise(entity, rows[places], list(features.values()))
-                    for position, feature in features.items():
-                        values[position, places] = summary.value(feature)
+        self._for_each_entity(partial(self._fill, values, rows))
         return values.T
+
+    def _for_each_entity(self, function: Callable[[str], T]) -> list[T]:
+        """On a large table they run side by side, since NumPy releases the GIL."""
+        if self._log or len(self._rows) < BLOCK_ROWS:
+            return list(map(function, self._entities))
+        with ThreadPoolExecutor(MAX_THREADS) as pool:
+            return list(pool.map(function, self._entities))
+
+    def _fill(self, values: Floats, rows: Ints, entity: str) -> None:
+        features = {i: feature for i, feature in enumerate(self._definition.features) if feature.entity == entity}
+        known = np.flatnonzero(~np.isnan(self._rows.entities[entity][rows] + self._rows.times[rows]))
+        if companions := self._companions[entity]:  # searches are much quicker in the index's own order
+            known = known[np.argsort(companions.slots[rows[known]])]
+        for part in blocks(len(known), LOCKED_ROWS if self._log else BLOCK_ROWS):
+            places = known[part]
+            with self._lock():
+                summary = self._summarise(entity, rows[places], list(features.values()))
+                for position, feature in features.items():
+                    values[position][places] = summary.value(feature)
 
     def _index_rows(self, entity: str) -> _Companions | None:
         """None if there is a log, and no row can see another."""
@@ -88,7 +101,7 @@ class RowsInHistory:
         return _Companions(index, slots)
 
     def _summarise(self, entity: str, positions: Ints, features: list[Feature]) -> "_Summary":
-        rows = self._rows.take(positions)
+        rows = replace(self._rows, entities={entity: self._rows.entities[entity]}, counted={}).take(positions)
         entities = rows.entities[entity]
         places = []
         if log := self._log.get(entity):

@@ -89,6 +89,15 @@ def test_rows_beside_a_changing_log_have_the_defined_values(seed):
         assert_as_defined(values, rows, [*log.values(), *new], delay)
 
 
+def test_a_large_tables_shortcuts_change_no_value(monkeypatch):
+    history = history_of(2)
+    events = to_events(history, random_rows(random.Random(0), 250))
+    plain = history.place(events).values()
+    monkeypatch.setattr("app.features.history.timeline.MANY", 2)
+    monkeypatch.setattr("app.features.history.values.BLOCK_ROWS", 16)
+    np.testing.assert_array_equal(history.place(events).values(), plain)
+
+
 def test_no_later_event_and_no_label_younger_than_the_delay_changes_a_value():
     rng = random.Random(0)
     history = history_of(5)
