@@ -73,7 +73,9 @@ def create_app(settings: Settings) -> ASGIApp:
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         with suppress(TimeoutError):
-            await asyncio.wait_for(service.models.preload(), MAX_PRELOAD_SECONDS)
+            await asyncio.wait_for(
+                asyncio.gather(service.models.preload(), service.decider.connect()), MAX_PRELOAD_SECONDS
+            )
         refresh_task = asyncio.create_task(service.models.refresh_forever())
         start_cleanup(service.registry.files)
         start_maintenance(service.registry)

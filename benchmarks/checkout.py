@@ -1,5 +1,6 @@
 """`decide` with a database that is far away, with two replicas, and beside bulk work."""
 
+import gc
 import json
 import os
 import secrets
@@ -46,6 +47,7 @@ def deciding(server, payment, callers):
     """Callers decide one payment after another until the block ends. Yields the list of their latencies."""
     latencies = []
     stop = Event()
+    gc.freeze()  # or the callers' own pauses would count
 
     def call():
         with closing(HTTPConnection("127.0.0.1", server.port)) as connection:

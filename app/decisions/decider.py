@@ -111,6 +111,11 @@ class Decider:
             check_same_row(event.event_id, stored_row, row, schema)
         return encode_json(decide_response(vars(event)))
 
+    async def connect(self) -> None:
+        """Spares the first decision the time that a first connection takes."""
+        with suppress(SQLAlchemyError):  # requests and /readyz report it
+            await asyncio.wrap_future(self._find_threads.submit(self._events.find, "", ""))
+
     def close(self) -> None:
         self._database.close()
 
