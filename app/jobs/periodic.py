@@ -9,7 +9,7 @@ from app.monitoring.monitor import monitor
 from app.monitoring.shadow import ShadowScorer
 from app.processes import release_memory
 from app.registry.events import EventFilter
-from app.registry.overwriting import overwrite_deleted
+from app.registry.overwriting import overwrite_when_calm
 from app.registry.registry import Registry
 from app.registry.retention import DAY
 from app.registry.storage.files import Files
@@ -72,7 +72,7 @@ def start_maintenance(registry: Registry) -> None:
     """Looks after the database's files, and finishes the deletions that a kill or a long reader held up."""
 
     def overwrite() -> None:
-        overwrite_deleted(registry.database)
+        overwrite_when_calm(registry.database)
 
     _run_periodically(registry.database.dialect.maintain, CHECKPOINT_SECONDS)
     _run_periodically(registry.feed.trim, CLEANUP_SECONDS)

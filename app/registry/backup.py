@@ -1,12 +1,13 @@
 """A backup is a zip archive of a data directory: `registry.db` and `files/`, whatever database and storage it is of."""
 
+import os
 import zlib
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from datetime import datetime
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, BinaryIO
 from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile
 
 from sqlalchemy import Connection, Select, Table, delete, false, func, insert, select, true, update
@@ -34,7 +35,7 @@ from app.registry.registry import STORAGE_MARKER, Registry
 from app.registry.snapshot import REVISION_COUNTER
 from app.registry.storage.files import move_durably
 from app.registry.storage.model_file import check_model
-from app.settings import Settings
+from app.settings import MEGABYTE, Settings
 from app.tables.table import check_table
 
 MAX_ATTEMPTS = 5
@@ -89,7 +90,9 @@ def restore(source: Path, registry: Registry, *, keep_keys: bool = False) -> lis
                     target = writer.connection()
                     _check_empty(target)
                     target.execute(delete(Counter).where(Counter.name == REVISION_COUNTER))
-                    _copy_rows(session.connection(), target, registry.database)
+                    for table, rows in _batches(session.connection()):
+                        target.execute(insert(table), rows)
+                    _finish_copy(target, registry.database)
                     keys_line = _revoke_keys_unless_kept(target, keep_keys)
                     return [*_describe_restored(archive, target), keys_line]
     except (BadZipFile, KeyError, EOFError, zlib.error) as error:
@@ -128,7 +131,11 @@ def _revoke_keys_unless_kept(connection: Connection, keep_keys: bool) -> str:
 def _write_archive(registry: Registry, draft: Path) -> dict[str, str]:
     """Returns the keys of the files that are missing or damaged, with their owners."""
     faulty = {}
-    with ZipFile(draft, "w") as archive, TemporaryDirectory(dir=draft.parent) as folder:
+    with (
+        _open_synchronous(draft) as file,
+        ZipFile(file, "w") as archive,
+        TemporaryDirectory(dir=draft.parent) as folder,
+    ):
         archive.comment = registry.database.now().isoformat().encode()
         with registry.database.reading() as session:
             for key, owner in _file_owners(session.connection()).items():
@@ -141,10 +148,25 @@ def _write_archive(registry: Registry, draft: Path) -> dict[str, str]:
                     raise
                 except (UnavailableError, FileNotFoundError):
                     faulty[key] = owner
-            with _open_sqlite(Path(folder)) as copy, copy.exclusive() as writer:
-                _copy_rows(session.connection(), writer.connection(), copy)
+            _copy_to_sqlite(session.connection(), Path(folder))
         archive.write(Path(folder, DATABASE_FILE), DATABASE_FILE, ZIP_DEFLATED, compresslevel=1)
     return faulty
+
+
+def _open_synchronous(path: Path) -> BinaryIO:
+    """The disk gets a little at a time. One large flush at the end would keep decisions' commits waiting."""
+    return os.fdopen(os.open(path, os.O_WRONLY | os.O_TRUNC | os.O_DSYNC), "wb", MEGABYTE)
+
+
+def _copy_to_sqlite(source: Connection, folder: Path) -> None:
+    """In small commits, for the same reason."""
+    with _open_sqlite(folder) as copy:
+        for table, rows in _batches(source):
+            with copy.exclusive() as session:
+                session.connection().execute(insert(table), rows)
+            copy.dialect.maintain()
+        with copy.exclusive() as session:
+            _finish_copy(session.connection(), copy)
 
 
 @contextmanager
@@ -178,11 +200,15 @@ def _rows_to_copy(table: Table) -> Select[Any]:
     return select(table).where(conditions.get(table, true()))
 
 
-def _copy_rows(source: Connection, target: Connection, database: Database) -> None:
+def _batches(source: Connection) -> Iterator[tuple[Table, list[dict[str, Any]]]]:
     for table in Base.metadata.sorted_tables:
         rows = source.execute(_rows_to_copy(table).execution_options(yield_per=BATCH_SIZE))
         for batch in rows.partitions():
-            target.execute(insert(table), [row._asdict() for row in batch])
+            yield table, [row._asdict() for row in batch]
+
+
+def _finish_copy(target: Connection, database: Database) -> None:
+    for table in Base.metadata.sorted_tables:
         if table.autoincrement_column is not None:
             database.dialect.reset_sequence(target, table.name)
     target.execute(delete(Change))  # the triggers wrote these, and nobody follows a copy

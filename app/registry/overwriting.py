@@ -5,12 +5,25 @@ So deletions are counted as they commit, and the log is emptied until a second c
 
 import time
 
+from sqlalchemy import select
+
 from app.registry.db.counters import read_counter, set_counter
 from app.registry.db.database import Database
+from app.registry.orm import Counter
 
 DELETIONS_COUNTER = "deletions"
 OVERWRITTEN_COUNTER = "overwritten"
 RETRY_SECONDS = 0.1
+CALM_SECONDS = 0.5
+
+
+def overwrite_when_calm(database: Database) -> None:
+    """Emptying the log holds up decisions for a moment, so a purge that is under way has it done once, at its end."""
+    deletions = select(Counter.value).where(Counter.name == DELETIONS_COUNTER)
+    before = database.query(deletions)
+    time.sleep(CALM_SECONDS)
+    if database.query(deletions) == before:
+        overwrite_deleted(database)
 
 
 def overwrite_deleted(database: Database, timeout: float = 0) -> bool:

@@ -23,6 +23,8 @@ WAIT_SECONDS = 30  # for a lock or a connection
 TIMEOUTS = {"connect_timeout": "3", "tcp_user_timeout": "10000", "keepalives_idle": "5", "keepalives_interval": "2"}
 # Each statement must see what was committed while an earlier one waited for a row.
 BEGIN_WRITING = f"SET TRANSACTION ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = '{WAIT_SECONDS}s'"
+# Pages that bulk work leaves to the kernel would be flushed in a burst, and commits would queue behind that.
+FLUSH_STEADILY = "SET LOCAL backend_flush_after = '256kB'"
 BEGIN_EXCLUSIVE = f"""{BEGIN_WRITING}; SET LOCAL idle_in_transaction_session_timeout = '10s';
     SELECT pg_advisory_xact_lock({int.from_bytes(b"oddsmith")})"""
 
@@ -55,7 +57,7 @@ class Postgres:
 
     def commit(self, statements: Sequence[Executable], frees_space: bool) -> Sequence[Row[*tuple[Any, ...]]]:
         """Sends them as one query, which the server reads to its end and then runs as one transaction."""
-        script = [BEGIN_WRITING]
+        script = [BEGIN_WRITING, FLUSH_STEADILY]
         with self.one_shot.connect() as connection:
             for statement in statements[:-1]:
                 connection.execute(statement, execution_options={"script": script})

@@ -11,7 +11,7 @@ import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from datetime import datetime
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -32,10 +32,10 @@ PRAGMAS = (
 # How long a writer waits for its turn, and how often it looks. Decisions try again, without those that gave up.
 WAIT_SECONDS = (30, 0.005)
 CHECKOUT_WAIT_SECONDS = (0.1, 0.0003)
-READER_WAIT_SECONDS = 0.01  # when truncating the WAL, which holds up writers
+READER_WAIT_SECONDS = 0.005  # when truncating the WAL, which holds up writers
 RESTART_PAGES = 4000  # a WAL this long is restarted
-MAX_LOCKED_PAGES = 500  # the most that a checkpoint copies while it holds up writers
-MAX_CATCH_UPS = 4
+MAX_LOCKED_PAGES = 300  # the most that a checkpoint copies while it holds up writers
+MAX_CATCH_UPS = 5
 RESERVE_BYTES = 2 * MEGABYTE  # kept for deleting on a full disk, which needs room in the WAL first
 MIN_FREE_BYTES = MEGABYTE
 
@@ -105,7 +105,7 @@ class Sqlite:
 
     def maintain(self) -> None:
         """Call this about twice a second. It checkpoints, and keeps the reserve of disk space."""
-        with suppress(sqlite3.OperationalError), closing(self._connect()) as connection:  # busy, or no room
+        with suppress(sqlite3.OperationalError, OSError), closing(self._connect()) as connection:  # busy, or no room
             wal_pages = self._catch_up(connection)
             if wal_pages and wal_pages >= RESTART_PAGES:
                 with self._write_lock():  # the next writer finds all of the WAL copied, and restarts it
@@ -115,7 +115,7 @@ class Sqlite:
 
     def truncate_wal(self) -> bool:
         """Empties the WAL, where deleted rows linger. Returns False if a reader still uses it."""
-        with suppress(sqlite3.OperationalError), closing(self._connect()) as connection:
+        with suppress(sqlite3.OperationalError, OSError), closing(self._connect()) as connection:
             if self._catch_up(connection) is not None:
                 with self._write_lock():
                     is_busy, _, _ = connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
@@ -123,7 +123,7 @@ class Sqlite:
         return False
 
     def _catch_up(self, connection: sqlite3.Connection) -> int | None:
-        """Copies the WAL into the database while writers go on. Returns its length in pages if little is left to copy.
+        """Copies most of the WAL into the database while writers go on. Returns its pages, or None if it cannot.
 
         An open read makes this safe: it either keeps writers from restarting the WAL, or keeps us from copying.
         """
@@ -132,12 +132,13 @@ class Sqlite:
             with self.reader.connect() as reader:
                 reader.exec_driver_sql("SELECT count(*) FROM sqlite_master").all()
                 is_busy, pages, copied = connection.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchone()
-            if is_busy:  # another process is at it
+            os.fsync(_descriptor(self._path))  # SQLite would leave that to the last checkpoint, which holds up writers
+            if is_busy or pages - copied > MAX_LOCKED_PAGES:  # another process is at it, or a long reader is in the way
                 return None
             if pages - was_copied <= MAX_LOCKED_PAGES:  # this pass was short, so little was written during it
-                return int(pages)
+                break
             was_copied = copied
-        return None
+        return int(pages)
 
     def _connect(self) -> sqlite3.Connection:
         return sqlite3.connect(self._path, timeout=READER_WAIT_SECONDS)
@@ -151,6 +152,12 @@ class Sqlite:
 
     def close(self) -> None:
         self.reader.dispose()
+
+
+@cache
+def _descriptor(path: Path) -> int:
+    """It is never closed, since that would release the locks that this process's connections hold on the file."""
+    return os.open(path, os.O_RDONLY)
 
 
 def _configure(connection: sqlite3.Connection, _: object) -> None:
