@@ -4,7 +4,7 @@ import asyncio
 import gc
 import signal
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from importlib.metadata import version
 from types import FrameType
 
@@ -40,7 +40,6 @@ from app.console.routes import downloads
 from app.jobs.periodic import start_cleanup, start_following, start_maintenance
 from app.settings import Settings
 
-MAX_PRELOAD_SECONDS = 5  # that a start waits for models. The rest are loaded while it serves
 DESCRIPTION = """
 Upload a table, train a named model, read its report and get calibrated probabilities.
 
@@ -72,16 +71,13 @@ def create_app(settings: Settings) -> ASGIApp:
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-        with suppress(TimeoutError):
-            await asyncio.wait_for(
-                asyncio.gather(service.models.preload(), service.decider.connect()), MAX_PRELOAD_SECONDS
-            )
+        gc.freeze()  # the collector would otherwise rescan every imported object in the middle of a batch
+        await service.decider.connect()
         refresh_task = asyncio.create_task(service.models.refresh_forever())
         start_cleanup(service.registry.files)
         start_maintenance(service.registry)
         start_following(service.histories)
         _flag_shutdown_on_signal(service)
-        gc.freeze()  # the collector would otherwise rescan every imported object in the middle of a batch
         yield
         refresh_task.cancel()
         service.close()

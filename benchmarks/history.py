@@ -94,7 +94,11 @@ def table(folder):
         our_features(log)
         growth.append([ours.seconds, tracemalloc.get_traced_memory()[1]])
         tracemalloc.stop()
-    print("\nTen times the log takes {:.1f}x the time and {:.1f}x the memory (target: 12x).".format(*np.divide(*growth[::-1])))
+    print(
+        "\nTen times the log takes {:.1f}x the time and {:.1f}x the memory (target: 12x).".format(
+            *np.divide(*growth[::-1])
+        )
+    )
 
 
 def train(server, name="live", **request):
@@ -193,7 +197,8 @@ def add_events(data_dir, count):
             WITH RECURSIVE numbers(n) AS (SELECT 1 WHERE {count} UNION ALL SELECT n + 1 FROM numbers WHERE n < {count})
             INSERT INTO events (model, event_id, at, version, policy, score, decision, label, row, grounds, features)
             SELECT 'live', 'p' || n, {START} + n * {DAYS * DAY} / {count}, 1, 1, 0.1, 'approve', n % 100 = 0,
-                json_object('time', {START} + n * {DAYS * DAY} / {count}, 'card', 'c' || (abs(random()) % {count // 100}),
+                json_object('time', {START} + n * {DAYS * DAY} / {count},
+                    'card', 'c' || (abs(random()) % {count // 100}),
                     'terminal', 't' || (abs(random()) % {count // 50}), 'amount', n % 9999 / 100.0),
                 printf('%400s', ''), printf('%300s', '')
             FROM numbers;

@@ -9,6 +9,7 @@ from app.api.auth import Authenticator
 from app.api.bulk import BulkRunner
 from app.api.metrics import Metrics
 from app.api.middleware.capacity import Capacity, Pool
+from app.core.errors import UnavailableError
 from app.decisions.decider import Decider
 from app.registry.registry import Registry
 from app.scoring.lease import SnapshotLease
@@ -31,6 +32,14 @@ class Service:
         self.metrics = Metrics(self.registry)
         self.decider = Decider(settings, self.models)
         self.is_stopping = False
+
+    async def check_ready(self) -> None:
+        """Raises unless a load balancer may send decisions here."""
+        await self.lease.snapshot()
+        if not self.models.has_preloaded:
+            raise UnavailableError("The live models and their history are still being loaded.", code="starting")
+        if self.registry.database.dialect.is_full():
+            raise UnavailableError("The disk is full, so no decision can be stored. Free some space.", code="disk_full")
 
     def load_history(self, ref: str) -> LiveHistory | None:
         """For a route's thread: the version's history, if it has one. Loading can outlast a decision's deadline."""

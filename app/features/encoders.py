@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import repeat
-from typing import ClassVar, Literal, NamedTuple, Self
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 
@@ -360,6 +360,19 @@ def key_cell(value: Value | None) -> float:
     if text.endswith(".0") and text[:-2].isdigit():  # as pandas writes a column of whole numbers that has a blank
         text = text[:-2]
     return float(hash(text) % 2**52) if text else math.nan
+
+
+def key_cells(values: Sequence[Any]) -> Floats:
+    """`key_cell` of each. Whole numbers and plain texts need no cleaning, and are hashed five times as fast."""
+    types = set(map(type, values))
+    texts = list(map(str, values)) if types == {int} else values
+    if types == {int} or (types == {str} and all(texts) and _are_clean("/".join(texts))):
+        return (np.fromiter(map(hash, texts), np.int64, len(texts)) % 2**52).astype(float)
+    return np.fromiter(map(key_cell, values), float, len(values))
+
+
+def _are_clean(joined: str) -> bool:
+    return joined.isascii() and joined.isprintable() and " " not in joined and ".0" not in joined
 
 
 def _calendar_outputs(name: str) -> list[Output]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from app.core.arrays import Floats
 from app.core.errors import InvalidInputError, format_list, quoted
-from app.features.encoders import CategoryEncoder, Encoder, KeyEncoder, NumberEncoder, key_cell
+from app.features.encoders import CategoryEncoder, Encoder, KeyEncoder, NumberEncoder, key_cells
 from app.features.schema import Schema
 from app.settings import Settings
 from app.tables import duck
@@ -77,7 +77,7 @@ class FeatureFile:
                     columns[position] = self._codes[feature][columns[position].astype(np.intp)]
                 elif feature in self._keys:
                     texts = self.staged.query(f"SELECT c{self._keys[feature]} FROM {rows_sql}")
-                    columns[position] = np.array([key_cell(text) for (text,) in texts])
+                    columns[position] = key_cells([text for (text,) in texts])
             yield rows_sql, np.stack(columns, axis=1)
 
     def _warn_of_layout(self, features: dict[int, Encoder]) -> None:

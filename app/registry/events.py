@@ -11,6 +11,7 @@ import msgspec
 from sqlalchemy import (
     ColumnElement,
     Double,
+    Integer,
     Row,
     Select,
     SQLColumnExpression,
@@ -22,6 +23,7 @@ from sqlalchemy import (
     func,
     literal,
     select,
+    type_coerce,
     update,
 )
 from sqlalchemy.orm import Session
@@ -37,6 +39,7 @@ from app.registry.overwriting import DELETIONS_COUNTER, overwrite_deleted
 
 KEYS_PER_QUERY = 5000
 FETCH_SIZE = 200
+LOAD_SIZE = 2000
 OVERWRITE_TIMEOUT_SECONDS = 1
 
 # Such an event only awaits its purge, and nobody may see it.
@@ -44,7 +47,14 @@ OF_DELETED_MODEL = exists().where(DeletedModel.name == Event.model, DeletedModel
 # Knuth's multiplicative hash, modulo a prime. The first modulus keeps the product within 64 bits.
 _ID_HASH = Event.id % 2**31 * 2654435761 % 4294967291
 
-LOGGED_COLUMNS = Event.id, Event.event_id, Event.at, Event.label, Event.row, Event.features.is_not(None)
+LOGGED_COLUMNS = (
+    Event.id,
+    Event.event_id,
+    Event.at,
+    Event.label,
+    Event.row,
+    type_coerce(Event.features.is_not(None), Integer),
+)
 LoggedEvent = Sequence[Any]  # those columns of an event, which are what history needs
 
 T = TypeVar("T")
@@ -202,9 +212,11 @@ class Events:
         for event_id, at, row, label in self._stream(selection, query):
             yield EventRecord(event_id, at, msgspec.json.decode(row), label)
 
-    def logged(self, model: str) -> Iterator[LoggedEvent]:
-        """All of a model's events, in no order."""
-        return self._stream(EventFilter(model), select(*LOGGED_COLUMNS))
+    def logged(self, model: str) -> Iterator[Sequence[LoggedEvent]]:
+        """All of a model's events, in blocks and in no order."""
+        with self._database.reading() as session:
+            query = select(*LOGGED_COLUMNS).where(*visible(session, EventFilter(model)))
+            yield from session.connection().execute(query.execution_options(yield_per=LOAD_SIZE)).partitions()
 
     def _stream(self, selection: EventFilter, query: Select[*Ts]) -> Iterator[Row[*Ts]]:
         with self._database.reading() as session:

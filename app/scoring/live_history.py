@@ -3,25 +3,23 @@
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from itertools import islice
 from time import monotonic
 from weakref import WeakValueDictionary
 
 import numpy as np
 
-from app.core.arrays import Floats, Ints
+from app.core.arrays import Floats
 from app.core.errors import UnavailableError
 from app.features.history.events import EntityIndex, Events
 from app.features.history.history import History
 from app.features.history.values import RowsInHistory
+from app.processes import release_memory
 from app.registry.db.database import Database
 from app.registry.events import LOGGED_COLUMNS, LoggedEvent
 from app.registry.feed import Feed, FellBehindError, Position
 from app.registry.registry import Registry
 from app.scoring.logged_events import LoggedEventReader
 from app.scoring.predictor import Predictor
-
-BLOCK_EVENTS = 5000  # parsed at a time
 
 
 class BusyError(UnavailableError):
@@ -78,6 +76,7 @@ class LiveHistory:
         if changes is None:
             position = feed.position()
             self._load()
+            release_memory()
         else:
             # A change comes with its event as that is now, so only the last one of each matters.
             added = {key: event for kind, key, event in changes if kind == "added" and event}
@@ -103,10 +102,7 @@ class LiveHistory:
 
     def _load(self) -> None:
         history = self._history
-        logged = self._registry.events.logged(self._model)
-        parts: list[tuple[Events, Ints]] = []
-        while block := list(islice(logged, BLOCK_EVENTS)):
-            parts.append(self._reader.read(block))
+        parts = list(map(self._reader.read, self._registry.events.logged(self._model)))
         self._indexes = {name: EntityIndex(name, history.amount_unit, history.counted) for name in history.entity_names}
         if parts:
             events = Events.concatenate([events for events, _ in parts])

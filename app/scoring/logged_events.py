@@ -1,18 +1,19 @@
 """From the event log's rows to what history needs of them."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, TypedDict
 
 import msgspec
 import numpy as np
 
 from app.core.arrays import Floats, Ints
-from app.features.encoders import Encoder, KeyEncoder, NumberEncoder, key_cell
+from app.features.encoders import Encoder, KeyEncoder, NumberEncoder, key_cells
 from app.features.history.events import Events
 from app.features.history.history import History
 from app.registry.events import LoggedEvent
-from app.scoring.rows import is_number_or_null, read_cell
+from app.scoring.rows import Number, read_cell
 
 
 class LoggedEventReader:
@@ -33,7 +34,7 @@ class LoggedEventReader:
         keys, ids, ats, labels, texts, have_event_times = zip(*logged, strict=True)
         rows: list[Any] = self._decode(f"[{','.join(texts)}]")
         columns = {name: _cells(self._encoders[name], rows) for name in self._names}
-        columns[history.id] = np.fromiter(map(key_cell, ids), float, len(ids))
+        columns[history.id] = key_cells(ids)
 
         times = np.array(ats, float)
         if not all(have_event_times):  # the log has the time of the decision, and the row may have a better one
@@ -46,14 +47,12 @@ class LoggedEventReader:
 
 def _cells(encoder: Encoder, rows: Sequence[dict[str, Any]]) -> Floats:
     values = [row.get(encoder.name) for row in rows]
-    cells: Iterable[float | None]
     if isinstance(encoder, KeyEncoder):
-        cells = map(key_cell, values)
-    elif isinstance(encoder, NumberEncoder):
-        cells = (value if is_number_or_null(value) else None for value in values)
-    else:
-        cells = (_cell_or_blank(encoder, value) for value in values)
-    return np.array(list(cells), float)
+        return key_cells(values)
+    if isinstance(encoder, NumberEncoder):
+        with suppress(msgspec.ValidationError):
+            return np.array(msgspec.convert(values, list[Number]), float)
+    return np.array([_cell_or_blank(encoder, value) for value in values], float)
 
 
 def _cell_or_blank(encoder: Encoder, value: Any) -> float:

@@ -49,6 +49,7 @@ class ModelCache:
         self._loaded: OrderedDict[ModelKey, _Loaded] = OrderedDict()  # the least recently used first
         self._loading: dict[ModelKey, _Loading] = {}
         self._preloaded: set[ModelKey] = set()
+        self.has_preloaded = False
         self._preload_lock = asyncio.Lock()
         self._fetch_threads = CapacityLimiter(FETCH_THREADS)
         self._load_threads = CapacityLimiter(LOAD_THREADS)
@@ -100,6 +101,7 @@ class ModelCache:
                     with suppress(Exception):  # it is logged, and the next request tries again
                         await self.load(key)
                     self._preloaded.add(key)
+                self.has_preloaded = True
 
     async def refresh_forever(self) -> None:
         """Runs until cancelled. Renews the lease early, so that no request waits for it, and follows its changes."""

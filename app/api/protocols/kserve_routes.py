@@ -84,10 +84,10 @@ async def server_live() -> ServerLiveness:
     return ServerLiveness(live=True)
 
 
-@router.get("/v2/health/ready", summary="Can it reach its registry?")
+@router.get("/v2/health/ready", summary="Is it ready to decide?")
 @public()
 async def server_ready(service: ServiceDep) -> ServerReadiness:
-    await service.lease.snapshot()
+    await service.check_ready()
     return ServerReadiness(ready=True)
 
 

@@ -7,7 +7,6 @@ from pydantic import BaseModel
 
 from app.api.declarations import public, requires
 from app.api.service import ServiceDep
-from app.core.errors import UnavailableError
 
 router = APIRouter(tags=["Operations"])
 
@@ -22,12 +21,10 @@ async def health() -> Health:
     return Health(status="ok")
 
 
-@router.get("/readyz", summary="Can it reach its registry, and has that room?")
+@router.get("/readyz", summary="Is it ready to decide?")
 @public()
 async def readiness(service: ServiceDep) -> Health:
-    await service.lease.snapshot()
-    if service.registry.database.dialect.is_full():
-        raise UnavailableError("The disk is full, so no decision can be stored. Free some space.", code="disk_full")
+    await service.check_ready()
     return Health(status="ready")
 
 

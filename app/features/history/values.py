@@ -54,7 +54,6 @@ class RowsInHistory:
         self._lock = lock
         self._originals = _first_with_same_id(rows.ids)
         self._rows = rows
-        entities = dict.fromkeys(feature.entity for feature in definition.features)
         self._entities = list(dict.fromkeys(feature.entity for feature in definition.features))
         self._companions = dict(zip(self._entities, self._for_each_entity(self._index_rows), strict=True))
 

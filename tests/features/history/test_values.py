@@ -5,7 +5,7 @@ import random
 import numpy as np
 import pytest
 
-from app.features.encoders import KeyEncoder, NumberEncoder
+from app.features.encoders import KeyEncoder, NumberEncoder, key_cell, key_cells
 from app.features.history.events import EntityIndex
 from app.features.history.history import History, amount_unit
 from app.features.history.names import WINDOWLESS, parse_feature
@@ -131,3 +131,11 @@ def test_rounding_does_not_pile_up_along_a_table():
 def test_names_are_said_in_words(name, words):
     feature = parse_feature(name, ["card_id", "card_id+zip", "ip.v4"])
     assert (feature and feature.description) == words
+
+
+@pytest.mark.parametrize(
+    "values", [[7, -1], ["7", "a"], ["7.0", "a"], [" a", "b"], ["a", ""], ["e\u0301"], [7.0, None, True]]
+)
+def test_keys_are_the_same_one_by_one_and_together(values):
+    np.testing.assert_array_equal(key_cells(values), list(map(key_cell, values)))
+    assert key_cell(7) == key_cell("7") == key_cell("7.0") != key_cell("007")
