@@ -82,26 +82,21 @@ class ModelCache:
         """A version is loaded once, however many requests wait for it, and whether or not they give up."""
         return self.get(key) or await asyncio.shield(self._start_loading(key).task)
 
-    async def preload(self) -> None:
+    async def _preload(self, snapshot: RegistrySnapshot) -> None:
         """Loads the live versions that have a policy, so that no first decision waits for that.
 
         History takes seconds to load, so the newest version of a model that has one is loaded before it goes live.
         Each is tried once: otherwise, versions that do not fit together would evict one another at every change.
         """
+        newest = {key.name: key for key in sorted(snapshot.models.values()) if key.name in snapshot.with_history}
+        deciding = {key for key in snapshot.policies if snapshot.models.get(key.name) == key} | {*newest.values()}
         async with self._preload_lock:
-            with suppress(UnavailableError):  # requests and /readyz report it
-                snapshot = await self._lease.snapshot()
-                deciding = {key for key in snapshot.policies if snapshot.models.get(key.name) == key}
-                newest = {
-                    key.name: key for key in sorted(snapshot.models.values()) if key.name in snapshot.with_history
-                }
-                deciding.update(newest.values())
-                self._preloaded &= deciding
-                for key in deciding - self._preloaded:
-                    with suppress(Exception):  # it is logged, and the next request tries again
-                        await self.load(key)
-                    self._preloaded.add(key)
-                self.has_preloaded = True
+            self._preloaded &= deciding
+            for key in deciding - self._preloaded:
+                with suppress(Exception):  # it is logged, and the next request tries again
+                    await self.load(key)
+                self._preloaded.add(key)
+            self.has_preloaded = True
 
     async def refresh_forever(self) -> None:
         """Runs until cancelled. Renews the lease early, so that no request waits for it, and follows its changes."""
@@ -113,7 +108,7 @@ class ModelCache:
                     if snapshot.revision != revision:
                         revision = snapshot.revision
                         self._drop_deleted(snapshot)
-                        background.create_task(self.preload())
+                        background.create_task(self._preload(snapshot))
                 await asyncio.sleep(LEASE_SECONDS / 2)
 
     def _start_loading(self, key: ModelKey) -> _Loading:

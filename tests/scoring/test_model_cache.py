@@ -96,9 +96,9 @@ def test_memory_bounds_the_cache_and_the_least_recently_used_go(tmp_path, versio
     with Server(tmp_path, **settings) as server:
         server.train(payments(), name="m", **QUICK)
         database = Database(Settings(data_dir=server.data_dir, database_url=server.database_url))
-        with closing(database), changing_snapshot(database) as session:
-            row = session.execute(select(ModelVersion.__table__)).mappings().one()
-            session.execute(insert(ModelVersion.__table__), [{**row, "version": n} for n in range(2, versions + 1)])
+        with closing(database), changing_snapshot(database) as unit:
+            row = unit.session.execute(select(ModelVersion.__table__)).mappings().one()
+            unit.write(*(insert(ModelVersion).values({**row, "version": n}) for n in range(2, versions + 1)))
         for version in range(2, versions + 1):
             if version % 20 == 2:
                 server.predict("m@1", ROWS)
