@@ -98,7 +98,7 @@ def load_training_data(table: Table, plan: Plan, live_classes: Classes | None) -
     fold_column = None if plan.games else plan.fold_column
     names = [*plan.features, fold_column]
     if plan.history:
-        names += [*plan.history.event_columns, plan.history.request.label_time]
+        names += plan.history.columns_to_read(table.profile)
     usable = _read(table, request, request.target, names, plan.games)
     classes = Classes((), None)
     if plan.task == "classification":

@@ -52,10 +52,11 @@ def pack_predictor(plan: Plan, data: TrainingData, cv: CrossValidation) -> Predi
 def example_row(predictor: Predictor, data: TrainingData) -> dict[str, Value | None]:
     """A typical row as a caller would send it. Keys are made up, since real ones name people."""
     typical = dict(zip(predictor.schema.names, predictor.example, strict=True))
+    entity_columns = [name for entity in predictor.history.entities for name in entity] if predictor.history else []
     row: dict[str, Value | None] = {}
     for encoder in predictor.inputs.features:
         name = encoder.name
-        if isinstance(encoder, KeyEncoder) and (encoder.optional or name not in typical):
+        if isinstance(encoder, KeyEncoder) and (encoder.optional or name in entity_columns or name not in typical):
             row[name] = None if encoder.optional else "example"
         else:
             row[name] = typical[name] if name in typical else _typical_value(data.columns[name])

@@ -12,6 +12,7 @@ from distributed import Client
 
 from tests.samples import payments, slow_request
 from tests.service import Server, eventually, free_port, is_alive, new_name, refused, succeeded
+from tests.training.test_history import raw_log
 
 pytestmark = pytest.mark.slow
 
@@ -102,6 +103,17 @@ def test_auto_trains_on_two_workers_and_outlives_one(server, tmp_path):
         scheduler.kill()
         assert "The Dask scheduler cannot be reached" in finished(service, job)["error"]
         eventually(lambda: not is_alive(task), 10)
+
+
+def test_history_gives_the_same_model_on_a_cluster(server, tmp_path):
+    """A worker hashes the entities differently, and selects features by itself."""
+    request = {"history": {"entities": ["card_id", ["card_id", "shop"]], "label_delay": "1d"}}
+    expected = server.report(server.train(raw_log(), **request))
+    with Cluster(tmp_path) as cluster, Server(tmp_path, dask_url=cluster.url) as service:
+        cluster.start_scheduler()
+        cluster.start_worker("--no-nanny")
+        report = service.report(service.train(raw_log(), **request))
+    assert (report["history"], report["metrics"]) == (expected["history"], expected["metrics"])
 
 
 def test_a_job_says_what_the_cluster_lacks_and_then_reads_from_the_bucket(tmp_path, s3):

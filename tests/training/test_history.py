@@ -6,6 +6,7 @@ import io
 import numpy as np
 import pytest
 
+from app.core.algorithms.catalogue import CATALOGUE
 from tests.service import succeeded
 
 DAY = 86_400
@@ -149,6 +150,7 @@ def test_a_compound_key_a_counted_column_and_an_entity_as_a_feature(server, data
     name = server.train(dataset[1], history=named, features=["shop", "country"], validation={"method": "none"})
     card = succeeded(server.get(f"/v1/models/{name}"))
     assert card["features"] == ["payment_id", "paid_at", "card_id", "shop", "amount", "country"]
+    assert "9876" not in str(card["example"])
     coefficients = succeeded(server.get(f"/v1/models/{name}/explanation"))["text"]
     assert "shop=9876" in coefficients
     assert server.evaluate(name, dataset[1])["metrics"]["roc_auc"]["value"] > 0.8
@@ -181,6 +183,38 @@ def test_a_mistake_is_refused_at_submission(server, dataset, fields, others, fie
     [error] = response.json()["errors"]
     assert error["field"] == field
     assert words in error["message"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "options",
+    [
+        *({"algorithm": name} for name, algorithm in CATALOGUE.items() if "classification" in algorithm.tasks),
+        {"pca": 10, "learning_curve": True, "base_rate": 0.01, "weight_column": "amount"},
+    ],
+    ids=lambda options: options.get("algorithm", "steps"),
+)
+def test_any_algorithm_learns_from_history(server, options):
+    validation = {"method": "time", "folds": 1}
+    name = server.train(raw_log(2000), history=history(), validation=validation, **options)
+    assert server.report(name)["metrics"]["roc_auc"]["value"] > 0.6
+    [prediction] = server.predict(name, server.get(f"/v1/models/{name}").json()["example"]["rows"])
+    assert prediction["score"] < 0.5
+    assert server.get(f"/console/models/{name}/report").status_code == 200
+    assert server.get(f"/console/models/{name}/boundary").status_code == 200
+
+
+def test_a_model_does_not_change_as_the_log_ages(server):
+    """Only an account's first two days are risky. Uncapped, its age would take a linear model ever further out."""
+    rng = np.random.default_rng(0)
+    accounts = rng.integers(300, size=3000)
+    ages = rng.uniform(0, 20, 3000)
+    log = {"id": range(3000), "ts": ((accounts / 10 + ages) * DAY).round(), "user": accounts, "y": 1 * (ages < 2)}
+    named = {"time": "ts", "entities": ["user"], "label_delay": "1h", "features": ["user.since_first"]}
+    name = server.train(log, history=named, exclude=["ts"], validation={"method": "none"})
+    rows = [{"ts": 0, "user": "new"}, *({"ts": days * DAY, "user": "new"} for days in (1, 20, 45))]
+    _, young, old, older = server.scores(name, rows)
+    assert young > old == older
 
 
 def test_a_column_in_doubt_is_not_guessed(server):

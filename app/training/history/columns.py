@@ -21,6 +21,7 @@ _UNIT = r"( (in )?(usd|eur|gbp|cents|minor))?"
 # The likeliest first.
 _ID_NAMES = (rf"{_EVENT} ?{_ID}|id|uuid|guid", rf"(.+ )?{_ID}|{_EVENT}")
 _AMOUNT_NAMES = (rf"({_EVENT} ?)?(total )?(amount|amt){_UNIT}", rf"({_EVENT} ?)?(total|price|value|sum){_UNIT}")
+WINDOW_NAME = re.compile(r"(?i)[\W_]\d+_?(min|h|hour|d|day|w|week)s?(?![a-z0-9])")  # such as `card_count_7d`
 _ENTITY_NAME = re.compile(
     r"\b(card|cc|pan|customer|client|user|account|payer|payee|buyer|seller|sender|receiver|recipient|terminal|merchant"
     r"|shop|store|device|ip|email|phone|iban|wallet)( ?(id|no|nr|num|number|code|hash|key|token|address|fingerprint))?$"

@@ -43,7 +43,7 @@ def fit_history(plan: HistoryPlan, features: list[str], columns: Columns, labell
     end = last if last - end <= slack else end
     candidates, seconds = plan.candidates(end - start)
 
-    inputs = {name: _input_encoder(plan, columns[name], name in features) for name in plan.event_columns}
+    inputs = {name: _input_encoder(plan, name, columns, name in features) for name in plan.event_columns}
     label_time = plan.request.label_time
     history = History(
         inputs=Schema(tuple(inputs.values())),
@@ -81,12 +81,12 @@ def with_inputs(history: History, schema: Schema, column_order: list[str]) -> Hi
     return replace(history, inputs=Schema(tuple(encoders[name] for name in column_order if name in encoders)))
 
 
-def _input_encoder(plan: HistoryPlan, series: Series, is_feature: bool) -> Encoder:
-    column = series.column
-    if column.name == plan.time and column.type == "number":
-        return NumericDateEncoder(column.name, column.decimal, plan.notation or "unix_s")
-    if column.name in (plan.time, plan.amount):
-        return fit_encoder(series)
-    if column.name in plan.keys or column.type in TEXT_TYPES or not is_feature:
-        return KeyEncoder(column.name, optional=column.name == plan.id)
-    return fit_encoder(series)
+def _input_encoder(plan: HistoryPlan, name: str, columns: Columns, is_feature: bool) -> Encoder:
+    if name in plan.keys:
+        return KeyEncoder(name, optional=name == plan.id)
+    column = columns[name].column
+    if name == plan.time and column.type == "number":
+        return NumericDateEncoder(name, column.decimal, plan.notation or "unix_s")
+    if name in (plan.time, plan.amount) or (is_feature and column.type not in TEXT_TYPES):
+        return fit_encoder(columns[name])
+    return KeyEncoder(name)

@@ -18,7 +18,7 @@ from app.tables.parsing.datetimes import parse_instant
 from app.tables.profile import Column, Notice, Profile
 from app.training.checks import check_columns, check_fields_name_columns
 from app.training.history.candidates import generate_candidates, warm_up_seconds
-from app.training.history.columns import find_amounts, find_entities, find_ids, find_time
+from app.training.history.columns import WINDOW_NAME, find_amounts, find_entities, find_ids, find_time
 from app.wording import age_text
 
 MIN_DELAYS_AFTER_WARM_UP = 1.25  # one is the gap, and the rest is to learn from and to test on
@@ -53,6 +53,11 @@ class HistoryPlan:
     @property
     def event_columns(self) -> list[str]:
         return [*self.keys, self.time, *([self.amount] if self.amount else []), *self.counted]
+
+    def columns_to_read(self, profile: Profile) -> list[str | None]:
+        """Ids are slow to read, and tell training nothing unless some are blank or repeated."""
+        needs_ids = profile.by_name()[self.id].distinct < profile.rows or self.id in self.counted
+        return [name for name in (*self.event_columns, self.request.label_time) if name != self.id or needs_ids]
 
     def candidates(self, span: float) -> tuple[list[Feature], float]:
         """The features for a log of `span` seconds, and their warm-up. Refuses a log that is too short."""
@@ -120,19 +125,19 @@ def plan_history(request: TrainingRequest, history: HistoryRequest, profile: Pro
     if classes != 2:
         raise InvalidInputError("`history` needs a target with two classes.", code="needs_two_classes", field="history")
     columns = profile.by_name()
+    time = history.time or (request.validation_column if isinstance(request.validation, Time) else None)
     named: dict[str, list[str | None]] = {
         "history.id": [history.id],
-        "history.time": [history.time],
+        "history.time": [time],
         "history.amount": [history.amount],
         "history.label_time": [history.label_time],
         "history.entities": [*history.entity_columns],
     }
     check_fields_name_columns(named, columns)
-    taken = _check_one_role_each({"target": [request.target], "weight_column": [request.weight_column], **named})
+    taken = _check_one_role_each({"target": [request.target], **named})
     _check_entities(history, columns)
 
     free = [column for column in profile.columns if column.name not in taken]
-    time = history.time or (request.validation_column if isinstance(request.validation, Time) else None)
     time = time or find_time(free, profile.rows)
     free = [column for column in free if column.name != time]
     ids = [history.id] if history.id else find_ids(free, profile.rows)
@@ -166,7 +171,8 @@ def log_span(plan: HistoryPlan, columns: Columns) -> float:
 
 def unused_history_warning(columns: list[Column], rows: int) -> Iterator[Notice]:
     """For a table of two classes that is trained without `history`. `columns` leave the target out."""
-    if (entities := find_entities(columns, rows)) and find_time(columns, rows):
+    has_own_history = any(WINDOW_NAME.search(column.name) for column in columns)
+    if not has_own_history and (entities := find_entities(columns, rows)) and find_time(columns, rows):
         example = ", ".join(f'"{name}"' for name in entities[:5])
         message = (
             f"This looks like a log of events in which {format_list(entities)} come again. What each did before often "
@@ -255,7 +261,7 @@ def _parse_features(
         if feature.kind in NEED_AMOUNT and not amount:
             raise refusal(f"{quoted(name)} needs an amount. Name its column in `history.amount`.")
         check_columns("history.features", [feature.column], columns)
-        if feature.column and feature.column in (request.target, request.weight_column, history.label_time):
+        if feature.column and feature.column in (request.target, history.label_time):
             raise refusal(f"{quoted(name)} counts a column that is not known when an event is decided.")
         features.append(feature)
     return features

@@ -9,6 +9,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from app.core.algorithms.catalogue import CATALOGUE
+from app.core.algorithms.ensembles.selection import select_by_gain
 from app.core.model_selection.cross_validation import cross_validate
 from app.core.model_selection.search import SearchConfig, tune
 from app.core.model_selection.splits import GroupFolds, PredefinedFolds, StratifiedFolds, TimeFolds
@@ -45,6 +46,24 @@ def test_a_folds_test_rows_touch_nothing_that_it_learns(name, classes):
     x[rows], y[rows], weights[rows] = [1e6, 4, -1e6, np.nan, 6], 1, 50
     after = evaluate(replace(sample.with_x(x), y=y, weights=weights), name, validation=PredefinedFolds()).folds[0]
     assert_array_equal(after.predictions.output[0], before.predictions.output[0])
+
+
+def test_selection_keeps_what_tells_and_sees_no_test_row(monkeypatch):
+    """Features 0 and 1 are no candidates. Feature 7 tells the class in one fold only, and feature 30 in the other."""
+    x = np.random.default_rng(0).normal(size=(600, 40))
+    fold_of = np.arange(600.0) % 2
+    sample = replace(sample_of(x, 1 * (np.where(fold_of, x[:, 7], x[:, 30]) > 0)), keys=fold_of)
+    monkeypatch.setattr("app.core.algorithms.ensembles.selection.MAX_SELECTED", 1)
+    selected = []
+
+    def select(rng, training):
+        selected.append(select_by_gain(2, rng, training).tolist())
+        return np.array(selected[-1])
+
+    evaluation = evaluate(sample, "logistic", validation=PredefinedFolds(), select=select)
+    assert selected[0] == evaluation.columns.tolist()
+    assert selected[1:] == [[0, 1, 7], [0, 1, 30]]
+    assert evaluation.served.model.predict(x[:, evaluation.columns]).shape == (600, 2)
 
 
 CHANCE = 0.3  # three standard errors of `skill` on the 120 or more independent cases that these tests score
