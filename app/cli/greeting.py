@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from app.cli.key_file import KEY_FILE, read_key
 from app.jobs import demo
+from app.jobs.demo_log import SUSPICIOUS_PAYMENT
 from app.logs import log
 from app.registry.keys import key_hash
 from app.registry.registry import Registry
@@ -37,8 +38,11 @@ def greet(registry: Registry, with_demo: bool) -> None:
         lines += [f"This link signs you in to both. It works once, within {minutes} minutes:", link, *key.notes]
         curl += [f'-H "Authorization: Bearer {key.in_shell}"']
     if with_demo:
-        lines += [f"The demo model `{demo.MODEL}` was trained on synthetic card payments. Score one:"]
-        body = shlex.quote(json.dumps({"rows": [demo.SUSPICIOUS_PAYMENT]}))
+        lines += [
+            f"The demo model `{demo.MODEL}` was trained on a synthetic log of card payments. "
+            "Score one that looks ordinary, but whose card was used several times just before:"
+        ]
+        body = shlex.quote(json.dumps({"rows": [SUSPICIOUS_PAYMENT], "explain": True}))
         curl += [f"-H 'Content-Type: application/json' -d {body}"]
     else:
         lines += ["List the models:"]

@@ -1,17 +1,12 @@
-"""The demo: synthetic card payments, and a model trained on them."""
+"""The demo: a model that is trained on a synthetic log of card payments, and its policy."""
 
-import csv
 import time
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
-from app.core.arrays import Floats
 from app.core.errors import ConflictError, NotFoundError, UnavailableError
 from app.decisions.policy import build_policy
+from app.jobs.demo_log import write_payments
 from app.jobs.training import submit
 from app.registry.documents.policy import PolicyRequest
 from app.registry.documents.training_request import TrainingRequest
@@ -29,72 +24,18 @@ POLICY: dict[str, Any] = {
     "review_cost": 3,
     "max_review_rate": 0.01,
 }
-SUSPICIOUS_PAYMENT = {
-    "paid_at": "2026-03-01T03:12:00Z",
-    "amount": 940.0,
-    "country": "US",
-    "merchant_type": "gift cards",
-    "card_present": False,
-    "account_age_days": 12,
-    "payments_last_hour": 3,
-    "km_from_home": 310.0,
+TRAINING: dict[str, Any] = {
+    "name": MODEL,
+    "dataset": DATASET,
+    "target": "fraud",
+    "algorithm": "boosting",
+    "params": {"depth": 4},
+    "history": {
+        "entities": ["card_id", "terminal_id"],
+        # Naming a few saves the search, and keeps an explained answer short enough to read.
+        "features": ["card_id.count.1h", "card_id.ratio.7d", "terminal_id.fraud_rate.7d", "terminal_id.fraud_streak"],
+    },
 }
-# Each level's share of the payments, and what it adds to the log-odds of fraud.
-_COUNTRIES = {"DE": (0.35, 0.0), "FR": (0.2, 0.1), "GB": (0.2, 0.2), "US": (0.15, 0.9), "BR": (0.1, 0.6)}
-_MERCHANTS = {
-    "groceries": (0.4, -0.8),
-    "fuel": (0.15, 0.0),
-    "restaurants": (0.2, -0.3),
-    "travel": (0.1, 0.8),
-    "electronics": (0.1, 1.3),
-    "gift cards": (0.05, 2.0),
-}
-
-
-def write_payments(path: Path) -> None:
-    """Eight weeks of made-up payments, about one in sixty of them fraud. No real person is behind them."""
-    rng = np.random.default_rng(0)
-    rows = 20_000
-
-    def draw(levels: dict[str, tuple[float, float]]) -> tuple[NDArray[np.str_], Floats]:
-        """A level for each payment, and its risk."""
-        shares, risks = np.array(list(levels.values())).T
-        picks = rng.choice(len(levels), rows, p=shares)
-        return np.array(list(levels))[picks], risks[picks]
-
-    seconds = np.sort(rng.integers(56, size=rows) * 86_400 + rng.normal(14, 5, rows) % 24 * 3600).astype(int)
-    country, country_risk = draw(_COUNTRIES)
-    merchant, merchant_risk = draw(_MERCHANTS)
-    amount = rng.lognormal(3.4 + 0.4 * merchant_risk, 0.9).round(2)
-    is_present = rng.random(rows) < 0.6
-    age = rng.exponential(700, rows).astype(int)
-    recent = rng.poisson(0.4, rows)
-    distance = rng.lognormal(2, 1.3, rows).round(1)
-    log_odds = (
-        -7.3
-        + country_risk
-        + merchant_risk
-        + 0.9 * np.log1p(amount / 60)
-        + 1.6 * ~is_present
-        + 1.7 * (age < 60)
-        + 0.9 * recent
-        + 1.5 * (seconds % 86_400 < 5 * 3600)
-        + 1.4 * (is_present & (distance > 100))
-    )
-    columns = {
-        "payment_id": [f"p-{number:06}" for number in range(rows)],
-        "paid_at": np.datetime_as_string(np.datetime64("2026-01-05T00:00:00") + seconds, timezone="UTC"),
-        "amount": amount,
-        "country": country,
-        "merchant_type": merchant,
-        "card_present": np.where(is_present, "true", "false"),
-        "account_age_days": age,
-        "payments_last_hour": recent,
-        "km_from_home": np.where(is_present, distance.astype(str), ""),
-        "fraud": (rng.logistic(size=rows) < log_odds).astype(int),
-    }
-    with path.open("w", newline="") as file:
-        csv.writer(file).writerows([list(columns), *zip(*columns.values(), strict=True)])
 
 
 def load_demo(registry: Registry) -> None:
@@ -115,11 +56,7 @@ def load_demo(registry: Registry) -> None:
     with suppress(NotFoundError):
         registry.jobs.get(JOB_ID)
         job_id = None
-    job = submit(
-        TrainingRequest(name=MODEL, dataset=DATASET, target="fraud", algorithm="boosting", params={"depth": 4}),
-        registry,
-        job_id,
-    )
+    job = submit(TrainingRequest(**TRAINING), registry, job_id)
     while not job.finished_at:
         time.sleep(POLL_SECONDS)
         job = registry.jobs.get(job.id)

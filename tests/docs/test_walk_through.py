@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+from datetime import datetime, timedelta
 from pathlib import Path
 
 import pytest
@@ -39,18 +40,33 @@ def run(server, commands):
     return result.stdout
 
 
+def short_log(rows=200):
+    return {
+        "payment_id": [f"p-{row}" for row in range(rows)],
+        "paid_at": [datetime(2025, 1, 1) + timedelta(hours=8 * row) for row in range(rows)],
+        "card_id": [f"card-{row % 7}" for row in range(rows)],
+        "terminal_id": [f"term-{row % 5}" for row in range(rows)],
+        "amount": payments(rows)["z"],
+        "fraud": payments(rows)["y"],
+    }
+
+
 def test_the_readme_runs_as_it_stands(demo):
     columns = payments(60)
     table = {"amount": columns["z"], "country": ["DE", "US"] * 30, "fraud": columns["y"]}
     (demo.folder / "payments.csv").write_text(csv_text(table))
+    (demo.folder / "log.csv").write_text(csv_text(short_log()))
     output = run(demo, re.sub(r"(?m)^scripts/.*", "", commands_in("README.md")))
     assert "roc_auc" in output
+    assert "History feature" in output
     assert '"predictions"' in output
 
 
 def test_the_guides_run_as_they_stand(demo):
     [auth] = re.findall(r"(?m)^AUTH=.*", commands_in("README.md"))
-    commands = "".join(commands_in(f"docs/{page}.md") for page in ("console", "protocols", "fraud-scoring"))
+    commands = "".join(commands_in(f"docs/{page}.md") for page in ("console", "protocols", "fraud-scoring", "history"))
     run(demo, f"URL={demo.base_url}\n{auth}\n{commands}")
-    assert demo.get("/v1/datasets/labelled").json()["rows"] == 1
-    assert demo.get("/v1/models/cards/policy").json()["version"] == 2
+    logged, exported = (demo.get(f"/v1/datasets/{name}").json()["rows"] for name in ("payments", "labelled"))
+    assert exported == logged + 1
+    assert demo.get("/v1/models/cards/policy").json()["version"] == 3
+    assert demo.get("/v1/models/cards/events/old-1").json()["label"] == 0

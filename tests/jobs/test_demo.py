@@ -1,12 +1,14 @@
+import csv
 import json
 import re
 import subprocess
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from app.jobs.demo import SUSPICIOUS_PAYMENT, write_payments
-from tests.samples import QUICK
-from tests.service import Server
+from app.jobs.demo import TRAINING
+from app.jobs.demo_log import SUSPICIOUS_PAYMENT, write_payments
+from tests.service import Server, succeeded
 
 
 @pytest.fixture(scope="module")
@@ -21,8 +23,18 @@ def test_the_printed_command_scores_a_payment(demo):
     assert "synthetic" in demo.output
     [command] = re.findall(r"^curl .*", demo.output, re.MULTILINE)
     answer = json.loads(subprocess.run(command, shell=True, capture_output=True, check=True).stdout)
-    assert answer["predictions"][0]["score"] > 0.5
-    assert demo.report("cards")["metrics"]["roc_auc"]["low"] > 0.75
+    [prediction] = answer["predictions"]
+    assert prediction["score"] > 0.5
+    assert prediction["reasons"][0]["description"] == "payments on this card in the last hour"
+    assert demo.scores("cards", [SUSPICIOUS_PAYMENT | {"card_id": "card-007"}])[0] < 0.1
+
+
+@pytest.mark.slow
+def test_history_clearly_beats_the_raw_columns(demo):
+    validation = {"method": "time", "gap": "7d"}
+    succeeded(demo.try_train(**TRAINING | {"name": "raw", "history": None, "validation": validation}))
+    with_history, without = (demo.report(name)["metrics"]["average_precision"] for name in ("cards", "raw"))
+    assert with_history["low"] > 1.5 * without["high"]
 
 
 def example_of(part):
@@ -48,9 +60,9 @@ def test_the_documented_examples_run_as_they_stand(demo):
             assert str(response.status_code) in operation["responses"]
 
 
-def test_the_synthetic_payments_teach_a_model_to_suspect_the_example(server, tmp_path):
+def test_the_log_ends_with_frauds_on_the_examples_card(tmp_path):
     write_payments(tmp_path / "payments.csv")
-    name = server.train((tmp_path / "payments.csv").read_bytes(), target="fraud", **QUICK)
-    typical = server.get(f"/v1/models/{name}").json()["example"]["rows"][0]
-    suspicious_score, typical_score = server.scores(name, [SUSPICIOUS_PAYMENT, typical])
-    assert suspicious_score > 5 * typical_score
+    *_, last = csv.DictReader((tmp_path / "payments.csv").read_text().splitlines())
+    assert (last["card_id"], last["fraud"]) == (SUSPICIOUS_PAYMENT["card_id"], "1")
+    ended, paid = (datetime.fromisoformat(row["paid_at"]) for row in (last, SUSPICIOUS_PAYMENT))
+    assert paid - timedelta(minutes=10) < ended < paid < datetime.now(UTC)

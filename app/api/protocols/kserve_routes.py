@@ -15,7 +15,7 @@ from app.api.parameters import ModelName, ModelRef, example
 from app.api.protocols import kserve
 from app.api.protocols.kserve_wire import InferenceRequest, InferenceResponse, ModelMetadata
 from app.api.service import Service, ServiceDep
-from app.jobs.demo import SUSPICIOUS_PAYMENT
+from app.jobs.demo_log import SUSPICIOUS_PAYMENT
 from app.registry.names import Name
 from app.scoring.scorer import Scorer
 from app.scoring.wire import as_model

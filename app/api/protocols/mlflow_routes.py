@@ -11,7 +11,7 @@ from app.api.openapi import json_body
 from app.api.parameters import ModelRef
 from app.api.protocols.mlflow import InvocationRequest, InvocationResponse, invoke
 from app.api.service import Service, ServiceDep
-from app.jobs.demo import SUSPICIOUS_PAYMENT
+from app.jobs.demo_log import SUSPICIOUS_PAYMENT
 from app.scoring.scorer import Scorer
 from app.scoring.wire import as_model
 

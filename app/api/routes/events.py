@@ -18,7 +18,7 @@ from app.api.window import Window
 from app.core.decisions import Decision
 from app.decisions.importing import ImportResult, import_file
 from app.decisions.wire import decide_response
-from app.jobs.demo import SUSPICIOUS_PAYMENT
+from app.jobs.demo_log import SUSPICIOUS_PAYMENT
 from app.registry.orm import IMPORTED, Event
 from app.scoring.predictions import Reason
 from app.scoring.wire import WireStruct

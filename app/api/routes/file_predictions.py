@@ -16,7 +16,7 @@ from app.api.parameters import ModelRef
 from app.api.routes.reports import CsvResponse
 from app.api.service import ServiceDep
 from app.api.uploads import file_body, received
-from app.jobs.demo import SUSPICIOUS_PAYMENT
+from app.jobs.demo_log import SUSPICIOUS_PAYMENT
 from app.scoring.files import score_file
 from app.settings import MEGABYTE
 from app.tables.options import ReadOptions

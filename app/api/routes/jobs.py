@@ -21,7 +21,13 @@ router = APIRouter(tags=["Training"])
 
 MAX_POLL_SECONDS = 0.25
 JobId = Annotated[str, Path(openapi_examples=example("demo"))]
-_EXAMPLE = {"name": "cards-linear", "dataset": "payments", "target": "fraud", "algorithm": "logistic"}
+_EXAMPLE = {
+    "name": "cards-linear",
+    "dataset": "payments",
+    "target": "fraud",
+    "algorithm": "logistic",
+    "history": {"entities": ["card_id", "terminal_id"]},
+}
 
 
 class JobOut(BaseModel):

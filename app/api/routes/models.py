@@ -106,7 +106,10 @@ def get_history(name: ModelName, paging: Paged, service: ServiceDep) -> AliasCha
 def delete_model(
     ref: Annotated[Ref, Path(openapi_examples=example("cards-linear"))],
     service: ServiceDep,
-    events: Annotated[Literal["delete"] | None, Query(description="Delete the model's events with it.")] = None,
+    events: Annotated[
+        Literal["delete"] | None,
+        Query(description="Delete the model's events with it.", openapi_examples=example("delete")),
+    ] = None,
 ) -> None:
     """`NAME@2` deletes one version, unless an alias holds it, and leaves its events.
 

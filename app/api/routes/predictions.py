@@ -9,7 +9,7 @@ from app.api.middleware.fast_lane import JSON_CONTENT_TYPE, answer_with
 from app.api.openapi import json_body
 from app.api.parameters import ModelRef
 from app.api.service import Service, ServiceDep
-from app.jobs.demo import SUSPICIOUS_PAYMENT
+from app.jobs.demo_log import SUSPICIOUS_PAYMENT
 from app.scoring.rows import PredictRequest
 from app.scoring.scorer import PredictResponse, Scorer
 from app.scoring.wire import as_model
@@ -27,7 +27,7 @@ async def handle_predict(service: Service, scorer: Scorer, body: bytes, raw_head
     "/v1/models/{ref}/predict",
     summary="Score rows",
     response_model=PredictResponse,
-    openapi_extra=json_body(as_model(PredictRequest), {"rows": [SUSPICIOUS_PAYMENT]}),
+    openapi_extra=json_body(as_model(PredictRequest), {"rows": [SUSPICIOUS_PAYMENT], "explain": True}),
 )
 @requires("score", body="prediction", fast_lane=handle_predict)
 async def predict(ref: ModelRef, request: Request, service: ServiceDep) -> Response:

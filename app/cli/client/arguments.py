@@ -49,6 +49,19 @@ def params_of(assignments: list[str] | None) -> dict[str, Any]:
     return params
 
 
+def history_of(entities: list[str] | None, **fields: Any) -> dict[str, Any]:
+    """The request's `history`, from the flags. `card_id+zip` is a compound key, and `"a+b"` in quotes one column."""
+    if not entities:
+        return {}
+    keys = [next(csv.reader(io.StringIO(entity, newline=""), delimiter="+"), [""]) for entity in entities]
+    return drop_unset(entities=[key[0] if len(key) == 1 else key for key in keys], **fields)
+
+
+def check_history_flags(entities: list[str] | None, flags: dict[str, Any]) -> None:
+    if not entities and (given := list(drop_unset(**flags))):
+        raise typer.BadParameter("it needs --entity, such as --entity card_id.", param_hint=given)
+
+
 def validation_of(
     *,
     folds: int | None,
@@ -58,8 +71,11 @@ def validation_of(
     fold_column: str | None,
     holdout: float | None,
     validate: bool,
+    has_history: bool = False,
 ) -> dict[str, Any]:
     """The request's `validation`, from the flags. It is empty if none was given."""
+    if has_history:
+        time = None  # the folds go by history's own time
     methods: dict[str, dict[str, Any] | None] = {
         "--group": {"method": "group", "column": group} if group else None,
         "--time": drop_unset(method="time", column=time) if time or gap else None,
@@ -72,4 +88,5 @@ def validation_of(
         raise typer.BadParameter("choose one way to validate.", param_hint=list(chosen))
     if folds is not None and chosen and not (group or time or gap):
         raise typer.BadParameter(f"it does not go with {next(iter(chosen))}.", param_hint="--folds")
-    return next(iter(chosen.values()), {}) | drop_unset(folds=folds, gap=gap and parse_value(gap))
+    default = {"method": "time"} if has_history and folds is not None else {}
+    return next(iter(chosen.values()), default) | drop_unset(folds=folds, gap=gap and parse_value(gap))

@@ -5,7 +5,16 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from app.cli.client.arguments import column_names, drop_unset, name_from, params_of, parse_value, validation_of
+from app.cli.client.arguments import (
+    check_history_flags,
+    column_names,
+    drop_unset,
+    history_of,
+    name_from,
+    params_of,
+    parse_value,
+    validation_of,
+)
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 DEFAULT_DATA_DIR = Path("oddsmith-data")
@@ -25,6 +34,7 @@ def _panel(title: str) -> Any:
 _service = _panel("Service")
 _reading = _panel("Reading the file")
 _model = _panel("Model")
+_history = _panel("History, for a log of events")
 _validation = _panel("Validation")
 
 Url = Annotated[str, _service("The service's address.", "--url", envvar="ODDSMITH_URL", metavar="URL")]
@@ -66,6 +76,19 @@ def train(
     dataset: Annotated[str | None, typer.Option(help="The upload's name.", show_default="the model's")] = None,
     promote: Annotated[bool, typer.Option("--promote", help="Make it live. A first version always is.")] = False,
     as_json: AsJson = False,
+    entities: Annotated[
+        list[str] | None,
+        _history("Whose past counts, such as card_id or card_id+zip. Repeatable.", "--entity", metavar="COLUMN"),
+    ] = None,
+    id: Annotated[str | None, _history("Each event's own id.", metavar="COLUMN", show_default="by its name")] = None,
+    amount: Annotated[str | None, _history("What is summed.", metavar="COLUMN", show_default="by its name")] = None,
+    label_delay: Annotated[
+        str | None, _history("How late labels arrive.", metavar="DURATION", show_default="--gap, or 7d")
+    ] = None,
+    label_time: Annotated[str | None, _history("When each label arrived.", metavar="COLUMN")] = None,
+    history_features: Annotated[
+        list[str] | None, _history("Such as card_id.count.1h.", metavar="A,B", show_default="selected")
+    ] = None,
     algorithm: Annotated[str | None, _model("Such as logistic, boosting or kmeans.", show_default="auto")] = None,
     params: Annotated[
         list[str] | None, _model("k=5 fixes a setting, k=3,5,9 searches. Repeatable.", "--param", metavar="NAME=VALUE")
@@ -86,7 +109,9 @@ def train(
         int | None, _validation("How many folds. Alone, it asks for random ones.", show_default="5")
     ] = None,
     group: Annotated[str | None, _validation("Keep rows that share a value together.", metavar="COLUMN")] = None,
-    time: Annotated[str | None, _validation("Test on later rows than were trained on.", metavar="COLUMN")] = None,
+    time: Annotated[
+        str | None, _validation("Test on later rows than were trained on. Also history's time.", metavar="COLUMN")
+    ] = None,
     gap: Annotated[str | None, _validation("For time folds: how late labels arrive, such as 7d.")] = None,
     fold_column: Annotated[str | None, _validation("Each value is a fold.", metavar="COLUMN")] = None,
     holdout: Annotated[float | None, _validation("Test once, on this share of the rows.", metavar="SHARE")] = None,
@@ -109,6 +134,14 @@ def train(
     from app.cli.client.session import connect
     from app.cli.client.training import train_on_file
 
+    history_only = {
+        "--id": id,
+        "--amount": amount,
+        "--label-delay": label_delay,
+        "--label-time": label_time,
+        "--history-features": history_features,
+    }
+    check_history_flags(entities, history_only)
     name = name or name_from(file.name)
     request = drop_unset(
         name=name,
@@ -117,6 +150,15 @@ def train(
         params=params_of(params),
         features=column_names(features),
         exclude=column_names(exclude),
+        history=history_of(
+            entities,
+            id=id,
+            time=time,
+            amount=amount,
+            label_delay=label_delay or gap,  # both say how late labels arrive
+            label_time=label_time,
+            features=column_names(history_features),
+        ),
         task=task,
         positive_label=positive_label,
         weight_column=weight_column,
@@ -137,6 +179,7 @@ def train(
             fold_column=fold_column,
             holdout=holdout,
             validate=not unvalidated,
+            has_history=bool(entities),
         ),
     )
     with connect(context, url, key, data_dir) as service:

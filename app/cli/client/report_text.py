@@ -46,6 +46,10 @@ def _sections(report: Document) -> Iterator[RenderableType]:
         labels = list(map(_text, report["classes"]))
         rows = [[label, *map(format_number, row)] for label, row in zip(labels, report["confusion"], strict=True)]
         yield table(["Actual \\ predicted", *labels], rows)
+    if history := report.get("history"):  # an older service sends no such field
+        yield from _truncated_table(
+            ["History feature", "Meaning"], list(map(list, history["features"].items())), left=(0, 1)
+        )
     yield from _truncated_table(
         ["Cluster", "Rows"],
         [[str(index), format_number(entry["rows"])] for index, entry in enumerate(report["clusters"])],

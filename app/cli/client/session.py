@@ -17,6 +17,13 @@ from app.cli.client.terminal import print_message
 _PARAMETERS = {
     "name": ["name", "dataset"],
     "calibrate": ["uncalibrated"],
+    "history": ["entities"],
+    "history.id": ["id"],
+    "history.time": ["time"],
+    "history.amount": ["amount"],
+    "history.label_delay": ["label_delay", "gap"],
+    "history.label_time": ["label_time"],
+    "history.features": ["history_features"],
     "validation": ["time", "group", "fold_column", "holdout", "unvalidated", "folds"],
     "validation.column": ["time", "group", "fold_column"],
     "validation.folds": ["folds"],
@@ -53,7 +60,7 @@ def _flags_for(fields: list[str], context: typer.Context) -> list[str]:
     flags = {param.name: param.opts[0] for param in context.command.params if param.opts[0].startswith("--")}
     names = []
     for field in fields:
-        root = field.partition(".")[0]
-        candidates = _PARAMETERS.get(field) or _PARAMETERS.get(root) or [root]
+        root, *rest = field.split(".")
+        candidates = _PARAMETERS.get(".".join([root, *rest[:1]])) or _PARAMETERS.get(root) or [root]
         names += [name for name in candidates if context.params.get(name)] or candidates[:1]
     return [flags[name] for name in dict.fromkeys(names) if name in flags]

@@ -17,10 +17,11 @@ import pytest
 import typer
 
 from app.cli import client
-from app.cli.client.arguments import column_names, name_from, params_of, validation_of
+from app.cli.client.arguments import column_names, history_of, name_from, params_of, validation_of
 from app.cli.client.connection import Connection
 from app.cli.client.report_text import print_report
 from tests.commands import invoke
+from tests.history.small_log import as_csv, training_rows
 from tests.samples import payments
 from tests.service import ODDSMITH, Server, csv_text, eventually, free_port, new_name
 
@@ -117,6 +118,28 @@ def test_train_reads_standard_input_and_passes_its_flags_on(server, model):
             "seed": 7,
         }.items()
     )
+
+
+def test_a_raw_log_is_trained_on_and_scored_with_history(server, table):
+    table.write_text(as_csv(training_rows()))
+    train = ["train", table, "--target", "fraud", "--algorithm", "logistic"]
+    flags = "--entity card --entity card+shop"
+    assert "use `--time`" in run(server.base_url, *train, *flags.split(), code=1)[1]
+    flags += " --time time"
+    assert "use `--label-delay`" in run(server.base_url, *train, *flags.split(), code=1)[1]  # the log is too short
+    flags += " --gap 3h --folds 2 --history-features card+shop.count.5h"
+    out, _ = run(server.base_url, *train, *flags.split())
+    assert "card+shop.count.5h payments on this card and shop in the last 5 hours" in " ".join(out.split())
+    history = server.report(table.stem)["history"]
+    assert (history["entities"], history["label_delay"]) == (["card", ["card", "shop"]], "3h")
+    out, _ = run(server.base_url, "predict", table.stem, table)
+    scores = [float(row["score"]) for row in csv.DictReader(out.splitlines())]
+    assert scores == pytest.approx(server.scores(table.stem, training_rows()))
+
+
+def test_history_flags_need_an_entity(table):
+    assert "needs --entity" in run("localhost", "train", table, "--amount", "z", code=2)[1]
+    assert history_of(['"a+b"', "a+b", ""]) == {"entities": ["a+b", ["a", "b"], ""]}
 
 
 def test_a_terminal_gets_a_progress_bar_and_users_text_stays_text(server, table):
