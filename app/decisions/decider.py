@@ -283,7 +283,6 @@ def _decide(scorer: Scorer, policy: Policy, group: list[_Pending], now: float) -
             "score": score,
             "decision": DECISIONS[decision],
             "label": None,
-            "labelled_at": None,
             "row": encode_json(scorer.reader.features_first(pending.row)).decode(),
             "grounds": encode_json(StoredReasons(reasons, pending.parsed.warnings)).decode(),
             "features": features,

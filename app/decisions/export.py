@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 import msgspec
 from pydantic import Field, JsonValue
@@ -53,6 +54,10 @@ def export_events(window: EventFilter, request: ExportRequest, registry: Registr
         columns.setdefault(amount, TypedColumn(amount, "number", "."))
     if extras := [name for name in request.columns if name not in columns and name != predictor.target]:
         columns |= _extra_columns(extras, _records(window, predictor, registry))
+    if history := predictor.history:
+        window = replace(window, labelled=None)  # an event without a label is history too
+        if arrivals := history.label_time:
+            columns[arrivals.name] = TypedColumn(arrivals.name, arrivals.type, ".")
     if target := predictor.target:
         is_text = all(isinstance(label, str) for label in predictor.labels)
         columns[target] = TypedColumn(target, "category" if is_text else _type_of(predictor.labels[0]))

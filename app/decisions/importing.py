@@ -12,7 +12,7 @@ from pydantic import BaseModel, Field
 from app.core.arrays import Floats
 from app.core.errors import InvalidInputError, format_list, quoted
 from app.decisions.event_times import EARLIEST, check_event_time
-from app.features.encoders import DatetimeEncoder, NumberEncoder
+from app.features.encoders import DatetimeEncoder, KeyEncoder, NumberEncoder
 from app.registry.names import MAX_EVENT_ID_LENGTH, NUL
 from app.registry.orm import IMPORTED, NewEvent
 from app.registry.registry import Registry
@@ -20,8 +20,8 @@ from app.scoring.predictor import Predictor
 from app.scoring.wire import encode_json
 from app.tables.ingest import ingest
 from app.tables.options import ReadOptions
-from app.tables.parsing.values import to_text
-from app.tables.profile import Notice
+from app.tables.parsing.values import fold_name, to_text
+from app.tables.profile import ColumnType, Notice
 from app.tables.table import Table
 from app.training.checks import check_columns
 from app.training.classes import find_label
@@ -35,7 +35,9 @@ _LATEST = 2e11  # in the year 8307
 
 class ImportResult(BaseModel):
     imported: int
-    already_logged: int = Field(description="Rows whose id was in the log. They only give a label where it had none.")
+    already_logged: int = Field(
+        description="Rows whose id was in the log. They only add a label, or a field that it lacked."
+    )
     warnings: list[Notice] = []
 
 
@@ -46,7 +48,12 @@ def import_file(name: str, upload: Path, options: ReadOptions, registry: Registr
     if predictor.positive is None:
         raise InvalidInputError("Events need a model of two classes.", code="needs_two_classes")
     parquet = upload.with_name("table.parquet")
-    table = Table(parquet, ingest(upload, parquet, _as_in_training(options, predictor), registry.settings))
+    profile = ingest(upload, parquet, _as_in_training(options, predictor), registry.settings, _types(predictor))
+    names = {fold_name(name): name for name in (*_types(predictor), *predictor.inputs.names, predictor.target) if name}
+    for column in profile.columns:  # `Card ID` is `card_id`, as in a file to score
+        if names.get(fold_name(column.name), column.name) not in profile.by_name():
+            column.name = names[fold_name(column.name)]
+    table = Table(parquet, profile)
     _check_table(table, predictor)
     result = import_table(table, name, model.version, predictor, registry)
     result.warnings = table.profile.warnings + _no_labels_warning(table, predictor)
@@ -56,12 +63,19 @@ def import_file(name: str, upload: Path, options: ReadOptions, registry: Registr
 def import_table(table: Table, name: str, version: int, predictor: Predictor, registry: Registry) -> ImportResult:
     """`version` is one that exists. `predictor` says which columns are the id, the time and the label."""
     result = ImportResult(imported=0, already_logged=0)
+    needed = predictor.history.logged_columns if predictor.history else []
     events = _events(table, name, version, predictor)
     while block := list(islice(events, BLOCK_SIZE)):
-        imported = registry.events.add(name, block)
+        imported = registry.events.add(name, block, needed)
         result.imported += imported
         result.already_logged += len(block) - imported
     return result
+
+
+def _types(predictor: Predictor) -> dict[str, ColumnType]:
+    """In a short file, keys could all look like numbers or dates."""
+    keys = [encoder.name for encoder in predictor.inputs.features if isinstance(encoder, KeyEncoder)]
+    return dict.fromkeys([ID_COLUMN, *keys], "id")
 
 
 def _as_in_training(options: ReadOptions, predictor: Predictor) -> ReadOptions:
@@ -111,7 +125,8 @@ def _times(table: Table, predictor: Predictor) -> Floats:
         encoder = history.inputs.features[history.inputs.names.index(history.time)]
         return history.seconds(encoder.cells(*table.series([history.time])))
     if TIME_COLUMN in table.profile.by_name():
-        return DatetimeEncoder(TIME_COLUMN).cells(*table.series([TIME_COLUMN]))
+        [series] = table.series([TIME_COLUMN])
+        return series.values if series.column.type == "number" else DatetimeEncoder(TIME_COLUMN).cells(series)
     return np.full(table.profile.rows, time.time())
 
 
@@ -134,7 +149,6 @@ def _labels(table: Table, predictor: Predictor) -> list[str | None]:
 def _events(table: Table, name: str, version: int, predictor: Predictor) -> Iterator[NewEvent]:
     """Leaves out a row with no time, which is in no window."""
     id_column = _id_column(table, predictor)
-    now = time.time()
     for row, at, label in zip(table.iter_rows(), _times(table, predictor), _labels(table, predictor), strict=True):
         if not EARLIEST <= at <= _LATEST:
             continue
@@ -149,7 +163,6 @@ def _events(table: Table, name: str, version: int, predictor: Predictor) -> Iter
             "score": 0.0,
             "decision": IMPORTED,
             "label": label,
-            "labelled_at": None if label is None else now,
             "row": text.decode(),
             "grounds": "",
             "features": "{}" if predictor.history else None,

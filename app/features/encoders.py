@@ -34,6 +34,9 @@ HOUR = 3600
 WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
 GRID_STEPS = 60
 MAX_GRID_LEVELS = 12
+# An upload reads +7 and 7.0 as the number 7, so as keys they are one.
+_SPELT_NUMBER = re.compile(r"\+?([0-9]+)(?:(\.[0-9]*[1-9])0*|\.0+)?")
+_MAY_BE_SPELT_NUMBER = re.compile(r"\+|\.[0-9]*0(/|$)")
 
 Scale = Literal["number", "levels", "hour"]
 
@@ -355,10 +358,10 @@ def fit_encoder(series: Series) -> Encoder:
 
 
 def key_cell(value: Value | None) -> float:
-    """52 bits, which a float holds exactly. 7, "7" and "7.0" are one key, and case matters."""
+    """52 bits, which a float holds exactly. Case matters, and so do leading zeros."""
     text = "" if value is None else to_text(value)
-    if text.endswith(".0") and text[:-2].isdigit():  # as pandas writes a column of whole numbers that has a blank
-        text = text[:-2]
+    if number := _SPELT_NUMBER.fullmatch(text):
+        text = number[1] + (number[2] or "")
     return float(hash(text) % 2**52) if text else math.nan
 
 
@@ -372,7 +375,7 @@ def key_cells(values: Sequence[Any]) -> Floats:
 
 
 def _are_clean(joined: str) -> bool:
-    return joined.isascii() and joined.isprintable() and " " not in joined and ".0" not in joined
+    return joined.isascii() and joined.isprintable() and " " not in joined and not _MAY_BE_SPELT_NUMBER.search(joined)
 
 
 def _calendar_outputs(name: str) -> list[Output]:

@@ -8,7 +8,7 @@ from app.core.executor import Executor
 from app.core.model_selection.cross_validation import Progress, cross_validate
 from app.core.sample import Sample
 from app.decisions.policy import derive_policy
-from app.decisions.warming import retention_warnings, warm_log
+from app.decisions.warming import check_same_log, retention_warnings, warm_log
 from app.jobs.parallel import local_executor
 from app.jobs.sample_source import SampleSource
 from app.processes import release_memory
@@ -34,7 +34,7 @@ PROGRESS_SECONDS = 0.1
 
 def submit(request: TrainingRequest, registry: Registry, job_id: str | None = None) -> Job:
     dataset = registry.datasets.get(request.dataset)
-    make_plan(request, dataset.profile, registry.settings)
+    check_same_log(request.name, make_plan(request, dataset.profile, registry.settings), registry)
     return registry.jobs.submit(request.name, dataset, request, job_id)
 
 

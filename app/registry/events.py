@@ -3,7 +3,7 @@
 import time
 from array import array
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar, TypeVarTuple
 
@@ -130,10 +130,11 @@ class Events:
         in_order = iter(earlier)
         return [next(in_order) if retry else None for retry in is_retry]
 
-    def add(self, model: str, events: Sequence[NewEvent]) -> int:
+    def add(self, model: str, events: Sequence[NewEvent], needed: Collection[str]) -> int:
         """Stores imported events, one chunk to a commit, and returns how many were new.
 
-        Of one whose id is in the log, only the label is kept, and only if the logged event has none.
+        One whose id is in the log only completes the logged event. It gives its label, unless one has been posted, and
+        the fields that the logged row lacks. To a row that was decided, it gives only those that history has `needed`.
         """
         self._database.forbid_unit_of_work()
         version = events[0]["version"]
@@ -146,9 +147,29 @@ class Events:
             skipped |= self._database.dialect.insert_events(model, version, chunk)
         if skipped:
             self._check_exists(model, version)
-            labels = {event_id: label for event_id in skipped if (label := first_by_id[event_id]["label"])}
-            self.label(model, labels, Event.label.is_(None))
+            for ids in paced(list(skipped)):
+                self._complete(self.find_all(model, ids).values(), first_by_id, needed)
         return len(distinct) - len(skipped)
+
+    def _complete(self, logged: Iterable[Event], imported: Mapping[str, NewEvent], needed: Collection[str]) -> None:
+        rows = {}
+        labels = {}
+        for event in logged:
+            new = imported[event.event_id]
+            row = event.parsed_row
+            given = msgspec.json.decode(new["row"])
+            if lacking := {n: given[n] for n in given if n not in row and (event.decision == IMPORTED or n in needed)}:
+                rows[event.id] = msgspec.json.encode(row | lacking).decode()
+            if new["label"] not in (None, event.label):
+                labels[event.id] = new["label"]
+        statements = []
+        if rows:  # setting the label puts the event on the change feed
+            statements += [update(Event).where(_among(rows)).values(row=case(rows, value=Event.id), label=Event.label)]
+        if labels:
+            unposted = update(Event).where(_among(labels), Event.labelled_at.is_(None))
+            statements += [unposted.values(label=case(labels, value=Event.id))]
+        for statement in statements:
+            self._database.commit(statement)
 
     def _check_exists(self, model: str, version: int) -> None:
         if self._database.query(select(_version_exists(model, version))) == [(False,)]:
@@ -223,12 +244,12 @@ class Events:
             query = query.where(*visible(session, selection))
             yield from session.connection().execute(query.execution_options(yield_per=FETCH_SIZE))
 
-    def label(self, model: str, labels: Mapping[str, str | None], *conditions: ColumnElement[bool]) -> list[str]:
-        """Stores labels by event id, one chunk to a commit. Returns the ids of no event that meets `conditions`."""
+    def label(self, model: str, labels: Mapping[str, str | None]) -> list[str]:
+        """Stores labels by event id, one chunk to a commit. Returns the ids that name no event."""
         self._database.forbid_unit_of_work()
         unknown = []
         for ids in paced(list(labels)):
-            query = select(Event.event_id, Event.id).where(Event.model == model, ~OF_DELETED_MODEL, *conditions)
+            query = select(Event.event_id, Event.id).where(Event.model == model, ~OF_DELETED_MODEL)
             keys = dict(self._database.query(query.where(Event.event_id.in_(ids))))
             unknown += [event_id for event_id in ids if event_id not in keys]
             if keys:

@@ -11,7 +11,7 @@ from sqlalchemy.orm import Session, undefer
 
 from app.core.errors import ConflictError, NotFoundError, format_list, quoted
 from app.logs import log, log_failure
-from app.registry.db.counters import read_counter, set_counter
+from app.registry.db.counters import set_counter
 from app.registry.db.database import Database
 from app.registry.db.unit_of_work import StaleError, UnitOfWork, retry_if_stale
 from app.registry.documents.card import Card
@@ -124,10 +124,10 @@ class Models:
         with self._database.reading() as session:
             return list(session.scalars(select(Alias).where(Alias.alias == CHALLENGER)))
 
-    def has_imported(self, name: str, sha256: str) -> bool:
-        """Whether the data set with this hash has been put into the model's event log."""
-        with self._database.reading() as session:
-            return bool(read_counter(session, import_counter(name, sha256)))
+    def has_imported(self, name: str, sha256: str = "") -> bool:
+        """Whether the data set with this hash, or by default any, has been put into the model's event log."""
+        is_marker = _starts_with(import_counter(name, sha256))
+        return bool(self._database.query(select(Counter.name).where(is_marker).limit(1)))
 
     def note_import(self, name: str, sha256: str) -> None:
         with suppress(StaleError), changing_snapshot(self._database, wait=False) as unit:
@@ -192,7 +192,7 @@ class Models:
             unit.write(
                 *(delete(table).where(table.model == name) for table in (Policy, Alias, AliasChange, MonitorSnapshot))
             )
-            unit.write(delete(Counter).where(Counter.name.startswith(import_counter(name), autoescape=True)))
+            unit.write(delete(Counter).where(_starts_with(import_counter(name))))
             # This waits for the events that are being stored, and keeps out later ones.
             files = _delete_versions(unit, name, versions)
             if not with_events:
@@ -257,6 +257,11 @@ def _check_no_events(name: str, count: int) -> None:
             code="model_has_events",
             field="events",
         )
+
+
+def _starts_with(prefix: str) -> ColumnElement[bool]:
+    """Finds counters. SQLite's LIKE would ignore case."""
+    return func.substr(Counter.name, 1, len(prefix)) == prefix
 
 
 def _version_counter(name: str) -> str:

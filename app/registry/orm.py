@@ -234,7 +234,7 @@ class Event(Base):
     score: Mapped[float]
     decision: Mapped[EventDecision] = mapped_column(String)
     label: Mapped[str | None]
-    labelled_at: Mapped[float | None]
+    labelled_at: Mapped[float | None]  # None for a label that was imported
     shadow_version: Mapped[int | None]
     shadow_score: Mapped[float | None]
     row: Mapped[JsonText]
@@ -258,7 +258,6 @@ class NewEvent(TypedDict):
     score: float
     decision: EventDecision
     label: str | None
-    labelled_at: float | None
     row: JsonText
     grounds: JsonText
     features: JsonText | None

@@ -7,6 +7,7 @@ just like a jump, so after either the operator has to confirm the clock.
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
 
 from sqlalchemy import func, select
@@ -22,6 +23,8 @@ from app.registry.snapshot import read_snapshot
 MINUTE = 60
 HOUR = 3600
 DAY = 86_400
+# Earlier times than this, in 1999, are counts of seconds from some other origin. They age by the latest of them.
+FIRST_DATE = 0.94e9
 MIN_GAP = HOUR
 MAX_GAP = 7 * DAY
 CLOCK_MARKER = "clock"  # when the clock was last trusted, in minutes since 1970
@@ -55,13 +58,15 @@ class Retention:
         is_plausible = now - trusted_at <= self._max_gap
         if is_plausible and (not marker or abs(now - marker.value * MINUTE) > MARKER_INTERVAL):
             self._trust_clock(now)
-        for model in models:
-            if not self._is_due(model, now):
-                continue
-            if is_plausible:
-                self._purge(model, now)
-            else:
-                self._log_refusal(model, now)
+        for model in models if self._period < math.inf else ():
+            if self._is_due(expired := EventFilter(model, since=FIRST_DATE, until=now - self._period)):
+                if is_plausible:
+                    self._purge(expired)
+                else:
+                    self._log_refusal(expired, now)
+            for (latest,) in list(self._events.scan(EventFilter(model, until=FIRST_DATE), Event.at, limit=1)):
+                if self._is_due(expired := EventFilter(model, until=latest - self._period)):
+                    self._purge(expired)
 
     def confirm_clock(self) -> datetime:
         now = self._database.now()
@@ -82,28 +87,28 @@ class Retention:
             reached = latest
         return reached
 
-    def _is_due(self, model: str, now: float) -> bool:
+    def _is_due(self, expired: EventFilter) -> bool:
         """Whether an event expired a little while ago. The delay spares a busy model a purge every few seconds."""
-        overdue = now - self._period - min(MINUTE, self._period / 100)
-        return overdue > 0 and bool(list(self._events.scan(EventFilter(model, until=overdue), Event.id, limit=1)))
+        overdue = replace(expired, until=(expired.until or 0) - min(MINUTE, self._period / 100))
+        return bool(list(self._events.scan(overdue, Event.id, limit=1)))
 
-    def _purge(self, model: str, now: float) -> None:
-        cutoff = now - self._period
-        expired = EventFilter(model, until=cutoff)
-        details = {"count": self._events.count(expired), "cutoff": _isoformat(cutoff)}
+    def _purge(self, expired: EventFilter) -> None:
+        model = expired.model
+        details = {"count": self._events.count(expired), "cutoff": _isoformat(expired.until or 0)}
         with self._database.reading() as session:
             if model in read_snapshot(session).with_history:
                 details["detail"] = "These events leave the model's history. Its monitor names the features affected."
         log("retention purge", model=model, **details)
         self._events.purge(*expired.conditions())
 
-    def _log_refusal(self, model: str, now: float) -> None:
+    def _log_refusal(self, expired: EventFilter, now: float) -> None:
+        model = expired.model
         if abs(now - self._refused_at.get(model, 0)) < HOUR:
             return
         self._refused_at[model] = now
         details = {
             "model": model,
-            "count": self._events.count(EventFilter(model, until=now - self._period)),
+            "count": self._events.count(expired),
             "cutoff": _isoformat(now - self._period),
             "clock": _isoformat(now),
             "detail": (

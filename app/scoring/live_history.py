@@ -127,6 +127,9 @@ class LiveHistories:
         history = predictor.history
         if history is None or predictor.positive is None:
             return None
+        if not self._registry.models.has_imported(model):
+            message = "The training data is not yet in the event log. Wait for the job, or train again if it failed."
+            raise UnavailableError(message, code="history_not_ready")
         fraud_label = predictor.class_names[predictor.positive]
         label_time = history.label_time and history.label_time.name
         key = (model, fraud_label, history.time, history.entities, history.amount, history.amount_unit, label_time)

@@ -24,8 +24,7 @@ class LoggedEventReader:
         self._fraud_label = fraud_label
         self._encoders = {encoder.name: encoder for encoder in history.inputs.features}
         self._names = [name for name in history.event_columns if name not in (history.id, history.time)]
-        fields = [*self._names, history.time, *([history.label_time.name] if history.label_time else [])]
-        row_type: Any = TypedDict("row_type", dict.fromkeys(fields, Any), total=False)  # type: ignore[misc]
+        row_type: Any = TypedDict("row_type", dict.fromkeys(history.logged_columns, Any), total=False)  # type: ignore[misc]
         self._decode = msgspec.json.Decoder(list[row_type]).decode  # it skips the other fields
 
     def read(self, logged: Sequence[LoggedEvent]) -> tuple[Events, Ints]:

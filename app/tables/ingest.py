@@ -5,6 +5,7 @@ and profile them.
 """
 
 import re
+from collections.abc import Mapping
 from pathlib import Path
 
 from duckdb import DuckDBPyConnection
@@ -28,14 +29,18 @@ _DATE_NAME = re.compile(r"(?i)date|datum|time|day|[_ ](at|on)$")
 _REMEDY = "Mend it, or pass `types={name}:category` to keep the whole column as text."
 
 
-def ingest(upload: Path, parquet: Path, options: ReadOptions, settings: Settings) -> Profile:
+def ingest(
+    upload: Path, parquet: Path, options: ReadOptions, settings: Settings, default_types: Mapping[str, ColumnType] = {}
+) -> Profile:
     """Writes the uploaded table to `parquet`, and returns its profile.
 
-    Both paths must lie in one scratch folder, which also takes the working files.
+    Both paths must lie in one scratch folder, which also takes the working files. `default_types` are for those
+    of their columns that the file has.
     """
     with open_table(upload, options, settings) as source:
         indices = list(source.find(source.names).values())  # every column; this refuses a repeated name
-        declared = source.declared_types(options)
+        declared = {index: default_types[name] for name, index in source.find(list(default_types)).items()}
+        declared |= source.declared_types(options)
         numbers = [index for index in indices if _may_be_number(source.names[index], declared.get(index))]
         staged = StagedTable.load(
             source, upload.with_name("staged"), options, settings, indices, may_be_numbers=numbers

@@ -19,7 +19,7 @@ SQLITE = [
     ]
 ]
 
-COLUMNS = 'model, event_id, at, version, policy, score, decision, label, labelled_at, "row", grounds, features'
+COLUMNS = 'model, event_id, at, version, policy, score, decision, label, "row", grounds, features'
 POSTGRESQL = [
     """CREATE FUNCTION note_added() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
         INSERT INTO changes (txid, model, event, kind) SELECT txid_current(), model, id, 'added' FROM added ORDER BY id;

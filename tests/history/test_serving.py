@@ -114,9 +114,31 @@ def test_importing_again_changes_nothing_but_missing_labels_and_decides_nothing(
     monitor = server.monitor(model)
     assert (monitor["events"], monitor["labelled"]) == (1, 1)
     assert {column["feature"] for column in monitor["drift"]} >= set(NAMES)
-    assert succeeded(server.post(f"/v1/models/{model}/events/export", json={"dataset": model}))["rows"] == 301
+    server.decide(model, "unlabelled", ROW)
+    assert succeeded(server.post(f"/v1/models/{model}/events/export", json={"dataset": model}))["rows"] == 302
     server.train(model, name=model, target="fraud", history=HISTORY)
-    assert succeeded(server.get(f"/v1/models/{model}/events"))["total"] == 301
+    assert succeeded(server.get(f"/v1/models/{model}/events"))["total"] == 302
+
+
+def test_a_retrain_completes_the_log_with_its_new_entity_and_its_corrected_labels(server, model):
+    rows = [row | {"fraud": 1 - row["fraud"], "ip": "+4.10"} for row in training_rows()]
+    history = HISTORY | {"entities": ["ip"], "features": ["ip.count.2h", "ip.frauds.2h"]}
+    train(server, as_csv(rows), name=model, history=history)
+    answer = server.post(f"/v1/models/{model}@2/predict", json={"rows": [ROW | {"ip": "+4.10"}], "explain": True})
+    values = {reason["feature"]: reason["value"] for reason in succeeded(answer)["predictions"][0]["reasons"]}
+    ages = [((ROW["time"] - row["time"]) / 3600, row["fraud"]) for row in rows]
+    assert values["ip.count.2h"] == sum(age < 2 for age, _ in ages)
+    assert values["ip.frauds.2h"] == sum(fraud for age, fraud in ages if 3 <= age < 5)
+    renamed = server.upload(as_csv(rows).replace("id,", "ref,", 1))
+    assert "goes by 'id'" in refused(
+        server.try_train(renamed, name=model, target="fraud", history=history | {"id": "ref"}), 409
+    )
+
+
+def test_a_short_file_keeps_its_keys_as_text_whatever_the_case_of_its_header(server, model):
+    succeeded(server.post(f"/v1/models/{model}/events", content="ID,Time,Card,Shop,Amount\n1,9,12E3,2026-01-02,5\n"))
+    [values] = explained(server, model, [ROW | {"time": 10, "card": "12E3", "shop": "2026-01-02"}])
+    assert values["card+shop.count.5h"] == 1
 
 
 @pytest.mark.parametrize(
@@ -170,3 +192,6 @@ def test_a_retention_that_is_shorter_than_the_features_need_says_so(tmp_path):
             assert "card.since_first" in message
             assert "card.count.2h" not in message
         eventually(lambda: "leave the model's history" in server.log)
+        newest = max(row["time"] for row in training_rows())  # these times count seconds, and are not of 1970
+        kept = sum(row["time"] >= newest - 6 * 3600 for row in training_rows())
+        eventually(lambda: succeeded(server.get(f"/v1/models/{name}/events"))["total"] == kept)

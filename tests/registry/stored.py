@@ -16,7 +16,7 @@ def add_events(registry, name, times, text=""):
     """An event for each (id, time), as the live version might have decided it."""
     policy = registry.policies.in_force(name)
     common = {"model": name, "version": policy.version, "policy": policy.number, "score": 0.1, "decision": "approve"}
-    common |= dict.fromkeys(["label", "labelled_at", "features"]) | {
+    common |= dict.fromkeys(["label", "features"]) | {
         "row": f'{{"z": 500, "a": 1, "note": "{text}"}}',
         "grounds": '{"reasons": [], "warnings": []}',
     }

@@ -79,3 +79,12 @@ def test_a_first_event_that_arrives_during_the_call_still_stops_it(registry, new
     with pytest.raises(ConflictError, match="1 event,"):
         registry.models.delete("model")
     assert stored(registry) == [("a", 1)]
+
+
+def test_a_new_model_of_that_name_has_imported_nothing(registry, new_model):
+    new_model()
+    registry.models.note_import("model", "hash")
+    assert [registry.models.has_imported(name) for name in ("model", "MODEL", "mode")] == [True, False, False]
+    registry.models.delete("model")
+    new_model()
+    assert not registry.models.has_imported("model")

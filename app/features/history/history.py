@@ -62,6 +62,12 @@ class History(Stored, tag="history"):
         names = [self.id, self.time, self.amount, *(name for entity in self.entities for name in entity), *self.counted]
         return [name for name in dict.fromkeys(names) if name is not None]
 
+    @cached_property
+    def logged_columns(self) -> list[str]:
+        """The fields that history reads in a logged row."""
+        names = [name for name in self.event_columns if name != self.id]
+        return [*names, self.label_time.name] if self.label_time else names
+
     def reaching_beyond(self, seconds: float) -> list[str]:
         """The features that read events older than this."""
         return [

@@ -199,12 +199,18 @@ def _place_in_log(log: EntityIndex, rows: Events) -> tuple[Ints, Ints, Bools]:
     ends = timeline.last_slots(starts, times)
     is_logged = np.zeros(len(rows), bool)
     if len(tied := np.flatnonzero((timeline.times[ends] == times) & ~np.isnan(rows.ids))):
-        before = timeline.last_slots(starts[tied], times[tied], "left")
-        slots, owners = expand_ranges(before + 1, ends[tied] - before)
-        is_same = timeline.columns["id"][slots] == rows.short_ids[tied[owners]]
-        logged = tied[owners[is_same]]
-        ends[logged] = slots[is_same] - 1
-        is_logged[logged] = True
+        # Each instant's events are listed once, and looked up among the rows by their instant and id.
+        lasts, first_rows, instants = np.unique(ends[tied], return_index=True, return_inverse=True)
+        before = timeline.last_slots(starts[tied[first_rows]], times[tied[first_rows]], "left")
+        slots, slot_instants = expand_ranges(before + 1, lasts - before)
+        wanted, wanted_by = np.unique(instants << 32 | rows.short_ids[tied], return_inverse=True)
+        logged = slot_instants << 32 | timeline.columns["id"][slots]
+        matches = wanted.searchsorted(logged).clip(max=len(wanted) - 1)
+        is_match = wanted[matches] == logged
+        own_slots = np.zeros(len(wanted), np.intp)
+        own_slots[matches[is_match]] = slots[is_match]
+        is_logged[tied] = own_slots[wanted_by] > 0
+        ends[is_logged] = own_slots[wanted_by][is_logged[tied]] - 1
     return starts, ends, is_logged
 
 

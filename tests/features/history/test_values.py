@@ -134,8 +134,10 @@ def test_names_are_said_in_words(name, words):
 
 
 @pytest.mark.parametrize(
-    "values", [[7, -1], ["7", "a"], ["7.0", "a"], [" a", "b"], ["a", ""], ["e\u0301"], [7.0, None, True]]
+    "values",
+    [[7, -1], ["7", "a"], ["7.0", "a"], ["+7"], ["1.10", "a"], [" a", "b"], ["a", ""], ["e\u0301"], [7.0, None, True]],
 )
 def test_keys_are_the_same_one_by_one_and_together(values):
     np.testing.assert_array_equal(key_cells(values), list(map(key_cell, values)))
-    assert key_cell(7) == key_cell("7") == key_cell("7.0") != key_cell("007")
+    assert key_cell(7) == key_cell("7") == key_cell("7.0") == key_cell("+7") != key_cell("007")
+    assert key_cell(10.1) == key_cell("10.10") != key_cell("10.10.0")
