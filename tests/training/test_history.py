@@ -68,7 +68,7 @@ def test_history_finds_what_the_row_cannot_tell(server, dataset, model):
     assert (found["id"], found["time"], found["amount"]) == ("payment_id", "paid_at", "amount")
     assert report["validation"] == {"method": "time", "column": "paid_at", "folds": 5, "gap": "1d"}
     assert report["rows"] + found["warm_up_rows"] == 6000
-    assert found["warm_up_seconds"] == pytest.approx(40 * DAY / 3, rel=0.01)
+    assert found["warm_up_seconds"] == pytest.approx(10 * DAY, rel=0.01)
     assert 0 < len(found["features"]) < found["candidates"]
     assert report["metrics"]["average_precision"]["value"] > 0.7
     assert report["metrics"]["precision_at_k"]["value"] > 3 * report["metrics"]["precision_at_k"]["baseline"]

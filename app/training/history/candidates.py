@@ -16,7 +16,7 @@ WINDOWS = ("1h", "1d", "7d", "30d")
 WINDOWED: tuple[Kind, ...] = ("count", "sum", "mean", "ratio", "frauds", "fraud_rate")
 AVERAGES: tuple[Kind, ...] = ("mean", "ratio", "fraud_rate")
 CAPPED: tuple[Kind, ...] = ("since_last", "since_first", "since_fraud")
-MAX_WARM_UP_SHARE = 1 / 3  # of the log
+MAX_WARM_UP_SHARE = 1 / 4  # of the log. More allows longer windows, and leaves fewer rows to learn from
 MIN_LABEL_WINDOW_SHARE = 1 / 7  # of the delay. Labels tell so much that the warm-up always leaves them this
 
 
