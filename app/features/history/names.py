@@ -8,12 +8,12 @@ from app.registry.documents.validation import parse_duration
 
 Kind = Literal[
     "count", "sum", "mean", "ratio", "fraud_rate", "frauds", "distinct",
-    "since_last", "since_first", "since_fraud", "fraud_streak"
+    "since_last", "since_first", "since_fraud", "since_good", "fraud_streak"
 ]  # fmt: skip
 
-WINDOWLESS: tuple[Kind, ...] = ("since_last", "since_first", "since_fraud", "fraud_streak")
+WINDOWLESS: tuple[Kind, ...] = ("since_last", "since_first", "since_fraud", "since_good", "fraud_streak")
 NEED_AMOUNT: tuple[Kind, ...] = ("sum", "mean", "ratio")
-NEED_LABELS: tuple[Kind, ...] = ("fraud_rate", "frauds", "since_fraud", "fraud_streak")
+NEED_LABELS: tuple[Kind, ...] = ("fraud_rate", "frauds", "since_fraud", "since_good", "fraud_streak")
 
 _WINDOWED = "|".join(kind for kind in get_args(Kind) if kind not in (*WINDOWLESS, "distinct"))
 _AFTER_ENTITY = re.compile(
@@ -33,6 +33,7 @@ _WORDS: dict[Kind, str] = {
     "since_last": "seconds since the last payment on this {entity}",
     "since_first": "seconds since the first payment on this {entity}",
     "since_fraud": "seconds since the last known fraud on this {entity}",
+    "since_good": "seconds since the last payment on this {entity} that is known to be good",
     "fraud_streak": "known frauds in a row on this {entity}",
 }
 

@@ -139,6 +139,8 @@ class _Summary:
                 return self._since(reduce(np.minimum, (past.first_time for past in pasts)))
             case "since_fraud":
                 return self._since(reduce(np.maximum, (past.frauds.last_time for past in pasts)))
+            case "since_good":
+                return self._since(reduce(np.maximum, (past.last_good_time for past in pasts)))
             case "fraud_streak":
                 return pasts[0].frauds.streak if len(pasts) == 1 else _joint_streak(*pasts)
             case "distinct":

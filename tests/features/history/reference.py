@@ -27,6 +27,7 @@ def _value(feature, row, before, delay):
     known = [bool(event.get("fraud")) and (event.get("known_at") or 0) <= now for event in old]
     labels = [fraud for event, fraud in zip(old, known, strict=True) if event["time"] > now - delay - feature.window]
     fraud_times = [event["time"] for event, fraud in zip(old, known, strict=True) if fraud]
+    good_times = [event["time"] for event, fraud in zip(old, known, strict=True) if not fraud]
     return {
         "count": len(recent),
         "sum": sum(amounts),
@@ -37,6 +38,7 @@ def _value(feature, row, before, delay):
         "frauds": sum(labels),
         "fraud_rate": sum(labels) / len(labels) if labels else None,
         "since_fraud": now - fraud_times[-1] if fraud_times else None,
+        "since_good": now - good_times[-1] if good_times else None,
         "fraud_streak": [*reversed(known), False].index(False),
         "distinct": len({event.get(feature.column) for event in recent} - {None}),
     }[feature.kind]
