@@ -45,10 +45,14 @@ def export_events(window: EventFilter, request: ExportRequest, registry: Registr
     if not registry.events.count(window):
         raise InvalidInputError("No event in this window is labelled. Post labels first.", code="no_labelled_events")
 
-    columns = {"event_id": TypedColumn("event_id", "id")}
+    id_column = predictor.history.id if predictor.history else "event_id"
+    columns = {id_column: TypedColumn(id_column, "id")}
     for feature in predictor.inputs.features:
         spec = feature.column_spec
-        columns[feature.name] = TypedColumn(feature.name, spec.type, spec.decimal or ".", spec.date_order, spec.zones)
+        if not (predictor.history and feature.name == id_column):
+            columns[feature.name] = TypedColumn(
+                feature.name, spec.type, spec.decimal or ".", spec.date_order, spec.zones
+            )
     policy = registry.policies.in_force(window.model)
     if policy and (amount := policy.rule.amount_column):
         columns.setdefault(amount, TypedColumn(amount, "number", "."))

@@ -116,7 +116,7 @@ def test_importing_again_changes_nothing_but_missing_labels_and_decides_nothing(
     assert {column["feature"] for column in monitor["drift"]} >= set(NAMES)
     server.decide(model, "unlabelled", ROW)
     assert succeeded(server.post(f"/v1/models/{model}/events/export", json={"dataset": model}))["rows"] == 302
-    server.train(model, name=model, target="fraud", history=HISTORY)
+    server.train(model, name=model, target="fraud", history=HISTORY | {"id": None})
     assert succeeded(server.get(f"/v1/models/{model}/events"))["total"] == 302
 
 

@@ -51,7 +51,8 @@ class VersionComparison(ModelVersionId):
 
 class ExplanationOut(ModelVersionId):
     """Linear models add `intercept` and `coefficients` in the data's units; naive Bayes adds `distributions`;
-    others add `tree`, `rules`, `centers`, `components` with `explained_variance_ratio`, or `ratings`."""
+    others add `tree`, `rules`, `centers`, `components` with `explained_variance_ratio`, or `ratings`.
+    A model with history adds `descriptions` of those features, and the `limits` at which it caps some."""
 
     model_config = ConfigDict(extra="allow")
 
