@@ -45,7 +45,7 @@ def initialise_child() -> None:
 
 def lower_priority() -> None:
     """Scoring comes first. On Linux this affects the calling thread, and the threads and children that it starts."""
-    os.setpriority(os.PRIO_PROCESS, 0, max(os.getpriority(os.PRIO_PROCESS, 0), NICENESS))
+    os.nice(NICENESS)
 
 
 def usable_memory() -> int:

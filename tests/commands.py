@@ -4,6 +4,7 @@ It is not for `serve` or `worker`, nor for tests of signals, pipes and terminals
 """
 
 import os
+from unittest.mock import patch
 
 from typer.testing import CliRunner
 
@@ -13,7 +14,8 @@ from app.cli.main import cli
 def invoke(*arguments, env=None, stdin=None):
     """Returns a result with `exit_code`, `stdout` and `stderr`. Of the ODDSMITH_* variables, only `env`'s are set."""
     unset = {name: None for name in os.environ if name.startswith("ODDSMITH_")}
-    return CliRunner().invoke(cli, list(map(str, arguments)), stdin, unset | (env or {}), catch_exceptions=False)
+    with patch("os.nice"):  # or this process, and every later service, would keep the lower priority
+        return CliRunner().invoke(cli, list(map(str, arguments)), stdin, unset | (env or {}), catch_exceptions=False)
 
 
 def try_command(server, *arguments):

@@ -17,6 +17,8 @@ settings.load_profile("quick")
 
 # A test that needs a public data set or another server is slow, without being marked.
 SLOW_FIXTURES = {"reference", "postgres", "s3"}
+# Their slow tests go first, so that no process is left to finish one alone.
+LONGEST = ("tests/operations", "tests/history", "tests/reports", "tests/jobs", "tests/api")
 
 
 @pytest.hookimpl(tryfirst=True)  # before -m selects
@@ -24,6 +26,7 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if SLOW_FIXTURES.intersection(item.fixturenames):
             item.add_marker(pytest.mark.slow)
+    items.sort(key=lambda item: not item.nodeid.startswith(LONGEST))
 
 
 def pytest_collection_finish():

@@ -3,7 +3,8 @@
 msgspec reads and writes each shape, and the OpenAPI document describes it from the same declaration.
 """
 
-from functools import cache
+from functools import cache, partial
+from operator import eq
 from typing import Annotated, Any, get_args, get_origin
 
 import msgspec
@@ -37,6 +38,7 @@ def _as_field(field: msgspec.structs.FieldInfo) -> Any:
     options: dict[str, Any] = {}
     if field.default is not msgspec.NODEFAULT:
         options["default"] = field.default
+        options["exclude_if"] = partial(eq, field.default)  # as msgspec does
     if field.default_factory is not msgspec.NODEFAULT:
         options["default_factory"] = field.default_factory
     if get_origin(field.type) is Annotated and isinstance(meta := get_args(field.type)[-1], msgspec.Meta):

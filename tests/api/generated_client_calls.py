@@ -32,7 +32,7 @@ assert [error.field for error in problem.errors] == ["ref"], problem
 
 address = urlsplit(sys.argv[1])
 with socket.create_connection((address.hostname, address.port)) as unfinished:  # takes the only place
-    unfinished.sendall(b"POST /v1/models HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n\r\n{")
+    unfinished.sendall(b"POST /v1/models/m/decide HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n\r\n{")
     time.sleep(1)
     problem = decide.sync("m", client=client, body=payment)
 assert isinstance(problem, models.Problem), problem

@@ -15,7 +15,7 @@ SCORING = {
     "/v1/models/{ref}/decide": "event",
     "/v1/models/{ref}/predict-file": "upload",
 }
-UPLOADS = {"/v1/datasets", "/console/datasets", "/v1/models/{name}/labels"}
+UPLOADS = {"/v1/datasets", "/console/datasets", "/v1/models/{name}/labels", "/v1/models/{name}/events"}
 
 
 def expected_scopes(method, path):

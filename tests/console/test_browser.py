@@ -128,7 +128,8 @@ def test_a_job_shows_its_progress_and_can_be_cancelled(visit, server):
     job = succeeded(server.try_train(server.upload(payments()), wait=0, **slow_request()))
     page = visit(server, f"/console/jobs/{job['id']}")
     expect(page.locator("#stage")).to_contain_text("fold", timeout=60_000)
-    press(page, "Cancel the job")
+    page.get_by_role("button", name="Cancel the job").press("Enter")  # the page's own reload may overtake the answer
+    expect(page.locator("#stage")).to_have_count(0)
     assert succeeded(server.get(f"/v1/jobs/{job['id']}"))["status"] == "cancelled"
 
 

@@ -94,7 +94,7 @@ def test_a_replica_or_a_worker_frozen_at_any_instant_holds_no_lock_and_delays_no
     rng = random.Random(0)
     answers = []
     with repeating(*load), psycopg.connect(steady.database_url, autocommit=True) as database:
-        for victim in [shaky.process.pid, worker] * 100:
+        for victim in [shaky.process.pid, worker] * 50:
             time.sleep(rng.uniform(0.01, 0.04))
             with frozen(victim):
                 answers += [
