@@ -52,7 +52,8 @@ def deciding(server, payment, callers):
     def call():
         with closing(HTTPConnection("127.0.0.1", server.port)) as connection:
             while not stop.is_set():
-                body = json.dumps({"event_id": secrets.token_hex(8), "row": payment}).encode()
+                body = json.dumps({"event_id": secrets.token_hex(8), "row": payment})
+                body = body.replace('"@TIME"', repr(time.time() + 1)).encode()  # later than any that wrk has sent
                 started = time.perf_counter()
                 connection.request("POST", "/v1/models/live/decide", body, server.authorization)
                 response = connection.getresponse()

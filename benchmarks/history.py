@@ -156,7 +156,7 @@ def commit_seconds(folder):
 
 def decide(folder):
     """Every payment is of one card and one terminal, which soon have tens of thousands of events in their windows."""
-    payment = {"time": START + DAYS * DAY, "card": 1, "terminal": 1, "amount": 20}
+    payment = {"time": "@TIME", "card": 1, "terminal": 1, "amount": 20}
     x, y = make_classification(20_000, 30, n_informative=15, weights=[0.98], random_state=0)
     with Server(folder / "decide", admin_key=KEY) as server, serving(["MLServer"], x, y) as peers:
         server.upload(raw_log(ROWS // 5).write_csv(), name="log")

@@ -15,7 +15,7 @@ from tempfile import TemporaryDirectory
 
 from tests.service import eventually
 
-# Each request's body gets a new random id in place of @ID, if it has that.
+# Each request's body gets a new random id in place of @ID, and the Unix time in place of "@TIME".
 SCRIPT = """
 wrk.method = "POST"
 wrk.headers["Content-Type"] = "application/json"
@@ -24,9 +24,13 @@ function init(args)
   math.randomseed(tonumber(args[2]))
   local before, after = wrk.body:match("^(.-)@ID(.*)$")
   local same = wrk.format()
+  local count = 0
   request = function()
     if not before then return same end
-    return wrk.format(nil, nil, nil, before .. string.format("%08x%08x", math.random(2^30), math.random(2^30)) .. after)
+    count = count + 1
+    local id = string.format("%08x%08x", math.random(2^30), math.random(2^30))
+    local rest = after:gsub('"@TIME"', string.format("%d.%06d", os.time(), count))
+    return wrk.format(nil, nil, nil, before .. id .. rest)
   end
 end
 function request() end

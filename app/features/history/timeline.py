@@ -108,9 +108,7 @@ class Timeline:
     ) -> tuple[Ints, Ints]:
         """`groups` says which of `starts` each event belongs to. Returns the new starts, and the events' slots."""
         count = len(times)
-        earliest = np.full(len(starts), np.inf)
-        np.minimum.at(earliest, groups, times)
-        unchanged = self.last_slots(starts, earliest, "left") - starts  # how many events stay where they are
+        unchanged = self._last_unchanged(starts, groups, times, columns["key"]) - starts  # events that stay in place
         tail, tail_groups = expand_ranges(
             starts + unchanged + 1, self.last_slots(starts, np.inf, "left") - starts - unchanged
         )
@@ -139,6 +137,17 @@ class Timeline:
         slot_of = np.zeros(len(times), np.intp)
         slot_of[order] = slots
         return starts, slot_of[:count]
+
+    def _last_unchanged(self, starts: Ints, groups: Ints, times: Floats, keys: Ints) -> Ints:
+        """In each segment, the last slot before all of these events. A newer event goes after those of its instant."""
+        earliest = np.full(len(starts), np.inf)
+        lowest_keys = np.full(len(starts), np.iinfo(np.int64).max)
+        np.minimum.at(earliest, groups, times)
+        np.minimum.at(lowest_keys, groups, keys)
+        slots = self.last_slots(starts, earliest)
+        if len(among_ties := np.flatnonzero(self.columns["key"][slots] >= lowest_keys)):
+            slots[among_ties] = self.last_slots(starts[among_ties], earliest[among_ties], "left")
+        return slots
 
     def _make_room(self, starts: Ints, unchanged: Ints, lengths: Ints) -> Ints:
         """Moves the segments that cannot hold `lengths` events, with their first `unchanged`. Returns all starts."""
