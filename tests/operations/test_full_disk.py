@@ -37,13 +37,16 @@ def test_a_full_disk_is_named_loses_nothing_and_passes(tmp_path):
         for free in (400_000, 200_000, 100_000, 0):  # so that it fills at one step after another
             leave_free(free)
             assert "disk is full" in refused(server.try_upload(payments(30_000) if free else payments()), 503)
-        # The write-ahead log has room of its own, which a few decisions use up.
+        # The write-ahead log has room of its own. Once it holds a row that cannot be copied back, that runs out too.
         large = {"z": 500, "a": 1, "note": "x" * 50_000}
-        attempts = (server.try_decide(name, number, large) for number in range(200))
-        assert "disk is full" in refused(next(response for response in attempts if not response.is_success), 503)
-        attempts = (server.try_decide(name, f"small {number}", ROW) for number in range(200))
-        assert "disk is full" in refused(next(response for response in attempts if not response.is_success), 503)
-        assert "disk is full" in refused(server.try_train(dataset), 503)
+        eventually(lambda: server.try_decide(name, "large", large).is_success)
+        for attempt in (
+            lambda number: server.try_decide(name, number, large),
+            lambda number: server.try_decide(name, f"small {number}", ROW),
+            lambda _: server.try_train(dataset, wait=0),
+        ):
+            refusal = next(response for response in map(attempt, range(200)) if not response.is_success)
+            assert "disk is full" in refused(refusal, 503)
         assert "disk is full" in refused(server.get("/readyz"), 503)
         assert server.scores(name, [ROW]) == [answered["score"]]
         assert server.decide(name, "before", ROW) == answered
