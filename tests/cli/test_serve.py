@@ -46,7 +46,7 @@ def test_a_killed_worker_is_replaced_and_its_job_finishes_once(tmp_path):
         job = start_slow_job(server)
         worker = server.worker()
         [fit] = worker.children()
-        assert fit.nice() > psutil.Process(server.process.pid).nice()
+        eventually(lambda: fit.nice() > psutil.Process(server.process.pid).nice())  # it may still be importing
         worker.kill()
         assert server.get(job).json().items() >= {"status": "succeeded", "version": 1}.items()
         assert not is_alive(fit)
