@@ -158,12 +158,12 @@ def test_decisions_that_time_out_on_a_locked_table_are_not_stored_later(cluster)
 
 
 def test_a_query_that_times_out_keeps_no_backend(cluster):
-    waiting = "SELECT count(*) FROM pg_locks WHERE NOT granted AND relation = 'counters'::regclass"
-    with psycopg.connect(cluster[0].database_url) as database:
-        database.execute("LOCK TABLE counters")
-        time.sleep(1)
-        [(at_first,)] = database.execute(waiting)
-        time.sleep(2.5)
-        [(later,)] = database.execute(waiting)
-    assert later <= at_first + 2  # each of two replicas would have left one a second
+    url = cluster[0].database_url
+    renewals = """SELECT count(*) FROM pg_stat_activity WHERE datname = current_database()
+        AND wait_event_type = 'Lock' AND starts_with(query, 'SELECT coalesce(max(counters.value)')"""
+    with psycopg.connect(url) as locker, psycopg.connect(url, autocommit=True) as observer:
+        locker.execute("LOCK TABLE counters")
+        time.sleep(3.5)
+        # One for each replica's lease. Each would otherwise have left another every second.
+        eventually(lambda: observer.execute(renewals).fetchone() == (2,), 5)
     eventually(lambda: decide(cluster[0], next(IDS))[0] == 200)
