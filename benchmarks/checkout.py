@@ -6,12 +6,12 @@ import os
 import secrets
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
+from functools import partial
 from http.client import HTTPConnection
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
-from threading import Event
 
 import numpy as np
 from sklearn.datasets import make_classification
@@ -23,7 +23,7 @@ from benchmarks.tables import header, row
 from tests.backends import running_postgres
 from tests.registry.stored import registry_of
 from tests.relay import Relay
-from tests.service import Server, csv_text, eventually, succeeded
+from tests.service import Server, csv_text, eventually, repeating, succeeded
 
 KEY = "benchmark"
 DELAY_SECONDS = 0.005
@@ -45,30 +45,23 @@ def add_model(server, name):
 @contextmanager
 def deciding(server, payment, callers):
     """Callers decide one payment after another until the block ends. Yields the list of their latencies."""
-    latencies = []
-    stop = Event()
     gc.freeze()  # or the callers' own pauses would count
 
-    def call():
-        with closing(HTTPConnection("127.0.0.1", server.port)) as connection:
-            while not stop.is_set():
-                body = json.dumps({"event_id": secrets.token_hex(8), "row": payment})
-                body = body.replace('"@TIME"', repr(time.time() + 1)).encode()  # later than any that wrk has sent
-                started = time.perf_counter()
-                connection.request("POST", "/v1/models/live/decide", body, server.authorization)
-                response = connection.getresponse()
-                answer = response.read()
-                latencies.append(time.perf_counter() - started)
-                assert response.status == 200, answer
+    def decide(connection):
+        body = json.dumps({"event_id": secrets.token_hex(8), "row": payment})
+        body = body.replace('"@TIME"', repr(time.time() + 1)).encode()  # later than any that wrk has sent
+        started = time.perf_counter()
+        connection.request("POST", "/v1/models/live/decide", body, server.authorization)
+        response = connection.getresponse()
+        answer = response.read()
+        seconds = time.perf_counter() - started
+        assert response.status == 200, answer
+        return seconds
 
-    with ThreadPoolExecutor(callers) as pool:
-        futures = [pool.submit(call) for _ in range(callers)]
-        try:
+    with ExitStack() as stack:
+        connections = [stack.enter_context(closing(HTTPConnection("127.0.0.1", server.port))) for _ in range(callers)]
+        with repeating(*(partial(decide, connection) for connection in connections), pause=0) as latencies:
             yield latencies
-        finally:
-            stop.set()
-    for future in futures:
-        future.result()
 
 
 def distance(postgres):

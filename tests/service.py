@@ -13,6 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from http.client import HTTPConnection
 from pathlib import Path
+from threading import Event
 from uuid import uuid4
 
 import httpx
@@ -35,6 +36,26 @@ def eventually(condition, seconds=30):
         assert waited < seconds, "timed out"
         time.sleep(min(0.02 + waited / 50, 0.2))  # a long wait should not keep a core busy
     return result
+
+
+@contextmanager
+def repeating(*calls, pause=0.002):
+    """Makes each call again and again, in a thread of its own. Yields the list that their results go to."""
+    results = []
+    stop = Event()
+
+    def repeat(call):
+        while not stop.wait(pause):
+            results.append(call())
+
+    with ThreadPoolExecutor(len(calls)) as pool:
+        futures = [pool.submit(repeat, call) for call in calls]
+        try:
+            yield results
+        finally:
+            stop.set()
+    for future in futures:
+        future.result()
 
 
 def csv_text(columns):

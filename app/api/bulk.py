@@ -8,7 +8,6 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures.process import BrokenProcessPool
-from functools import cache
 from threading import Thread
 from typing import TypeVar, TypeVarTuple
 
@@ -17,7 +16,7 @@ from pebble import ProcessExpired, ProcessPool
 from app.core.errors import OddsmithError, UnavailableError
 from app.logs import log, log_failure
 from app.processes import SPAWN, initialise_child, release_memory
-from app.registry.registry import Registry
+from app.registry.registry import Registry, process_registry
 from app.scoring.lease import SnapshotLease
 from app.settings import Settings
 
@@ -98,15 +97,10 @@ class BulkRunner:
         Thread(target=pool.join).start()  # it is `join` that ends the child
 
 
-@cache
-def _registry(settings: Settings) -> Registry:
-    return Registry(settings)
-
-
 def _call(function: Callable[..., Result], args: tuple[object, ...], settings: Settings) -> Result:
     """Runs in the child."""
     try:
-        return function(*args, _registry(settings))
+        return function(*args, process_registry(settings))
     except OddsmithError:
         raise
     except Exception:

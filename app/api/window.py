@@ -9,11 +9,11 @@ from app.api.service import Service
 from app.core.errors import InvalidInputError
 from app.registry.documents.validation import parse_duration
 from app.registry.events import EventFilter
-from app.tables.parsing.datetimes import parse_instant
+from app.tables.parsing.datetimes import parse_timestamp
 
 
 def _parse_timestamp(text: object) -> float:
-    seconds = parse_instant(text, "ymd") if isinstance(text, str) and text[:4].isdigit() else None
+    seconds = parse_timestamp(text) if isinstance(text, str) else None
     if seconds is None:
         raise ValueError("give a date, or a time such as 2026-03-01T14:30:00Z (a + in a URL is %2B)")
     return seconds

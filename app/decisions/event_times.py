@@ -4,7 +4,7 @@ import time
 
 from app.core.errors import InvalidInputError
 from app.features.numeric_dates import DAY
-from app.tables.parsing.datetimes import format_instant, parse_instant
+from app.tables.parsing.datetimes import format_instant, parse_timestamp
 
 MAX_SECONDS_AHEAD = DAY  # a local time that was sent without its zone is up to 14 hours ahead
 EARLIEST = -6e10  # in the year 68
@@ -12,7 +12,7 @@ EARLIEST = -6e10  # in the year 68
 
 def read_event_time(at: str | float) -> float:
     """Seconds since 1970, from a request's `at`."""
-    seconds = at if isinstance(at, float) else parse_instant(at, "ymd") if at[:4].isdigit() else None
+    seconds = at if isinstance(at, float) else parse_timestamp(at)
     if seconds is None:
         raise InvalidInputError(
             "Give `at` as Unix time, or such as 2026-03-01T14:30:00Z.", code="wrong_type", field="at"

@@ -25,6 +25,7 @@ from app.tables.profile import ColumnType, Notice
 from app.tables.table import Table
 from app.training.checks import check_columns
 from app.training.classes import find_label
+from app.training.history.log import input_cells
 
 BLOCK_SIZE = 5000
 # The columns of a model without history.
@@ -122,8 +123,8 @@ def _id_column(table: Table, predictor: Predictor) -> str:
 
 def _times(table: Table, predictor: Predictor) -> Floats:
     if history := predictor.history:
-        encoder = history.inputs.features[history.inputs.names.index(history.time)]
-        return history.seconds(encoder.cells(*table.series([history.time])))
+        [series] = table.series([history.time])
+        return history.seconds(input_cells(history, history.time, {history.time: series}))
     if TIME_COLUMN in table.profile.by_name():
         [series] = table.series([TIME_COLUMN])
         return series.values if series.column.type == "number" else DatetimeEncoder(TIME_COLUMN).cells(series)

@@ -59,8 +59,8 @@ class Encoder(Stored, ABC):
     SCALE: ClassVar[Scale]  # of a plot's axis
 
     @classmethod
-    @abstractmethod
-    def fit(cls, series: Series) -> Self: ...
+    def fit(cls, series: Series) -> Self:
+        return cls(series.column.name)
 
     @property
     @abstractmethod
@@ -147,10 +147,6 @@ class BooleanEncoder(Encoder, tag="boolean_encoder"):
     type = "boolean"
     DRIFT_BINS = "levels"
     SCALE = "levels"
-
-    @classmethod
-    def fit(cls, series: Series) -> Self:
-        return cls(series.column.name)
 
     @property
     def outputs(self) -> list[Output]:
@@ -264,10 +260,6 @@ class KeyEncoder(Encoder, tag="key_encoder"):
     type = "category"
     DRIFT_BINS = "presence"
     SCALE = "levels"
-
-    @classmethod
-    def fit(cls, series: Series) -> Self:
-        return cls(series.column.name)
 
     @property
     def outputs(self) -> list[Output]:

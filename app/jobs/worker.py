@@ -5,7 +5,6 @@ import signal
 import time
 from concurrent.futures import wait
 from contextlib import suppress
-from functools import cache
 from threading import Event
 
 from pebble import ProcessExpired, ProcessPool
@@ -24,7 +23,7 @@ from app.processes import (
 )
 from app.registry.faults import DISK_IS_FULL, TRANSIENT_ERRORS, is_disk_full
 from app.registry.jobs import Claim, ClaimLostError, Jobs
-from app.registry.registry import Registry
+from app.registry.registry import Registry, process_registry
 from app.settings import MEGABYTE, Settings
 from app.training.size import job_memory_mb
 
@@ -107,18 +106,13 @@ def _initialise_child(settings: Settings) -> None:
     lower_priority()
     share_one_heap()
     initialise_child()
-    _registry(settings)
-
-
-@cache
-def _registry(settings: Settings) -> Registry:
-    return Registry(settings)
+    process_registry(settings)
 
 
 def _train(claim: Claim, settings: Settings) -> str | None:
     """Runs in the child. Raises a refusal or a passing fault, and returns any other cause of failure."""
     try:
-        train(claim, _registry(settings))
+        train(claim, process_registry(settings))
     except Exception as error:
         if is_disk_full(error):
             return DISK_IS_FULL

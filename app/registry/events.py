@@ -109,9 +109,7 @@ class Events:
         New events take one round trip. Only a retry takes a second, to read its first answer.
         """
         self._database.forbid_unit_of_work()
-        first_by_id: dict[str, NewEvent] = {}
-        for event in events:
-            first_by_id.setdefault(event["event_id"], event)
+        first_by_id = _first_by_id(events)
         version = min(event["version"] for event in events)
         skipped = self._database.dialect.insert_events(model, version, list(first_by_id.values()))
         is_retry = [event["event_id"] in skipped or first_by_id[event["event_id"]] is not event for event in events]
@@ -140,8 +138,8 @@ class Events:
         version = events[0]["version"]
         if self._database.query(select(DeletedModel.name).where(DeletedModel.name == model)):
             self.purge(Event.model == model, OF_DELETED_MODEL)  # or they would keep their ids
-        first_by_id = {event["event_id"]: event for event in reversed(events)}
-        distinct = [event for event in events if first_by_id[event["event_id"]] is event]
+        first_by_id = _first_by_id(events)
+        distinct = list(first_by_id.values())
         skipped: set[str] = set()
         for chunk in paced(distinct):
             skipped |= self._database.dialect.insert_events(model, version, chunk)
@@ -162,14 +160,12 @@ class Events:
                 rows[event.id] = msgspec.json.encode(row | lacking).decode()
             if new["label"] not in (None, event.label):
                 labels[event.id] = new["label"]
-        statements = []
         if rows:  # setting the label puts the event on the change feed
-            statements += [update(Event).where(_among(rows)).values(row=case(rows, value=Event.id), label=Event.label)]
+            completed = update(Event).where(_among(rows))
+            self._database.commit(completed.values(row=case(rows, value=Event.id), label=Event.label))
         if labels:
             unposted = update(Event).where(_among(labels), Event.labelled_at.is_(None))
-            statements += [unposted.values(label=case(labels, value=Event.id))]
-        for statement in statements:
-            self._database.commit(statement)
+            self._database.commit(unposted.values(label=case(labels, value=Event.id)))
 
     def _check_exists(self, model: str, version: int) -> None:
         if self._database.query(select(_version_exists(model, version))) == [(False,)]:
@@ -307,6 +303,14 @@ class Events:
             score = cast(case({key: scores[key] for key in keys}, value=Event.id), Double)
             statement = update(Event).where(_among(keys), is_current)
             self._database.commit(statement.values(shadow_version=challenger.version, shadow_score=score))
+
+
+def _first_by_id(events: Sequence[NewEvent]) -> dict[str, NewEvent]:
+    """The first event with each id, in their order."""
+    first: dict[str, NewEvent] = {}
+    for event in events:
+        first.setdefault(event["event_id"], event)
+    return first
 
 
 def _among(keys: Collection[int]) -> ColumnElement[bool]:

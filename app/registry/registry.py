@@ -2,6 +2,7 @@
 
 import secrets
 from contextlib import AbstractContextManager
+from functools import cache
 
 from app.core.errors import ConflictError
 from app.registry.datasets import Datasets
@@ -79,3 +80,9 @@ class Registry:
 
     def close(self) -> None:
         self.database.close()
+
+
+@cache
+def process_registry(settings: Settings) -> Registry:
+    """For a pool's process, which keeps its connections from one call to the next."""
+    return Registry(settings)

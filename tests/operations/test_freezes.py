@@ -4,17 +4,16 @@ import json
 import random
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import closing
 from http.client import HTTPConnection
 from itertools import count
-from threading import Event
 
 import psycopg
 import pytest
 
 from tests.backends import frozen, with_port
 from tests.samples import QUICK, payments
-from tests.service import Server, eventually, succeeded
+from tests.service import Server, eventually, repeating, succeeded
 
 pytestmark = pytest.mark.slow
 
@@ -49,26 +48,6 @@ def timed(server, method, path, body=None):
 
 def decide(server, event_id):
     return timed(server, "POST", "/v1/models/m/decide", {"event_id": event_id, "row": ROW})
-
-
-@contextmanager
-def repeating(*calls):
-    """Makes each call again and again, in a thread of its own. Yields the list that their results go to."""
-    results = []
-    stop = Event()
-
-    def repeat(call):
-        while not stop.wait(0.002):
-            results.append(call())
-
-    with ThreadPoolExecutor(len(calls)) as pool:
-        futures = [pool.submit(repeat, call) for call in calls]
-        try:
-            yield results
-        finally:
-            stop.set()
-    for future in futures:
-        future.result()
 
 
 def test_a_replica_or_a_worker_frozen_at_any_instant_holds_no_lock_and_delays_no_decision(cluster):

@@ -107,6 +107,11 @@ def parse_instant(text: str, order: DateOrder, zones: str | None = None) -> floa
     return None
 
 
+def parse_timestamp(text: str) -> float | None:
+    """`parse_instant` for a request, where the year must come first."""
+    return parse_instant(text, "ymd") if text[:4].isdigit() else None
+
+
 def is_time_of_day(text: str) -> bool:
     return _TIME.fullmatch(text) is not None
 
