@@ -60,7 +60,7 @@ def our_features(log):
     entities = tuple((name,) for name in KINDS)
     unit = amount_unit(columns["amount"])
     history = History(Schema(()), tuple(NAMES), "id", "time", entities, "amount", DELAY_DAYS * DAY, unit)
-    return history.place(history.events(columns, log["fraud"].to_numpy() == 1)).values()
+    return history.table_values(history.events(columns, log["fraud"].to_numpy() == 1))
 
 
 def polars_features(log):
@@ -107,24 +107,26 @@ def train(server, name="live", **request):
 
 
 def job(folder):
-    """The peer has the log in memory, and only predicts the folds: no final model, no report and no event log."""
+    """The peer has the log in memory. It fits the same folds and a final model, with no report and no event log."""
     log = raw_log(ROWS)
 
     def peer():
         x = np.column_stack([polars_features(log), log["amount"]])
-        y, times = log["fraud"].to_numpy(), log["time"].to_numpy()
-        warm = START + (DELAY_DAYS + max(WINDOW_DAYS)) * DAY
-        edges = np.linspace(warm + DELAY_DAYS * DAY, times[-1] + 1, 7)[1:]
+        y = log["fraud"].to_numpy()
+        first = ours["history"]["warm_up_rows"]
+
+        def fit(rows):
+            options = REGULARISED | {"objective": "binary", "num_threads": 1, "verbose": -1}
+            return lightgbm.train(options, lightgbm.Dataset(x[first:][:rows], y[first:][:rows]), TREES["trees"])
 
         def fold(number):
-            fitted = (times >= warm) & (times <= edges[number] - DELAY_DAYS * DAY)
-            tested = (times >= edges[number]) & (times < edges[number + 1])
-            options = REGULARISED | {"objective": "binary", "num_threads": 1, "verbose": -1}
-            model = lightgbm.train(options, lightgbm.Dataset(x[fitted], y[fitted]), TREES["trees"])
+            model = fit(ours["folds"][number]["train_rows"])
+            tested = held_out.filter(fold=number)["row"].to_numpy()
             return average_precision_score(y[tested], model.predict(x[tested], num_threads=1))
 
         with ThreadPoolExecutor(psutil.cpu_count()) as pool:
-            return np.mean(list(pool.map(fold, range(4, -1, -1))))
+            pool.submit(fit, ours["rows"])
+            return np.mean(list(pool.map(fold, reversed(range(len(ours["folds"]))))))
 
     with Server(folder / "job", admin_key=KEY) as server:
         server.upload(log.write_csv(), name="log")
@@ -135,7 +137,9 @@ def job(folder):
             to_report = time.perf_counter() - started
             training.result()
         to_end = time.perf_counter() - started
-        precision = server.report("live")["metrics"]["average_precision"]["value"]
+        ours = server.report("live")
+        held_out = pl.read_csv(server.get("/v1/models/live/report/predictions.csv").content)
+    precision = np.mean([fold["metrics"]["average_precision"] for fold in ours["folds"]])
     theirs = timed("Polars + LightGBM", peer)
     header(f"{ROWS:,} rows, 200 trees", "Oddsmith, s", "Peer, s", "Ratio", "Target", "Average precision")
     quality = f"{precision:.3f} / {theirs.answer:.3f}"

@@ -13,6 +13,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import repeat
+from types import NoneType
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
@@ -36,7 +37,7 @@ GRID_STEPS = 60
 MAX_GRID_LEVELS = 12
 # An upload reads +7 and 7.0 as the number 7, so as keys they are one.
 _SPELT_NUMBER = re.compile(r"\+?([0-9]+)(?:(\.[0-9]*[1-9])0*|\.0+)?")
-_MAY_BE_SPELT_NUMBER = re.compile(r"\+|\.[0-9]*0(/|$)")
+_ENDS_IN_DECIMAL_ZERO = re.compile(r"\.[0-9]*0(/|$)")
 
 Scale = Literal["number", "levels", "hour"]
 
@@ -360,14 +361,17 @@ def key_cell(value: Value | None) -> float:
 def key_cells(values: Sequence[Any]) -> Floats:
     """`key_cell` of each. Whole numbers and plain texts need no cleaning, and are hashed five times as fast."""
     types = set(map(type, values))
-    texts = list(map(str, values)) if types == {int} else values
-    if types == {int} or (types == {str} and all(texts) and _are_clean("/".join(texts))):
-        return (np.fromiter(map(hash, texts), np.int64, len(texts)) % 2**52).astype(float)
+    if types <= {str, int, NoneType}:
+        texts = ["" if value is None else str(value) for value in values] if types != {str} else values
+        if str not in types or _are_clean("/".join(texts)):
+            hashes = np.fromiter(map(hash, texts), np.int64, len(texts))
+            return np.where(hashes == hash(""), np.nan, hashes & 2**52 - 1)
     return np.fromiter(map(key_cell, values), float, len(values))
 
 
 def _are_clean(joined: str) -> bool:
-    return joined.isascii() and joined.isprintable() and " " not in joined and not _MAY_BE_SPELT_NUMBER.search(joined)
+    is_plain = joined.isascii() and joined.isprintable() and " " not in joined and "+" not in joined
+    return is_plain and not _ENDS_IN_DECIMAL_ZERO.search(joined)
 
 
 def _calendar_outputs(name: str) -> list[Output]:

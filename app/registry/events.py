@@ -1,14 +1,18 @@
 """The log of decisions, with their late labels and their shadow scores."""
 
+import math
 import time
 from array import array
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar, TypeVarTuple
+from typing import Any, NamedTuple, Self, TypeVar, TypeVarTuple
 
 import msgspec
+import numpy as np
 from sqlalchemy import (
+    BigInteger,
     ColumnElement,
     Double,
     Integer,
@@ -23,11 +27,11 @@ from sqlalchemy import (
     func,
     literal,
     select,
-    type_coerce,
     update,
 )
 from sqlalchemy.orm import Session
 
+from app.core.arrays import Floats
 from app.core.decisions import Decision
 from app.core.errors import NotFoundError, quoted
 from app.registry.db.counters import increment
@@ -39,7 +43,8 @@ from app.registry.overwriting import DELETIONS_COUNTER, overwrite_deleted
 
 KEYS_PER_QUERY = 5000
 FETCH_SIZE = 200
-LOAD_SIZE = 2000
+LOAD_SIZE = 10_000
+LOAD_AHEAD = 3  # blocks
 OVERWRITE_TIMEOUT_SECONDS = 1
 
 # Such an event only awaits its purge, and nobody may see it.
@@ -53,9 +58,8 @@ LOGGED_COLUMNS = (
     Event.at,
     Event.label,
     Event.row,
-    type_coerce(Event.features.is_not(None), Integer),
+    cast(Event.features.is_not(None), Integer),
 )
-LoggedEvent = Sequence[Any]  # those columns of an event, which are what history needs
 
 T = TypeVar("T")
 Ts = TypeVarTuple("Ts")
@@ -97,6 +101,22 @@ class EventRecord(NamedTuple):
     at: float
     row: EventRow
     label: str | None
+
+
+class LoggedEvents(NamedTuple):
+    """What history needs of some events: each of the `LOGGED_COLUMNS`."""
+
+    keys: Sequence[int]
+    ids: Sequence[str]
+    times: Sequence[float] | Floats
+    labels: Sequence[str | None]
+    rows: JsonText  # one array
+    have_own_times: Sequence[int]
+
+    @classmethod
+    def of(cls, events: Iterable[Sequence[Any]]) -> Self:
+        keys, ids, times, labels, rows, have_own_times = zip(*events, strict=True)
+        return cls(keys, ids, times, labels, f"[{','.join(rows)}]", have_own_times)
 
 
 class Events:
@@ -229,11 +249,36 @@ class Events:
         for event_id, at, row, label in self._stream(selection, query):
             yield EventRecord(event_id, at, msgspec.json.decode(row), label)
 
-    def logged(self, model: str) -> Iterator[Sequence[LoggedEvent]]:
-        """All of a model's events, in blocks and in no order."""
+    def logged(self, model: str) -> Iterator[LoggedEvents]:
+        """All of a model's events, in blocks. Threads read them ahead, each at its own moment."""
+        with ThreadPoolExecutor(LOAD_AHEAD) as pool:
+            ahead = deque[Future[LoggedEvents]]()
+            for block in self._blocks(model):
+                ahead.append(pool.submit(self._read_block, block))
+                if len(ahead) > LOAD_AHEAD:
+                    yield ahead.popleft().result()
+            yield from (block.result() for block in ahead)
+
+    def _blocks(self, model: str) -> Iterator[EventFilter]:
+        since = -math.inf
+        while since < math.inf:
+            later = select(Event.at).where(Event.model == model, Event.at > since).order_by(Event.at)
+            found = self._database.query(later.offset(LOAD_SIZE).limit(1))
+            until = found[0].at if found else math.inf
+            yield EventFilter(model, since, until)
+            since = until
+
+    def _read_block(self, block: EventFilter) -> LoggedEvents:
+        """As one text for each column, which is several times as fast as rows."""
+        key, event_id, at, label, row, has_own_time = LOGGED_COLUMNS
+        whole = cast(at, BigInteger)  # SQLite would round a float's text to 15 digits
+        columns = [key, event_id, whole, cast((at - whole) * 2.0**62, BigInteger), label, has_own_time]
+        query = select(func.aggregate_strings(row, ","), *map(self._database.dialect.json_array, columns))
         with self._database.reading() as session:
-            query = select(*LOGGED_COLUMNS).where(*visible(session, EventFilter(model)))
-            yield from session.connection().execute(query.execution_options(yield_per=LOAD_SIZE)).partitions()
+            rows, *arrays = session.execute(query.where(*visible(session, block))).one()
+        keys, ids, wholes, fractions, labels, have_own_times = (msgspec.json.decode(text or "[]") for text in arrays)
+        times = np.array(wholes, float) + np.array(fractions, float) / 2.0**62
+        return LoggedEvents(keys, ids, times, labels, f"[{rows or ''}]", have_own_times)
 
     def _stream(self, selection: EventFilter, query: Select[*Ts]) -> Iterator[Row[*Ts]]:
         with self._database.reading() as session:

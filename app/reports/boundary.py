@@ -10,6 +10,7 @@ from app.core.errors import FieldError, InvalidInputError, NotFoundError, did_yo
 from app.core.sample import Sample
 from app.core.subsets import balanced_subsample
 from app.features.encoders import MAX_GRID_LEVELS, Encoder, Scale
+from app.features.history.history import History
 from app.features.schema import Schema
 from app.registry.orm import ModelVersion
 from app.registry.registry import Registry
@@ -19,7 +20,6 @@ from app.strict import is_none
 from app.tables.profile import Notice, Value
 from app.training.classes import find_label
 from app.training.data import load_evaluation_data
-from app.training.history.log import values_in_table
 
 POINTS = 600
 
@@ -112,7 +112,7 @@ def _training_rows(
     table = registry.datasets.training_table(model.card)
     schema = Schema(tuple(predictor.schema.features[position] for position in positions))
     if history := model.card.history:
-        data = load_evaluation_data(table, predictor, model.card.lineage.request, None, None, values_in_table)
+        data = load_evaluation_data(table, predictor, model.card.lineage.request, None, None, History.table_values)
         columns = [data.columns[name] for name in schema.names]
         classes = data.sample.y
         is_trained_on = np.argsort(np.argsort(np.asarray(data.sample.keys))) >= history.warm_up_rows

@@ -9,6 +9,7 @@ from app.core.arrays import Ints
 from app.core.metrics.regression import RegressionPredictions
 from app.core.metrics.tasks import make_predictions
 from app.core.model_selection.splits import GroupFolds, Splitter, TimeFolds
+from app.features.history.history import History
 from app.registry.documents.metrics import Measurement
 from app.registry.documents.training_request import EvaluationRequest, TrainingRequest
 from app.registry.orm import ModelVersion
@@ -21,7 +22,7 @@ from app.tables.profile import Column, Notice
 from app.training.checks import check_columns, check_evaluation_request
 from app.training.data import TrainingData, load_evaluation_data
 from app.training.games import Games
-from app.training.history.log import ValuesOf, values_in_table
+from app.training.history.log import ValuesOf
 
 _GROUPING_SPLITTERS: dict[str, Splitter] = {"group": GroupFolds(), "time": TimeFolds()}
 
@@ -35,7 +36,7 @@ class Evaluation(Measurement):
 
 
 def evaluate(
-    model: ModelVersion, request: EvaluationRequest, registry: Registry, values_of: ValuesOf = values_in_table
+    model: ModelVersion, request: EvaluationRequest, registry: Registry, values_of: ValuesOf = History.table_values
 ) -> Evaluation:
     """`values_of` gives the history features of the data set's events. By default they see only one another."""
     predictor = registry.files.load(model.file, Predictor)

@@ -1,9 +1,11 @@
 """A model's event log as history needs it: indexed in memory, and following the change feed."""
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from time import monotonic
+from typing import Any
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -15,7 +17,7 @@ from app.features.history.history import History
 from app.features.history.values import RowsInHistory
 from app.processes import release_memory
 from app.registry.db.database import Database
-from app.registry.events import LOGGED_COLUMNS, LoggedEvent
+from app.registry.events import LOGGED_COLUMNS, LoggedEvents
 from app.registry.feed import Feed, FellBehindError, Position
 from app.registry.registry import Registry
 from app.scoring.logged_events import LoggedEventReader
@@ -81,19 +83,17 @@ class LiveHistory:
             # A change comes with its event as that is now, so only the last one of each matters.
             added = {key: event for kind, key, event in changes if kind == "added" and event}
             labelled = {key: event for kind, key, event in changes if kind == "labelled" and event and key not in added}
-            self._apply(
-                list(added.values()), list(labelled.values()), [key for kind, key, _ in changes if kind == "deleted"]
-            )
+            self._apply(added.values(), labelled.values(), [key for kind, key, _ in changes if kind == "deleted"])
         self._position = position
         self._read_at = started
 
-    def _apply(self, added: Sequence[LoggedEvent], labelled: Sequence[LoggedEvent], deleted: Sequence[int]) -> None:
+    def _apply(self, added: Collection[Any], labelled: Collection[Any], deleted: Sequence[int]) -> None:
         if added:
-            events, keys = self._reader.read(added)
+            events, keys = self._reader.read(LoggedEvents.of(added))
             for index in self._indexes.values():
                 index.add(events, keys)
         if labelled:
-            events, keys = self._reader.read(labelled)
+            events, keys = self._reader.read(LoggedEvents.of(labelled))
             for index in self._indexes.values():
                 index.relabel(events, keys)
         if deleted:
@@ -104,12 +104,16 @@ class LiveHistory:
         history = self._history
         parts = list(map(self._reader.read, self._registry.events.logged(self._model)))
         self._indexes = {name: EntityIndex(name, history.amount_unit, history.counted) for name in history.entity_names}
-        if parts:
-            events = Events.concatenate([events for events, _ in parts])
-            keys = np.concatenate([keys for _, keys in parts])
-            parts.clear()
-            for index in self._indexes.values():
-                index.add(events, keys)
+        events = Events.concatenate([events for events, _ in parts])
+        keys = np.concatenate([keys for _, keys in parts])
+        parts.clear()
+
+        def fill(index: EntityIndex) -> None:
+            for block in events.blocks_by(index.entity):
+                index.add(events.of_entity(index.entity).take(block), keys[block])
+
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(fill, self._indexes.values()))
 
 
 class LiveHistories:

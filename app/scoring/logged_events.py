@@ -3,7 +3,8 @@
 import math
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any, TypedDict
+from operator import attrgetter
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -12,7 +13,7 @@ from app.core.arrays import Floats, Ints
 from app.features.encoders import Encoder, KeyEncoder, NumberEncoder, key_cells
 from app.features.history.events import Events
 from app.features.history.history import History
-from app.registry.events import LoggedEvent
+from app.registry.events import LoggedEvents
 from app.scoring.rows import Number, read_cell
 
 
@@ -24,34 +25,34 @@ class LoggedEventReader:
         self._fraud_label = fraud_label
         self._encoders = {encoder.name: encoder for encoder in history.inputs.features}
         self._names = [name for name in history.event_columns if name not in (history.id, history.time)]
-        row_type: Any = TypedDict("row_type", dict.fromkeys(history.logged_columns, Any), total=False)  # type: ignore[misc]
+        self._fields = {name: f"f{position}" for position, name in enumerate(history.logged_columns)}
+        fields = [(field, Any, msgspec.field(default=None, name=name)) for name, field in self._fields.items()]
+        row_type: Any = msgspec.defstruct("Row", fields, gc=False)
         self._decode = msgspec.json.Decoder(list[row_type]).decode  # it skips the other fields
 
-    def read(self, logged: Sequence[LoggedEvent]) -> tuple[Events, Ints]:
+    def read(self, logged: LoggedEvents) -> tuple[Events, Ints]:
         """The events, and their keys."""
         history = self._history
-        keys, ids, ats, labels, texts, have_event_times = zip(*logged, strict=True)
-        rows: list[Any] = self._decode(f"[{','.join(texts)}]")
-        columns = {name: _cells(self._encoders[name], rows) for name in self._names}
-        columns[history.id] = key_cells(ids)
+        rows: list[Any] = self._decode(logged.rows)
+        columns = {name: self._cells(self._encoders[name], rows) for name in self._names}
+        columns[history.id] = key_cells(logged.ids)
 
-        times = np.array(ats, float)
-        if not all(have_event_times):  # the log has the time of the decision, and the row may have a better one
-            own = history.seconds(_cells(self._encoders[history.time], rows))
-            times = np.where(np.array(have_event_times, bool) | np.isnan(own), times, own)
-        is_fraud = np.array(labels, object) == self._fraud_label
-        label_cells = _cells(history.label_time, rows) if history.label_time else None
-        return history.events(columns, is_fraud, label_cells, times), np.array(keys)
+        times = np.array(logged.times, float)
+        if not all(logged.have_own_times):  # the log has the time of the decision, and the row may have a better one
+            own = history.seconds(self._cells(self._encoders[history.time], rows))
+            times = np.where(np.array(logged.have_own_times, bool) | np.isnan(own), times, own)
+        is_fraud = np.array(logged.labels, object) == self._fraud_label
+        label_cells = self._cells(history.label_time, rows) if history.label_time else None
+        return history.events(columns, is_fraud, label_cells, times), np.array(logged.keys, np.intp)
 
-
-def _cells(encoder: Encoder, rows: Sequence[dict[str, Any]]) -> Floats:
-    values = [row.get(encoder.name) for row in rows]
-    if isinstance(encoder, KeyEncoder):
-        return key_cells(values)
-    if isinstance(encoder, NumberEncoder):
-        with suppress(msgspec.ValidationError):
-            return np.array(msgspec.convert(values, list[Number]), float)
-    return np.array([_cell_or_blank(encoder, value) for value in values], float)
+    def _cells(self, encoder: Encoder, rows: Sequence[Any]) -> Floats:
+        values = list(map(attrgetter(self._fields[encoder.name]), rows))
+        if isinstance(encoder, KeyEncoder):
+            return key_cells(values)
+        if isinstance(encoder, NumberEncoder):
+            with suppress(msgspec.ValidationError):
+                return np.array(msgspec.convert(values, list[Number]), float)
+        return np.array([_cell_or_blank(encoder, value) for value in values], float)
 
 
 def _cell_or_blank(encoder: Encoder, value: Any) -> float:

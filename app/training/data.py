@@ -26,7 +26,7 @@ from app.training.checks import evaluation_columns
 from app.training.classes import Classes, choose_classes, find_label
 from app.training.games import Games
 from app.training.history.fitting import WarmUp, fit_history, fit_schema, with_inputs
-from app.training.history.log import Log, ValuesOf, input_cells, values_in_table
+from app.training.history.log import Log, ValuesOf, input_cells
 from app.training.plan import Plan
 from app.training.targets import SUPERVISED_TASKS
 
@@ -109,7 +109,7 @@ def load_training_data(table: Table, plan: Plan, live_classes: Classes | None) -
     if plan.history:
         history, warm_up = fit_history(plan.history, plan.features, usable.all_rows, usable.file_rows)
         log = Log.of(history, usable.all_rows, _is_positive(usable.all_rows[str(request.target)], classes), alone=True)
-        usable = usable.in_log(log, values_in_table, is_warm=log.events.times >= warm_up.end)
+        usable = usable.in_log(log, History.table_values, is_warm=log.events.times >= warm_up.end)
         for name, limit in warm_up.limits(history).items():
             usable.columns[name].values.clip(max=limit, out=usable.columns[name].values)
     columns, file_rows, warnings = usable.columns, usable.file_rows, usable.warnings

@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from app.api.declarations import requires
 from app.api.parameters import ModelRef, example
 from app.api.service import ServiceDep
+from app.features.history.history import History
 from app.registry.documents.metrics import Interval
 from app.registry.documents.report import Report
 from app.registry.documents.training_request import EvaluationRequest
@@ -19,7 +20,6 @@ from app.reports.evaluate import Evaluation, evaluate
 from app.reports.explanation import explanation_of
 from app.reports.held_out import HeldOut
 from app.reports.verdict import verdict
-from app.training.history.log import values_in_table
 
 router = APIRouter(tags=["Reports"])
 
@@ -98,7 +98,7 @@ def evaluate_model(
 ) -> EvaluationOut:
     model = service.registry.models.get(ref)
     log = service.load_history(f"{model.name}@{model.version}")
-    evaluated = evaluate(model, request, service.registry, log.values if log else values_in_table)
+    evaluated = evaluate(model, request, service.registry, log.values if log else History.table_values)
     return EvaluationOut(model=model.name, version=model.version, **dict(evaluated))
 
 

@@ -1,7 +1,7 @@
 """What history needs to know of events, and an index of them by entity."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -10,6 +10,8 @@ from app.core.arrays import Bools, Floats, Ints
 from app.features.history.timeline import Columns, Timeline
 
 NEVER = np.inf
+FIBONACCI = np.uint64(0x9E3779B97F4A7C15)  # multiplying by it mixes a key's bits into the highest ones
+BLOCK_ROWS = 32_768  # keeps the arrays of one pass within the processor's cache
 MAX_UNITS = 1e16  # of one amount, so that no window's sum overflows
 
 
@@ -44,6 +46,18 @@ class Events:
             {name: cells[rows] for name, cells in self.entities.items()},
             {name: cells[rows] for name, cells in self.counted.items()},
         )
+
+    def of_entity(self, entity: str) -> Self:
+        """Without the other entities' keys, which need not be copied then."""
+        return replace(self, entities={entity: self.entities[entity]})
+
+    def blocks_by(self, entity: str) -> list[Ints]:
+        """The rows in blocks that share no entity. One entity's rows stay in their order."""
+        bits = self.entities[entity].view(np.uint64)
+        hashes = (bits ^ bits >> 32) * FIBONACCI >> 32 << 32
+        ordered = np.sort(hashes | np.arange(len(self), dtype=np.uint64))  # several times as fast as `argsort`
+        cuts = np.unique(ordered.searchsorted(ordered[::BLOCK_ROWS] >> 32 << 32))
+        return np.split(ordered.astype(np.uint32).astype(np.intp), cuts[1:])
 
     @property
     def short_ids(self) -> Ints:

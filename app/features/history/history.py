@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping
-from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -11,9 +10,9 @@ import numpy as np
 from app.core.arrays import Bools, Floats
 from app.core.stored import Stored
 from app.features.encoders import CategoryEncoder, Encoder, KeyEncoder
-from app.features.history.events import NEVER, EntityIndex, Events
+from app.features.history.events import FIBONACCI, NEVER, EntityIndex, Events
 from app.features.history.names import NEED_LABELS, Feature, entity_name, parse_feature
-from app.features.history.values import Definition, Lock, RowsInHistory
+from app.features.history.values import Definition, Lock, RowsInHistory, table_values
 from app.features.numeric_dates import Notation, to_seconds
 from app.features.schema import Schema
 
@@ -108,11 +107,17 @@ class History(Stored, tag="history"):
             counted={name: columns[name] for name in self.counted},
         )
 
-    def place(
-        self, rows: Events, log: Mapping[str, EntityIndex] | None = None, lock: Lock = nullcontext
-    ) -> RowsInHistory:
+    def place(self, rows: Events, log: Mapping[str, EntityIndex], lock: Lock) -> RowsInHistory:
         """Its `values` are the rows' features, in the order of `features`."""
-        return RowsInHistory(Definition(self.features, self.label_delay, self.amount_unit), rows, log or {}, lock)
+        return RowsInHistory(self._definition, rows, log, lock)
+
+    def table_values(self, rows: Events) -> Floats:
+        """The features of rows that are a whole log."""
+        return table_values(self._definition, rows)
+
+    @property
+    def _definition(self) -> Definition:
+        return Definition(self.features, self.label_delay, self.amount_unit)
 
     def join(self, schema: Schema, cells: Floats, values: Floats) -> Floats:
         """The cells of the model's `schema`, from those of `inputs` and the values of `features`."""
@@ -141,5 +146,5 @@ def _combine(parts: list[Floats]) -> Floats:
         return parts[0]
     mixed = np.zeros(len(parts[0]), np.uint64)
     for part in parts:
-        mixed = (mixed + np.nan_to_num(part).astype(np.uint64)) * np.uint64(0x9E3779B97F4A7C15)  # Fibonacci hashing
+        mixed = (mixed + np.nan_to_num(part).astype(np.uint64)) * FIBONACCI
     return np.where(np.isnan(sum(parts)), np.nan, mixed >> np.uint64(12))

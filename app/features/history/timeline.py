@@ -54,8 +54,8 @@ class Timeline:
         """Each entity's header slot."""
         if len(entities) < MANY:
             return self._look_up(entities)
-        firsts = np.flatnonzero(np.concatenate([[True], entities[1:] != entities[:-1]]))  # many come sorted
-        return self._look_up(entities[firsts]).repeat(np.diff(firsts, append=len(entities)))
+        heads, lengths = _runs(entities)
+        return self._look_up(heads).repeat(lengths)
 
     def _look_up(self, entities: Floats) -> Ints:
         return np.fromiter(map(self._starts.get, entities.tolist(), repeat(EMPTY)), np.intp, len(entities))
@@ -74,9 +74,10 @@ class Timeline:
 
         Returns each event's slot, which holds until the next change, and means nothing for one that was not kept.
         """
-        distinct, groups = np.unique(entities, return_inverse=True)
+        heads, lengths = _runs(entities)
+        distinct, groups = np.unique(heads, return_inverse=True)
         old_starts = self.starts(distinct)
-        starts, slots = self._rewrite(old_starts, groups, times, columns, keep)
+        starts, slots = self._rewrite(old_starts, groups.repeat(lengths), times, columns, keep)
         has_moved = starts != old_starts
         self._starts.update(zip(distinct[has_moved].tolist(), starts[has_moved].tolist(), strict=True))
         return slots
@@ -122,7 +123,7 @@ class Timeline:
             self.times[tail] = np.inf
             self.columns["key"][tail] = NO_KEY
 
-        order = np.lexsort((columns["key"], times, groups.astype(np.min_scalar_type(len(starts)))))  # small: radix sort
+        order = np.lexsort((columns["key"], _points(groups, times)))  # quick if they come grouped
         if keep is not None:
             order = order[keep[order]]
         added = np.bincount(groups[order], minlength=len(starts))
@@ -200,6 +201,12 @@ def expand_ranges(starts: Ints, lengths: Ints) -> tuple[Ints, Ints]:
     """All the numbers in these ranges, one range after another, and the range that each came from."""
     ranges = np.arange(len(starts)).repeat(lengths)
     return np.arange(len(ranges)) + (starts + lengths - lengths.cumsum())[ranges], ranges
+
+
+def _runs(entities: Floats) -> tuple[Floats, Ints]:
+    """The value and length of each run of equal ones. Large tables come grouped by entity."""
+    firsts = np.flatnonzero(entities != np.concatenate([[np.nan], entities[:-1]]))
+    return entities[firsts], np.diff(firsts, append=len(entities))
 
 
 def _points(starts: Ints | Floats, times: Floats | float) -> NDArray[np.complex128]:

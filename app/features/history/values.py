@@ -6,25 +6,23 @@ the log's arrived first. A row sees only those before it. One that is in the log
 
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
-from functools import cached_property, partial, reduce
-from typing import NamedTuple, TypeVar
+from functools import cached_property, reduce
+from typing import NamedTuple
 
 import numpy as np
 
 from app.core.arrays import Bools, Floats, Ints, blocks
 from app.features.history.distinct import distinct_counts
-from app.features.history.events import EntityIndex, Events
+from app.features.history.events import BLOCK_ROWS, EntityIndex, Events
 from app.features.history.names import NEED_LABELS, WINDOWLESS, Feature
 from app.features.history.past import Past
 from app.features.history.timeline import expand_ranges
 
 MAX_THREADS = 4
-BLOCK_ROWS = 16_384  # keeps the arrays of one pass within the processor's cache
 LOCKED_ROWS = 1024  # beside a log, which decisions may be waiting for
 
-T = TypeVar("T")
 Lock = Callable[[], AbstractContextManager[object]]
 
 
@@ -55,28 +53,22 @@ class RowsInHistory:
         self._originals = _first_with_same_id(rows.ids)
         self._rows = rows
         self._entities = list(dict.fromkeys(feature.entity for feature in definition.features))
-        self._companions = dict(zip(self._entities, self._for_each_entity(self._index_rows), strict=True))
+        self._companions = {entity: self._index_rows(entity) for entity in self._entities}
 
     def values(self, block: slice = slice(None)) -> Floats:
         """The features of some of the rows, shaped (rows, features)."""
         rows = self._originals[block]
         values = np.full((len(self._definition.features), len(rows)), np.nan)
-        self._for_each_entity(partial(self._fill, values, rows))
+        for entity in self._entities:
+            self._fill(values, rows, entity)
         return values.T
-
-    def _for_each_entity(self, function: Callable[[str], T]) -> list[T]:
-        """On a large table they run side by side, since NumPy releases the GIL."""
-        if self._log or len(self._rows) < BLOCK_ROWS:
-            return list(map(function, self._entities))
-        with ThreadPoolExecutor(MAX_THREADS) as pool:
-            return list(pool.map(function, self._entities))
 
     def _fill(self, values: Floats, rows: Ints, entity: str) -> None:
         features = {i: feature for i, feature in enumerate(self._definition.features) if feature.entity == entity}
         known = np.flatnonzero(~np.isnan(self._rows.entities[entity][rows] + self._rows.times[rows]))
         if companions := self._companions[entity]:  # searches are much quicker in the index's own order
-            known = known[np.argsort(companions.slots[rows[known]])]
-        for part in blocks(len(known), LOCKED_ROWS if self._log else BLOCK_ROWS):
+            known = known[np.argsort(companions.slots[rows[known]], kind="stable")]
+        for part in blocks(len(known), LOCKED_ROWS if self._log else 2 * BLOCK_ROWS):
             places = known[part]
             with self._lock():
                 summary = self._summarise(entity, rows[places], list(features.values()))
@@ -100,7 +92,7 @@ class RowsInHistory:
         return _Companions(index, slots)
 
     def _summarise(self, entity: str, positions: Ints, features: list[Feature]) -> "_Summary":
-        rows = replace(self._rows, entities={entity: self._rows.entities[entity]}, counted={}).take(positions)
+        rows = self._rows.of_entity(entity).take(positions)
         entities = rows.entities[entity]
         places = []
         if log := self._log.get(entity):
@@ -119,6 +111,34 @@ class RowsInHistory:
         delay = self._definition.label_delay
         pasts = [Past(index, entities, rows.times, starts, ends, *sizes, delay) for index, starts, ends in places]
         return _Summary(pasts, rows, windows, label_windows)
+
+
+def table_values(definition: Definition, rows: Events) -> Floats:
+    """The features of rows with no log before them, shaped (rows, features).
+
+    Entities do not see one another, so blocks of them get an index each, and run side by side: NumPy releases the GIL.
+    """
+    originals = _first_with_same_id(rows.ids)
+    repeats = np.flatnonzero(originals != np.arange(len(rows)))
+    times = rows.times.copy()
+    times[repeats] = np.nan  # so that they are no events
+    rows = replace(rows, times=times, ids=np.broadcast_to(np.nan, len(rows)))
+    values = np.empty((len(definition.features), len(rows)))
+
+    def fill(entity: str, block: Ints) -> None:
+        features = {i: feature for i, feature in enumerate(definition.features) if feature.entity == entity}
+        events = rows.of_entity(entity).take(block)
+        found = RowsInHistory(definition._replace(features=[*features.values()]), events, {}, nullcontext).values()
+        for position, column in zip(features, found.T, strict=True):
+            values[position][block] = column
+
+    entities = list({feature.entity for feature in definition.features})
+    with ThreadPoolExecutor(MAX_THREADS) as pool:
+        by_entity = zip(entities, pool.map(rows.blocks_by, entities), strict=True)
+        for task in [pool.submit(fill, entity, block) for entity, parts in by_entity for block in parts]:
+            task.result()
+    values[:, repeats] = values[:, originals[repeats]]
+    return values.T
 
 
 class _Summary:

@@ -19,6 +19,7 @@ from sqlalchemy import (
     Connection,
     Executable,
     Row,
+    SQLColumnExpression,
     String,
     bindparam,
     cast,
@@ -100,6 +101,9 @@ class Postgres:
     def feed_parameters(self, position: str) -> dict[str, Any]:
         _, first_unseen, running = position.split(":")
         return {"first_unseen": int(first_unseen), "running": [int(txid) for txid in running.split(",") if txid]}
+
+    def json_array(self, column: SQLColumnExpression[Any]) -> ColumnElement[str]:
+        return cast(func.json_agg(column), String)
 
     def clock(self) -> ColumnElement[datetime]:
         """The server's clock, because machines' own clocks differ."""

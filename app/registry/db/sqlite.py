@@ -21,6 +21,7 @@ from sqlalchemy import (
     Connection,
     Executable,
     Row,
+    SQLColumnExpression,
     bindparam,
     create_engine,
     event,
@@ -114,6 +115,10 @@ class Sqlite:
 
     def feed_parameters(self, position: str) -> dict[str, Any]:
         return {"last_seen": int(position)}
+
+    def json_array(self, column: SQLColumnExpression[Any]) -> ColumnElement[str]:
+        """The aggregate of all rows' values, as JSON text."""
+        return func.json_group_array(column)
 
     def clock(self) -> datetime:
         return now()

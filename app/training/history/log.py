@@ -16,10 +16,6 @@ from app.tables.table import Series
 ValuesOf = Callable[[History, Events], Floats]  # the events' history features, shaped (events, features)
 
 
-def values_in_table(history: History, events: Events) -> Floats:
-    return history.place(events).values()
-
-
 @dataclass(frozen=True)
 class Log:
     history: History

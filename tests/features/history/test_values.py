@@ -1,6 +1,7 @@
 """History values against their brute-force definition, for a table alone and beside a log that changes."""
 
 import random
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -59,7 +60,7 @@ def test_a_table_has_the_defined_values_whatever_its_order(seed):
     rng = random.Random(seed)
     history = history_of(delay := [0, 2, 5][seed % 3])
     rows = random_rows(rng, 60, seed > 2)
-    assert_as_defined(history.place(to_events(history, rows + rows[:5])).values(), rows + rows[:5], rows, delay)
+    assert_as_defined(history.table_values(to_events(history, rows + rows[:5])), rows + rows[:5], rows, delay)
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -85,29 +86,29 @@ def test_rows_beside_a_changing_log_have_the_defined_values(seed):
                 index.frauds.compact()
         new = random_rows(rng, rng.choice([1, 8]), seed % 2)
         rows = new + rng.sample(list(log.values()), min(len(log), step % 3))
-        values = history.place(to_events(history, rows), indexes).values()
+        values = history.place(to_events(history, rows), indexes, nullcontext).values()
         assert_as_defined(values, rows, [*log.values(), *new], delay)
 
 
 def test_a_large_tables_shortcuts_change_no_value(monkeypatch):
     history = history_of(2)
     events = to_events(history, random_rows(random.Random(0), 250))
-    plain = history.place(events).values()
+    plain = history.table_values(events)
     monkeypatch.setattr("app.features.history.timeline.MANY", 2)
-    monkeypatch.setattr("app.features.history.values.BLOCK_ROWS", 16)
-    np.testing.assert_array_equal(history.place(events).values(), plain)
+    monkeypatch.setattr("app.features.history.events.BLOCK_ROWS", 16)
+    np.testing.assert_array_equal(history.table_values(events), plain)
 
 
 def test_no_later_event_and_no_label_younger_than_the_delay_changes_a_value():
     rng = random.Random(0)
     history = history_of(5)
     rows = random_rows(rng, 300)
-    before = history.place(to_events(history, rows)).values()
+    before = history.table_values(to_events(history, rows))
     for now in (8, 15, 22):
         changed = [row | {"fraud": not row["fraud"]} if row["time"] > now - 5 else row for row in rows]
         changed = [row | {"amount": 5, "card": "a"} if row["time"] > now else row for row in changed]
         is_now = np.array([row["time"] == now for row in rows])
-        np.testing.assert_array_equal(history.place(to_events(history, changed)).values()[is_now], before[is_now])
+        np.testing.assert_array_equal(history.table_values(to_events(history, changed))[is_now], before[is_now])
 
 
 def test_rounding_does_not_pile_up_along_a_table():
@@ -115,7 +116,7 @@ def test_rounding_does_not_pile_up_along_a_table():
     columns = {"id": np.full(len(amounts), np.nan), "time": np.arange(len(amounts), dtype=float), "amount": amounts}
     columns["card"] = np.ones(len(amounts))
     history = History(INPUTS, ("card.sum.3s",), "id", "time", (("card",),), "amount", 1, amount_unit(amounts))
-    assert history.place(history.events(columns)).values()[-1, 0] == 0.03
+    assert history.table_values(history.events(columns))[-1, 0] == 0.03
 
 
 @pytest.mark.parametrize(
