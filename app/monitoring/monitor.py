@@ -1,31 +1,25 @@
 """How a model is doing on live traffic."""
 
-from array import array
 from dataclasses import replace
 from datetime import UTC, datetime
-from itertools import islice
 
 import numpy as np
 
 from app.core.arrays import Floats, Ints
 from app.core.decisions import DECISIONS
-from app.core.drift import MIN_ROWS, Histogram
+from app.core.drift import MIN_ROWS
 from app.core.metrics.classification import ClassPredictions
 from app.core.metrics.intervals import bootstrap, paired_differences
 from app.decisions.warming import retention_warnings
-from app.features.encoders import CategoryEncoder
+from app.monitoring.drift import measure_drift
 from app.registry.documents.metrics import Interval
-from app.registry.documents.monitor import ColumnDrift, LiveMetric, MetricComparison, Monitor, Shadow
+from app.registry.documents.monitor import LiveMetric, MetricComparison, Monitor, Shadow
 from app.registry.events import EventFilter
 from app.registry.names import CHALLENGER
-from app.registry.orm import JsonText
 from app.registry.registry import Registry
 from app.scoring.predictor import Predictor
-from app.scoring.rows import RowReader
 from app.tables.profile import Notice
 
-MAX_DRIFT_ROWS = 20_000
-BLOCK_ROWS = 50  # of the sample, parsed at a time. Each may be as large as a `decide` body.
 MAX_LABELLED = 500_000
 MIN_LABELLED_SHARE = 0.9
 
@@ -40,7 +34,7 @@ def monitor(window: EventFilter, registry: Registry) -> Monitor:
     labelled = _LabelledEvents(window, predictor, registry)
     reported = model.report.metrics
     estimates = bootstrap(labelled.predictions(labelled.scores)) if len(labelled.y) else {}
-    feature_drift, score_drift, sample_size = _drift(replace(window, version=model.version), predictor, registry)
+    feature_drift, score_drift, sample_size = measure_drift(replace(window, version=model.version), predictor, registry)
     return Monitor(
         model=model.name,
         version=model.version,
@@ -80,44 +74,6 @@ class _LabelledEvents:
     def predictions(self, scores: Floats, rows: Ints | slice = slice(None)) -> ClassPredictions:
         probabilities = np.column_stack([1 - scores[rows], scores[rows]])
         return ClassPredictions(probabilities, self.y[rows], np.ones(len(probabilities)), 1)
-
-
-def _drift(
-    selection: EventFilter, predictor: Predictor, registry: Registry
-) -> tuple[list[ColumnDrift], ColumnDrift | None, int]:
-    """Each feature's drift, the score's, and the size of the sample of events that they were measured on."""
-    matrix, scores = _sample(selection, predictor, registry)
-    feature_drift = []
-    for feature, histogram, values in zip(predictor.schema.features, predictor.histograms, matrix.T, strict=True):
-        unseen_code = feature.unseen if isinstance(feature, CategoryEncoder) else None
-        feature_drift.append(_column_drift(feature.name, histogram, values, unseen_code))
-    score_drift = None
-    if predictor.score_histogram:
-        score_drift = _column_drift("score", predictor.score_histogram, scores)
-    return feature_drift, score_drift, len(scores)
-
-
-def _sample(selection: EventFilter, predictor: Predictor, registry: Registry) -> tuple[Floats, Floats]:
-    """The cells, shaped (events, features), and the scores of at most about `MAX_DRIFT_ROWS` of the events."""
-    one_in = 1 + registry.events.count(selection) // MAX_DRIFT_ROWS
-    events = registry.events.sample(selection, one_in)
-    reader = RowReader(predictor.schema, BLOCK_ROWS)
-    cells = array("d")  # grows in place, where joining blocks would hold every cell twice
-    scores = array("d")
-    while block := list(islice(events, BLOCK_ROWS)):
-        cells.frombytes(reader.read_stored([_with_features(row, features) for row, features, _ in block]).tobytes())
-        scores.extend(score for _, _, score in block)
-    return np.asarray(cells).reshape(-1, len(predictor.schema.features)), np.asarray(scores)
-
-
-def _with_features(row: JsonText, features: JsonText | None) -> JsonText:
-    """Joins two JSON objects."""
-    return row if features in (None, "{}") else f"{row[:-1]},{str(features)[1:]}"
-
-
-def _column_drift(name: str, histogram: Histogram, values: Floats, unseen_code: int | None = None) -> ColumnDrift:
-    unseen_rate = None if unseen_code is None or not len(values) else float(np.mean(values == unseen_code))
-    return ColumnDrift(feature=name, **histogram.drift(values)._asdict(), unseen_rate=unseen_rate)
 
 
 def _shadow(window: EventFilter, labelled: _LabelledEvents, registry: Registry) -> Shadow | None:

@@ -1,6 +1,5 @@
 """The log of decisions, with their late labels and their shadow scores."""
 
-import math
 import time
 from array import array
 from collections import defaultdict, deque
@@ -31,7 +30,7 @@ from sqlalchemy import (
 )
 from sqlalchemy.orm import Session
 
-from app.core.arrays import Floats
+from app.core.arrays import Floats, blocks
 from app.core.decisions import Decision
 from app.core.errors import NotFoundError, quoted
 from app.registry.db.counters import increment
@@ -43,7 +42,7 @@ from app.registry.overwriting import DELETIONS_COUNTER, overwrite_deleted
 
 KEYS_PER_QUERY = 5000
 FETCH_SIZE = 200
-LOAD_SIZE = 10_000
+LOAD_SIZE = 2000  # so that even the largest rows fit in one text
 LOAD_AHEAD = 3  # blocks
 OVERWRITE_TIMEOUT_SECONDS = 1
 
@@ -251,31 +250,25 @@ class Events:
 
     def logged(self, model: str) -> Iterator[LoggedEvents]:
         """All of a model's events, in blocks. Threads read them ahead, each at its own moment."""
+        with self._database.reading() as session:
+            query = select(self._database.dialect.json_array(Event.id)).where(*visible(session, EventFilter(model)))
+            keys = np.sort(msgspec.json.decode(session.scalar(query) or "[]"))
         with ThreadPoolExecutor(LOAD_AHEAD) as pool:
             ahead = deque[Future[LoggedEvents]]()
-            for block in self._blocks(model):
-                ahead.append(pool.submit(self._read_block, block))
+            for block in blocks(len(keys), LOAD_SIZE):
+                ahead.append(pool.submit(self._read_block, model, *keys[block][[0, -1]].tolist()))
                 if len(ahead) > LOAD_AHEAD:
                     yield ahead.popleft().result()
             yield from (block.result() for block in ahead)
 
-    def _blocks(self, model: str) -> Iterator[EventFilter]:
-        since = -math.inf
-        while since < math.inf:
-            later = select(Event.at).where(Event.model == model, Event.at > since).order_by(Event.at)
-            found = self._database.query(later.offset(LOAD_SIZE).limit(1))
-            until = found[0].at if found else math.inf
-            yield EventFilter(model, since, until)
-            since = until
-
-    def _read_block(self, block: EventFilter) -> LoggedEvents:
+    def _read_block(self, model: str, first: int, last: int) -> LoggedEvents:
         """As one text for each column, which is several times as fast as rows."""
         key, event_id, at, label, row, has_own_time = LOGGED_COLUMNS
         whole = cast(at, BigInteger)  # SQLite would round a float's text to 15 digits
         columns = [key, event_id, whole, cast((at - whole) * 2.0**62, BigInteger), label, has_own_time]
         query = select(func.aggregate_strings(row, ","), *map(self._database.dialect.json_array, columns))
-        with self._database.reading() as session:
-            rows, *arrays = session.execute(query.where(*visible(session, block))).one()
+        of_model = Event.model + "" == model  # or SQLite would walk the model's index, and not the range of keys
+        [(rows, *arrays)] = self._database.query(query.where(key.between(first, last), of_model))
         keys, ids, wholes, fractions, labels, have_own_times = (msgspec.json.decode(text or "[]") for text in arrays)
         times = np.array(wholes, float) + np.array(fractions, float) / 2.0**62
         return LoggedEvents(keys, ids, times, labels, f"[{rows or ''}]", have_own_times)

@@ -92,10 +92,12 @@ class Models:
             unit.add(model)
             is_first = not _versions(unit.session, job.model)
             is_live, warning = _try_to_promote(unit, model, draft) if is_first or promote else (False, None)
+            if job.request.challenge and not is_live:
+                warning = _try_to_challenge(unit, model) or warning
             unit.write(update(Job).where(claim.holds).values(version=model.version, live=is_live, warning=warning))
             unit.require(exists().where(claim.holds))
             # A new reference needs no wait: a process reads the snapshot again before it says "not found".
-            if is_live and not is_first:
+            if (is_live or job.request.challenge) and not is_first:
                 self._database.after_commit(wait_for_leases)
 
     def get(self, ref: str) -> ModelVersion:
@@ -153,6 +155,8 @@ class Models:
                 _check_beside_live(unit.session, snapshot, model)
             _move_alias(unit, name, alias, version)
             before = _registered(unit.session, name)
+        if alias == LIVE and before.aliases.get(CHALLENGER) == version:
+            del before.aliases[CHALLENGER]
         return before._replace(aliases=before.aliases | {alias: version})
 
     @retry_if_stale
@@ -305,6 +309,16 @@ def _try_to_promote(unit: UnitOfWork, model: ModelVersion, draft: Draft) -> tupl
     return True, derived_policy_message(draft.policy) if draft.policy else None
 
 
+def _try_to_challenge(unit: UnitOfWork, model: ModelVersion) -> str | None:
+    """Returns a warning for the new version's job, if it cannot be the challenger."""
+    try:
+        _check_beside_live(unit.session, read_snapshot(unit.session), model)
+    except ConflictError as error:
+        return f"The version is not the challenger. {error}"
+    _move_alias(unit, model.name, CHALLENGER, model.version)
+    return None
+
+
 def _check_beside_live(session: Session, snapshot: RegistrySnapshot, model: ModelVersion) -> Policy | None:
     """Returns the live policy. If there is one, `model` must have the live version's classes."""
     live = snapshot.policies.get(snapshot.models[model.name]) if model.name in snapshot.models else None
@@ -331,7 +345,10 @@ def _hand_over_policy(
 
 def _move_alias(unit: UnitOfWork, name: str, alias: str, version: int | None) -> None:
     """Points the alias at `version`, or removes it for None, and records the change."""
-    previous = _aliases(unit.session, name).get(alias)
+    aliases = _aliases(unit.session, name)
+    if alias == LIVE and aliases.get(CHALLENGER) == version:  # it has won
+        _move_alias(unit, name, CHALLENGER, None)
+    previous = aliases.get(alias)
     if previous == version:
         return
     unit.add(AliasChange(model=name, alias=alias, version=version, previous=previous))

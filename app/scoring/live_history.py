@@ -104,6 +104,8 @@ class LiveHistory:
         history = self._history
         parts = list(map(self._reader.read, self._registry.events.logged(self._model)))
         self._indexes = {name: EntityIndex(name, history.amount_unit, history.counted) for name in history.entity_names}
+        if not parts:
+            return
         events = Events.concatenate([events for events, _ in parts])
         keys = np.concatenate([keys for _, keys in parts])
         parts.clear()

@@ -5,21 +5,13 @@ from datetime import datetime
 from pydantic import BaseModel, Field
 
 from app.core.decisions import Decision
+from app.registry.documents.drift import ColumnDrift
 from app.registry.documents.metrics import Interval, MetricValue
 from app.tables.profile import Notice
 
 
 class LiveMetric(Interval):
     report: Interval | None = Field(description="The same metric in the version's report.")
-
-
-class ColumnDrift(BaseModel):
-    feature: str
-    psi: MetricValue
-    drifted: bool
-    missing_rate: MetricValue
-    training_missing_rate: float
-    unseen_rate: MetricValue = Field(None, description="For a category: the share of levels that training never saw.")
 
 
 class MetricComparison(BaseModel):

@@ -75,6 +75,7 @@ class TrainingRequest(EvaluationRequest):
     )
     seed: int = Field(0, ge=0, lt=2**63)
     promote: bool = Field(False, description="Make the new version live. A model's first always is.")
+    challenge: bool = Field(False, description="Make the new version the challenger, unless it goes live.")
 
     @property
     def validation_column(self) -> str | None:
