@@ -1,6 +1,7 @@
 """Supervises child processes, ends them with their parent, and measures their memory."""
 
 import ctypes
+import gc
 import multiprocessing
 import os
 import signal
@@ -19,6 +20,17 @@ NICENESS = 10
 POLL_SECONDS = 0.1
 RESTART_DELAY_SECONDS = 1.0  # so that a child that fails at once does not spin
 GRACE_SECONDS = 5.0  # between SIGTERM and SIGKILL
+
+
+@contextmanager
+def importing() -> Iterator[None]:
+    """For a process's start. What it imports lives for ever, so the garbage collector need never scan it."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def end_with_parent(signum: signal.Signals = signal.SIGTERM) -> None:

@@ -1,5 +1,7 @@
 """The `oddsmith` command. Each command imports what it needs when it runs, so that the others start fast."""
 
+import atexit
+import gc
 import os
 from pathlib import Path
 from typing import Annotated
@@ -11,6 +13,7 @@ from app.cli.client import commands
 from app.cli.common import DataDir, fail, load_settings, open_registry
 
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its threads would spin at every start, and are never used
+atexit.register(gc.freeze)  # or Python would spend a quarter of a second collecting all that was imported
 
 cli = typer.Typer(
     help="Oddsmith, a self-hosted prediction service.",
@@ -33,7 +36,10 @@ def serve(
     no_auth: Annotated[bool, typer.Option("--no-auth", help="Ask for no API key. On loopback only.")] = False,
 ) -> None:
     """Run the service."""
-    from app.cli.serve import run_service
+    from app.processes import importing
+
+    with importing():
+        from app.cli.serve import run_service
 
     with load_settings(host=host, port=port, data_dir=data_dir, workers=workers, no_auth=no_auth or None) as settings:
         run_service(settings, with_worker=worker, with_demo=demo)

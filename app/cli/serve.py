@@ -21,7 +21,7 @@ from app.cli.worker import run_worker
 from app.core.errors import UnavailableError
 from app.jobs import demo
 from app.logs import configure_logging, log
-from app.processes import end_with_parent, supervised
+from app.processes import end_with_parent, importing, supervised
 from app.registry.registry import Registry
 from app.settings import Settings
 
@@ -77,7 +77,8 @@ class _ApiProcesses(Multiprocess):
 
 
 def _create_app(settings: Settings) -> ASGIApp:
-    from app.server import create_app  # prometheus_client reads PROMETHEUS_MULTIPROC_DIR on import
+    with importing():
+        from app.server import create_app  # prometheus_client reads PROMETHEUS_MULTIPROC_DIR on import
 
     configure_logging()
     end_with_parent()

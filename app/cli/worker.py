@@ -4,8 +4,7 @@ import sys
 
 from threadpoolctl import threadpool_limits
 
-from app.jobs.periodic import start_periodic_tasks
-from app.jobs.worker import process_jobs
+from app.processes import importing
 from app.settings import Settings
 
 SWITCH_SECONDS = 0.0005
@@ -13,6 +12,10 @@ SWITCH_SECONDS = 0.0005
 
 def run_worker(settings: Settings) -> None:
     """Decisions wait while this process writes to SQLite, so only its training child has a lower priority."""
+    with importing():
+        from app.jobs.periodic import start_periodic_tasks
+        from app.jobs.worker import process_jobs
+
     sys.setswitchinterval(SWITCH_SECONDS)  # a thread that holds the write lock gets the GIL back sooner
     threadpool_limits(1)
     start_periodic_tasks(settings)
