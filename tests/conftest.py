@@ -1,6 +1,6 @@
-import gc
 import os
 import shutil
+from collections import Counter
 from functools import cache
 from pathlib import Path
 
@@ -8,6 +8,7 @@ import pytest
 from hypothesis import settings
 from threadpoolctl import threadpool_limits
 
+from app.processes import importing
 from tests.backends import running_pgbouncer, running_postgres, running_s3, with_port
 from tests.samples import payments
 from tests.service import Server
@@ -17,20 +18,26 @@ settings.load_profile("quick")
 
 # A test that needs a public data set or another server is slow, without being marked.
 SLOW_FIXTURES = {"reference", "postgres", "s3"}
-# Their slow tests go first, so that no process is left to finish one alone.
-LONGEST = ("tests/operations", "tests/history", "tests/reports", "tests/jobs", "tests/api")
+# Their slow tests go first, and then the files with the most, so that no process is left to finish one alone.
+LONGEST = ("tests/operations", "tests/history", "tests/reports", "tests/jobs", "tests/api", "tests/docs")
 
 
-@pytest.hookimpl(tryfirst=True)  # before -m selects
+@pytest.hookimpl(wrapper=True)
 def pytest_collection_modifyitems(items):
     for item in items:
         if SLOW_FIXTURES.intersection(item.fixturenames):
             item.add_marker(pytest.mark.slow)
-    items.sort(key=lambda item: not item.nodeid.startswith(LONGEST))
+    yield  # -m selects
+    # Even an idle service costs CPU, so the files that do without the shared one run before it starts.
+    sharing = {item.path for item in items if "server" in item.fixturenames}
+    counts = Counter(item.path for item in items)
+    items.sort(key=lambda item: (item.path in sharing, not item.nodeid.startswith(LONGEST), -counts[item.path]))
 
 
-def pytest_collection_finish():
-    gc.freeze()  # the collector would otherwise keep rescanning the imported libraries and the collected tests
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    with importing():
+        return (yield)
 
 
 def pytest_addoption(parser):

@@ -2,7 +2,7 @@ import csv
 import io
 import json
 import socket
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 import numpy as np
@@ -296,7 +296,7 @@ def test_a_large_file_takes_no_more_memory_while_other_scoring_goes_on(tmp_path)
         expected, peaks, singles = server.scores(name, [[n + 0.5, *rest] for n in range(900)]), [], 0
         for rows in (250_000, 1_000_000):
             scoring, peaks = pool.submit(post, server, name, large_file(rows), keep="ref"), [*peaks, 0]
-            while not scoring.done():
+            while wait([scoring], 0.01).not_done:
                 peaks[-1] = max(peaks[-1], process.memory_info().rss)
                 if any(server.data_dir.glob("scratch/*/cells")):  # the file is being worked on
                     assert server.scores(name, [[0.5, *rest]]) == expected[:1]

@@ -1,4 +1,4 @@
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import numpy as np
 import pytest
@@ -170,7 +170,7 @@ def test_eight_simultaneous_trainings_of_one_name_make_eight_versions(server, da
     with ThreadPoolExecutor(12) as pool:
         trainings = [pool.submit(server.try_train, dataset, name=name) for _ in range(8)]
         uploads = [pool.submit(server.try_upload, big, name=name) for _ in range(3)]
-        while not all(future.done() for future in trainings + uploads):
+        while wait(trainings + uploads, 0.02).not_done:  # without a pause, scoring would starve the trainings
             server.predict(live, [[500, 1]])
     jobs = [succeeded(training.result()) for training in trainings]
     assert sorted((job["version"], job["live"]) for job in jobs) == [(n, n == 1) for n in range(1, 9)]
