@@ -74,7 +74,7 @@ def evaluate(
         **dict(measurement),
         dataset=dataset.name,
         dataset_version=dataset.version,
-        rows=len(sample),
+        rows=len(np.unique(data.file_rows)),
         interval_coverage=coverage,
         warnings=[*data.warnings, *_training_rows(data, training_hashes, is_same_file), *_base_rate(data, trained)],
     )

@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from app.core.arrays import Ints, blocks
+from app.core.arrays import Bools, Floats, Ints, blocks
 from app.core.errors import InvalidInputError
 from app.core.metrics.classification import ClassPredictions
 from app.core.metrics.intervals import Estimate, paired_differences
@@ -24,7 +24,7 @@ from app.training.data import TrainingData
 
 @dataclass(frozen=True, eq=False)
 class HeldOut(Stored, tag="held_out"):
-    rows: Ints  # in the file
+    rows: Ints  # in the file. One with an estimated label comes once for each class
     folds: Ints
     groups: Ints | None
     labels: tuple[Value, ...]
@@ -47,7 +47,7 @@ class HeldOut(Stored, tag="held_out"):
         """In the file's order, a block of lines at a time."""
         columns = self._columns()
         yield _csv_lines([columns])
-        file_order = np.argsort(self.rows)
+        file_order = np.argsort(self.rows, kind="stable")
         for block in blocks(len(file_order), 10_000):
             yield _csv_lines(zip(*(column[file_order[block]].tolist() for column in columns.values()), strict=True))
 
@@ -63,23 +63,33 @@ class HeldOut(Stored, tag="held_out"):
             message = "The two versions differ in their target, task, positive label or row weights."
             raise InvalidInputError(message, code="not_comparable")
         groups = other.groups if self.groups is None else self.groups
+        if groups is None and len(np.unique(self.rows)) < len(self.rows):
+            groups = self.rows
         return paired_differences(self.predictions, other.predictions, groups)
 
     def shared_with(self, other: Self) -> Self:
         """Only the rows that the other version held out too."""
-        if not isinstance(self.predictions, ClassPredictions):
-            return self
-        is_shared = np.isin(self.rows, other.rows)
-        folds = self.folds[is_shared]
+        return self.take(np.isin(self.rows, other.rows)) if isinstance(self.predictions, ClassPredictions) else self
+
+    def take(self, is_kept: Bools) -> Self:
+        assert self.predictions
         old = self.predictions
-        predictions = replace(old, output=old.output[is_shared], y=old.y[is_shared], weights=old.weights[is_shared])
-        return replace(
+        kept = replace(
             self,
-            rows=self.rows[is_shared],
-            folds=folds,
-            groups=None if self.groups is None else self.groups[is_shared],
-            predictions=predictions if old.ranking is None else predictions.ranked_within(folds),
+            rows=self.rows[is_kept],
+            folds=self.folds[is_kept],
+            groups=None if self.groups is None else self.groups[is_kept],
+            predictions=replace(old, y=old.y[is_kept], weights=old.weights[is_kept]),
         )
+        return kept.with_output(old.output[is_kept])
+
+    def with_output(self, output: Floats) -> Self:
+        """Other predictions for the same rows, measured in the same way."""
+        assert self.predictions
+        predictions = replace(self.predictions, output=output)
+        if isinstance(predictions, ClassPredictions) and predictions.ranking is not None:
+            predictions = predictions.ranked_within(self.folds)
+        return replace(self, predictions=predictions)
 
     def _columns(self) -> dict[str, NDArray[Any]]:
         columns: dict[str, NDArray[Any]] = {"row": self.rows, "fold": self.folds}

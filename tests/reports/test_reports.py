@@ -170,7 +170,7 @@ def test_compare_pairs_the_same_rows(server, dataset):
     for other, named in [
         (server.train(dataset, validation={"method": "holdout"}), "same rows"),
         (server.train(dataset, target="part", **QUICK), "target"),
-        (server.train(table(seed=1), **QUICK), "different data"),
+        (server.train({name: values[::-1] for name, values in table().items()}, **QUICK), "different data"),
     ]:
         assert named in refused(server.get(f"/v1/models/{good}/compare", params={"with": other}))
 

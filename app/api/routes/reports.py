@@ -1,5 +1,6 @@
 """How good a model is, and how it works."""
 
+from functools import partial
 from typing import Annotated
 
 from fastapi import APIRouter, Body, Query
@@ -8,18 +9,19 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from app.api.declarations import requires
 from app.api.parameters import ModelRef, example
-from app.api.service import ServiceDep
+from app.api.service import Service, ServiceDep
 from app.features.history.history import History
-from app.registry.documents.metrics import Interval
 from app.registry.documents.report import Report
 from app.registry.documents.training_request import EvaluationRequest
 from app.registry.names import Ref
+from app.registry.orm import ModelVersion
 from app.reports.boundary import Boundary, boundary
-from app.reports.comparison import compare_versions
+from app.reports.comparison import Comparison, compare_versions
 from app.reports.evaluate import Evaluation, evaluate
 from app.reports.explanation import explanation_of
 from app.reports.held_out import HeldOut
 from app.reports.verdict import verdict
+from app.training.history.log import ValuesOf
 
 router = APIRouter(tags=["Reports"])
 
@@ -43,10 +45,8 @@ class EvaluationOut(Evaluation, ModelVersionId):
     pass
 
 
-class VersionComparison(ModelVersionId):
+class VersionComparison(Comparison, ModelVersionId):
     other: ModelVersionId = Field(serialization_alias="with")
-    rows: int
-    metrics: dict[str, Interval] = Field(description="This version's value minus the other's.")
 
 
 class ExplanationOut(ModelVersionId):
@@ -97,12 +97,11 @@ def evaluate_model(
     service: ServiceDep,
 ) -> EvaluationOut:
     model = service.registry.models.get(ref)
-    log = service.load_history(f"{model.name}@{model.version}")
-    evaluated = evaluate(model, request, service.registry, log.values if log else History.table_values)
+    evaluated = evaluate(model, request, service.registry, _history_of(service, model))
     return EvaluationOut(model=model.name, version=model.version, **dict(evaluated))
 
 
-@router.get("/v1/models/{ref}/compare", summary="Compare two versions on the rows that both held out")
+@router.get("/v1/models/{ref}/compare", summary="Compare two versions on rows that neither was trained on")
 @requires("read")
 def compare_models(
     ref: ModelRef,
@@ -111,13 +110,12 @@ def compare_models(
 ) -> VersionComparison:
     model = service.registry.models.get(ref)
     other = service.registry.models.get(other_ref)
-    rows, differences = compare_versions(model, other, service.registry)
+    comparison = compare_versions(model, other, service.registry, partial(_history_of, service))
     return VersionComparison(
         model=model.name,
         version=model.version,
         other=ModelVersionId(model=other.name, version=other.version),
-        rows=rows,
-        metrics=differences,
+        **dict(comparison),
     )
 
 
@@ -135,3 +133,9 @@ def get_boundary(ref: ModelRef, service: ServiceDep, x: AxisFeature = None, y: A
     """The other features are held at the model's example row."""
     model = service.registry.models.get(ref)
     return BoundaryOut(model=model.name, version=model.version, **dict(boundary(model, x, y, service.registry)))
+
+
+def _history_of(service: Service, model: ModelVersion) -> ValuesOf:
+    """A table's rows see the model's event log, and one another."""
+    log = service.load_history(f"{model.name}@{model.version}")
+    return log.values if log else History.table_values
