@@ -11,12 +11,11 @@ from pydantic import ValidationError
 
 from app.api.validation import MAX_ERRORS, validate
 from app.core.errors import InvalidInputError, TooLargeError
-from app.decisions.labels import Label, LabelResult, Labels, apply_label_file, apply_labels
+from app.decisions.labels import Label, LabelOptions, LabelResult, Labels, apply_label_file, apply_labels
 from app.registry.names import event_id_text
 from app.registry.registry import Registry
 from app.settings import MEGABYTE
 from app.strict import StrictModel
-from app.tables.options import ReadOptions
 from app.tables.readers.formats import is_compressed
 
 MAX_SMALL_BYTES = 16_384  # some hundreds of labels, which take a few milliseconds of Python
@@ -40,7 +39,7 @@ def is_small(upload: Path) -> bool:
     return upload.stat().st_size <= MAX_SMALL_BYTES and not is_compressed(upload)
 
 
-def apply_upload(name: str, upload: Path, options: ReadOptions, registry: Registry) -> LabelResult:
+def apply_upload(name: str, upload: Path, options: LabelOptions, registry: Registry) -> LabelResult:
     """`upload` must lie in a scratch folder, which also takes the working files."""
     with upload.open("rb") as file:
         is_file = options.format or not _LABELS_JSON_START.match(file.peek(1).removeprefix(BOM_UTF8))

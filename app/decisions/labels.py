@@ -17,11 +17,13 @@ from app.core.errors import FieldError, InvalidInputError, format_list, quoted
 from app.registry.names import MAX_EVENT_ID_LENGTH, NUL
 from app.registry.registry import Registry
 from app.strict import StrictModel
+from app.tables.duck import literal
 from app.tables.options import ReadOptions
 from app.tables.parsing.staging import StagedTable
 from app.tables.parsing.values import to_text
 from app.tables.profile import Notice, Value
 from app.tables.readers.formats import open_table
+from app.tables.readers.source import Source
 from app.training.classes import find_label
 
 MAX_UNKNOWN_LISTED = 1000
@@ -45,21 +47,39 @@ class LabelResult(BaseModel):
     warnings: list[Notice] = Field([], description="If any: about how a file was read.", exclude_if=not_)
 
 
-def apply_label_file(name: str, upload: Path, options: ReadOptions, registry: Registry) -> LabelResult:
-    """`apply_labels` for a file, whose columns are `event_id` and `label`, or the target's name for the latter.
+class LabelOptions(ReadOptions):
+    label: str | None = Field(
+        None, min_length=1, description="For a file that only lists ids, such as chargebacks: the label of them all."
+    )
+
+
+def apply_label_file(name: str, upload: Path, options: LabelOptions, registry: Registry) -> LabelResult:
+    """`apply_labels` for a file. Its columns are `event_id` and `label`, or have the names that they had in training.
 
     A row with either blank is skipped.
     """
     settings = registry.settings
-    target = registry.models.get(name).card.target or ""
-    with open_table(upload, options, settings, expected=["event_id", "label", target]) as source:
-        label_column = "label" if source.find(["label"]) or not source.find([target]) else target
-        names = ["event_id", label_column] if options.header else ["column_1", "column_2"]
-        ids, labels = source.positions(names, "Labels need")
+    card = registry.models.get(name).card
+    joined = card.lineage.request.labels
+    id_names = ["event_id", *([card.history.id] if card.history else []), *([joined.on] if joined else [])]
+    label_names = ["label", card.target or ""]
+    with open_table(upload, options, settings, expected=id_names + label_names) as source:
+        if not options.header:
+            id_names, label_names = ["column_1"], [] if options.label else ["column_2"]
+        ids, labels = _find_columns(source, id_names, label_names)
+        if labels is None and options.label is None:
+            raise InvalidInputError(
+                f"Labels need the column {' or '.join(map(quoted, label_names))}, which the file lacks. "
+                "If all its events have one label, as chargebacks do, pass `label=VALUE`, "
+                f"with one of the classes {format_list(card.classes)}.",
+                code="unknown_column",
+            )
         source.database.execute("SET threads = 1")  # to keep the order, several would hold ever more rows in memory
-        staged = StagedTable.load(source, upload.with_name("cells"), options, settings, [ids, labels])
+        columns = [ids] if labels is None else [ids, labels]
+        staged = StagedTable.load(source, upload.with_name("cells"), options, settings, columns)
         staged.drop_total_row()
-        query = f"SELECT c{ids}, c{labels} FROM {staged.table} WHERE c{ids} || c{labels} IS NOT NULL"
+        label = literal(options.label) if labels is None else f"c{labels}"
+        query = f"SELECT c{ids}, {label} FROM {staged.table} WHERE c{ids} || {label} IS NOT NULL"
         pairs = iter(source.database.execute(query).fetchone, None)
         first = next(pairs, None)
         if first is None:
@@ -67,6 +87,13 @@ def apply_label_file(name: str, upload: Path, options: ReadOptions, registry: Re
         result = apply_labels(name, chain([first], pairs), registry)
     result.warnings = staged.warnings
     return result
+
+
+def _find_columns(source: Source, id_names: list[str], label_names: list[str]) -> tuple[int, int | None]:
+    """The positions of the ids and of the labels, each by the first of its names that the file has."""
+    ids, labels = ([p for name in names for p in source.find([name]).values()] for names in (id_names, label_names))
+    ids = ids or source.positions(id_names[-1:], "Labels need")  # raises
+    return ids[0], labels[0] if labels else None
 
 
 def apply_labels(name: str, pairs: Iterable[tuple[str, Value | None]], registry: Registry) -> LabelResult:

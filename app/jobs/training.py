@@ -9,6 +9,7 @@ from app.core.model_selection.cross_validation import Progress, cross_validate
 from app.core.sample import Sample
 from app.decisions.policy import derive_policy
 from app.decisions.warming import check_same_log, retention_warnings, warm_log
+from app.jobs.labelled_dataset import labelled_dataset, log_listed_positives
 from app.jobs.parallel import local_executor
 from app.jobs.sample_source import SampleSource
 from app.processes import release_memory
@@ -25,6 +26,7 @@ from app.reports.card import build_card
 from app.reports.held_out import HeldOut
 from app.scoring.predictor import Predictor
 from app.settings import Settings
+from app.tables.profile import Profile
 from app.training.classes import Classes
 from app.training.packing import pack_predictor
 from app.training.plan import make_plan
@@ -33,8 +35,14 @@ PROGRESS_SECONDS = 0.1
 
 
 def submit(request: TrainingRequest, registry: Registry, job_id: str | None = None) -> Job:
+    def check(profile: Profile) -> None:
+        check_same_log(request.name, make_plan(request, profile, registry.settings), registry)
+
+    if request.labels:
+        with labelled_dataset(request, _live_classes(request.name, registry), check, registry) as dataset:
+            return registry.jobs.submit(request.name, dataset, request, job_id)
     dataset = registry.datasets.get(request.dataset)
-    check_same_log(request.name, make_plan(request, dataset.profile, registry.settings), registry)
+    check(dataset.profile)
     return registry.jobs.submit(request.name, dataset, request, job_id)
 
 
@@ -45,8 +53,9 @@ def train(claim: Claim, registry: Registry) -> None:
     dataset = registry.datasets.get(f"{job.dataset}@{job.dataset_version}")
     if job.version is not None:  # an earlier attempt published it, and died before it could say so
         if request.history:
-            file = registry.models.get(f"{job.model}@{job.version}").file
-            warm_log(job.model, dataset, registry.files.load(file, Predictor), registry)
+            predictor = registry.files.load(registry.models.get(f"{job.model}@{job.version}").file, Predictor)
+            warm_log(job.model, dataset, predictor, registry)
+            log_listed_positives(request, dataset, predictor, registry)
         wait_for_leases()
         return
     table = registry.datasets.table(dataset)
@@ -63,6 +72,8 @@ def train(claim: Claim, registry: Registry) -> None:
         held_out = HeldOut.of(cv, data, plan.search.validation)
         report = build_report(plan, data, cv, predictor, executor, started)
     report.warnings += retention_warnings(predictor, registry.settings)
+    if request.labels:  # the join's own warnings say why rows have no label
+        report.warnings = dataset.profile.warnings + [w for w in report.warnings if w.code != "missing_labels"]
     card = build_card(job, dataset, predictor, data, report)
     with registry.files.scratch() as folder:
         draft = Draft(folder / "model.npz", folder / "held_out.npz", card, report)
@@ -79,6 +90,7 @@ def train(claim: Claim, registry: Registry) -> None:
             warm_log(job.model, dataset, predictor, registry)
         registry.models.publish(claim, draft, promote=request.promote)
     warm_log(job.model, dataset, predictor, registry)  # a new name has a log only now, but no policy to decide by yet
+    log_listed_positives(request, dataset, predictor, registry)
 
 
 def _open_executor(source: SampleSource, sample: Sample, settings: Settings) -> AbstractContextManager[Executor]:

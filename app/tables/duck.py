@@ -20,8 +20,8 @@ _DISK_FULL_SIGNS = (os.strerror(errno.ENOSPC), os.strerror(errno.EDQUOT), "max_t
 
 
 @contextmanager
-def connect(path: Path) -> Iterator[DuckDBPyConnection]:
-    """An in-memory database that can reach only `path`, which is a stored file or a scratch folder.
+def connect(path: Path, *files: Path) -> Iterator[DuckDBPyConnection]:
+    """An in-memory database that can reach only `path`, which is a stored file or a scratch folder, and `files`.
 
     What does not fit in memory spills to the scratch folder.
     """
@@ -33,13 +33,14 @@ def connect(path: Path) -> Iterator[DuckDBPyConnection]:
         "disabled_optimizers": "common_subexpressions",  # its time grows with the square of a table's width
         "temp_directory": str(path / "spill") if path.is_dir() else "",
     }
-    allow_list = "allowed_directories" if path.is_dir() else "allowed_paths"
+    folders, paths = ([path], files) if path.is_dir() else ([], (path, *files))
     with translate_disk_full(), duckdb.connect(config=config) as database:
         database.execute(
             f"""SET enable_progress_bar = false;
             SET TimeZone = 'UTC';
             SET parquet_metadata_cache = true;
-            SET {allow_list} = [{literal(path)}];
+            SET allowed_directories = [{", ".join(map(literal, folders))}];
+            SET allowed_paths = [{", ".join(map(literal, paths))}];
             SET enable_external_access = false"""
         )
         yield database

@@ -14,10 +14,9 @@ from app.api.service import ServiceDep
 from app.api.uploads import received
 from app.api.window import Window
 from app.decisions.export import ExportRequest, export_events
-from app.decisions.labels import LabelResult, Labels
+from app.decisions.labels import LabelOptions, LabelResult, Labels
 from app.monitoring.monitor import monitor
 from app.registry.documents.monitor import Monitor
-from app.tables.options import ReadOptions
 
 router = APIRouter(tags=["Decisions"])
 
@@ -29,11 +28,11 @@ router = APIRouter(tags=["Decisions"])
 )
 @requires("admin", body="upload")
 async def post_labels(
-    name: ModelName, options: Annotated[ReadOptions, Query()], request: Request, service: ServiceDep
+    name: ModelName, options: Annotated[LabelOptions, Query()], request: Request, service: ServiceDep
 ) -> LabelResult:
     """JSON, or a file in any format of a data set with the columns `event_id` and `label`.
 
-    A label replaces any earlier one."""
+    The columns may also have their names from training. A label replaces any earlier one."""
     async with received(request, service) as upload:
         if is_small(upload):  # an analyst's label waits for no process
             return await run_in_threadpool(apply_upload, name, upload, options, service.registry)

@@ -62,6 +62,17 @@ def check_history_flags(entities: list[str] | None, flags: dict[str, Any]) -> No
         raise typer.BadParameter("it needs --entity, such as --entity card_id.", param_hint=given)
 
 
+def labels_of(has_file: bool, on: str | None, event_id: str | None, legitimate_after: str | None) -> dict[str, Any]:
+    """The request's `labels`, but for the data set, which is yet to be uploaded."""
+    if not has_file:
+        if given := list(drop_unset(**{"--on": on, "--legitimate-after": legitimate_after})):
+            raise typer.BadParameter("it needs --labels, such as --labels chargebacks.csv.", param_hint=given)
+        return {}
+    if not (on or event_id):
+        raise typer.BadParameter("it needs --on, such as --on payment_id.", param_hint="--labels")
+    return drop_unset(on=on or event_id, legitimate_after=legitimate_after)
+
+
 def validation_of(
     *,
     folds: int | None,

@@ -10,6 +10,7 @@ from app.cli.client.arguments import (
     column_names,
     drop_unset,
     history_of,
+    labels_of,
     name_from,
     params_of,
     parse_value,
@@ -35,6 +36,7 @@ _service = _panel("Service")
 _reading = _panel("Reading the file")
 _model = _panel("Model")
 _history = _panel("History, for a log of events")
+_labels = _panel("Labels from a second file")
 _validation = _panel("Validation")
 
 Url = Annotated[str, _service("The service's address.", "--url", envvar="ODDSMITH_URL", metavar="URL")]
@@ -76,6 +78,13 @@ def train(
     dataset: Annotated[str | None, typer.Option(help="The upload's name.", show_default="the model's")] = None,
     promote: Annotated[bool, typer.Option("--promote", help="Make it live. A first version always is.")] = False,
     as_json: AsJson = False,
+    labels: Annotated[
+        typer.FileBinaryRead | None, _labels("Such as chargebacks. --target names the result.", metavar="FILE")
+    ] = None,
+    on: Annotated[str | None, _labels("The ids, in both files.", metavar="COLUMN", show_default="--id")] = None,
+    legitimate_after: Annotated[
+        str | None, _labels("The age at which a row with no label is good, such as 60d.", metavar="DURATION")
+    ] = None,
     entities: Annotated[
         list[str] | None,
         _history("Whose past counts, such as card_id or card_id+zip. Repeatable.", "--entity", metavar="COLUMN"),
@@ -142,10 +151,12 @@ def train(
         "--history-features": history_features,
     }
     check_history_flags(entities, history_only)
+    label_source = labels_of(labels is not None, on, id, legitimate_after)
     name = name or name_from(file.name)
     request = drop_unset(
         name=name,
         target=target,
+        labels=label_source,
         algorithm=algorithm,
         params=params_of(params),
         features=column_names(features),
@@ -183,7 +194,7 @@ def train(
         ),
     )
     with connect(context, url, key, data_dir) as service:
-        train_on_file(service, file, {"name": dataset or name, **_reading_options(context)}, request, as_json)
+        train_on_file(service, file, labels, {"name": dataset or name, **_reading_options(context)}, request, as_json)
 
 
 @cli.command()

@@ -54,10 +54,13 @@ class Connection(httpx.Client):
         if response.status_code == 404 or not {"items", "total"} <= _json(self._checked(response)).keys():
             raise self._not_oddsmith(response)
 
-    def call(self, method: str, path: str, body: Document | None = None, **query: Any) -> Document:
+    def call(
+        self, method: str, path: str, body: Document | None = None, timeout: httpx.Timeout = TIMEOUT, **query: Any
+    ) -> Document:
         content = json.dumps(body) if body else None  # httpx's own encoder would raise on a number such as `inf`
         headers = {"Content-Type": "application/json"}
-        return _json(self._checked(self.request(method, path, params=query, content=content, headers=headers)))
+        response = self.request(method, path, params=query, content=content, headers=headers, timeout=timeout)
+        return _json(self._checked(response))
 
     @contextmanager
     def download(self, path: str) -> Iterator[httpx.Response]:

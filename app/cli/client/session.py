@@ -24,6 +24,8 @@ _PARAMETERS = {
     "history.label_delay": ["label_delay", "gap"],
     "history.label_time": ["label_time"],
     "history.features": ["history_features"],
+    "labels.on": ["on"],
+    "labels.legitimate_after": ["legitimate_after"],
     "validation": ["time", "group", "fold_column", "holdout", "unvalidated", "folds"],
     "validation.column": ["time", "group", "fold_column"],
     "validation.folds": ["folds"],
