@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -29,6 +30,7 @@ from app.training.classes import find_label
 MAX_UNKNOWN_LISTED = 1000
 MAX_ERRORS = 20
 BLOCK_SIZE = 5000  # the labels that are held in memory at a time
+_WITH_POINT = re.compile(r"([0-9]+)\.0+")
 
 
 class Label(StrictModel):
@@ -112,11 +114,21 @@ def apply_labels(name: str, pairs: Iterable[tuple[str, Value | None]], registry:
         database.executemany(upsert, _checked(pairs, classes))
         rows = database.execute("SELECT event_id, label FROM labels ORDER BY rowid")
         while block := dict(rows.fetchmany(BLOCK_SIZE)):
-            unknown = registry.events.label(name, block)
+            unknown = _store(name, block, registry)
             result.labelled += len(block) - len(unknown)
             result.unknown += unknown[: MAX_UNKNOWN_LISTED - len(result.unknown)]
             result.unknown_count += len(unknown)
     return result
+
+
+def _store(name: str, labels: dict[str, str | None], registry: Registry) -> list[str]:
+    """Returns the unknown ids. A data frame writes the id 7 as 7.0, so that is tried without its point too."""
+    unknown = registry.events.label(name, labels)
+    whole = {event_id: number[1] for event_id in unknown if (number := _WITH_POINT.fullmatch(event_id))}
+    if not whole:
+        return unknown
+    still_unknown = set(registry.events.label(name, {whole[event_id]: labels[event_id] for event_id in whole}))
+    return [event_id for event_id in unknown if event_id not in whole or whole[event_id] in still_unknown]
 
 
 def _checked(pairs: Iterable[tuple[str, Value | None]], classes: Sequence[Value]) -> Iterator[tuple[str, str | None]]:

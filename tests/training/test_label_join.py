@@ -5,7 +5,7 @@ import pytest
 
 from tests.commands import invoke
 from tests.marks import slow
-from tests.samples import QUICK
+from tests.samples import QUICK, payments
 from tests.service import Server, csv_text, new_name, refused, succeeded
 
 DAY = 86_400
@@ -136,6 +136,13 @@ def test_young_rows_are_history_with_their_chargebacks(server, log):
     posted = succeeded(server.post(f"/v1/models/{name}/labels?label=1", content=file))
     assert (posted["labelled"], posted["unknown"]) == (1, ["other"])
     assert succeeded(server.get(f"/v1/models/{name}/events/p999"))["label"] == 1
+
+
+def test_posted_ids_may_have_been_through_a_data_frame(server):
+    server.set_policy(name := server.train(payments(), **QUICK), decline_at=0.5)
+    server.decide(name, 7, {"z": 500, "a": 1})
+    posted = succeeded(server.post(f"/v1/models/{name}/labels?label=1&header=false", content="7.0,x\n8.0,y\n"))
+    assert (posted["labelled"], posted["unknown"]) == (1, ["8.0"])
 
 
 def test_a_refusal_says_why_and_leaves_nothing_behind(server, log):
