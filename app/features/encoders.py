@@ -107,7 +107,7 @@ class NumberEncoder(Encoder, tag="number_encoder"):
     decimal: DecimalMark | None = None  # as in the training file
 
     type = "number"
-    DRIFT_BINS: ClassVar[BinKind] = "deciles"
+    DRIFT_BINS: ClassVar[BinKind] = "quantiles"
     SCALE = "number"
 
     @classmethod

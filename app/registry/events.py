@@ -235,9 +235,11 @@ class Events:
         query = select(Event.label, Event.score, Event.shadow_version, Event.shadow_score)
         return self._stream(selection, query.order_by(Event.at.desc()).limit(limit))
 
-    def sample(self, selection: EventFilter, one_in: int) -> Iterator[Row[JsonText, JsonText | None, float]]:
+    def sample(
+        self, selection: EventFilter, one_in: int, limit: int | None = None
+    ) -> Iterator[Row[JsonText, JsonText | None, float]]:
         """The row, history values and score of about one event in `one_in`, newest first."""
-        query = select(Event.row, Event.features, Event.score).order_by(Event.at.desc())
+        query = select(Event.row, Event.features, Event.score).order_by(Event.at.desc()).limit(limit)
         if one_in > 1:  # by a hash, which no rhythm in the traffic can match
             query = query.where(_ID_HASH % one_in == 0)
         return self._stream(selection, query)

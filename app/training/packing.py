@@ -4,8 +4,6 @@ import numpy as np
 
 from app.core.algorithms.staged import CapStage, StagedModel
 from app.core.arrays import Floats
-from app.core.drift import Histogram
-from app.core.metrics.classification import ClassPredictions
 from app.core.model_selection.cross_validation import CrossValidation
 from app.core.subsets import balanced_subsample
 from app.features.encoders import KeyEncoder
@@ -13,13 +11,13 @@ from app.scoring.predictor import Predictor
 from app.tables.profile import Value
 from app.tables.table import Series
 from app.training.data import TrainingData
+from app.training.drift import feature_histograms, score_histogram
 from app.training.plan import Plan
 
 # Measuring importances scores each background row twice for each feature, so a wide model keeps fewer rows.
 BACKGROUND_CELLS = 6000
 MIN_BACKGROUND_ROWS = 8
 MAX_BACKGROUND_ROWS = 300
-HISTOGRAM_ROWS = 50_000
 EXAMPLE_ROWS = 10_000  # looked at to find a typical value
 
 
@@ -42,8 +40,8 @@ def pack_predictor(plan: Plan, data: TrainingData, cv: CrossValidation) -> Predi
         interval=cv.prediction_interval(plan.request.interval),
         example=tuple(example),
         background_rows=_background_rows(data),
-        histograms=_feature_histograms(data),
-        score_histogram=_score_histogram(cv),
+        histograms=feature_histograms(plan, data),
+        score_histogram=score_histogram(plan, data, cv),
         file_rows=data.file_rows if names_neighbours else np.arange(0),
         history=data.history,
     )
@@ -72,26 +70,6 @@ def _background_rows(data: TrainingData) -> Floats:
         rows = np.union1d(rows, np.argsort(sample.y)[[0, 1, -2, -1]])
     columns = (data.columns[name] for name in data.schema.names)
     return data.schema.cells([series._replace(values=series.values[rows]) for series in columns])
-
-
-def _feature_histograms(data: TrainingData) -> tuple[Histogram, ...]:
-    rows = slice(None, None, 1 + len(data.sample) // HISTOGRAM_ROWS)
-    weights = data.sample.weights[rows].copy()
-    cells = data.sample.x[rows, : len(data.schema.features)].T.copy()  # a row for each feature
-    for position, feature in data.schema.transforming:  # the matrix has their outputs, not their cells
-        cells[position] = feature.cells(data.columns[feature.name])[rows]
-    growing = data.limits  # their live values are not capped, and would always seem to drift
-    return tuple(
-        Histogram.of(column, weights, "presence" if feature.name in growing else feature.DRIFT_BINS)
-        for feature, column in zip(data.schema.features, cells, strict=True)
-    )
-
-
-def _score_histogram(cv: CrossValidation) -> Histogram | None:
-    held_out = cv.held_out or cv.served.choice.result.development
-    if not isinstance(held_out, ClassPredictions) or held_out.positive is None:
-        return None
-    return Histogram.of(held_out.output[:, held_out.positive], held_out.weights, "deciles")
 
 
 def _typical_value(series: Series) -> Value | None:

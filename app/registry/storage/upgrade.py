@@ -68,6 +68,8 @@ def _from_format_1(node: Any) -> Any:
         case {"kind": kind, "fields": fields}:
             renamed = _RENAMED_FIELDS.get(kind, {})
             upgraded = {renamed.get(name, name): _from_format_1(value) for name, value in fields.items()}
+            if scores := upgraded.get("score_histogram"):  # of the folds' models, which the served one need not share
+                scores["fields"]["may_alarm"] = False
             return {"tag": _TAGS[kind], "fields": upgraded}
         case list():
             return [_from_format_1(item) for item in node]
