@@ -27,11 +27,13 @@ from app.api.routes import (
     file_predictions,
     health,
     jobs,
+    labelling,
     models,
     monitoring,
     policies,
     predictions,
     reports,
+    retraining,
 )
 from app.api.service import Service
 from app.console import site
@@ -59,7 +61,9 @@ ROUTERS = (
     downloads,
     policies,
     decisions,
+    labelling,
     monitoring,
+    retraining,
     events,
     models,
     health,

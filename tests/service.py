@@ -261,10 +261,10 @@ class Server(httpx.Client):
     def decide(self, ref, event_id, row):
         return succeeded(self.try_decide(ref, event_id, row))
 
-    def decide_all(self, ref, rows, connections=16):
+    def decide_all(self, ref, rows, connections=16, at=None):
         """Decides each (event id, row) over several connections, and returns the answers by event id.
 
-        It uses http.client, which costs less per request than httpx.
+        `at` has their times by id. It uses http.client, which costs less per request than httpx.
         """
         rows = list(rows)
         answers = {}
@@ -272,7 +272,7 @@ class Server(httpx.Client):
         def send(part):
             with closing(HTTPConnection("127.0.0.1", self.port)) as connection:
                 for event_id, row in part:
-                    body = json.dumps({"event_id": event_id, "row": row})
+                    body = json.dumps({"event_id": event_id, "row": row} | ({"at": at[event_id]} if at else {}))
                     connection.request("POST", f"/v1/models/{ref}/decide", body.encode(), self.authorization)
                     response = connection.getresponse()
                     answers[event_id] = json.load(response)

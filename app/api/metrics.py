@@ -20,6 +20,9 @@ MONITOR_GAUGES = {  # a description, then any labels besides `model` and `window
     "events": ["Events in the window."],
     "labelled": ["Labelled events in the window."],
     "metric": ["A metric on the labelled events.", "metric"],
+    "outcome": ["A figure of the decisions' outcome.", "figure"],
+    "estimated_share": ["The share of the fraud in those that is estimated."],
+    "score_drifted": ["1 if the score has drifted."],
     "psi": ["A feature's population stability index.", "feature"],
     "drifted": ["1 if the feature has drifted.", "feature"],
     "score_psi": ["The score's population stability index."],
@@ -83,8 +86,12 @@ def _monitor_samples(monitor: Monitor) -> Iterator[tuple[str, list[str], float |
     yield "labelled", [], monitor.labelled
     for name, metric in monitor.metrics.items():
         yield "metric", [name], metric.value
+    yield "estimated_share", [], monitor.estimated_share
+    for name, value in monitor.outcome.model_dump(exclude={"estimated"}).items() if monitor.outcome else ():
+        yield "outcome", [name], value
     for column in monitor.drift:
         yield "psi", [column.feature], column.psi
         yield "drifted", [column.feature], column.drifted
     if monitor.score_drift:
         yield "score_psi", [], monitor.score_drift.psi
+        yield "score_drifted", [], monitor.score_drift.drifted

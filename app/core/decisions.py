@@ -50,9 +50,9 @@ class Costs:
         savings: Floats = np.minimum(scores * amounts, (1 - scores) * self.false_decline) - self.review
         return savings
 
-    def realised_costs(self, decisions: Ints, is_fraud: Bools, amounts: Floats) -> Floats:
-        """What each decision turned out to cost."""
-        spent: Floats = np.choose(decisions, [amounts * is_fraud, self.review, self.false_decline * ~is_fraud])
+    def realised_costs(self, decisions: Ints, fraud: Bools | Floats, amounts: Floats) -> Floats:
+        """What each decision turned out to cost. Where `fraud` is a probability, that is an expectation."""
+        spent: Floats = np.choose(decisions, [amounts * fraud, self.review, self.false_decline * (1 - fraud)])
         return spent
 
 

@@ -6,8 +6,9 @@ from typing import Self
 
 import numpy as np
 
-from app.core.model_selection.splits import TimeFolds
+from app.core.model_selection.splits import GroupFolds, TimeFolds
 from app.core.sample import Sample
+from app.registry.documents.validation import KFold
 from app.registry.storage.bucket import Bucket
 from app.tables.table import Table
 from app.training.classes import Classes
@@ -30,7 +31,12 @@ class SampleSource:
         data = load_training_data(self.table, plan, self.live_classes)
         may_go_random = plan.request.validation is None and plan.fold_column and not plan.history
         if may_go_random and not _can_split_by_time(data.sample):
-            return plan.with_random_folds(), replace(data, sample=replace(data.sample, keys=None))
+            plan, data = plan.with_random_folds(), replace(data, sample=replace(data.sample, keys=None))
+        if (
+            isinstance(plan.validation, KFold) and not np.diff(data.file_rows).all()
+        ):  # keep an estimate's halves together
+            plan = replace(plan, search=replace(plan.search, validation=GroupFolds(plan.validation.folds)))
+            data = replace(data, sample=replace(data.sample, keys=data.file_rows.astype(float)))
         return plan, data
 
     def fetched(self, folder: Path) -> Self:

@@ -1,120 +1,134 @@
 """How a model is doing on live traffic."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from datetime import UTC, datetime
+from itertools import pairwise
 
 import numpy as np
 
-from app.core.arrays import Floats, Ints
-from app.core.decisions import DECISIONS
+from app.core.decisions import DECISIONS, Costs
 from app.core.drift import MIN_ROWS
-from app.core.metrics.classification import ClassPredictions
-from app.core.metrics.intervals import bootstrap, paired_differences
+from app.core.metrics.intervals import bootstrap
+from app.core.truth import Truth, infer_truth
+from app.decisions.payments import find_maturity, read_payments, shortfall_notice
 from app.decisions.warming import retention_warnings
+from app.features.numeric_dates import DAY
+from app.monitoring.contest import compare_challenger
 from app.monitoring.drift import measure_drift
-from app.registry.documents.metrics import Interval
-from app.registry.documents.monitor import LiveMetric, MetricComparison, Monitor, Shadow
+from app.monitoring.results import Results
+from app.registry.documents.card import Card
+from app.registry.documents.monitor import DayFigures, LiveMetric, Monitor, VersionFigures
 from app.registry.events import EventFilter
-from app.registry.names import CHALLENGER
+from app.registry.names import CHALLENGER, LIVE
+from app.registry.orm import Policy
 from app.registry.registry import Registry
 from app.scoring.predictor import Predictor
+from app.tables.parsing.datetimes import format_instant
 from app.tables.profile import Notice
 
-MAX_LABELLED = 500_000
-MIN_LABELLED_SHARE = 0.9
+MAX_EVENTS = 250_000  # beyond this, the plain ones are sampled
 
 
 def monitor(window: EventFilter, registry: Registry) -> Monitor:
-    """Counts, metrics, drift and the challenger's results over a window of a model's events."""
+    """Counts, outcomes, metrics, drift and the challenger's results over a window of a model's events."""
     window = replace(window, imported=False)
-    model = registry.models.get(window.model)
+    name = window.model
+    aliases = registry.models.registered(name).aliases
+    challenger = aliases.get(CHALLENGER) if aliases.get(CHALLENGER) != aliases[LIVE] else None
+    model = registry.models.get(f"{name}@{window.version or LIVE}")
     predictor = registry.files.load(model.file, Predictor)
-    decisions = {name: registry.events.count(replace(window, decision=name)) for name in DECISIONS}
-    event_count = sum(decisions.values())
-    labelled = _LabelledEvents(window, predictor, registry)
-    reported = model.report.metrics
-    estimates = bootstrap(labelled.predictions(labelled.scores)) if len(labelled.y) else {}
+    policy = registry.policies.in_force(name)
+    decisions = {decision: registry.events.count(replace(window, decision=decision)) for decision in DECISIONS}
+    one_in = 1 + decisions["approve"] // MAX_EVENTS
+
+    results, warnings = _read_results(window, model.card, policy, challenger, one_in, registry)
+    figures = results.figures()
+    if one_in > 1:
+        figures.events = sum(decisions.values())
+        figures.decisions = decisions
+        figures.labelled = registry.events.count(replace(window, labelled=True))
+    versions = list(_by_version(name, results, registry))
     feature_drift, score_drift, sample_size = measure_drift(replace(window, version=model.version), predictor, registry)
+    if sample_size < MIN_ROWS:
+        message = f"Version {model.version} has under {MIN_ROWS} events in this window, too few for a drift alarm."
+        warnings.append(Notice(code="few_events", message=message))
     return Monitor(
-        model=model.name,
+        **dict(figures),
+        model=name,
         version=model.version,
         since=_to_datetime(window.since),
         until=_to_datetime(window.until),
-        events=event_count,
-        decisions=decisions,
-        labelled=labelled.count,
-        metrics={
-            name: LiveMetric(**estimate._asdict(), report=reported.get(name)) for name, estimate in estimates.items()
-        },
+        metrics=next((part.metrics for part in versions if part.version == model.version), {}),
+        days=list(_by_day(results)),
+        versions=versions,
         drift=feature_drift,
         score_drift=score_drift,
-        shadow=_shadow(window, labelled, registry),
-        warnings=_warnings(event_count, labelled.count, sample_size) + retention_warnings(predictor, registry.settings),
+        shadow=compare_challenger(window, challenger, results, policy, registry) if challenger and policy else None,
+        warnings=warnings + retention_warnings(predictor, registry.settings),
     )
 
 
-class _LabelledEvents:
-    """The newest labelled events whose label is one of the live version's classes, as one array for each column.
-
-    `count` is that of all labelled events in the window.
-    """
-
-    def __init__(self, window: EventFilter, predictor: Predictor, registry: Registry) -> None:
-        selection = replace(window, labelled=True)
-        is_positive: dict[str | None, bool] = {}
-        if predictor.positive is not None:
-            is_positive = {name: index == predictor.positive for index, name in enumerate(predictor.class_names)}
-        rows = registry.events.labels_and_scores(selection, MAX_LABELLED)
-        numbers = ((is_positive.get(label), *others) for label, *others in rows)
-        matrix = np.fromiter(numbers, np.dtype((np.float64, 4)))  # None becomes NaN
-        self.count = len(matrix) if len(matrix) < MAX_LABELLED else registry.events.count(selection)
-        y, self.scores, self.shadow_versions, self.shadow_scores = matrix.T[:, ~np.isnan(matrix[:, 0])]
-        self.y: Ints = y.astype(np.intp)
-
-    def predictions(self, scores: Floats, rows: Ints | slice = slice(None)) -> ClassPredictions:
-        probabilities = np.column_stack([1 - scores[rows], scores[rows]])
-        return ClassPredictions(probabilities, self.y[rows], np.ones(len(probabilities)), 1)
+def _read_results(
+    window: EventFilter, card: Card, policy: Policy | None, challenger: int | None, one_in: int, registry: Registry
+) -> tuple[Results, list[Notice]]:
+    """Money goes by the live policy's costs for all events, so that days and versions can be compared."""
+    amount_column = (policy and policy.rule.amount_column) or (card.history and card.history.amount) or None
+    payments = read_payments(window, card, registry, challenger, amount_column, one_in)
+    costs = None
+    if policy and amount_column:
+        payments = replace(payments, amounts=policy.rule.at_risk(payments.amounts))
+        costs = Costs(policy.request.false_decline_cost or 0.0, policy.request.review_cost or 0.0)
+    maturity = find_maturity(window.model, card, registry)
+    truth = infer_truth(payments, maturity)
+    if not isinstance(truth, Truth):
+        notices = [shortfall_notice(truth, window.model, payments, maturity)] if len(payments) else []
+        return Results(payments, None, costs), notices
+    results = Results(payments, truth, costs)
+    return results, list(_warnings(results, truth, one_in))
 
 
-def _shadow(window: EventFilter, labelled: _LabelledEvents, registry: Registry) -> Shadow | None:
-    version = registry.models.registered(window.model).aliases.get(CHALLENGER)
-    if version is None:
-        return None
-    tried, scored = registry.events.shadow_counts(window, version)
-    rows = np.flatnonzero((labelled.shadow_versions == version) & ~np.isnan(labelled.shadow_scores))
-    metrics = {}
-    if len(rows):
-        live = labelled.predictions(labelled.scores, rows)
-        challenger = labelled.predictions(labelled.shadow_scores, rows)
-        metrics = _compare(live, challenger)
-    return Shadow(version=version, scored=scored, failed=tried - scored, labelled=len(rows), metrics=metrics)
-
-
-def _compare(live: ClassPredictions, challenger: ClassPredictions) -> dict[str, MetricComparison]:
-    live_metrics = live.metrics()
-    challenger_metrics = challenger.metrics()
-    return {
-        name: MetricComparison(
-            live=live_metrics[name], challenger=challenger_metrics[name], difference=Interval(**difference._asdict())
-        )
-        for name, difference in paired_differences(challenger, live, None).items()
-    }
-
-
-def _warnings(events: int, labelled: int, sample_size: int) -> list[Notice]:
-    warnings = []
-    if sample_size < MIN_ROWS:
-        message = f"The live version has under {MIN_ROWS} events in this window, too few for a drift alarm."
-        warnings.append(Notice(code="few_events", message=message))
-    if 0 < labelled < MIN_LABELLED_SHARE * events:
+def _warnings(results: Results, truth: Truth, one_in: int) -> Iterator[Notice]:
+    payments = results.payments
+    if not truth.is_covered.all():
+        first, last = (format_instant(time // 1) for time in payments.times[truth.is_covered][[0, -1]])
         message = (
-            f"Only {labelled:,} of {events:,} events are labelled. If fraud is labelled sooner than the rest, the "
-            "metrics are biased: label the good payments too, and end the window where labels are complete."
+            f"Labels cover the payments from {first} to {last}. The other {payments.counts @ ~truth.is_covered:,.0f} "
+            "are left out of outcomes and metrics."
         )
-        warnings.append(Notice(code="partly_labelled", message=message))
-    if labelled > MAX_LABELLED:
-        warnings.append(Notice(code="newest_only", message=f"Metrics use the newest {MAX_LABELLED:,} labelled events."))
-    return warnings
+        yield Notice(code="partly_labelled", message=message)
+    if (factor := (truth.weights / payments.counts).max()) > 1.1:
+        message = (
+            f"Only {1 / factor:.0%} of the payments that went through have a label. They are taken to be a random "
+            "part, and stand for the rest. If every fraud gets a label, set `legitimate_after`."
+        )
+        yield Notice(code="partly_labelled", message=message)
+    if one_in > 1:
+        message = (
+            f"Over so many events, one in {one_in} stands for those that went through and are no known fraud. "
+            "So their counts by day and by version are approximate."
+        )
+        yield Notice(code="sampled", message=message)
+
+
+def _by_version(name: str, results: Results, registry: Registry) -> Iterator[VersionFigures]:
+    numbers = np.unique(results.payments.versions).tolist()
+    reports = {model.version: model.report.metrics for model in registry.models.versions([(name, n) for n in numbers])}
+    for number in numbers:
+        part = results.take(results.payments.versions == number)
+        estimates = bootstrap(*part.predictions(part.payments.scores)) if part.truth else {}
+        metrics = {
+            metric: LiveMetric(**estimate._asdict(), report=reports.get(number, {}).get(metric))
+            for metric, estimate in estimates.items()
+        }
+        yield VersionFigures(**dict(part.figures()), version=number, metrics=metrics)
+
+
+def _by_day(results: Results) -> Iterator[DayFigures]:
+    days, starts = np.unique(results.payments.times // DAY, return_index=True)
+    for day, (start, stop) in zip(days.tolist(), pairwise([*starts, len(results.payments)]), strict=True):
+        figures = results.take(slice(start, stop)).figures()
+        yield DayFigures(**dict(figures), day=datetime.fromtimestamp(day * DAY, UTC).date())
 
 
 def _to_datetime(seconds: float | None) -> datetime | None:

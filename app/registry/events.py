@@ -25,13 +25,14 @@ from sqlalchemy import (
     exists,
     func,
     literal,
+    null,
     select,
     update,
 )
 from sqlalchemy.orm import Session
 
 from app.core.arrays import Floats, blocks
-from app.core.decisions import Decision
+from app.core.decisions import DECISIONS, Decision
 from app.core.errors import NotFoundError, quoted
 from app.registry.db.counters import increment
 from app.registry.db.database import Database
@@ -42,6 +43,7 @@ from app.registry.overwriting import DELETIONS_COUNTER, overwrite_deleted
 
 KEYS_PER_QUERY = 5000
 FETCH_SIZE = 200
+NOTABLE_SCORE = 0.05
 LOAD_SIZE = 2000  # so that even the largest rows fit in one text
 LOAD_AHEAD = 3  # blocks
 OVERWRITE_TIMEOUT_SECONDS = 1
@@ -75,6 +77,7 @@ class EventFilter:
     labelled: bool | None = None
     version: int | None = None
     imported: bool | None = None
+    min_version: int | None = None
 
     def conditions(self) -> list[ColumnElement[bool]]:
         conditions = [Event.model == self.model]
@@ -88,6 +91,8 @@ class EventFilter:
             conditions.append(Event.label.is_not(None) if self.labelled else Event.label.is_(None))
         if self.version:
             conditions.append(Event.version == self.version)
+        if self.min_version:
+            conditions.append(Event.version >= self.min_version)
         if self.imported is not None:
             conditions.append(Event.decision == IMPORTED if self.imported else Event.decision != IMPORTED)
         return conditions
@@ -96,10 +101,10 @@ class EventFilter:
 class EventRecord(NamedTuple):
     """What an export needs of an event."""
 
+    key: int
     event_id: str
     at: float
     row: EventRow
-    label: str | None
 
 
 class LoggedEvents(NamedTuple):
@@ -228,12 +233,22 @@ class Events:
         """One column of the events, newest first."""
         return self._stream(selection, select(column).order_by(Event.at.desc()).limit(limit))
 
-    def labels_and_scores(
-        self, selection: EventFilter, limit: int
-    ) -> Iterator[Row[str | None, float, int | None, float | None]]:
-        """The label, score, shadow version and shadow score of the newest events."""
-        query = select(Event.label, Event.score, Event.shadow_version, Event.shadow_score)
-        return self._stream(selection, query.order_by(Event.at.desc()).limit(limit))
+    def results(
+        self, selection: EventFilter, good: str, fraud: str, challenger: int | None, with_rows: bool, one_in: int
+    ) -> Iterator[Row[*tuple[Any, ...]]]:
+        """Each event's key, time, version, decision's index, score, label as 0 or 1, count, shadow score and row.
+
+        An imported one counts as approved. The plain ones, which went through and are not known to be fraud, are
+        sampled: about one in `one_in` comes, and has that count. They have a row only if the challenger scored them.
+        """
+        decision = case({name: index for index, name in enumerate(DECISIONS)}, value=Event.decision, else_=0)
+        label = case({good: 0, fraud: 1}, value=Event.label)
+        shadow_score = case((Event.shadow_version == (challenger or 0), Event.shadow_score))
+        is_notable = Event.decision.in_(DECISIONS[1:]) | (Event.label == fraud) | (shadow_score > NOTABLE_SCORE)
+        row = case((is_notable | shadow_score.is_not(None), Event.row)) if with_rows else null()
+        count = case((is_notable, 1), else_=one_in)
+        query = select(Event.id, Event.at, Event.version, decision, Event.score, label, count, shadow_score, row)
+        return self._stream(selection, query.where(is_notable | (_ID_HASH % one_in == 0)) if one_in > 1 else query)
 
     def sample(
         self, selection: EventFilter, one_in: int, limit: int | None = None
@@ -246,9 +261,9 @@ class Events:
 
     def records(self, selection: EventFilter) -> Iterator[EventRecord]:
         """Oldest first."""
-        query = select(Event.event_id, Event.at, Event.row, Event.label).order_by(Event.at)
-        for event_id, at, row, label in self._stream(selection, query):
-            yield EventRecord(event_id, at, msgspec.json.decode(row), label)
+        query = select(Event.id, Event.event_id, Event.at, Event.row).order_by(Event.at, Event.id)
+        for key, event_id, at, row in self._stream(selection, query):
+            yield EventRecord(key, event_id, at, msgspec.json.decode(row))
 
     def logged(self, model: str) -> Iterator[LoggedEvents]:
         """All of a model's events, in blocks. Threads read them ahead, each at its own moment."""

@@ -27,6 +27,7 @@ from app.registry.orm import (
     DeletedModel,
     Event,
     Job,
+    Labelling,
     ModelVersion,
     MonitorSnapshot,
     Policy,
@@ -44,6 +45,7 @@ from app.registry.snapshot import (
 from app.registry.storage.files import Files
 
 STALLED_PURGE_SECONDS = 0.5
+_TABLES_OF_MODEL = Policy, Labelling, Alias, AliasChange, MonitorSnapshot
 
 
 class RegisteredModel(NamedTuple):
@@ -193,9 +195,7 @@ class Models:
         with changing_snapshot(self._database, name) as unit:
             versions = _registered(unit.session, name).versions
             event_count = count_events(unit.session, EventFilter(name))
-            unit.write(
-                *(delete(table).where(table.model == name) for table in (Policy, Alias, AliasChange, MonitorSnapshot))
-            )
+            unit.write(*(delete(table).where(table.model == name) for table in _TABLES_OF_MODEL))
             unit.write(delete(Counter).where(_starts_with(import_counter(name))))
             # This waits for the events that are being stored, and keeps out later ones.
             files = _delete_versions(unit, name, versions)

@@ -210,6 +210,13 @@ class Policy(Base):
     created_at: Mapped[datetime] = mapped_column(default=now)
 
 
+class Labelling(Base):
+    __tablename__ = "labellings"
+
+    model: Mapped[str] = mapped_column(primary_key=True)
+    legitimate_after: Mapped[str]
+
+
 class Event(Base):
     """One payment. Times are seconds since 1970 and documents are JSON text, which spares `decide` any conversion.
 

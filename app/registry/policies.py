@@ -7,7 +7,7 @@ from sqlalchemy import delete, select
 from app.registry.db.database import Database
 from app.registry.db.unit_of_work import StaleError, UnitOfWork, retry_if_stale
 from app.registry.documents.monitor import Monitor
-from app.registry.orm import MonitorSnapshot, Policy
+from app.registry.orm import Labelling, MonitorSnapshot, Policy
 from app.registry.snapshot import changing_snapshot, find_version, read_snapshot
 
 
@@ -31,6 +31,19 @@ class Policies:
             name, version = key
             query = select(Policy).where(Policy.model == name, Policy.version == version)
             return session.scalar(query.order_by(Policy.number.desc()).limit(1))
+
+    @retry_if_stale
+    def set_legitimate_after(self, model: str, duration: str | None) -> None:
+        with self._database.unit_of_work() as unit:
+            unit.guard(f"model:{model}")
+            read_snapshot(unit.session).resolve(model)
+            unit.write(delete(Labelling).where(Labelling.model == model))
+            if duration is not None:
+                unit.add(Labelling(model=model, legitimate_after=duration))
+
+    def legitimate_after(self, model: str) -> str | None:
+        with self._database.reading() as session:
+            return session.scalar(select(Labelling.legitimate_after).where(Labelling.model == model))
 
     def models(self) -> list[str]:
         """The names that have ever had a policy, and so may have decided."""

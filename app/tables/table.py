@@ -68,11 +68,14 @@ class Table:
         return list(map(self._named, rows))
 
     def iter_rows(self) -> Iterator[dict[str, Value | None]]:
+        return map(self._named, self.stored_rows())
+
+    def stored_rows(self) -> Iterator[Sequence[float | str | None]]:
         with _connect(self.path) as database:
             database.execute("SET threads = 1")  # to keep the order, several would hold ever more rows in memory
             result = database.execute(f"FROM {duck.read_parquet(self.path)}")
             while rows := result.fetchmany(duck.VECTOR_SIZE):
-                yield from map(self._named, rows)
+                yield from rows
 
     def _named(self, row: Sequence[float | str | None]) -> dict[str, Value | None]:
         pairs = zip(self.profile.columns, row, strict=True)

@@ -1,6 +1,6 @@
 """Reads a stored table as labelled rows: to train on, or to measure a trained model on."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
@@ -20,10 +20,11 @@ from app.features.numeric_dates import DAY, to_seconds
 from app.features.schema import Schema
 from app.registry.documents.training_request import EvaluationRequest
 from app.scoring.predictor import Predictor
-from app.tables.profile import Notice, Value
+from app.tables.profile import Column, Notice, Value
 from app.tables.table import Series, Table
 from app.training.checks import evaluation_columns
 from app.training.classes import Classes, choose_classes, find_label
+from app.training.estimates import WEIGHT_COLUMN, estimate_columns, weighted_rows
 from app.training.games import Games
 from app.training.history.fitting import WarmUp, fit_history, fit_schema, with_inputs
 from app.training.history.log import Log, ValuesOf, input_cells
@@ -84,11 +85,12 @@ class _UsableRows(NamedTuple):
 
     def in_log(self, log: Log, values_of: ValuesOf, is_warm: Bools | bool = True) -> Self:
         """Only those that are events, with a column for each history feature."""
-        rows = self.file_rows[(log.is_event & is_warm)[self.file_rows]]
+        kept = np.flatnonzero((log.is_event & is_warm)[self.file_rows])
+        rows = self.file_rows[kept]
         if not len(rows):
             message = "No labelled row has a time and comes after the start of the log, which only warms history up."
             raise InvalidInputError(message, code="too_few_rows")
-        columns = _take(self.all_rows, rows) | log.features(rows, values_of)
+        columns = _take(self.columns, kept) | log.features(rows, values_of)
         return type(self)(columns, rows, [*self.warnings, *log.warnings()], self.all_rows)
 
 
@@ -171,25 +173,46 @@ def _read(
     if games:
         outcomes = games.outcomes
         others += games.other_columns
-    needed = [name for name in dict.fromkeys([*outcomes, *names, *others]) if name is not None]
+    estimates = [] if games or target is None else estimate_columns(target, table.profile.by_name())
+    needed = [name for name in dict.fromkeys([*outcomes, *names, *others, *estimates]) if name is not None]
     columns = dict(zip(needed, table.series(needed), strict=True))
 
-    is_usable = np.ones(table.profile.rows, dtype=bool)
+    usable, file_rows = _with_estimates(columns, str(target)) if estimates else (columns, np.arange(table.profile.rows))
+    is_usable = np.ones(len(file_rows), dtype=bool)
     for name in outcomes:
-        is_usable &= ~np.isnan(columns[name].values)
-    warnings = []
-    if unlabelled := np.count_nonzero(~is_usable):
-        message = f"{unlabelled:,} rows have no {format_list(outcomes)} and were left out."
-        warnings.append(Notice(code="missing_labels", message=message))
+        is_usable &= ~np.isnan(usable[name].values)
+    estimated = int(np.count_nonzero(np.diff(file_rows) == 0))
+    warnings = list(_label_warnings(table.profile.rows, int(is_usable.sum()) - estimated, estimated, outcomes))
     if request.weight_column is not None:
-        is_usable &= columns[request.weight_column].values > 0
+        is_usable &= usable[request.weight_column].values > 0
     rows = np.flatnonzero(is_usable)
     if not len(rows):
         raise InvalidInputError("No row has both a label and a weight above zero.", code="too_few_rows")
 
     if games:
-        rows = rows[games.order(_take(columns, rows))]
-    return _UsableRows(_take(columns, rows) if games or not is_usable.all() else dict(columns), rows, warnings, columns)
+        rows = rows[games.order(_take(usable, rows))]
+    usable = _take(usable, rows) if games or not is_usable.all() else dict(usable)
+    return _UsableRows(usable, file_rows[rows], warnings, columns)
+
+
+def _with_estimates(columns: Columns, target: str) -> tuple[Columns, Ints]:
+    """The columns of the rows that have a label or an estimate, and those rows."""
+    rows, sources, weights = weighted_rows(columns, target)
+    weight_column = Column(name=WEIGHT_COLUMN, type="number", missing=0, distinct=len(rows))
+    changed = _take({target: columns[target]}, sources) | {WEIGHT_COLUMN: Series(weight_column, weights, ())}
+    return _take(columns, rows) | changed, rows
+
+
+def _label_warnings(rows: int, usable: int, estimated: int, outcomes: list[str]) -> Iterator[Notice]:
+    if rows > usable:
+        message = f"{rows - usable:,} rows have no {format_list(outcomes)} and were left out."
+        yield Notice(code="missing_labels", message=message)
+    if estimated:
+        message = (
+            f"{estimated:,} of {usable:,} rows were blocked and have no label, so they count by the score that they "
+            "were given. The figures lean on that, and favour the model that gave it."
+        )
+        yield Notice(code="estimated_labels", message=message)
 
 
 def _take(columns: Columns, rows: Ints) -> Columns:
@@ -257,6 +280,8 @@ def _make_sample(
     keys: Floats | None,
 ) -> Sample:
     weights = np.ones(len(y)) if request.weight_column is None else columns[request.weight_column].values
+    if WEIGHT_COLUMN in columns and request.weight_column != WEIGHT_COLUMN:
+        weights = weights * columns[WEIGHT_COLUMN].values
     if request.base_rate:
         weights = _reweight_negatives(weights, y == classes.positive, request.base_rate)
     x = schema.transform(schema.cells([columns[name] for name in schema.names]))

@@ -10,6 +10,7 @@ from app.core.rounding import equal_up_to_rounding
 from app.registry.documents.training_request import TrainingRequest
 from app.registry.documents.validation import Time
 from app.tables.profile import Column, Notice
+from app.training.estimates import estimate_columns
 
 _LEFT_OUT_AS = {"id_column": "ids", "row_counter": "row counters", "constant_column": "constant"}
 
@@ -24,6 +25,7 @@ def choose_features(request: TrainingRequest, columns: list[Column]) -> tuple[li
         return request.features, []
 
     reserved = {request.target, request.weight_column, request.validation_column, *request.exclude}
+    reserved.update(estimate_columns(request.target, (column.name for column in columns)))
     reasons = {column.name: _reason_to_leave_out(column) for column in columns if column.name not in reserved}
     warnings = []
     for code, description in _LEFT_OUT_AS.items():

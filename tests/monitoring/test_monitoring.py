@@ -105,11 +105,13 @@ def test_labels_come_late_and_can_be_corrected(server, model):
     assert "'label'" in refused(server.post(f"/v1/models/{model}/labels", content="event_id,x\ne1,fraud\n"))
 
     monitor = server.monitor(model)
-    offline = log_loss([label == "fraud" for label in known.values()], [answers[id_]["score"] for id_ in known])
     assert (monitor["events"], monitor["labelled"]) == (100, 40)
+    assert "partly_labelled" in [warning["code"] for warning in monitor["warnings"]]
+    server.label(model, dict(list(labels.items())[40:]))
+    monitor = server.monitor(model)
+    offline = log_loss([label == "fraud" for label in labels.values()], [answers[id_]["score"] for id_ in labels])
     assert monitor["metrics"]["log_loss"]["value"] == pytest.approx(offline)
     assert monitor["metrics"]["log_loss"]["report"]["value"] == server.report(model)["metrics"]["log_loss"]["value"]
-    assert "partly_labelled" in [warning["code"] for warning in monitor["warnings"]]
 
 
 def test_the_challenger_is_compared_on_the_same_events_and_breaks_nothing(server, model):
@@ -137,12 +139,13 @@ def test_labelled_events_become_a_data_set_that_scores_as_they_did(server, model
     server.label(model, dict(list(labels.items())[:100]))
     exported = succeeded(server.post(path, json=request))
     stored = server.get(f"/v1/datasets/{exported['name']}/rows").json()["items"]
-    assert {row["event_id"]: row["y"] for row in stored} == dict(list(labels.items())[:100])
+    assert {row["event_id"]: row["y"] for row in stored if row["y"]} == dict(list(labels.items())[:100])
+    assert all(answers[row["event_id"]]["decision"] != "approve" for row in stored if not row["y"])
     assert server.scores(model, stored) == [answers[row["event_id"]]["score"] for row in stored]
     retrained = server.train(exported["name"], **QUICK)
     assert server.get(f"/v1/models/{retrained}").json()["features"] == ["z", "a", "zip", "shop", "at"]
     wider = succeeded(server.post(path, json=request | {"columns": ["decided_at", "card"]}))
-    assert [(column["name"], column["type"]) for column in wider["columns"][-3:-1]] == [
+    assert [(column["name"], column["type"]) for column in wider["columns"][6:8]] == [
         ("decided_at", "datetime"),
         ("card", "category"),
     ]

@@ -3,7 +3,7 @@
 import asyncio
 from datetime import datetime
 from time import monotonic
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Body, Path, Response
 from fastapi.concurrency import run_in_threadpool
@@ -50,14 +50,15 @@ class JobPage(Page[JobOut]):
     pass
 
 
-@router.post(
-    "/v1/models",
-    status_code=201,
-    summary="Train a model",
-    response_model=JobOut,
-    response_description="The job succeeded within `wait`.",
-    responses={202: {"model": JobOut, "description": "The job is not finished yet."}},
-)
+JOB_ANSWERS: dict[str, Any] = {
+    "status_code": 201,
+    "response_model": JobOut,
+    "response_description": "The job succeeded within `wait`.",
+    "responses": {202: {"model": JobOut, "description": "The job is not finished yet."}},
+}
+
+
+@router.post("/v1/models", summary="Train a model", **JOB_ANSWERS)
 @requires("admin")
 async def train_model(
     request: Annotated[TrainingRequest, Body(openapi_examples=example(_EXAMPLE))],
@@ -65,7 +66,10 @@ async def train_model(
     service: ServiceDep,
     wait: Wait = 0,
 ) -> Job | Response:
-    job = await run_in_threadpool(submit, request, service.registry)
+    return await answer_with_job(await run_in_threadpool(submit, request, service.registry), wait, response, service)
+
+
+async def answer_with_job(job: Job, wait: float, response: Response, service: Service) -> Job | Response:
     job = await _wait_for(job, wait, service)
     if job.error:
         errors = [{"field": job.error_field, "message": job.error}] if job.error_field else []

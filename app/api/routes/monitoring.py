@@ -4,6 +4,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Body, Query, Request
 from fastapi.concurrency import run_in_threadpool
+from pydantic import Field
 
 from app.api.declarations import requires
 from app.api.label_upload import apply_upload, is_small
@@ -17,8 +18,13 @@ from app.decisions.export import ExportRequest, export_events
 from app.decisions.labels import LabelOptions, LabelResult, Labels
 from app.monitoring.monitor import monitor
 from app.registry.documents.monitor import Monitor
+from app.registry.names import MAX_VERSION
 
 router = APIRouter(tags=["Decisions"])
+
+
+class MonitorQuery(Window):
+    version: int | None = Field(None, ge=1, le=MAX_VERSION, description="Only the events that this version decided.")
 
 
 @router.post(
@@ -39,11 +45,11 @@ async def post_labels(
         return await service.bulk.run(apply_upload, name, upload, options)
 
 
-@router.get("/v1/models/{name}/monitor", summary="Volume, live metrics, drift and the challenger")
+@router.get("/v1/models/{name}/monitor", summary="Outcomes, metrics, drift and the challenger")
 @requires("read")
-async def get_monitor(name: ModelName, window: Annotated[Window, Query()], service: ServiceDep) -> Monitor:
+async def get_monitor(name: ModelName, window: Annotated[MonitorQuery, Query()], service: ServiceDep) -> Monitor:
     """By default over every event that is kept."""
-    events = await run_in_threadpool(window.event_filter, name, service)
+    events = await run_in_threadpool(window.event_filter, name, service, version=window.version)
     return await service.bulk.run(monitor, events)
 
 
@@ -55,5 +61,5 @@ async def export(
     window: Annotated[Window, Query()],
     service: ServiceDep,
 ) -> DatasetOut:
-    events = await run_in_threadpool(window.event_filter, name, service, labelled=True)
+    events = await run_in_threadpool(window.event_filter, name, service)
     return DatasetOut.of(await service.bulk.run(export_events, events, request))

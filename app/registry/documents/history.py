@@ -2,9 +2,9 @@
 
 from typing import Annotated
 
-from pydantic import BaseModel, Field, field_validator
+from pydantic import BaseModel, Field
 
-from app.registry.documents.validation import parse_duration
+from app.registry.documents.validation import Duration, parse_duration
 from app.strict import StrictModel
 
 MAX_ENTITIES = 10
@@ -23,7 +23,7 @@ class HistoryRequest(StrictModel):
     id: str | None = Field(None, description="The column of each event's own id. By default it is found by its name.")
     time: str | None = Field(None, description="A column of dates, or of seconds. By default the table's event time.")
     amount: str | None = Field(None, description="By default it is found by its name, if there is one.")
-    label_delay: str = Field("7d", description='How long a label takes to arrive, such as "7d" or "36h".')
+    label_delay: Duration = Field("7d", description='How long a label takes to arrive, such as "7d" or "36h".')
     label_time: str | None = Field(None, description="A column that says when each label arrived.")
     features: list[str] | None = Field(
         None,
@@ -31,13 +31,6 @@ class HistoryRequest(StrictModel):
         max_length=MAX_FEATURES,
         description="Such as `card_id.count.1h`. By default they are selected from many candidates.",
     )
-
-    @field_validator("label_delay")
-    @classmethod
-    def _check_duration(cls, label_delay: str) -> str:
-        if parse_duration(label_delay) is None:
-            raise ValueError('give a number and a unit (s, m, h, d or w), as in "7d"')
-        return label_delay
 
     @property
     def delay_seconds(self) -> float:

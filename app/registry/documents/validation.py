@@ -4,7 +4,7 @@ import re
 from functools import partial
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Discriminator, Field, Tag, model_validator
+from pydantic import AfterValidator, Discriminator, Field, Tag, model_validator
 
 from app.core.errors import InvalidInputError, quoted
 from app.core.model_selection import splits
@@ -24,6 +24,15 @@ def parse_duration(duration: str) -> float | None:
     """The seconds in a text such as "7d" or "1.5h", or None if it is none."""
     parts = re.fullmatch(r"([0-9]{1,12}(?:\.[0-9]+)?) ?([smhdw])", duration)
     return float(parts[1]) * _SECONDS[parts[2]] if parts else None
+
+
+def _check_duration(duration: str) -> str:
+    if parse_duration(duration) is None:
+        raise ValueError('give a number and a unit (s, m, h, d or w), as in "7d"')
+    return duration
+
+
+Duration = Annotated[str, AfterValidator(_check_duration)]
 
 
 class KFold(StrictModel):

@@ -1,0 +1,101 @@
+"""Events as examples to learn from: each with its label, or an estimate or a weight for what is missing."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from app.core.truth import Maturity, Payments, Truth, infer_truth
+from app.decisions.event_columns import id_column
+from app.decisions.payments import find_maturity, read_payments, shortfall_notice
+from app.registry.documents.card import Card
+from app.registry.events import EventFilter
+from app.registry.registry import Registry
+from app.scoring.predictor import Predictor
+from app.scoring.rows import NamedRow
+from app.tables.parsing.datetimes import format_instant
+from app.tables.profile import Notice
+from app.tables.profiling import TypedColumn
+from app.training.estimates import WEIGHT_COLUMN, estimate_column
+
+
+class Examples:
+    """Where the labels of decided events cannot support a truth, `shortfall` says why, and they count as they are."""
+
+    def __init__(self, window: EventFilter, card: Card, predictor: Predictor, registry: Registry) -> None:
+        self._window = window
+        self._predictor = predictor
+        self._registry = registry
+        self._estimate_column = estimate_column(predictor.target, predictor.class_names[predictor.positive or 0])
+        maturity = find_maturity(window.model, card, registry)
+        decided, imported = (read_payments(replace(window, imported=kind), card, registry) for kind in (False, True))
+        truth = infer_truth(decided, maturity)
+        self.shortfall: Notice | None = None
+        if not isinstance(truth, Truth):
+            self.shortfall = shortfall_notice(truth, window.model, decided, maturity) if len(decided) else None
+            truth = _as_labelled(decided)
+        self.decided = np.count_nonzero(truth.weights)
+
+        keys = np.concatenate([decided.keys, imported.keys])
+        order = keys.argsort()
+        self._keys = keys[order]
+        parts = zip(truth, _imported_truth(imported, maturity), strict=True)
+        self._truth = Truth(*(np.concatenate(arrays) for arrays in parts)).take(order)
+        self._has_label = ~np.isnan(np.concatenate([decided.labels, imported.labels]))[order]
+        self.count = np.count_nonzero(self._truth.weights)
+
+    @property
+    def columns(self) -> dict[str, TypedColumn]:
+        """Those for estimates and weights, where any example needs them."""
+        truth = self._truth
+        is_written = truth.weights > 0 if self._predictor.history is None else (truth.weights > 0) | self._has_label
+        is_needed = {
+            self._estimate_column: truth.is_estimated[is_written].any(),
+            WEIGHT_COLUMN: (truth.weights[is_written] != 1).any(),
+        }
+        return {name: TypedColumn(name, "number", ".") for name in is_needed if is_needed[name]}
+
+    def records(self) -> Iterator[tuple[NamedRow, bool]]:
+        """Each event's row, and whether it is an example. With history the others come too, since they are its past.
+
+        The row also has the event's id, time and label. A feature with one of those names keeps its own value.
+        """
+        predictor = self._predictor
+        features = set(predictor.inputs.names) - {predictor.history and id_column(predictor)}
+        positive = predictor.positive or 0
+        truth = self._truth
+        for event in self._registry.events.records(self._window):
+            place = self._keys.searchsorted(event.key)
+            if place == len(self._keys) or self._keys[place] != event.key:  # it came just now
+                continue
+            weight = truth.weights.item(place)
+            if not (weight or predictor.history):
+                continue
+            fraud = truth.fraud.item(place)
+            is_estimated = truth.is_estimated[place]
+            has_label = self._has_label[place] or (weight and not is_estimated)
+            added: NamedRow = {
+                "event_id": event.event_id,
+                id_column(predictor): event.event_id,
+                "decided_at": format_instant(event.at),
+                str(predictor.target): predictor.class_names[positive if fraud else 1 - positive]
+                if has_label
+                else None,
+                self._estimate_column: fraud if is_estimated and weight else None,
+                WEIGHT_COLUMN: weight,
+            }
+            yield event.row | {name: value for name, value in added.items() if name not in features}, weight > 0
+
+
+def _imported_truth(imported: Payments, maturity: Maturity | None) -> Truth:
+    """They have no scores, so the share of fraud among them stands in. Nor are they weighted up: a file is as it is."""
+    scores = np.full(len(imported), np.nansum(imported.labels) / max(len(imported), 1))
+    truth = infer_truth(replace(imported, scores=scores), maturity) if maturity else None
+    if not isinstance(truth, Truth):
+        return _as_labelled(imported)
+    return truth._replace(weights=np.sign(truth.weights))
+
+
+def _as_labelled(payments: Payments) -> Truth:
+    has_label = ~np.isnan(payments.labels)
+    return Truth(np.nan_to_num(payments.labels), has_label.astype(float), np.zeros_like(has_label), has_label)

@@ -1,0 +1,79 @@
+"""Reads a window of the event log as arrays, and works out what its payments turned out to be."""
+
+import math
+from array import array
+from itertools import islice
+
+import msgspec
+import numpy as np
+
+from app.core.truth import Maturity, Payments, Shortfall
+from app.registry.documents.card import Card
+from app.registry.documents.validation import parse_duration
+from app.registry.events import FETCH_SIZE, EventFilter
+from app.registry.orm import JsonText
+from app.registry.registry import Registry
+from app.scoring.rows import is_number_or_null
+from app.tables.parsing.values import to_text
+from app.tables.profile import Notice
+
+_SET_LABELLING = 'PUT /v1/models/{name}/labelling {{"legitimate_after": "60d"}}'
+_SHORTFALLS: dict[Shortfall, str] = {
+    "no_labels": "No payment that went through has a label. Post labels. If only fraud gets one, also "
+    + _SET_LABELLING,
+    "only_fraud": "Of the payments that went through, only frauds have labels. Say when the rest count as good: "
+    + _SET_LABELLING,
+    "not_random": "The labelled payments that went through hold far more fraud than their scores expect. If they are a "
+    "random part, the model is missing fraud: label more of them. If every fraud gets a label, " + _SET_LABELLING,
+    "few_labels": "Too few of the payments that went through have labels. Label more, or choose a longer period. "
+    "If every fraud gets a label, " + _SET_LABELLING,
+}
+
+
+def read_payments(
+    window: EventFilter,
+    card: Card,
+    registry: Registry,
+    challenger: int | None = None,
+    amount_column: str | None = None,
+    one_in: int = 1,
+) -> Payments:
+    """`card` is the live version's. A label that is not one of its two classes counts as none."""
+    fraud = to_text(card.positive_label) if card.positive_label is not None else ""
+    good = next((text for text in map(to_text, card.classes) if text != fraud), "") if fraud else "?"
+    events = registry.events.results(window, good, fraud, challenger, amount_column is not None, one_in)
+    cells = array("d")
+    while block := list(islice(events, FETCH_SIZE)):
+        *numbers, rows = zip(*block, strict=True)
+        amounts = [row and _amount(row, str(amount_column)) for row in rows]
+        cells.frombytes(np.array([*numbers, amounts], float).T.tobytes())  # None becomes NaN
+    matrix = np.asarray(cells).reshape(-1, 9)
+    keys, times, versions, decisions, *others = matrix.T[:, np.lexsort((matrix[:, 0], matrix[:, 1]))]
+    return Payments(keys.astype(np.intp), times, versions.astype(np.intp), decisions.astype(np.intp), *others)
+
+
+def _amount(row: JsonText, column: str) -> float | None:
+    value = msgspec.json.decode(row).get(column)
+    return value if is_number_or_null(value) else None
+
+
+def legitimate_after(name: str, card: Card, registry: Registry) -> tuple[str | None, bool]:
+    """The duration in force, and whether it is only the default."""
+    duration = registry.policies.legitimate_after(name)
+    return (duration, False) if duration else (card.history.label_delay if card.history else None, True)
+
+
+def find_maturity(name: str, card: Card, registry: Registry) -> Maturity | None:
+    duration, is_default = legitimate_after(name, card, registry)
+    if duration is None:
+        return None
+    return Maturity(registry.database.now().timestamp() - (parse_duration(duration) or 0), is_default)
+
+
+def shortfall_notice(shortfall: Shortfall, name: str, payments: Payments, maturity: Maturity | None) -> Notice:
+    if maturity and shortfall in ("no_labels", "only_fraud"):
+        if payments.times.min(initial=math.inf) > maturity.time:
+            message = "These payments are younger than `legitimate_after`, so their labels are yet to come."
+            return Notice(code="too_young", message=f"{message} Choose an earlier period, or label the good ones too.")
+        return Notice(code="no_labels", message="No chargebacks have been posted for these payments. Post labels.")
+    return Notice(code=shortfall, message=_SHORTFALLS[shortfall].format(name=name) + ".")
