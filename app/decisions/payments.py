@@ -59,8 +59,10 @@ def _amount(row: JsonText, column: str) -> float | None:
 
 def legitimate_after(name: str, card: Card, registry: Registry) -> tuple[str | None, bool]:
     """The duration in force, and whether it is only the default."""
-    duration = registry.policies.legitimate_after(name)
-    return (duration, False) if duration else (card.history.label_delay if card.history else None, True)
+    if duration := registry.policies.legitimate_after(name):
+        return duration, False
+    labels = card.lineage.request.labels
+    return (labels and labels.legitimate_after) or (card.history.label_delay if card.history else None), True
 
 
 def find_maturity(name: str, card: Card, registry: Registry) -> Maturity | None:

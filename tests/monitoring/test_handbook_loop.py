@@ -31,5 +31,4 @@ def test_a_retrain_without_the_declines_labels_costs_little_more(server, referen
     succeeded(server.post(f"/v1/models/{model}/retrain?wait=600"))
     ideal = server.train(week("train", "delay"), **request)
     retrained, best = (cost_of_version(server, ref, week("test")) for ref in (f"{model}@challenger", ideal))
-    print(precision, average_precision_score(second["y"], scores), retrained, best)
     assert retrained <= 1.15 * best

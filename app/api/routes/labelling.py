@@ -23,7 +23,7 @@ class LabellingRequest(StrictModel):
 
 class LabellingOut(BaseModel):
     legitimate_after: str | None
-    is_default: bool = Field(description="The default is the model's `label_delay`, and without history there is none.")
+    is_default: bool = Field(description="The default comes from the training request, such as its `label_delay`.")
 
 
 @router.put("/v1/models/{name}/labelling", summary="Say when an unlabelled payment counts as good")
