@@ -28,12 +28,14 @@ from app.api.routes import (
     health,
     jobs,
     labelling,
+    lists,
     models,
     monitoring,
     policies,
     predictions,
     reports,
     retraining,
+    rules,
 )
 from app.api.service import Service
 from app.console import site
@@ -60,6 +62,8 @@ ROUTERS = (
     reports,
     downloads,
     policies,
+    lists,
+    rules,
     decisions,
     labelling,
     monitoring,

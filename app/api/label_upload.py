@@ -58,10 +58,10 @@ def _read_json(body: bytes) -> Iterator[Label]:
     try:
         entries = msgspec.json.decode(body, type=_RawLabels).labels
     except (ValueError, RecursionError):  # read it again, to say what is wrong
-        return iter(validate(Labels, _parse(body)).labels)
+        return iter(validate(Labels, parse_json(body)).labels)
     faulty = {}
     for position, raw in enumerate(entries):
-        entry = _parse(bytes(raw))
+        entry = parse_json(bytes(raw))
         try:
             Label.model_validate(entry)
         except ValidationError:
@@ -69,10 +69,10 @@ def _read_json(body: bytes) -> Iterator[Label]:
             if len(faulty) == MAX_ERRORS:
                 break
     validate(_LabelsByPosition, {"labels": faulty})
-    return (Label.model_validate(_parse(bytes(raw))) for raw in entries)
+    return (Label.model_validate(parse_json(bytes(raw))) for raw in entries)
 
 
-def _parse(text: bytes) -> object:
+def parse_json(text: bytes) -> object:
     try:
         return json.loads(text)
     except (ValueError, RecursionError) as error:

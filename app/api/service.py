@@ -12,6 +12,7 @@ from app.api.middleware.capacity import Capacity, Pool
 from app.core.errors import UnavailableError
 from app.decisions.decider import Decider
 from app.registry.registry import Registry
+from app.rules.live import RuleCache
 from app.scoring.lease import SnapshotLease
 from app.scoring.live_history import LiveHistories, LiveHistory
 from app.scoring.model_cache import ModelCache
@@ -27,7 +28,8 @@ class Service:
         self.file_scoring_threads = CapacityLimiter(settings.max_open_uploads)
         self.lease = SnapshotLease(settings)
         self.histories = LiveHistories(self.registry)
-        self.models = ModelCache(self.lease, self.registry.files, self.histories, settings)
+        self.rules = RuleCache(self.histories)
+        self.models = ModelCache(self.lease, self.registry.files, self.histories, settings, self.rules.prepare)
         self.bulk = BulkRunner(settings, self.lease)
         self.metrics = Metrics(self.registry)
         self.decider = Decider(settings, self.models)

@@ -20,28 +20,28 @@ import msgspec
 import numpy as np
 from sqlalchemy.exc import SQLAlchemyError
 
-from app.core.decisions import DECISIONS
 from app.core.errors import ConflictError, InvalidInputError, NotFoundError, UnavailableError, quoted
+from app.decisions.batch import Payment, decide_batch
 from app.decisions.event_times import check_event_time, read_event_time
 from app.decisions.retries import check_same_row, same_json
-from app.decisions.wire import EVENT_ID_RULE, DecideRequest, EventId, StoredReasons, decide_response
+from app.decisions.wire import EVENT_ID_RULE, DecideRequest, EventId, decide_response
 from app.features.encoders import key_cell
 from app.logs import log_failure
 from app.registry.db.database import Database
 from app.registry.events import Events
 from app.registry.faults import TRANSIENT_ERRORS, is_disk_full
+from app.registry.lists import Lists
 from app.registry.names import event_id_text
 from app.registry.orm import IMPORTED, Event, NewEvent, Policy
+from app.rules.live import LiveRules
 from app.scoring.live_history import BusyError
 from app.scoring.model_cache import ModelCache
-from app.scoring.reasons import history_values, top_reasons
 from app.scoring.request_errors import body_errors, load_object, raise_all
-from app.scoring.rows import NamedRow, ParsedRows, Row, is_number_or_null
+from app.scoring.rows import NamedRow, Row, is_number_or_null
 from app.scoring.scorer import Scorer
 from app.scoring.wire import encode_json
 from app.settings import Settings
 
-MAX_REASONS = 3
 MAX_BATCH_SIZE = 500
 MAX_WRITERS = 12  # models whose batches are written at one time
 MAX_FINDERS = 2
@@ -58,11 +58,8 @@ class _Pending:
 
     scorer: Scorer
     policy: Policy
-    event_id: str
-    at: float | None  # None is now
-    row: NamedRow
-    parsed: ParsedRows
-    amount: float  # NaN if it is unknown, or the policy needs none
+    rules: LiveRules | None
+    payment: Payment
     event: "asyncio.Future[NewEvent | Event]"  # an `Event` if one with this id was there first
 
     def resolve(self, result: NewEvent | Event | Exception) -> None:
@@ -79,6 +76,7 @@ class Decider:
         # Its own connections and threads, so that no other work can leave it without.
         self._database = Database(settings, for_checkout=True)
         self._events = Events(self._database)
+        self._lists = Lists(self._database)
         self._write_threads = ThreadPoolExecutor(MAX_WRITERS)
         self._find_threads = ThreadPoolExecutor(MAX_FINDERS)
         self._logged_at = -math.inf
@@ -86,12 +84,14 @@ class Decider:
         self._queues: defaultdict[str, list[_Pending]] = defaultdict(list)
         self._writers: dict[str, asyncio.Task[None]] = {}  # one for each model, so that a slow one delays no other
 
-    async def decide(self, scorer: Scorer, policy: Policy | None, body: bytes) -> tuple[bytes, str | None]:
+    async def decide(
+        self, scorer: Scorer, policy: Policy | None, rules: LiveRules | None, body: bytes
+    ) -> tuple[bytes, str | None]:
         """The `DecideResponse` to a `DecideRequest`, both as JSON, and the decision, which is None for a retry."""
         name = scorer.key.name
         event_id, row, at = _read_request(body, scorer, policy)
         try:
-            pending = _prepare(scorer, policy, event_id, row, at)
+            pending = _prepare(scorer, policy, rules, event_id, row, at)
         except (InvalidInputError, ConflictError):  # a retry is owed its first answer, whatever is live by now
             existing = await asyncio.wrap_future(self._find_threads.submit(self._events.find, name, event_id))
             if existing is None:
@@ -163,16 +163,17 @@ class Decider:
         """Decides and records a batch. For each request: its new event, or the one that already had its id."""
         now = time.time()
         events: list[NewEvent] = []
-        for (scorer, policy), group in groupby(batch, lambda pending: (pending.scorer, pending.policy)):
-            events += _decide(scorer, policy, list(group), now)
+        for deciders, group in groupby(batch, lambda pending: (pending.scorer, pending.policy, pending.rules)):
+            events += decide_batch(*deciders, [pending.payment for pending in group], self._lists, now)
         try:
             existing = self._events.record(name, events)
         except (SQLAlchemyError, OSError) as error:
             if not is_disk_full(error):
                 raise
             self._log_failure(name)
-            stored = self._events.find_all(name, [pending.event_id for pending in batch])  # a retry needs no room
-            return [stored.get(pending.event_id) or _unrecorded("The disk is full.", "disk_full") for pending in batch]
+            ids = [event["event_id"] for event in events]
+            stored = self._events.find_all(name, ids)  # a retry needs no room
+            return [stored.get(event_id) or _unrecorded("The disk is full.", "disk_full") for event_id in ids]
         return [old or new for old, new in zip(existing, events, strict=True)]
 
     def _log_failure(self, name: str) -> None:
@@ -218,7 +219,9 @@ def _row_errors(row: Row, scorer: Scorer, policy: Policy | None) -> Iterator[Inv
             yield error
 
 
-def _prepare(scorer: Scorer, policy: Policy | None, event_id: str, row: Row, at: str | float | None) -> _Pending:
+def _prepare(
+    scorer: Scorer, policy: Policy | None, rules: LiveRules | None, event_id: str, row: Row, at: str | float | None
+) -> _Pending:
     """Checks all that could fail for this one request, before it joins a batch."""
     if scorer.predictor.positive is None:
         raise ConflictError(
@@ -244,7 +247,7 @@ def _prepare(scorer: Scorer, policy: Policy | None, event_id: str, row: Row, at:
     elif at is not None:
         seconds = read_event_time(at)
     future = asyncio.get_running_loop().create_future()
-    return _Pending(scorer, policy, event_id, seconds, named_row, parsed, amount, future)
+    return _Pending(scorer, policy, rules, Payment(event_id, seconds, named_row, parsed, amount), future)
 
 
 def _amount(row: NamedRow, policy: Policy) -> float:
@@ -258,37 +261,6 @@ def _amount(row: NamedRow, policy: Policy) -> float:
             field=f"row.{column}",
         )
     return math.nan if row[column] is None else float(row[column])
-
-
-def _decide(scorer: Scorer, policy: Policy, group: list[_Pending], now: float) -> list[NewEvent]:
-    predictor = scorer.predictor
-    cells = scorer.with_history(scorer.reader.matrix([cell for pending in group for cell in pending.parsed.cells]))
-    scores = predictor.scores(cells)
-    decisions = policy.rule.decide(scores, np.array([pending.amount for pending in group]))
-    rows = [pending.row for pending in group]
-    served: list[str | None] = [None] * len(group)
-    if predictor.history:
-        values = history_values(predictor, cells)
-        rows = [row | own for row, own in zip(rows, values, strict=True)]
-        served = [encode_json(own).decode() for own in values]
-    reasons_by_row = top_reasons(predictor, cells, rows, MAX_REASONS)
-    results = zip(group, scores.tolist(), decisions.tolist(), reasons_by_row, served, strict=True)
-    return [
-        {
-            "model": scorer.key.name,
-            "event_id": pending.event_id,
-            "at": now if pending.at is None else pending.at,
-            "version": scorer.key.version,
-            "policy": policy.number,
-            "score": score,
-            "decision": DECISIONS[decision],
-            "label": None,
-            "row": encode_json(scorer.reader.features_first(pending.row)).decode(),
-            "grounds": encode_json(StoredReasons(reasons, pending.parsed.warnings)).decode(),
-            "features": features,
-        }
-        for pending, score, decision, reasons, features in results
-    ]
 
 
 def _unrecorded(cause: str, code: str = "database_unavailable") -> UnavailableError:

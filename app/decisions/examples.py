@@ -1,20 +1,17 @@
 """Events as examples to learn from: each with its label, or an estimate or a weight for what is missing."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 
-from app.core.truth import Maturity, Payments, Truth, infer_truth
 from app.decisions.event_columns import id_column
-from app.decisions.payments import find_maturity, read_payments, shortfall_notice
+from app.decisions.payments import read_whole_log
 from app.registry.documents.card import Card
 from app.registry.events import EventFilter
 from app.registry.registry import Registry
 from app.scoring.predictor import Predictor
 from app.scoring.rows import NamedRow
 from app.tables.parsing.datetimes import format_instant
-from app.tables.profile import Notice
 from app.tables.profiling import TypedColumn
 from app.training.estimates import WEIGHT_COLUMN, estimate_column
 
@@ -27,22 +24,13 @@ class Examples:
         self._predictor = predictor
         self._registry = registry
         self._estimate_column = estimate_column(predictor.target, predictor.class_names[predictor.positive or 0])
-        maturity = find_maturity(window.model, card, registry)
-        decided, imported = (read_payments(replace(window, imported=kind), card, registry) for kind in (False, True))
-        truth = infer_truth(decided, maturity)
-        self.shortfall: Notice | None = None
-        if not isinstance(truth, Truth):
-            self.shortfall = shortfall_notice(truth, window.model, decided, maturity) if len(decided) else None
-            truth = _as_labelled(decided)
-        self.decided = np.count_nonzero(truth.weights)
-
-        keys = np.concatenate([decided.keys, imported.keys])
-        order = keys.argsort()
-        self._keys = keys[order]
-        parts = zip(truth, _imported_truth(imported, maturity), strict=True)
-        self._truth = Truth(*(np.concatenate(arrays) for arrays in parts)).take(order)
-        self._has_label = ~np.isnan(np.concatenate([decided.labels, imported.labels]))[order]
-        self.count = np.count_nonzero(self._truth.weights)
+        log = read_whole_log(window, card, registry)
+        self.shortfall = log.shortfall
+        self.count = np.count_nonzero(log.truth.weights)
+        self.decided = np.count_nonzero(log.truth.weights[~log.is_imported])
+        self._keys = log.payments.keys
+        self._truth = log.truth
+        self._has_label = ~np.isnan(log.payments.labels)
 
     @property
     def columns(self) -> dict[str, TypedColumn]:
@@ -85,17 +73,3 @@ class Examples:
                 WEIGHT_COLUMN: weight,
             }
             yield event.row | {name: value for name, value in added.items() if name not in features}, weight > 0
-
-
-def _imported_truth(imported: Payments, maturity: Maturity | None) -> Truth:
-    """They have no scores, so the share of fraud among them stands in. Nor are they weighted up: a file is as it is."""
-    scores = np.full(len(imported), np.nansum(imported.labels) / max(len(imported), 1))
-    truth = infer_truth(replace(imported, scores=scores), maturity) if maturity else None
-    if not isinstance(truth, Truth):
-        return _as_labelled(imported)
-    return truth._replace(weights=np.sign(truth.weights))
-
-
-def _as_labelled(payments: Payments) -> Truth:
-    has_label = ~np.isnan(payments.labels)
-    return Truth(np.nan_to_num(payments.labels), has_label.astype(float), np.zeros_like(has_label), has_label)

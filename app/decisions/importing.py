@@ -167,6 +167,10 @@ def _events(table: Table, name: str, version: int, predictor: Predictor) -> Iter
             "row": text.decode(),
             "grounds": "",
             "features": "{}" if predictor.history else None,
+            "rules_revision": None,
+            "rule": None,
+            "matches": None,
+            "expected_loss": None,
         }
 
 

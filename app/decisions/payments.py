@@ -2,16 +2,19 @@
 
 import math
 from array import array
+from dataclasses import replace
 from itertools import islice
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
 
-from app.core.truth import Maturity, Payments, Shortfall
+from app.core.arrays import Bools
+from app.core.truth import Maturity, Payments, Shortfall, Truth, infer_truth
 from app.registry.documents.card import Card
 from app.registry.documents.validation import parse_duration
 from app.registry.events import FETCH_SIZE, EventFilter
-from app.registry.orm import JsonText
+from app.registry.orm import JsonText, Policy
 from app.registry.registry import Registry
 from app.scoring.rows import is_number_or_null
 from app.tables.parsing.values import to_text
@@ -35,21 +38,62 @@ def read_payments(
     card: Card,
     registry: Registry,
     challenger: int | None = None,
-    amount_column: str | None = None,
+    amount_field: str | None = None,
     one_in: int = 1,
 ) -> Payments:
     """`card` is the live version's. A label that is not one of its two classes counts as none."""
     fraud = to_text(card.positive_label) if card.positive_label is not None else ""
     good = next((text for text in map(to_text, card.classes) if text != fraud), "") if fraud else "?"
-    events = registry.events.results(window, good, fraud, challenger, amount_column is not None, one_in)
+    events = registry.events.results(window, good, fraud, challenger, amount_field is not None, one_in)
     cells = array("d")
     while block := list(islice(events, FETCH_SIZE)):
         *numbers, rows = zip(*block, strict=True)
-        amounts = [row and _amount(row, str(amount_column)) for row in rows]
+        amounts = [row and _amount(row, str(amount_field)) for row in rows]
         cells.frombytes(np.array([*numbers, amounts], float).T.tobytes())  # None becomes NaN
     matrix = np.asarray(cells).reshape(-1, 9)
     keys, times, versions, decisions, *others = matrix.T[:, np.lexsort((matrix[:, 0], matrix[:, 1]))]
     return Payments(keys.astype(np.intp), times, versions.astype(np.intp), decisions.astype(np.intp), *others)
+
+
+class WholeLog(NamedTuple):
+    """Decided and imported events together, in the order of their keys."""
+
+    payments: Payments
+    truth: Truth
+    is_imported: Bools
+    shortfall: Notice | None  # why the decided ones count only as they are labelled
+
+
+def read_whole_log(window: EventFilter, card: Card, registry: Registry) -> WholeLog:
+    maturity = find_maturity(window.model, card, registry)
+    decided, imported = (read_payments(replace(window, imported=kind), card, registry) for kind in (False, True))
+    truth = infer_truth(decided, maturity)
+    shortfall = None
+    if not isinstance(truth, Truth):
+        shortfall = shortfall_notice(truth, window.model, decided, maturity) if len(decided) else None
+        truth = _as_labelled(decided)
+    payments = Payments(*map(np.concatenate, zip(vars(decided).values(), vars(imported).values(), strict=True)))
+    truth = Truth(*(np.concatenate(parts) for parts in zip(truth, _imported_truth(imported, maturity), strict=True)))
+    order = payments.keys.argsort()
+    return WholeLog(payments.take(order), truth.take(order), order >= len(decided), shortfall)
+
+
+def _imported_truth(imported: Payments, maturity: Maturity | None) -> Truth:
+    """They have no scores, so the share of fraud among them stands in. Nor are they weighted up: a file is as it is."""
+    scores = np.full(len(imported), np.nansum(imported.labels) / max(len(imported), 1))
+    truth = infer_truth(replace(imported, scores=scores), maturity) if maturity else None
+    if not isinstance(truth, Truth):
+        return _as_labelled(imported)
+    return truth._replace(weights=np.sign(truth.weights))
+
+
+def _as_labelled(payments: Payments) -> Truth:
+    has_label = ~np.isnan(payments.labels)
+    return Truth(np.nan_to_num(payments.labels), has_label.astype(float), np.zeros_like(has_label), has_label)
+
+
+def amount_column(card: Card, policy: Policy | None) -> str | None:
+    return (policy and policy.rule.amount_column) or (card.history and card.history.amount) or None
 
 
 def _amount(row: JsonText, column: str) -> float | None:

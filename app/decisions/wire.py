@@ -39,9 +39,10 @@ class DecideResponse(WireStruct):
     event_id: str
     model: str
     version: int
-    policy: Annotated[int, Meta(description="The number of the policy that decided.")]
+    policy: Annotated[int, Meta(description="The number of the policy in force.")]
     score: Annotated[float, Meta(description="The positive label's probability.")]
     decision: Decision
+    rule: Annotated[str | None, Meta(description="The rule that decided. Null if the policy did.")]
     reasons: Annotated[list[Reason], Meta(description="The features that moved the score most, the largest first.")]
     warnings: list[Notice]
 
@@ -66,6 +67,7 @@ def decide_response(event: Mapping[str, Any]) -> DecideResponse:
         policy=event["policy"],
         score=event["score"],
         decision=event["decision"],
+        rule=event["rule"],
         reasons=stored.reasons,
         warnings=stored.warnings,
     )

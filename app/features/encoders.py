@@ -350,12 +350,16 @@ def fit_encoder(series: Series) -> Encoder:
     return ENCODERS["category" if kind == "id" else kind].fit(series)
 
 
-def key_cell(value: Value | None) -> float:
-    """52 bits, which a float holds exactly. Case matters, and so do leading zeros."""
+def key_text(value: Value | None) -> str:
+    """One text for 7, 7.0 and " 7", and "" for a blank. Case matters, and so do leading zeros."""
     text = "" if value is None else to_text(value)
-    if number := _SPELT_NUMBER.fullmatch(text):
-        text = number[1] + (number[2] or "")
-    return float(hash(text) % 2**52) if text else math.nan
+    number = _SPELT_NUMBER.fullmatch(text)
+    return number[1] + (number[2] or "") if number else text
+
+
+def key_cell(value: Value | None) -> float:
+    """52 bits of its text's hash, which a float holds exactly."""
+    return float(hash(text) % 2**52) if (text := key_text(value)) else math.nan
 
 
 def key_cells(values: Sequence[Any]) -> Floats:

@@ -60,6 +60,7 @@ def start_periodic_tasks(settings: Settings) -> None:
     _run_periodically(score_shadows, SHADOW_SECONDS)
     _run_periodically(refresh_monitors, MONITOR_SECONDS)
     _run_periodically(registry.retention.apply, RETENTION_SECONDS)
+    _run_periodically(registry.lists.purge_expired, CLEANUP_SECONDS)
     start_following(histories)
     start_maintenance(registry)
     start_cleanup(registry.files)

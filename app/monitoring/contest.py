@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from app.core.arrays import Floats, Ints
+from app.core.arrays import Bools, Floats, Ints
 from app.core.decisions import DECISIONS
 from app.core.errors import ConflictError
 from app.core.metrics.intervals import paired_differences
@@ -21,9 +21,13 @@ ODDS_ERROR = 1.5  # an estimated label may be off by this factor for all payment
 Z = 1.96
 
 
-def compare_challenger(window: EventFilter, version: int, results: Results, live: Policy, registry: Registry) -> Shadow:
+def compare_challenger(
+    window: EventFilter, version: int, results: Results, is_ruled: Bools, live: Policy, registry: Registry
+) -> Shadow:
+    """What a rule decided stays decided."""
     tried, scored = registry.events.shadow_counts(window, version)
-    results = results.take(~np.isnan(results.payments.shadow_scores))
+    is_scored = ~np.isnan(results.payments.shadow_scores)
+    results = results.take(is_scored)
     payments = results.payments
     figures = results.figures()
     shadow = Shadow(
@@ -42,6 +46,7 @@ def compare_challenger(window: EventFilter, version: int, results: Results, live
         decisions = _policy(window.model, version, live, registry).rule.decide(payments.shadow_scores, payments.amounts)
     except ConflictError as error:
         return shadow.model_copy(update={"verdict": f"Its decisions are unknown. {error}"})
+    decisions = np.where(is_ruled[is_scored], payments.decisions, decisions)
     shadow.changes = {
         f"{DECISIONS[old]}_to_{DECISIONS[new]}": count
         for old, new in np.ndindex(len(DECISIONS), len(DECISIONS))

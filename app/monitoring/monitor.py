@@ -7,16 +7,17 @@ from itertools import pairwise
 
 import numpy as np
 
-from app.core.decisions import DECISIONS, Costs
+from app.core.decisions import DECISIONS
 from app.core.drift import MIN_ROWS
 from app.core.metrics.intervals import bootstrap
 from app.core.truth import Truth, infer_truth
-from app.decisions.payments import find_maturity, read_payments, shortfall_notice
+from app.decisions.payments import amount_column, find_maturity, read_payments, shortfall_notice
 from app.decisions.warming import retention_warnings
 from app.features.numeric_dates import DAY
 from app.monitoring.contest import compare_challenger
 from app.monitoring.drift import measure_drift
 from app.monitoring.results import Results
+from app.monitoring.rule_results import logged_rule_results
 from app.registry.documents.card import Card
 from app.registry.documents.monitor import DayFigures, LiveMetric, Monitor, VersionFigures
 from app.registry.events import EventFilter
@@ -49,10 +50,14 @@ def monitor(window: EventFilter, registry: Registry) -> Monitor:
         figures.decisions = decisions
         figures.labelled = registry.events.count(replace(window, labelled=True))
     versions = list(_by_version(name, results, registry))
+    rules, is_ruled = logged_rule_results(window, results, registry)
     feature_drift, score_drift, sample_size = measure_drift(replace(window, version=model.version), predictor, registry)
     if sample_size < MIN_ROWS:
         message = f"Version {model.version} has under {MIN_ROWS} events in this window, too few for a drift alarm."
         warnings.append(Notice(code="few_events", message=message))
+    shadow = None
+    if challenger and policy:
+        shadow = compare_challenger(window, challenger, results, is_ruled, policy, registry)
     return Monitor(
         **dict(figures),
         model=name,
@@ -62,9 +67,10 @@ def monitor(window: EventFilter, registry: Registry) -> Monitor:
         metrics=next((part.metrics for part in versions if part.version == model.version), {}),
         days=list(_by_day(results)),
         versions=versions,
+        rules=rules,
         drift=feature_drift,
         score_drift=score_drift,
-        shadow=compare_challenger(window, challenger, results, policy, registry) if challenger and policy else None,
+        shadow=shadow,
         warnings=warnings + retention_warnings(predictor, registry.settings),
     )
 
@@ -73,18 +79,14 @@ def _read_results(
     window: EventFilter, card: Card, policy: Policy | None, challenger: int | None, one_in: int, registry: Registry
 ) -> tuple[Results, list[Notice]]:
     """Money goes by the live policy's costs for all events, so that days and versions can be compared."""
-    amount_column = (policy and policy.rule.amount_column) or (card.history and card.history.amount) or None
-    payments = read_payments(window, card, registry, challenger, amount_column, one_in)
-    costs = None
-    if policy and amount_column:
-        payments = replace(payments, amounts=policy.rule.at_risk(payments.amounts))
-        costs = Costs(policy.request.false_decline_cost or 0.0, policy.request.review_cost or 0.0)
+    amount = amount_column(card, policy)
+    payments = read_payments(window, card, registry, challenger, amount, one_in)
     maturity = find_maturity(window.model, card, registry)
     truth = infer_truth(payments, maturity)
     if not isinstance(truth, Truth):
         notices = [shortfall_notice(truth, window.model, payments, maturity)] if len(payments) else []
-        return Results(payments, None, costs), notices
-    results = Results(payments, truth, costs)
+        return Results.of(payments, None, policy if amount else None), notices
+    results = Results.of(payments, truth, policy if amount else None)
     return results, list(_warnings(results, truth, one_in))
 
 

@@ -1,6 +1,6 @@
 """Payments beside what they turned out to be: their outcome in numbers and money, and their metrics."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -10,6 +10,8 @@ from app.core.decisions import APPROVE, DECISIONS, DECLINE, REVIEW, Costs
 from app.core.metrics.classification import ClassPredictions
 from app.core.truth import Payments, Truth
 from app.registry.documents.monitor import Figures, Outcome
+from app.registry.documents.rules import RuleResult
+from app.registry.orm import Policy
 
 
 @dataclass(frozen=True)
@@ -17,6 +19,14 @@ class Results:
     payments: Payments
     truth: Truth | None
     costs: Costs | None  # None if there are no amounts
+
+    @classmethod
+    def of(cls, payments: Payments, truth: Truth | None, policy: Policy | None) -> Self:
+        """`policy` gives the costs, and is None if the payments have no amounts."""
+        if policy is None:
+            return cls(payments, truth, None)
+        costs = Costs(policy.request.false_decline_cost or 0.0, policy.request.review_cost or 0.0)
+        return cls(replace(payments, amounts=policy.rule.at_risk(payments.amounts)), truth, costs)
 
     def take(self, rows: Ints | Bools | slice) -> Self:
         """Payments that went through and have no label among them lose the truth, which would flatter them."""
@@ -58,6 +68,24 @@ class Results:
             fraud_approved=totals["frauds_approved"] / frauds,
             estimated=estimated,
             **totals,
+        )
+
+    def of_rule(self, name: str, matches: Ints, decided: int) -> RuleResult:
+        """`matches` are the rows that the rule matched."""
+        payments = self.payments.take(matches)
+        frauds = known = np.nan_to_num(payments.labels)
+        if self.truth:
+            truth = self.truth.take(matches)
+            frauds = np.where(truth.is_covered, truth.weights * truth.fraud, known)
+        return RuleResult(
+            name=name,
+            matches=len(matches),
+            decided=decided,
+            labelled=int(np.count_nonzero(~np.isnan(payments.labels))),
+            fraud=frauds.sum(),
+            estimated_share=1 - known.sum() / frauds.sum() if frauds.any() else None,
+            amount=payments.amounts.sum() if self.costs else None,
+            fraud_amount=float(frauds @ payments.amounts) if self.costs else None,
         )
 
     def terms(self, decisions: Ints, fraud: Floats) -> dict[str, Floats]:

@@ -245,10 +245,15 @@ class Events:
         label = case({good: 0, fraud: 1}, value=Event.label)
         shadow_score = case((Event.shadow_version == (challenger or 0), Event.shadow_score))
         is_notable = Event.decision.in_(DECISIONS[1:]) | (Event.label == fraud) | (shadow_score > NOTABLE_SCORE)
+        is_notable |= Event.matches.is_not(None)
         row = case((is_notable | shadow_score.is_not(None), Event.row)) if with_rows else null()
         count = case((is_notable, 1), else_=one_in)
         query = select(Event.id, Event.at, Event.version, decision, Event.score, label, count, shadow_score, row)
         return self._stream(selection, query.where(is_notable | (_ID_HASH % one_in == 0)) if one_in > 1 else query)
+
+    def matches(self, selection: EventFilter) -> Iterator[Row[int, str | None, JsonText | None]]:
+        """The key, the deciding rule and all matching rules of the events that any rule matched."""
+        return self._stream(selection, select(Event.id, Event.rule, Event.matches).where(Event.matches.is_not(None)))
 
     def sample(
         self, selection: EventFilter, one_in: int, limit: int | None = None

@@ -31,6 +31,7 @@ from app.registry.orm import (
     ModelVersion,
     MonitorSnapshot,
     Policy,
+    RuleRevision,
 )
 from app.registry.policies import add_policy
 from app.registry.snapshot import (
@@ -45,7 +46,7 @@ from app.registry.snapshot import (
 from app.registry.storage.files import Files
 
 STALLED_PURGE_SECONDS = 0.5
-_TABLES_OF_MODEL = Policy, Labelling, Alias, AliasChange, MonitorSnapshot
+_TABLES_OF_MODEL = Policy, RuleRevision, Labelling, Alias, AliasChange, MonitorSnapshot
 
 
 class RegisteredModel(NamedTuple):

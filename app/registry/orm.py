@@ -26,14 +26,16 @@ from app.registry.documents.card import Card
 from app.registry.documents.monitor import Monitor
 from app.registry.documents.policy import DecisionFunction, PolicyOutcome, PolicyRequest
 from app.registry.documents.report import Report
+from app.registry.documents.rules import FieldType, Rule
 from app.registry.documents.training_request import TrainingRequest
 from app.tables.profile import Profile
 
 JobStatus = Literal["queued", "running", "succeeded", "failed", "cancelled"]
-KeyScope = Literal["score", "read", "admin"]
+KeyScope = Literal["score", "review", "metrics", "read", "admin"]
 ChangeKind = Literal["added", "labelled", "deleted"]
 IMPORTED: Final = "imported"
 EventDecision = Decision | Literal["imported"]
+OPEN_REVIEW = "decision = 'review' AND label IS NULL AND verdict IS NULL"
 JsonText = str
 EventRow = dict[str, JsonValue]  # as the caller sent it, extra fields included
 DOCUMENT_TYPES = Profile, TrainingRequest, Card, Report, PolicyRequest, DecisionFunction, PolicyOutcome
@@ -42,6 +44,10 @@ EVENT_KEY_TYPE = BigInteger().with_variant(Integer, "sqlite")  # SQLite autoincr
 
 def now() -> datetime:
     return datetime.now(UTC)
+
+
+def _partial_index(name: str, *columns: str, where: str) -> Index:
+    return Index(name, *columns, sqlite_where=text(where), postgresql_where=text(where))
 
 
 class UtcDateTime(TypeDecorator[datetime]):
@@ -185,6 +191,7 @@ class ApiKey(Base):
     id: Mapped[str] = mapped_column(primary_key=True)
     name: Mapped[str]
     scope: Mapped[KeyScope]
+    model: Mapped[str | None]  # the only one that it reaches
     sha256: Mapped[str] = mapped_column(unique=True)
     created_at: Mapped[datetime] = mapped_column(default=now)
     revoked_at: Mapped[datetime | None]
@@ -217,6 +224,53 @@ class Labelling(Base):
     legitimate_after: Mapped[str]
 
 
+class RuleRevision(Base):
+    """A model's rules. The newest revision is in force."""
+
+    __tablename__ = "rule_revisions"
+
+    model: Mapped[str] = mapped_column(primary_key=True)
+    revision: Mapped[int] = mapped_column(primary_key=True)
+    rules: Mapped[list[Rule]] = mapped_column(TypedJson(list[Rule]))
+    field_types: Mapped[dict[str, FieldType]] = mapped_column(JSON)  # of the fields that they name
+    created_at: Mapped[datetime] = mapped_column(default=now)
+
+
+class ValueList(Base):
+    __tablename__ = "lists"
+
+    name: Mapped[str] = mapped_column(primary_key=True)
+    created_at: Mapped[datetime] = mapped_column(default=now)
+
+
+class ListItem(Base):
+    __tablename__ = "list_items"
+    __table_args__ = (
+        _partial_index("ix_list_items_expires_at", "expires_at", where="expires_at IS NOT NULL"),
+        {"sqlite_with_rowid": False},
+    )
+
+    list_name: Mapped[str] = mapped_column(primary_key=True)
+    folded: Mapped[str] = mapped_column(primary_key=True)  # the value without its case, by which it is looked up
+    value: Mapped[str] = mapped_column(primary_key=True)
+    reason: Mapped[str | None]
+    added_at: Mapped[float]
+    expires_at: Mapped[float | None]
+
+
+class AuditRecord(Base):
+    __tablename__ = "audit_records"
+    __table_args__ = ({"sqlite_autoincrement": True},)
+
+    id: Mapped[int] = mapped_column(EVENT_KEY_TYPE, primary_key=True)
+    at: Mapped[datetime]
+    key: Mapped[str]  # its name
+    action: Mapped[str]
+    subject: Mapped[str]
+    before: Mapped[JsonValue] = mapped_column(JSON, nullable=True)
+    after: Mapped[JsonValue] = mapped_column(JSON, nullable=True)
+
+
 class Event(Base):
     """One payment. Times are seconds since 1970 and documents are JSON text, which spares `decide` any conversion.
 
@@ -229,6 +283,9 @@ class Event(Base):
         UniqueConstraint("model", "event_id"),
         Index("ix_events_time", "model", "at", "version"),
         Index("ix_events_decision", "model", "decision", "at"),
+        _partial_index("ix_events_matched", "model", "at", where="matches IS NOT NULL"),
+        _partial_index("ix_events_open_reviews", "model", "expected_loss", where=OPEN_REVIEW),
+        _partial_index("ix_events_verdicts", "model", "verdict_at", where="verdict_at IS NOT NULL"),
         {"sqlite_autoincrement": True},  # cursors rely on ids never being reused
     )
 
@@ -247,6 +304,16 @@ class Event(Base):
     row: Mapped[JsonText]
     grounds: Mapped[JsonText]  # the reasons and warnings that were answered; the name is as released
     features: Mapped[JsonText | None]  # the history values that were served. If it is set, `at` is the row's own time
+    rules_revision: Mapped[int | None]
+    rule: Mapped[str | None]  # the one that decided
+    matches: Mapped[JsonText | None]  # the names of all that matched, shadow rules included
+    expected_loss: Mapped[float | None]  # of a review: its score, times its amount if it has one
+    claimed_by: Mapped[str | None]
+    claimed_until: Mapped[float | None]
+    verdict: Mapped[str | None]  # a class, as `label` is. It stands in for that
+    verdict_note: Mapped[str | None]
+    verdict_by: Mapped[str | None]
+    verdict_at: Mapped[float | None]
 
     @property
     def parsed_row(self) -> EventRow:
@@ -268,6 +335,10 @@ class NewEvent(TypedDict):
     row: JsonText
     grounds: JsonText
     features: JsonText | None
+    rules_revision: int | None
+    rule: str | None
+    matches: JsonText | None
+    expected_loss: float | None
 
 
 class Change(Base):

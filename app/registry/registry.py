@@ -12,10 +12,12 @@ from app.registry.events import Events
 from app.registry.feed import Feed
 from app.registry.jobs import Jobs
 from app.registry.keys import Keys
+from app.registry.lists import Lists
 from app.registry.models import Models
 from app.registry.orm import Counter
 from app.registry.policies import Policies
 from app.registry.retention import Retention
+from app.registry.rules import Rules
 from app.registry.sign_ins import SignIns
 from app.registry.storage.files import Files, MissingFileError
 from app.settings import Settings
@@ -36,6 +38,8 @@ class Registry:
         self.feed = Feed(self.database)
         self.models = Models(self.database, self.files, self.events)
         self.policies = Policies(self.database)
+        self.rules = Rules(self.database)
+        self.lists = Lists(self.database)
         self.retention = Retention(self.database, self.events, settings.event_retention_days)
         self.keys = Keys(self.database)
         self.sign_ins = SignIns(self.database)

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from sqlalchemy import func, select
+from sqlalchemy import func, select, tuple_
 from sqlalchemy.orm import Session
 
 from app.core.errors import NotFoundError, did_you_mean, quoted
@@ -18,7 +18,7 @@ from app.registry.db.counters import increment
 from app.registry.db.database import Database
 from app.registry.db.unit_of_work import UnitOfWork
 from app.registry.names import LIVE, split_ref
-from app.registry.orm import Alias, ApiKey, Counter, KeyScope, ModelVersion, Policy
+from app.registry.orm import Alias, ApiKey, Counter, KeyScope, ModelVersion, Policy, RuleRevision
 
 LEASE_SECONDS = 0.25
 REVISION_COUNTER = "directory"  # the name that released registries store it under
@@ -44,6 +44,7 @@ class RegistrySnapshot:
     callers: dict[str, Caller]  # by the hash of each key that is valid
     policies: dict[ModelKey, Policy] = field(default_factory=dict)
     with_history: set[str] = field(default_factory=set)  # the names whose training data is in their event log
+    rules: dict[str, RuleRevision] = field(default_factory=dict)  # by name
 
     def find(self, ref: str) -> ModelKey | None:
         name, suffix = split_ref(ref)
@@ -80,7 +81,10 @@ def read_snapshot(session: Session) -> RegistrySnapshot:
     valid_keys = session.scalars(select(ApiKey).where(ApiKey.revoked_at.is_(None)))
     callers = {key.sha256: Caller(key.id, key.name, key.scope) for key in valid_keys}
     imports = session.scalars(select(Counter.name).where(Counter.name.startswith("imported:")))
-    return RegistrySnapshot(revision, models, callers, policies, {name.split(":")[1] for name in imports})
+    newest = select(RuleRevision.model, func.max(RuleRevision.revision)).group_by(RuleRevision.model)
+    in_force = select(RuleRevision).where(tuple_(RuleRevision.model, RuleRevision.revision).in_(newest))
+    rules = {rules.model: rules for rules in session.scalars(in_force)}
+    return RegistrySnapshot(revision, models, callers, policies, {name.split(":")[1] for name in imports}, rules)
 
 
 def import_counter(model: str, sha256: str = "") -> str:

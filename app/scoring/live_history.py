@@ -20,7 +20,7 @@ from app.registry.db.database import Database
 from app.registry.events import LOGGED_COLUMNS, LoggedEvents
 from app.registry.feed import Feed, FellBehindError, Position
 from app.registry.registry import Registry
-from app.scoring.logged_events import LoggedEventReader
+from app.scoring.logged_events import LoggedEventReader, read_log
 from app.scoring.predictor import Predictor
 
 
@@ -102,13 +102,11 @@ class LiveHistory:
 
     def _load(self) -> None:
         history = self._history
-        parts = list(map(self._reader.read, self._registry.events.logged(self._model)))
+        log = read_log(self._model, self._reader, self._registry)
         self._indexes = {name: EntityIndex(name, history.amount_unit, history.counted) for name in history.entity_names}
-        if not parts:
+        if log is None:
             return
-        events = Events.concatenate([events for events, _ in parts])
-        keys = np.concatenate([keys for _, keys in parts])
-        parts.clear()
+        events, keys = log
 
         def fill(index: EntityIndex) -> None:
             for block in events.blocks_by(index.entity):
@@ -128,9 +126,9 @@ class LiveHistories:
         self._held: WeakValueDictionary[object, LiveHistory] = WeakValueDictionary()
         self._lock = threading.Lock()
 
-    def of(self, model: str, predictor: Predictor) -> LiveHistory | None:
-        """None for a model without history. The first call loads the log."""
-        history = predictor.history
+    def of(self, model: str, predictor: Predictor, history: History | None = None) -> LiveHistory | None:
+        """None for a model without history. The first call loads the log. `history` may extend the model's."""
+        history = history or predictor.history
         if history is None or predictor.positive is None:
             return None
         if not self._registry.models.has_imported(model):

@@ -14,6 +14,7 @@ from app.features.encoders import Encoder, KeyEncoder, NumberEncoder, key_cells
 from app.features.history.events import Events
 from app.features.history.history import History
 from app.registry.events import LoggedEvents
+from app.registry.registry import Registry
 from app.scoring.rows import Number, read_cell
 
 
@@ -46,13 +47,17 @@ class LoggedEventReader:
         return history.events(columns, is_fraud, label_cells, times), np.array(logged.keys, np.intp)
 
     def _cells(self, encoder: Encoder, rows: Sequence[Any]) -> Floats:
-        values = list(map(attrgetter(self._fields[encoder.name]), rows))
-        if isinstance(encoder, KeyEncoder):
-            return key_cells(values)
-        if isinstance(encoder, NumberEncoder):
-            with suppress(msgspec.ValidationError):
-                return np.array(msgspec.convert(values, list[Number]), float)
-        return np.array([_cell_or_blank(encoder, value) for value in values], float)
+        return cells_or_blanks(encoder, list(map(attrgetter(self._fields[encoder.name]), rows)))
+
+
+def cells_or_blanks(encoder: Encoder, values: Sequence[Any]) -> Floats:
+    """The cells of one field's JSON values. One that does not fit is blank."""
+    if isinstance(encoder, KeyEncoder):
+        return key_cells(values)
+    if isinstance(encoder, NumberEncoder):
+        with suppress(msgspec.ValidationError):
+            return np.array(msgspec.convert(values, list[Number]), float)
+    return np.array([_cell_or_blank(encoder, value) for value in values], float)
 
 
 def _cell_or_blank(encoder: Encoder, value: Any) -> float:
@@ -60,3 +65,11 @@ def _cell_or_blank(encoder: Encoder, value: Any) -> float:
         return read_cell(encoder, value)
     except ValueError:
         return math.nan
+
+
+def read_log(model: str, reader: LoggedEventReader, registry: Registry) -> tuple[Events, Ints] | None:
+    """All of a model's events and their keys. None if there are none."""
+    parts = list(map(reader.read, registry.events.logged(model)))
+    if not parts:
+        return None
+    return Events.concatenate([events for events, _ in parts]), np.concatenate([keys for _, keys in parts])

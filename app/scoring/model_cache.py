@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import OrderedDict
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -23,6 +24,8 @@ DEFAULT_MEMORY_SHARE = 0.2  # for all API processes together. It is what a job l
 FETCH_THREADS = 32
 LOAD_THREADS = 8
 
+Preparation = Callable[[Scorer, RegistrySnapshot], Awaitable[None]]
+
 
 class _Loaded(NamedTuple):
     scorer: Scorer
@@ -35,7 +38,11 @@ class _Loading(NamedTuple):
 
 
 class ModelCache:
-    def __init__(self, lease: SnapshotLease, files: Files, histories: LiveHistories, settings: Settings) -> None:
+    def __init__(
+        self, lease: SnapshotLease, files: Files, histories: LiveHistories, settings: Settings, prepare: Preparation
+    ) -> None:
+        """`prepare` readies whatever else a preloaded version needs to decide."""
+        self._prepare = prepare
         self._lease = lease
         self._files = files
         self._histories = histories
@@ -96,6 +103,9 @@ class ModelCache:
                 with suppress(Exception):  # it is logged, and the next request tries again
                     await self.load(key)
                 self._preloaded.add(key)
+            for key in deciding:
+                if loaded := self._loaded.get(key):
+                    await self._prepare(loaded.scorer, snapshot)
             self.has_preloaded = True
 
     async def refresh_forever(self) -> None:

@@ -48,7 +48,11 @@ def history_values(predictor: Predictor, cells: Floats) -> list[dict[str, float 
     """Each row's history features by name, as JSON shows them."""
     names = predictor.history.feature_names if predictor.history else ()
     positions = list(map(predictor.schema.names.index, names))
-    return [dict(zip(names, map(_to_json, row), strict=True)) for row in cells[:, positions].tolist()]
+    return json_values(names, cells[:, positions])
+
+
+def json_values(names: Sequence[str], values: Floats) -> list[dict[str, float | None]]:
+    return [dict(zip(names, map(_to_json, row), strict=True)) for row in values.tolist()]
 
 
 def _to_json(value: float) -> float | None:

@@ -16,11 +16,14 @@ SCORING = {
     "/v1/models/{ref}/predict-file": "upload",
 }
 UPLOADS = {"/v1/datasets", "/console/datasets", "/v1/models/{name}/labels", "/v1/models/{name}/events"}
+UPLOADS |= {"/v1/lists/{list}/items", "/v1/lists/{list}/items/remove"}
 
 
 def expected_scopes(method, path):
     if path in PUBLIC:
         return ()
+    if path.startswith("/v1/lists") and method != "DELETE":
+        return ("read", "review") if method == "GET" else ("review",)
     if method == "GET":
         return ("read", "score") if path.startswith("/v2") else ("read",)
     return ("score",) if path in SCORING else ("admin",)

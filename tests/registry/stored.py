@@ -16,7 +16,7 @@ def add_events(registry, name, times, text=""):
     """An event for each (id, time), as the live version might have decided it."""
     policy = registry.policies.in_force(name)
     common = {"model": name, "version": policy.version, "policy": policy.number, "score": 0.1, "decision": "approve"}
-    common |= dict.fromkeys(["label", "features"]) | {
+    common |= dict.fromkeys(["label", "features", "rules_revision", "rule", "matches", "expected_loss"]) | {
         "row": f'{{"z": 500, "a": 1, "note": "{text}"}}',
         "grounds": '{"reasons": [], "warnings": []}',
     }

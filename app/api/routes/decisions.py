@@ -22,8 +22,9 @@ router = APIRouter(tags=["Decisions"])
 
 async def handle_decide(service: Service, scorer: Scorer, body: bytes, raw_headers: Iterable[Header]) -> Answer:
     refuse_deep_json(body, service.settings.max_json_depth)  # the row is kept whole
-    policy = (await service.lease.snapshot()).policies.get(scorer.key)
-    answer, decision = await service.decider.decide(scorer, policy, body)
+    snapshot = await service.lease.snapshot()
+    rules = service.rules.get(scorer, snapshot.rules.get(scorer.key.name))
+    answer, decision = await service.decider.decide(scorer, snapshot.policies.get(scorer.key), rules, body)
     if decision:
         service.metrics.decisions(scorer.key, decision).inc()
     return answer, [JSON_CONTENT_TYPE]

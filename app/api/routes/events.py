@@ -48,6 +48,9 @@ class EventOut(WireStruct):
     policy: int | None
     score: float | None
     decision: Decision | None
+    rule: str | None
+    rules_revision: Annotated[int | None, Meta(description="The revision of the rules that it met.")]
+    matched_rules: Annotated[list[str], Meta(description="All that matched, shadow rules included.")]
     reasons: list[Reason]
     warnings: list[Notice]
     at: datetime
@@ -78,7 +81,7 @@ class ConfirmedClock(BaseModel):
 def _decision(event: Event) -> dict[str, Any]:
     if event.decision != IMPORTED:
         return asdict(decide_response(vars(event)))
-    undecided = dict.fromkeys(["version", "policy", "score", "decision"])
+    undecided = dict.fromkeys(["version", "policy", "score", "decision", "rule"])
     return {"event_id": event.event_id, "model": event.model, **undecided, "reasons": [], "warnings": []}
 
 
@@ -87,6 +90,8 @@ def _to_schemas(events: list[Event], name: str, service: Service) -> list[EventO
     return [
         EventOut(
             **_decision(event),
+            rules_revision=event.rules_revision,
+            matched_rules=msgspec.json.decode(event.matches or "[]"),
             at=datetime.fromtimestamp(event.at, UTC),
             row=event.parsed_row,
             features=msgspec.json.decode(event.features or "{}"),

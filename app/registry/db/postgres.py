@@ -13,6 +13,7 @@ import msgspec
 import psycopg
 from sqlalchemy import (
     ARRAY,
+    JSON,
     URL,
     BigInteger,
     ColumnElement,
@@ -26,8 +27,11 @@ from sqlalchemy import (
     create_engine,
     event,
     func,
+    literal,
 )
+from sqlalchemy.dialects import postgresql
 from sqlalchemy.engine.default import DefaultExecutionContext
+from sqlalchemy.sql.functions import Function
 
 from app.core.errors import ConflictError
 from app.registry.db.postgres_connection import WatchfulConnection
@@ -45,6 +49,8 @@ BEGIN_EXCLUSIVE = f"""{BEGIN_WRITING}; SET LOCAL idle_in_transaction_session_tim
 
 
 class Postgres:
+    insert = staticmethod(postgresql.insert)
+
     def __init__(self, url: URL, for_checkout: bool, deadline_seconds: float) -> None:
         self.one_shot = create_engine(
             url.set(drivername="postgresql+psycopg", query=TIMEOUTS | dict(url.query)),
@@ -104,6 +110,9 @@ class Postgres:
 
     def json_array(self, column: SQLColumnExpression[Any]) -> ColumnElement[str]:
         return cast(func.json_agg(column), String)
+
+    def json_elements(self, array: str) -> Function[Any]:
+        return func.json_array_elements(cast(literal(array, String), JSON))
 
     def clock(self) -> ColumnElement[datetime]:
         """The server's clock, because machines' own clocks differ."""

@@ -29,6 +29,8 @@ from sqlalchemy import (
     func,
     select,
 )
+from sqlalchemy.dialects import sqlite
+from sqlalchemy.sql.functions import Function
 
 from app.registry.db.write_lock import write_lock
 from app.registry.faults import is_disk_full
@@ -60,6 +62,8 @@ _INSERT_EVENT = (
 
 
 class Sqlite:
+    insert = staticmethod(sqlite.insert)  # which can upsert
+
     def __init__(self, url: URL, for_checkout: bool) -> None:
         timeout, poll_seconds = CHECKOUT_WAIT_SECONDS if for_checkout else WAIT_SECONDS
         self.reader = create_engine(url, hide_parameters=True, max_overflow=-1, connect_args={"timeout": timeout})
@@ -119,6 +123,10 @@ class Sqlite:
     def json_array(self, column: SQLColumnExpression[Any]) -> ColumnElement[str]:
         """The aggregate of all rows' values, as JSON text."""
         return func.json_group_array(column)
+
+    def json_elements(self, array: str) -> Function[Any]:
+        """A table of a JSON array, with the column `value`."""
+        return func.json_each(array)
 
     def clock(self) -> datetime:
         return now()

@@ -8,6 +8,7 @@ from pydantic import BaseModel, Field
 from app.core.decisions import Decision
 from app.registry.documents.drift import ColumnDrift
 from app.registry.documents.metrics import Interval, MetricValue
+from app.registry.documents.rules import RuleResult
 from app.tables.profile import Notice
 
 
@@ -82,6 +83,7 @@ class Monitor(Figures):
     metrics: dict[str, LiveMetric]
     days: list[DayFigures] = []
     versions: list[VersionFigures] = []
+    rules: list[RuleResult] = Field([], description="Those in force, and any others that matched.")
     drift: list[ColumnDrift]
     score_drift: ColumnDrift | None
     shadow: Shadow | None

@@ -2,13 +2,13 @@
 
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from pydantic import Field, field_validator
+from pydantic import Field
 
 from app.core.algorithms.catalogue import CATALOGUE
 from app.core.metrics.tasks import PREDICTIONS_BY_TASK
 from app.core.sample import Task
 from app.registry.documents.history import HistoryRequest
-from app.registry.documents.validation import Validation, parse_duration
+from app.registry.documents.validation import Duration, Validation
 from app.registry.names import Name, Ref
 from app.strict import StrictModel
 from app.tables.profile import Value
@@ -38,16 +38,9 @@ class PcaStep(StrictModel):
 class LabelSource(StrictModel):
     dataset: Ref = Field(description="It lists the positive rows' ids, or has a column with the target's name.")
     on: str = Field(description="The column of ids, in both data sets.")
-    legitimate_after: str | None = Field(
+    legitimate_after: Duration | None = Field(
         None, description='The age, such as "60d", at which a row with no label is good. Younger rows are left out.'
     )
-
-    @field_validator("legitimate_after")
-    @classmethod
-    def _check_duration(cls, age: str | None) -> str | None:
-        if age is not None and parse_duration(age) is None:
-            raise ValueError('give a number and a unit (s, m, h, d or w), as in "60d"')
-        return age
 
 
 class EvaluationRequest(StrictModel):

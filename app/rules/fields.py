@@ -1,0 +1,82 @@
+"""The values that rules compare: a row's fields, what a model derives from them, and their types."""
+
+import math
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from app.core.arrays import Floats
+from app.features.encoders import BooleanEncoder, DatetimeEncoder, Encoder, key_text
+from app.features.schema import Schema
+from app.registry.documents.rules import FieldType
+from app.registry.names import NUL
+from app.scoring.logged_events import cells_or_blanks
+from app.tables.parsing.values import BOOLEANS
+
+SCORE = "score"
+TEXT_TYPES: tuple[FieldType, ...] = ("text", "answer", "id")
+
+
+class Fields:
+    """Some rows, read a column at a time. A value that is absent, or not of its field's type, is missing."""
+
+    def __init__(self, rows: Sequence[Mapping[str, Any]], computed: Mapping[str, Floats], inputs: Schema) -> None:
+        """`computed` has the score and the history features."""
+        self.count = len(rows)
+        self._rows = rows
+        self._computed = computed
+        self._inputs = inputs
+        self.numbers = cache(self._numbers)
+        self.texts = cache(self._texts)
+
+    def _numbers(self, name: str, field_type: FieldType) -> Floats:
+        """NaN where it is missing."""
+        if name == SCORE or field_type == "history":
+            return self._computed.get(name, np.full(self.count, np.nan))
+        if derived := self._derived(name):
+            return derived[0]
+        if field_type == "number":
+            return np.array([to_number(row.get(name)) for row in self._rows])
+        return cells_or_blanks(encoder_of(name, field_type, self._inputs), [row.get(name) for row in self._rows])
+
+    def _texts(self, name: str) -> list[str]:
+        """Empty where it is missing."""
+        if derived := self._derived(name):
+            codes, levels = derived
+            return ["" if math.isnan(code) else levels[int(code)] if levels else "" for code in codes.tolist()]
+        values = (row.get(name) for row in self._rows)
+        return ["" if isinstance(value, list | dict) else key_text(value).replace(NUL, " ") for value in values]
+
+    def _derived(self, name: str) -> tuple[Floats, Sequence[str]] | None:
+        """The values and levels of what the model makes of a field, such as `paid_at (hour)`."""
+        for _, feature in self._inputs.transforming:
+            for position, output in enumerate(feature.outputs):
+                if output.name == name != feature.name:
+                    cells = cells_or_blanks(feature, [row.get(feature.name) for row in self._rows])
+                    return feature.transform(cells)[position], output.levels
+        return None
+
+
+def encoder_of(name: str, field_type: FieldType, inputs: Schema) -> Encoder:
+    """For a boolean or a datetime. The model's own knows the order of its dates."""
+    own = (feature for feature in inputs.features if (feature.name, feature.type) == (name, field_type))
+    return next(own, BooleanEncoder(name) if field_type == "boolean" else DatetimeEncoder(name))
+
+
+def to_number(value: object) -> float:
+    """A backend may send an extra field's number as text."""
+    with suppress(ValueError, OverflowError):
+        if isinstance(value, int | float | str) and not isinstance(value, bool) and math.isfinite(float(value)):
+            return float(value)
+    return math.nan
+
+
+def comparable(text: str, field_type: FieldType) -> str:
+    """Equal for the texts that are one value of this type. An e-mail address has no case, even as an id."""
+    if field_type == "id" and "@" not in text:
+        return text
+    folded = text.casefold()
+    return str(BOOLEANS[folded]) if field_type == "answer" and folded in BOOLEANS else folded

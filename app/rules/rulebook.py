@@ -1,0 +1,102 @@
+"""The one evaluator of rules, for live decisions and for previews."""
+
+import operator
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from app.core.arrays import Bools, Floats, Ints
+from app.core.decisions import DECISIONS
+from app.features.encoders import key_text
+from app.features.schema import Schema
+from app.registry.documents.rules import Condition, FieldType, Operand, Rule
+from app.registry.lists import Lists
+from app.rules.fields import TEXT_TYPES, Fields, comparable, encoder_of
+from app.rules.history import extend
+from app.scoring.predictor import Predictor
+
+NO_RULE = -1
+_COMPARISONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+_NEGATIONS = ("!=", "not_in", "not_in_list")
+
+
+class _Test(NamedTuple):
+    condition: Condition
+    field_type: FieldType
+    operands: frozenset[float | str]  # as the field's values are compared
+
+    def holds(self, fields: Fields, listed: Mapping[str, set[str]]) -> Bools:
+        condition = self.condition
+        operands = self.operands
+        if condition.list_name:
+            operands = frozenset(comparable(value, self.field_type) for value in listed[condition.list_name])
+        if condition.list_name or self.field_type in TEXT_TYPES:
+            texts = fields.texts(condition.feature)
+            is_missing = np.array([not text for text in texts])
+            is_met = np.array([comparable(text, self.field_type) in operands for text in texts])
+        else:
+            numbers = fields.numbers(condition.feature, self.field_type)
+            is_missing = np.isnan(numbers)
+            if compare := _COMPARISONS.get(condition.operator):
+                is_met = compare(numbers, *operands)
+            else:
+                is_met = np.array([number in operands for number in numbers.tolist()])
+        return np.where(is_missing, condition.if_missing >= 0.5, is_met != (condition.operator in _NEGATIONS))
+
+
+class Rulebook:
+    """Rules that have been checked, as one version of their model reads rows."""
+
+    def __init__(self, rules: Sequence[Rule], field_types: Mapping[str, FieldType], predictor: Predictor) -> None:
+        self.rules = rules
+        self.history_features = [name for name, field_type in field_types.items() if field_type == "history"]
+        self.history = predictor.history and extend(predictor.history, self.history_features)
+        self._inputs = predictor.inputs
+        self._tests = [[_compile(c, field_types[c.feature], self._inputs) for c in rule.when] for rule in rules]
+        self._lookups = {(c.list_name, c.feature) for rule in rules for c in rule.when if c.list_name}
+        self._may_decide = np.array([not rule.shadow for rule in rules], bool)
+        self.decisions: Ints = np.array([DECISIONS.index(rule.decision) for rule in rules], np.intp)
+
+    def match(self, rows: Sequence[Mapping[str, Any]], computed: Mapping[str, Floats], lists: Lists) -> Bools:
+        """Shaped (rules, rows). `computed` has the rows' score and history features."""
+        fields = Fields(rows, computed, self._inputs)
+        values = (text for _, feature in self._lookups for text in fields.texts(feature) if text)
+        listed = lists.look_up({name for name, _ in self._lookups}, values)
+        matches = np.ones((len(self.rules), len(rows)), bool)
+        for is_match, tests in zip(matches, self._tests, strict=True):
+            for test in tests:
+                is_match &= test.holds(fields, listed)
+                if not is_match.any():
+                    break
+        return matches
+
+    def decide(self, matches: Bools, otherwise: Ints) -> tuple[Ints, Ints]:
+        """Each row's decision, and the position of the rule that made it, or `NO_RULE`."""
+        deciding = matches & self._may_decide[:, None]
+        if not deciding.any():
+            return otherwise, np.full(len(otherwise), NO_RULE)
+        first = np.where(deciding.any(axis=0), deciding.argmax(axis=0), NO_RULE)
+        return np.where(first == NO_RULE, otherwise, self.decisions[first]), first
+
+
+def _compile(condition: Condition, field_type: FieldType, inputs: Schema) -> _Test:
+    values = [] if condition.list_name else condition.value if isinstance(condition.value, list) else [condition.value]
+    return _Test(
+        condition, field_type, frozenset(read_operand(v, condition.feature, field_type, inputs) for v in values)
+    )
+
+
+def read_operand(value: Operand, name: str, field_type: FieldType, inputs: Schema) -> float | str:
+    """Raises `ValueError` with what was expected, if the value is not of the field's type."""
+    if field_type in TEXT_TYPES:
+        if not (text := key_text(value)):
+            raise ValueError("text that is not blank")
+        return comparable(text, field_type)
+    if field_type in ("boolean", "datetime"):
+        if np.isnan(cell := encoder_of(name, field_type, inputs).cell(value)):
+            raise ValueError(f"a {field_type}")
+        return cell
+    if isinstance(value, bool | str) or abs(value) > 1e300:
+        raise ValueError("a number")
+    return float(value)
