@@ -23,6 +23,7 @@ from app.api.routes import (
     algorithms,
     datasets,
     decisions,
+    erasures,
     events,
     file_predictions,
     health,
@@ -69,6 +70,7 @@ ROUTERS = (
     monitoring,
     retraining,
     events,
+    erasures,
     models,
     health,
 )

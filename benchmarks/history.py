@@ -26,7 +26,7 @@ from benchmarks.load import Load, median_rates
 from benchmarks.servers import serving
 from benchmarks.tables import header, row, verdict
 from benchmarks.timing import report, timed
-from tests.service import Server, eventually
+from tests.service import Server, eventually, succeeded
 
 DAY = 86_400
 START = 1_700_000_000
@@ -158,6 +158,24 @@ def commit_seconds(folder):
     return median(times)
 
 
+def add_rules(server):
+    """No rule matches, so each is tried, and its first condition holds."""
+    values = "".join(f"{number * 7919 % 10**9 + 2}\n" for number in range(10**6))
+    succeeded(server.post("/v1/lists/stolen/items", content=f"value\n{values}"))
+    listed = [[(entity, "in_list", "stolen")] for entity in KINDS]
+    counted = [f"{entity}.count.{window}" for entity in KINDS for window in ("10m", "1h", "1d")]
+    others = [("amount", ">", 1000), ("score", ">", 1), ("card", "in", [2, 3, 4])]
+    rules = [
+        {
+            "name": f"rule {number}",
+            "when": [dict(zip(("feature", "operator", "value"), parts, strict=True)) for parts in conditions],
+            "decision": "decline",
+        }
+        for number, conditions in enumerate(listed + [[(name, ">=", 0), other] for name in counted for other in others])
+    ]
+    succeeded(server.put("/v1/models/live/rules", json={"rules": rules}))
+
+
 def decide(folder):
     """Every payment is of one card and one terminal, which soon have tens of thousands of events in their windows."""
     payment = {"time": "@TIME", "card": 1, "terminal": 1, "amount": 20}
@@ -165,11 +183,14 @@ def decide(folder):
     with Server(folder / "decide", admin_key=KEY) as server, serving(["MLServer"], x, y) as peers:
         server.upload(raw_log(ROWS // 5).write_csv(), name="log")
         server.set_policy(train(server), review_at=0.2, decline_at=0.8)
+        started = time.perf_counter()
+        add_rules(server)
+        print(f"The list and the rules took {time.perf_counter() - started:.0f} s to store.\n")
         ours = Load(f"{server.base_url}/v1/models/live/decide", {"event_id": "@ID", "row": payment}, KEY)
         rates = median_rates({"ours": ours, "peer": peers["MLServer"]("boosting", x[:1])}, 32, rounds=5, seconds=2)
         with deciding(server, payment, 1) as latencies:
             time.sleep(3)
-    header("`decide` with history, 200 trees", "Oddsmith", "Peer", "Ratio", "Target")
+    header("`decide` with history, 20 rules, a list of a million, 200 trees", "Oddsmith", "Peer", "Ratio", "Target")
     figures = f"{rates['ours']:,.0f} a second", f"MLServer's plain prediction: {rates['peer']:,.0f}"
     row("32 callers", *figures, *verdict(rates["ours"] / rates["peer"], 4))
     figures = f"{median(latencies) * 1000:.1f} ms", f"One commit: {commit_seconds(folder) * 1000:.1f} ms"

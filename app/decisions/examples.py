@@ -1,19 +1,34 @@
 """Events as examples to learn from: each with its label, or an estimate or a weight for what is missing."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 
-from app.decisions.event_columns import id_column
+from app.core.errors import quoted
+from app.decisions.event_columns import id_column, typed_rows
 from app.decisions.payments import read_whole_log
 from app.registry.documents.card import Card
 from app.registry.events import EventFilter
+from app.registry.orm import Dataset
 from app.registry.registry import Registry
+from app.registry.storage.files import file_sha256
 from app.scoring.predictor import Predictor
 from app.scoring.rows import NamedRow
 from app.tables.parsing.datetimes import format_instant
+from app.tables.profile import Notice
 from app.tables.profiling import TypedColumn
+from app.tables.typed_rows import TypedRow, write_rows
 from app.training.estimates import WEIGHT_COLUMN, estimate_column
+
+
+class Record(NamedTuple):
+    row: NamedRow
+    at: float
+    is_example: bool
+    is_imported: bool
 
 
 class Examples:
@@ -30,6 +45,7 @@ class Examples:
         self.decided = np.count_nonzero(log.truth.weights[~log.is_imported])
         self._keys = log.payments.keys
         self._truth = log.truth
+        self._is_imported = log.is_imported
         self._has_label = ~np.isnan(log.payments.labels)
 
     @property
@@ -43,8 +59,8 @@ class Examples:
         }
         return {name: TypedColumn(name, "number", ".") for name in is_needed if is_needed[name]}
 
-    def records(self) -> Iterator[tuple[NamedRow, bool]]:
-        """Each event's row, and whether it is an example. With history the others come too, since they are its past.
+    def records(self) -> Iterator[Record]:
+        """Each example. With history the others come too, since they are its past.
 
         The row also has the event's id, time and label. A feature with one of those names keeps its own value.
         """
@@ -72,4 +88,35 @@ class Examples:
                 self._estimate_column: fraud if is_estimated and weight else None,
                 WEIGHT_COLUMN: weight,
             }
-            yield event.row | {name: value for name, value in added.items() if name not in features}, weight > 0
+            row = event.row | {name: value for name, value in added.items() if name not in features}
+            yield Record(row, event.at, weight > 0, self._is_imported.item(place))
+
+    def store(
+        self, name: str, columns: Sequence[TypedColumn], rows: Iterable[NamedRow], earlier: Iterable[TypedRow] = ()
+    ) -> Dataset:
+        """Stores the `earlier` rows and then the events' `rows`, as a new version of the data set `name`."""
+        registry = self._registry
+        wrong_types: Counter[str] = Counter()
+        all_rows = chain(earlier, typed_rows(rows, columns, self._predictor, wrong_types))
+        with registry.files.scratch() as folder:
+            parquet = folder / "table.parquet"
+            profile = write_rows(columns, all_rows, parquet, registry.settings)
+            for column in columns:
+                if count := wrong_types[column.name]:
+                    message = (
+                        f"In {count:,} of {profile.rows:,} events, {quoted(column.name)} is not a {column.type}, "
+                        "and was exported as missing."
+                    )
+                    profile.warnings.append(Notice(code="wrong_type", message=message))
+            profile.warnings += self._warnings()
+            dataset = registry.datasets.add(name, parquet, profile, file_sha256(parquet))
+        if self._predictor.history:  # training on it need not put it into the log, which would revive erased events
+            registry.models.note_import(self._window.model, dataset.sha256)
+        return dataset
+
+    def _warnings(self) -> Iterator[Notice]:
+        if self.shortfall:
+            yield self.shortfall
+        if count := np.count_nonzero(self._has_label & (self._truth.weights == 0)):
+            message = f"{count:,} labelled events do not count, since the events of their time have no labels yet."
+            yield Notice(code="partly_labelled", message=message)

@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 
 from app.core.arrays import Bools
-from app.core.truth import Maturity, Payments, Shortfall, Truth, infer_truth
+from app.core.truth import MAX_MISSING, Maturity, Payments, Shortfall, Truth, infer_truth
 from app.registry.documents.card import Card
 from app.registry.documents.validation import parse_duration
 from app.registry.events import FETCH_SIZE, EventFilter
@@ -20,16 +20,17 @@ from app.scoring.rows import is_number_or_null
 from app.tables.parsing.values import to_text
 from app.tables.profile import Notice
 
-_SET_LABELLING = 'PUT /v1/models/{name}/labelling {{"legitimate_after": "60d"}}'
+NEVER = "never"  # as `legitimate_after`, it says that the labels are a random part
 _SHORTFALLS: dict[Shortfall, str] = {
-    "no_labels": "No payment that went through has a label. Post labels. If only fraud gets one, also "
-    + _SET_LABELLING,
-    "only_fraud": "Of the payments that went through, only frauds have labels. Say when the rest count as good: "
-    + _SET_LABELLING,
-    "not_random": "The labelled payments that went through hold far more fraud than their scores expect. If they are a "
-    "random part, the model is missing fraud: label more of them. If every fraud gets a label, " + _SET_LABELLING,
+    "no_labels": "No payment that went through has a label. Post labels. If only fraud gets one, also {set_age}.",
+    "only_fraud": "Of the payments that went through, hardly any but frauds have labels. "
+    "Say when the rest count as good: {set_age}.",
+    "only_good": "No payment that went through is labelled as fraud, though the scores expect many. "
+    "Post the chargebacks. If there were none, the model needs `base_rate`.",
+    "not_random": "The labelled payments that went through differ from the rest, in their scores or their share of "
+    'fraud. If every fraud gets a label, {set_age}. If they really are a random part, set that to "never".',
     "few_labels": "Too few of the payments that went through have labels. Label more, or choose a longer period. "
-    "If every fraud gets a label, " + _SET_LABELLING,
+    "If every fraud gets a label, {set_age}.",
 }
 
 
@@ -72,6 +73,8 @@ def read_whole_log(window: EventFilter, card: Card, registry: Registry) -> Whole
     if not isinstance(truth, Truth):
         shortfall = shortfall_notice(truth, window.model, decided, maturity) if len(decided) else None
         truth = _as_labelled(decided)
+    elif maturity is None and np.nansum(decided.labels[~truth.is_covered]) <= MAX_MISSING:  # too few to mislead
+        truth.weights[~truth.is_covered & ~np.isnan(decided.labels)] = 1
     payments = Payments(*map(np.concatenate, zip(vars(decided).values(), vars(imported).values(), strict=True)))
     truth = Truth(*(np.concatenate(parts) for parts in zip(truth, _imported_truth(imported, maturity), strict=True)))
     order = payments.keys.argsort()
@@ -113,13 +116,15 @@ def find_maturity(name: str, card: Card, registry: Registry) -> Maturity | None:
     duration, is_default = legitimate_after(name, card, registry)
     if duration is None:
         return None
-    return Maturity(registry.database.now().timestamp() - (parse_duration(duration) or 0), is_default)
+    age = math.inf if duration == NEVER else parse_duration(duration) or 0
+    return Maturity(registry.database.now().timestamp() - age, is_default)
 
 
 def shortfall_notice(shortfall: Shortfall, name: str, payments: Payments, maturity: Maturity | None) -> Notice:
-    if maturity and shortfall in ("no_labels", "only_fraud"):
+    if maturity and maturity.time > -math.inf and shortfall in ("no_labels", "only_fraud"):
         if payments.times.min(initial=math.inf) > maturity.time:
             message = "These payments are younger than `legitimate_after`, so their labels are yet to come."
             return Notice(code="too_young", message=f"{message} Choose an earlier period, or label the good ones too.")
         return Notice(code="no_labels", message="No chargebacks have been posted for these payments. Post labels.")
-    return Notice(code=shortfall, message=_SHORTFALLS[shortfall].format(name=name) + ".")
+    set_age = f'PUT /v1/models/{name}/labelling {{"legitimate_after": "60d"}}'
+    return Notice(code=shortfall, message=_SHORTFALLS[shortfall].format(set_age=set_age))

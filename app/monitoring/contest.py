@@ -1,12 +1,15 @@
 """The challenger against the decisions that were really made, on the same payments."""
 
+from dataclasses import replace
+from typing import Literal, NamedTuple
+
 import numpy as np
 
 from app.core.arrays import Bools, Floats, Ints
 from app.core.decisions import DECISIONS
 from app.core.errors import ConflictError
 from app.core.metrics.intervals import paired_differences
-from app.core.truth import Truth
+from app.core.truth import Truth, shift_odds
 from app.decisions.policy import derive_policy
 from app.monitoring.results import Results
 from app.registry.documents.metrics import Interval
@@ -19,34 +22,50 @@ from app.reports.held_out import HeldOut
 MIN_CHANGES = 20  # with known outcomes. Fewer have too lumpy a sum for its interval
 ODDS_ERROR = 1.5  # an estimated label may be off by this factor for all payments alike, which no sample size mends
 Z = 1.96
+MISTAKES = "frauds_approved", "good_declined", "good_reviewed"
+
+
+class Judgement(NamedTuple):
+    cost_difference: Interval | None
+    preferred: Literal["challenger", "live"] | None
+    words: str
 
 
 def compare_challenger(
     window: EventFilter, version: int, results: Results, is_ruled: Bools, live: Policy, registry: Registry
 ) -> Shadow:
-    """What a rule decided stays decided."""
-    tried, scored = registry.events.shadow_counts(window, version)
+    """The live version decides by its policy of today, lest a change of that be credited to the challenger.
+
+    What a rule decided stays decided.
+    """
     is_scored = ~np.isnan(results.payments.shadow_scores)
-    results = results.take(is_scored)
+    scored = int(results.payments.counts @ is_scored)
+    is_shared = is_scored & (results.payments.versions == live.version)
+    results = results.take(is_shared)
     payments = results.payments
+
+    def decide(policy: Policy, scores: Floats) -> Ints:
+        return np.where(is_ruled[is_shared], payments.decisions, policy.rule.decide(scores, payments.amounts))
+
+    payments = replace(payments, decisions=decide(live, payments.scores))
+    results = replace(results, payments=payments)
     figures = results.figures()
     shadow = Shadow(
         version=version,
         scored=scored,
-        failed=tried - scored,
+        failed=registry.events.shadow_failures(window, version),
         labelled=figures.labelled,
         metrics=_metrics(results) if results.truth else {},
         live_outcome=figures.outcome,
         estimated_share=figures.estimated_share,
-        verdict="The challenger has scored no payment in this period.",
+        verdict="The challenger has scored none of the live version's payments in this period.",
     )
     if not len(payments):
         return shadow
     try:
-        decisions = _policy(window.model, version, live, registry).rule.decide(payments.shadow_scores, payments.amounts)
+        decisions = decide(_policy(window.model, version, live, registry), payments.shadow_scores)
     except ConflictError as error:
         return shadow.model_copy(update={"verdict": f"Its decisions are unknown. {error}"})
-    decisions = np.where(is_ruled[is_scored], payments.decisions, decisions)
     shadow.changes = {
         f"{DECISIONS[old]}_to_{DECISIONS[new]}": count
         for old, new in np.ndindex(len(DECISIONS), len(DECISIONS))
@@ -54,8 +73,10 @@ def compare_challenger(
     }
     shadow.decisions_changed = sum(shadow.changes.values())
     shadow.outcome = results.outcome(decisions)
-    finding = judge(shadow, results, decisions, has_costs=live.request.false_decline_cost is not None)
-    shadow.verdict = f"Version {version} would change {shadow.decisions_changed:,} of {scored:,} decisions. {finding}"
+    has_costs = live.request.false_decline_cost is not None
+    shadow.cost_difference, shadow.preferred, finding = judge(results, decisions, has_costs=has_costs)
+    changed = f"{shadow.decisions_changed:,} of {figures.events:,}"
+    shadow.verdict = f"Version {version} would change {changed} decisions. {finding}"
     return shadow
 
 
@@ -80,40 +101,32 @@ def _metrics(results: Results) -> dict[str, MetricComparison]:
     }
 
 
-def judge(shadow: Shadow, results: Results, decisions: Ints, *, has_costs: bool) -> str:
-    """Sets the shadow's `cost_difference` and `preferred`, and returns them in words."""
+def judge(results: Results, decisions: Ints, *, has_costs: bool) -> Judgement:
+    """Of the challenger's `decisions`, against those in `results`."""
     truth = results.truth
     if truth is None:
-        return "The labels cannot yet say what that would come to."
-    if results.costs:
-        shadow.cost_difference = _difference("cost", results, truth, decisions)
+        return Judgement(None, None, "The labels cannot yet say what that would come to.")
+    cost = _difference("cost", results, truth, decisions) if results.costs else None
     if np.count_nonzero(truth.weights[decisions != results.payments.decisions]) < MIN_CHANGES:
-        return "Too few of those have a known outcome to tell the two apart."
+        return Judgement(cost, None, "Too few of those have a known outcome to tell the two apart.")
 
-    if has_costs and (cost := shadow.cost_difference):
+    if has_costs and cost:
+        changes = [cost]
         low, high = cost.bounds
-        shadow.preferred = "challenger" if high < 0 else "live" if low > 0 else None
         finding = f"It would have cost {_more_or_less(cost.value, 'less')} (a change of {low:+,.0f} to {high:+,.0f})."
-    else:  # only one that is no worse in any way can be preferred
-        mistakes = [
-            _difference(name, results, truth, decisions)
-            for name in ("frauds_approved", "good_declined", "good_reviewed")
-        ]
-        if all((mistake.value or 0) <= 0 for mistake in mistakes) and any(m.bounds[1] < 0 for m in mistakes):
-            shadow.preferred = "challenger"
-        elif all((mistake.value or 0) >= 0 for mistake in mistakes) and any(m.bounds[0] > 0 for m in mistakes):
-            shadow.preferred = "live"
-        frauds, declined, reviewed = (_more_or_less(mistake.value, "fewer") for mistake in mistakes)
+    else:
+        changes = [_difference(name, results, truth, decisions) for name in MISTAKES]
+        frauds, declined, reviewed = (_more_or_less(change.value, "fewer") for change in changes)
         finding = (
             f"It would have approved {frauds} frauds, and of good payments declined {declined} and reviewed "
             f"{reviewed}. Give the policy costs to weigh those in money."
         )
-    advice = {
-        "challenger": "The challenger is better: promote it.",
-        "live": "The challenger is worse: keep the live version.",
-        None: "There is no clear difference, so keep the live version for now.",
-    }
-    return f"{finding} {advice[shadow.preferred]}"
+    values, lows, highs = np.array([(change.value, *change.bounds) for change in changes], float).T
+    if (values <= 0).all() and (highs < 0).any():
+        return Judgement(cost, "challenger", f"{finding} The challenger is better: promote it.")
+    if (values >= 0).all() and (lows > 0).any():
+        return Judgement(cost, "live", f"{finding} The challenger is worse: keep the live version.")
+    return Judgement(cost, None, f"{finding} There is no clear difference, so keep the live version for now.")
 
 
 def _difference(name: str, results: Results, truth: Truth, decisions: Ints) -> Interval:
@@ -129,7 +142,7 @@ def _difference(name: str, results: Results, truth: Truth, decisions: Ints) -> I
     margin = Z * np.sqrt((1 - fraud) @ if_good**2 + chance @ if_fraud**2)
     totals = []
     for factor in (1, ODDS_ERROR, 1 / ODDS_ERROR):
-        shifted = fraud * factor / (fraud * factor + 1 - fraud)  # which leaves a label of 0 or 1 as it is
+        shifted = shift_odds(fraud, factor)
         totals.append(float((1 - shifted) @ if_good + shifted @ if_fraud))
     return Interval(value=totals[0], low=min(totals) - margin, high=max(totals) + margin)
 

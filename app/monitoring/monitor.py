@@ -7,10 +7,10 @@ from itertools import pairwise
 
 import numpy as np
 
-from app.core.decisions import DECISIONS
+from app.core.decisions import APPROVE, DECISIONS
 from app.core.drift import MIN_ROWS
 from app.core.metrics.intervals import bootstrap
-from app.core.truth import Truth, infer_truth
+from app.core.truth import Truth, infer_truth, is_overconfident
 from app.decisions.payments import amount_column, find_maturity, read_payments, shortfall_notice
 from app.decisions.warming import retention_warnings
 from app.features.numeric_dates import DAY
@@ -105,6 +105,16 @@ def _warnings(results: Results, truth: Truth, one_in: int) -> Iterator[Notice]:
             "part, and stand for the rest. If every fraud gets a label, set `legitimate_after`."
         )
         yield Notice(code="partly_labelled", message=message)
+    went_through = (truth.weights > 0) * payments.counts * (payments.decisions == APPROVE)
+    expected, found = float(went_through @ payments.scores), float(went_through @ truth.fraud)
+    if is_overconfident(expected, found):
+        message = (
+            f"The scores expect {expected:,.0f} frauds among the approved payments, and the labels hold {found:,.0f}. "
+            "Estimates were lowered to match. If training had more fraud than real traffic, train with `base_rate`."
+        )
+        yield Notice(code="overconfident", message=message)
+    if results.costs and not results.costs.false_decline:
+        yield Notice(code="free_declines", message="The policy has no `false_decline_cost`, so `cost` counts none.")
     if one_in > 1:
         message = (
             f"Over so many events, one in {one_in} stands for those that went through and are no known fraud. "

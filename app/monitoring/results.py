@@ -18,15 +18,20 @@ from app.registry.orm import Policy
 class Results:
     payments: Payments
     truth: Truth | None
-    costs: Costs | None  # None if there are no amounts
+    costs: Costs | None  # None unless the policy speaks of money
+    has_amounts: bool = True
 
     @classmethod
     def of(cls, payments: Payments, truth: Truth | None, policy: Policy | None) -> Self:
         """`policy` gives the costs, and is None if the payments have no amounts."""
         if policy is None:
-            return cls(payments, truth, None)
+            return cls(payments, truth, None, has_amounts=False)
         costs = Costs(policy.request.false_decline_cost or 0.0, policy.request.review_cost or 0.0)
-        return cls(replace(payments, amounts=policy.rule.at_risk(payments.amounts)), truth, costs)
+        return cls(
+            replace(payments, amounts=policy.rule.at_risk(payments.amounts)),
+            truth,
+            costs if policy.rule.amount_column else None,
+        )
 
     def take(self, rows: Ints | Bools | slice) -> Self:
         """Payments that went through and have no label among them lose the truth, which would flatter them."""
@@ -36,7 +41,7 @@ class Results:
             went_through = truth.is_covered & (payments.decisions == APPROVE)
             if not truth.weights[went_through if went_through.any() else slice(None)].any():
                 truth = None
-        return type(self)(payments, truth, self.costs)
+        return replace(self, payments=payments, truth=truth)
 
     def figures(self) -> Figures:
         payments = self.payments
@@ -84,8 +89,8 @@ class Results:
             labelled=int(np.count_nonzero(~np.isnan(payments.labels))),
             fraud=frauds.sum(),
             estimated_share=1 - known.sum() / frauds.sum() if frauds.any() else None,
-            amount=payments.amounts.sum() if self.costs else None,
-            fraud_amount=float(frauds @ payments.amounts) if self.costs else None,
+            amount=payments.amounts.sum() if self.has_amounts else None,
+            fraud_amount=float(frauds @ payments.amounts) if self.has_amounts else None,
         )
 
     def terms(self, decisions: Ints, fraud: Floats) -> dict[str, Floats]:
@@ -97,17 +102,15 @@ class Results:
         terms = {
             "frauds_caught": caught, "frauds_approved": approved, "good_declined": declined, "good_reviewed": reviewed
         }  # fmt: skip
-        if self.costs is None:
-            return terms
         amounts = self.payments.amounts
-        cost = self.costs.realised_costs(decisions, fraud, amounts)
-        return terms | {
-            "amount_caught": caught * amounts,
-            "amount_approved": approved * amounts,
-            "amount_declined": declined * amounts,
-            "cost": cost,
-            "money_saved": fraud * amounts - cost,
-        }
+        if self.has_amounts:
+            terms["amount_caught"] = caught * amounts
+            terms["amount_approved"] = approved * amounts
+            terms["amount_declined"] = declined * amounts
+        if self.costs:
+            terms["cost"] = self.costs.realised_costs(decisions, fraud, amounts)
+            terms["money_saved"] = fraud * amounts - terms["cost"]
+        return terms
 
     def predictions(self, scores: Floats) -> tuple[ClassPredictions, Ints]:
         """With the payment of each row. One that is estimated has a row in each class."""

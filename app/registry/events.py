@@ -220,12 +220,11 @@ class Events:
         with self._database.reading() as session:
             return count_events(session, selection)
 
-    def shadow_counts(self, selection: EventFilter, version: int) -> tuple[int, int]:
-        """How many events that version has tried, and how many it could score."""
-        query = select(func.count(), func.count(Event.shadow_score)).where(Event.shadow_version == version)
+    def shadow_failures(self, selection: EventFilter, version: int) -> int:
+        """How many events that version could not score."""
+        query = select(func.count()).where(Event.shadow_version == version, Event.shadow_score.is_(None))
         with self._database.reading() as session:
-            tried, scored = session.execute(query.where(*visible(session, selection))).one()
-        return tried, scored
+            return session.execute(query.where(*visible(session, selection))).scalar_one()
 
     def scan(
         self, selection: EventFilter, column: SQLColumnExpression[T], limit: int | None = None

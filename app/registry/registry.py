@@ -18,6 +18,7 @@ from app.registry.orm import Counter
 from app.registry.policies import Policies
 from app.registry.retention import Retention
 from app.registry.rules import Rules
+from app.registry.search import Search
 from app.registry.sign_ins import SignIns
 from app.registry.storage.files import Files, MissingFileError
 from app.settings import Settings
@@ -35,6 +36,7 @@ class Registry:
         self.datasets = Datasets(self.database, self.files, settings)
         self.jobs = Jobs(self.database, settings.max_queued_jobs)
         self.events = Events(self.database)
+        self.search = Search(self.database)
         self.feed = Feed(self.database)
         self.models = Models(self.database, self.files, self.events)
         self.policies = Policies(self.database)

@@ -100,6 +100,8 @@ class HeldOut(Stored, tag="held_out"):
             columns[name] = class_names[values] if self.labels else values
         for index, label in enumerate(self.labels):
             columns[f"p_{to_text(label)}"] = self.predictions.output[:, index]
+        if not np.diff(self.rows).all():  # a row with an estimated label comes once in each class
+            columns["weight"] = self.predictions.weights
         return columns
 
 

@@ -10,7 +10,7 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from app.core.arrays import Floats
+from app.core.arrays import Floats, Ints
 from app.core.errors import UnavailableError
 from app.features.history.events import EntityIndex, Events
 from app.features.history.history import History
@@ -52,6 +52,17 @@ class LiveHistory:
             if self._read_at < asked_at:  # or another request has read it since
                 self._catch_up(self._feed)
         return history.place(rows, self._indexes, self._locked)
+
+    def keys_of(self, entity: str, cell: float) -> Ints | None:
+        """Those of one entity's events. None unless `entity` is a single column that is indexed."""
+        if (entity,) not in self._history.entities:
+            return None
+        with self._locked():
+            self._catch_up(self._feed)
+            timeline = self._indexes[entity].events
+            start = timeline.starts(np.array([cell]))
+            last = timeline.last_slots(start, np.inf, "left")
+            return timeline.columns["key"][start.item() + 1 : last.item() + 1].copy()
 
     def follow(self) -> None:
         """Loads the log, or reads on. Called often, it leaves requests little to catch up with."""

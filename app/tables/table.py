@@ -81,6 +81,18 @@ class Table:
         pairs = zip(self.profile.columns, row, strict=True)
         return {column.name: None if value is None else to_value(value, column.type) for column, value in pairs}
 
+    def holds(self, pattern: str, field: str, number: float) -> bool:
+        """Whether any text matches the RE2 pattern, or the numeric column `field` has that number."""
+        tests = [
+            f"regexp_matches(c{i}, $pattern)" if column.type in TEXT_TYPES else f"c{i} = $number"
+            for i, column in enumerate(self.profile.columns)
+            if column.type in TEXT_TYPES or column.name == field
+        ]
+        condition = " OR ".join(["false", *tests])
+        query = f"SELECT $pattern, $number FROM {duck.read_parquet(self.path)} WHERE {condition} LIMIT 1"
+        with _connect(self.path) as database:
+            return bool(database.execute(query, {"pattern": pattern, "number": number}).fetchall())
+
     def series(self, names: Sequence[str]) -> list[Series]:
         positions = [self._positions[name] for name in names]
         texts: dict[int, tuple[str, ...]] = {}

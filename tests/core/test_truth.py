@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from app.core.decisions import APPROVE, DECLINE, REVIEW
-from app.core.truth import Maturity, Payments, infer_truth
+from app.core.truth import Maturity, Payments, infer_truth, shift_odds
 
 COUNT = 60_000
 RNG = np.random.default_rng(0)
@@ -16,6 +16,7 @@ THROUGH = DECISIONS == APPROVE
 TENTH = RNG.random(COUNT) < 0.1
 CHARGEBACKS = THROUGH & (Y == 1)
 SET = Maturity(COUNT, is_default=False)
+RANDOM = Maturity(-np.inf, is_default=False)
 DEFAULT = Maturity(COUNT, is_default=True)
 
 
@@ -38,6 +39,9 @@ def labelled(rows):
         (CHARGEBACKS & (TIMES < COUNT / 2), SET, (0, 0.5)),  # nobody has posted any since
         (CHARGEBACKS | (THROUGH & (TIMES < COUNT / 2)), None, (0, 0.5)),
         (THROUGH & (TIMES > COUNT / 2), None, (0.5, 1)),
+        (CHARGEBACKS & (TIMES > COUNT / 2), SET, (0.5, 1)),  # nobody posted the earlier ones
+        (CHARGEBACKS | (TIMES < 50), DEFAULT, (0, 1)),
+        (TENTH, RANDOM, (0, 1)),
     ],
 )
 def test_fraud_is_counted_as_it_truly_was_in_the_period_that_labels_cover(rows, maturity, covered):
@@ -60,6 +64,11 @@ def test_fraud_is_counted_as_it_truly_was_in_the_period_that_labels_cover(rows, 
         (CHARGEBACKS, None, "only_fraud"),
         (CHARGEBACKS, Maturity(-1, is_default=False), "only_fraud"),
         (CHARGEBACKS | (THROUGH & TENTH), None, "not_random"),
+        (CHARGEBACKS | (THROUGH & (TIMES % 2 == 0)), None, "not_random"),
+        (THROUGH & ((SCORES > 0.05) | TENTH), None, "not_random"),
+        (CHARGEBACKS | (TIMES == 500), None, "only_fraud"),
+        (CHARGEBACKS | (TIMES < 50), None, "only_fraud"),
+        (THROUGH & (Y == 0), None, "only_good"),
         (THROUGH & (Y == 0) & (TIMES % 1000 == 0), None, "few_labels"),
     ],
 )
@@ -74,3 +83,16 @@ def test_a_sample_of_the_plain_payments_stands_for_them():
     truths = [infer_truth(part, SET) for part in (payments, sampled)]
     assert truths[1].weights @ truths[1].fraud == pytest.approx(truths[0].weights @ truths[0].fraud)
     assert truths[1].weights.sum() == pytest.approx(COUNT, rel=0.03)
+
+
+def test_the_scores_of_a_model_trained_on_balanced_classes_are_corrected():
+    truth = infer_truth(replace(labelled(THROUGH), scores=shift_odds(SCORES, 20)), None)
+    assert truth.fraud[~THROUGH].sum() == pytest.approx(Y[~THROUGH].sum(), rel=0.05)
+
+
+def test_a_sample_that_is_said_to_be_random_shows_an_attack_that_the_scores_miss():
+    payments = labelled(THROUGH & (TIMES % 2 == 0))
+    payments.labels[THROUGH & (TIMES % 20 == 0)] = 1
+    assert infer_truth(payments, None) == "not_random"
+    truth = infer_truth(payments, RANDOM)
+    assert truth.weights[THROUGH] @ truth.fraud[THROUGH] == pytest.approx(0.11 * THROUGH.sum(), rel=0.1)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests.history import small_log
-from tests.monitoring.world import COSTS, payments, post_labels, replay
+from tests.monitoring.world import COSTS, START, payments, post_labels, replay
 from tests.service import refused, succeeded
 
 pytestmark = pytest.mark.slow
@@ -52,3 +52,23 @@ def test_sampled_down_training_rows_keep_their_weight_and_columns_that_events_la
     assert succeeded(server.get(f"/v1/models/{model}@2"))["features"] == ["a", "b", "amount"]
     rows = [{"a": a, "b": b, "amount": 30} for a, b in zip(world["a"].tolist(), world["b"].tolist(), strict=True)]
     assert np.mean(server.scores(f"{model}@2", rows)) == pytest.approx(0.04, abs=0.01)
+
+
+def test_events_take_their_place_in_time_and_replace_their_own_rows(server):
+    table = payments(2000, 0)
+    dated = {"payment_id": [f"e{n}" for n in range(-1900, 100)], "paid": START + 600 * np.arange(-2000, 0)} | table
+    log, labels = (
+        {n: v for n, v in dated.items() if n != "y"},
+        {"payment_id": np.array(dated["payment_id"])[table["y"] == 1]},
+    )
+    source = {"dataset": server.upload(labels), "on": "payment_id", "legitimate_after": "1h"}
+    validation = {"method": "time", "column": "paid"}
+    model = server.train(server.upload(log, types="payment_id:id"), labels=source, validation=validation)
+    server.set_policy(model, **COSTS)
+    world = payments(1500, 1)
+    ids, _, is_declined = replay(server, model, world, at=START + 600.0 * np.arange(1500))
+    post_labels(server, model, ids, world["y"], ~is_declined & (world["y"] == 1))
+    rows = retrained_rows(server, model, promote=True)
+    assert (len(rows), rows[-1]["paid"]) == (1900 + 1500, START + 600 * 1499)
+    assert server.get(f"/v1/models/{model}/labelling").json()["legitimate_after"] == "1h"
+    assert succeeded(server.get(f"/v1/models/{model}/compare", params={"with": f"{model}@1"}))["rows"] > 1000

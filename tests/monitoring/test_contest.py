@@ -5,7 +5,6 @@ from app.core.decisions import Costs
 from app.core.truth import Payments, infer_truth
 from app.monitoring.contest import judge
 from app.monitoring.results import Results
-from app.registry.documents.monitor import Shadow
 
 COSTS = Costs(false_decline=25, review=0, least_saving=None)
 
@@ -25,10 +24,9 @@ def contest(seed, live_noise, challenger_noise, challenger_shift, labelled_share
     order = np.arange(count)
     payments = Payments(order, order, order, decisions[0], live, labels, np.ones(count), challenger, amounts)
     truth = infer_truth(payments, None)
-    shadow = Shadow(version=2, scored=count, failed=0, labelled=0, metrics={})
-    judge(shadow, Results(payments, None if isinstance(truth, str) else truth, COSTS), decisions[1], has_costs=True)
+    judgement = judge(Results(payments, None if isinstance(truth, str) else truth, COSTS), decisions[1], has_costs=True)
     costs = [COSTS.realised_costs(own, chances, amounts).sum() for own in decisions]
-    return shadow.preferred, costs[1] / costs[0]
+    return judgement.preferred, costs[1] / costs[0]
 
 
 @pytest.mark.parametrize("labelled_share", [1, 0.1])

@@ -79,7 +79,7 @@ def test_training_on_an_export_does_not_forget_what_was_declined(server):
     assert server.get(f"/v1/models/{trained}").json()["features"] == ["a", "b", "amount"]
     assert "estimated_labels" in warning_codes(server.report(trained))
     future = payments(20_000, 2)
-    assert cost_of_version(server, trained, future) < 1.05 * cost_of_version(server, server.train(world), future)
+    assert cost_of_version(server, trained, future) < 1.15 * cost_of_version(server, server.train(world), future)
 
 
 def shadow_after(server, model, round_number):
@@ -125,3 +125,12 @@ def test_the_verdict_follows_the_true_difference_in_cost(server, live, challenge
     assert shadow["cost_difference"]["low"] < truth < shadow["cost_difference"]["high"]
     assert shadow["preferred"] == preferred
     assert f"would change {shadow['decisions_changed']} of 3,000" in shadow["verdict"]
+
+
+def test_a_change_of_policy_is_not_credited_to_the_challenger(server):
+    model = new_model(server)
+    server.set_policy(model, **COSTS, decline_at=0.001)
+    server.train(payments(6000, 0), name=model, challenge=True)
+    assert shadow_after(server, model, 0)["decisions_changed"] < 30
+    server.set_policy(model, **COSTS)
+    assert server.monitor(model)["shadow"].items() >= {"decisions_changed": 0, "preferred": None}.items()

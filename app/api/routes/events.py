@@ -16,6 +16,7 @@ from app.api.service import Service, ServiceDep
 from app.api.uploads import file_body, received
 from app.api.window import Window
 from app.core.decisions import Decision
+from app.decisions.entities import entity_events
 from app.decisions.importing import ImportResult, import_file
 from app.decisions.wire import decide_response
 from app.jobs.demo_log import SUSPICIOUS_PAYMENT
@@ -37,6 +38,7 @@ class EventQuery(Paging, Window):
     labelled: bool | None = None
     imported: bool | None = None
     version: int | None = Field(None, ge=1, lt=2**31)
+    where: str | None = Field(None, description="An entity's events, such as `card_id:c123`.")
 
 
 class EventOut(WireStruct):
@@ -112,7 +114,11 @@ def list_events(name: ModelName, query: Annotated[EventQuery, Query()], service:
     event_filter = query.event_filter(
         name, service, decision=query.decision, labelled=query.labelled, version=query.version, imported=imported
     )
-    events, total = service.registry.events.page(event_filter, query.offset, query.limit)
+    if query.where is None:
+        events, total = service.registry.events.page(event_filter, query.offset, query.limit)
+    else:
+        log = service.load_history(name)
+        events, total = entity_events(query.where, event_filter, query.offset, query.limit, log, service.registry)
     return EventPage(items=_to_schemas(events, name, service), total=total)
 
 

@@ -3,21 +3,26 @@
 from typing import Annotated
 
 from fastapi import APIRouter, Body
-from pydantic import BaseModel, Field
+from pydantic import AfterValidator, BaseModel, Field
 
 from app.api.declarations import requires
 from app.api.parameters import ModelName, example
 from app.api.service import ServiceDep
-from app.decisions.payments import legitimate_after
-from app.registry.documents.validation import Duration
+from app.decisions.payments import NEVER, legitimate_after
+from app.registry.documents.validation import check_duration
 from app.strict import StrictModel
 
 router = APIRouter(tags=["Decisions"])
 
 
+def _check_age(age: str) -> str:
+    return age if age == NEVER else check_duration(age)
+
+
 class LabellingRequest(StrictModel):
-    legitimate_after: Duration | None = Field(
-        description="A payment that went through and has no label by then counts as good. Null restores the default."
+    legitimate_after: Annotated[str, AfterValidator(_check_age)] | None = Field(
+        description='A payment that went through and has no label by then counts as good. "never" says that the labels '
+        "are a random part, and null restores the default."
     )
 
 

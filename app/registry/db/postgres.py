@@ -4,9 +4,11 @@ A transaction reaches the server whole, and is committed without a further word 
 holds no lock. No state is kept on a connection, so PgBouncer may swap it between transactions.
 """
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -113,6 +115,10 @@ class Postgres:
 
     def json_elements(self, array: str) -> Function[Any]:
         return func.json_array_elements(cast(literal(array, String), JSON))
+
+    def scrub(self, pattern: re.Pattern[bytes]) -> list[Path]:
+        """The server's files are out of reach."""
+        return []
 
     def clock(self) -> ColumnElement[datetime]:
         """The server's clock, because machines' own clocks differ."""

@@ -6,9 +6,11 @@ Before 3.51.3, a checkpoint can corrupt the database if a writer restarts the WA
 
 import errno
 import os
+import re
 import shutil
 import sqlite3
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from datetime import datetime
 from functools import cache, partial
@@ -32,6 +34,8 @@ from sqlalchemy import (
 from sqlalchemy.dialects import sqlite
 from sqlalchemy.sql.functions import Function
 
+from app.registry.db.free_space import pages_with, zero_unused
+from app.registry.db.pacing import paced
 from app.registry.db.write_lock import write_lock
 from app.registry.faults import is_disk_full
 from app.registry.orm import Change, NewEvent, now
@@ -51,6 +55,8 @@ READER_WAIT_SECONDS = 0.005  # when truncating the WAL, which holds up writers
 RESTART_PAGES = 4000  # a WAL this long is restarted
 MAX_LOCKED_PAGES = 300  # the most that a checkpoint copies while it holds up writers
 MAX_CATCH_UPS = 5
+MAX_TRUNCATIONS = 20
+RETRY_SECONDS = 0.1
 RESERVE_BYTES = 2 * MEGABYTE  # kept for deleting on a full disk, which needs room in the WAL first
 MIN_FREE_BYTES = MEGABYTE
 
@@ -141,13 +147,39 @@ class Sqlite:
         if not self._reserve.exists() and not self.is_full():
             self._reserve.write_bytes(bytes(RESERVE_BYTES))
 
-    def truncate_wal(self) -> bool:
-        """Empties the WAL, where deleted rows linger. Returns False if a reader still uses it."""
+    def truncate_wal(self, then: Callable[[], object] = lambda: None) -> bool:
+        """Empties the WAL, where deleted rows linger. Returns False if a reader still uses it.
+
+        If it is emptied, `then` is called before any writer goes on.
+        """
         with suppress(sqlite3.OperationalError, OSError), closing(self._connect()) as connection:
             if self._catch_up(connection) is not None:
                 with self._write_lock():
                     is_busy, _, _ = connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+                    if not is_busy:
+                        then()
                 return not is_busy
+        return False
+
+    def scrub(self, pattern: re.Pattern[bytes]) -> list[Path]:
+        """Zeroes stale copies of deleted rows that match, in any case. Returns the files that may still match."""
+        descriptor = _descriptor(self._path)
+        remaining: list[int] = []
+
+        def zero(offsets: Sequence[int]) -> None:
+            remaining.extend(offset for offset in offsets if pattern.search(zero_unused(descriptor, offset).lower()))
+
+        is_done = self._truncate_patiently(lambda: None) and all(
+            self._truncate_patiently(partial(zero, offsets)) for offsets in paced(pages_with(descriptor, pattern))
+        )
+        os.fsync(descriptor)
+        return [self._path, Path(f"{self._path}-wal")] if remaining or not is_done else []
+
+    def _truncate_patiently(self, then: Callable[[], object]) -> bool:
+        for _ in range(MAX_TRUNCATIONS):
+            if self.truncate_wal(then):
+                return True
+            time.sleep(RETRY_SECONDS)
         return False
 
     def _catch_up(self, connection: sqlite3.Connection) -> int | None:
@@ -185,7 +217,7 @@ class Sqlite:
 @cache
 def _descriptor(path: Path) -> int:
     """It is never closed, since that would release the locks that this process's connections hold on the file."""
-    return os.open(path, os.O_RDONLY)
+    return os.open(path, os.O_RDWR)
 
 
 def _configure(connection: sqlite3.Connection, _: object) -> None:

@@ -26,13 +26,13 @@ def parse_duration(duration: str) -> float | None:
     return float(parts[1]) * _SECONDS[parts[2]] if parts else None
 
 
-def _check_duration(duration: str) -> str:
+def check_duration(duration: str) -> str:
     if parse_duration(duration) is None:
         raise ValueError('give a number and a unit (s, m, h, d or w), as in "7d"')
     return duration
 
 
-Duration = Annotated[str, AfterValidator(_check_duration)]
+Duration = Annotated[str, AfterValidator(check_duration)]
 
 
 class KFold(StrictModel):

@@ -1,6 +1,7 @@
 """Model files: an npz archive of a format version, a JSON manifest and arrays. No pickle."""
 
 import json
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -46,6 +47,12 @@ def load_model(path: Path, kind: type[StoredT]) -> StoredT:
         if not isinstance(loaded, kind):
             raise ValueError(f"The file holds no {kind.__name__}.")
         return loaded
+
+
+def texts_in(path: Path) -> list[str]:
+    """Every text of the manifest, as JSON spells it. Arrays hold only numbers."""
+    with _open_archive(path) as archive:
+        return re.findall(r'"((?:[^"\\]|\\.)*)"', archive["manifest"].tobytes().decode())
 
 
 def check_model(path: Path) -> None:
