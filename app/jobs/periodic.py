@@ -28,6 +28,7 @@ RETRY_SECONDS = 5  # added after a failure
 
 SHADOW_BATCH_PAUSE_SECONDS = 0.02
 MIN_SNAPSHOT_INTERVAL_SECONDS = 5
+IDLE_SNAPSHOT_SECONDS = 55  # added while no event changes
 MAX_MONITOR_CPU_SHARE = 0.05
 # Labels take weeks, but drift should show within a day.
 WINDOW_DAYS = {"1d": 1, "30d": 30}
@@ -37,7 +38,7 @@ def start_periodic_tasks(settings: Settings) -> None:
     registry = Registry(settings)
     histories = LiveHistories(registry)
     shadow_scorer = ShadowScorer(registry, histories)
-    due_at: dict[str, float] = {}
+    snapshots: dict[str, tuple[float, str]] = {}  # when each model's next is due, and the feed's end at its last
 
     def score_shadows() -> None:
         while shadow_scorer.catch_up():
@@ -45,8 +46,10 @@ def start_periodic_tasks(settings: Settings) -> None:
 
     def refresh_monitors() -> None:
         names = registry.policies.models()
+        marker = registry.feed.position().marker
         for name in names:
-            if time.monotonic() < due_at.get(name, 0):
+            due_at, seen = snapshots.get(name, (0, ""))
+            if time.monotonic() < due_at + (IDLE_SNAPSHOT_SECONDS if seen == marker else 0):
                 continue
             started = time.thread_time()
             try:
@@ -55,7 +58,7 @@ def start_periodic_tasks(settings: Settings) -> None:
                 log_failure("monitor snapshot failed", model=name)
             cpu_seconds = time.thread_time() - started
             interval = max(MIN_SNAPSHOT_INTERVAL_SECONDS, len(names) * cpu_seconds / MAX_MONITOR_CPU_SHARE)
-            due_at[name] = time.monotonic() + interval
+            snapshots[name] = time.monotonic() + interval, marker
 
     _run_periodically(score_shadows, SHADOW_SECONDS)
     _run_periodically(refresh_monitors, MONITOR_SECONDS)

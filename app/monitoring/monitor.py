@@ -7,7 +7,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from app.core.decisions import APPROVE, DECISIONS
+from app.core.decisions import APPROVE
 from app.core.drift import MIN_ROWS
 from app.core.metrics.intervals import bootstrap
 from app.core.truth import Truth, infer_truth, is_overconfident
@@ -40,14 +40,14 @@ def monitor(window: EventFilter, registry: Registry) -> Monitor:
     model = registry.models.get(f"{name}@{window.version or LIVE}")
     predictor = registry.files.load(model.file, Predictor)
     policy = registry.policies.in_force(name)
-    decisions = {decision: registry.events.count(replace(window, decision=decision)) for decision in DECISIONS}
-    one_in = 1 + decisions["approve"] // MAX_EVENTS
+    approved = registry.events.count(replace(window, decision="approve"))
+    one_in = 1 + approved // MAX_EVENTS
 
     results, warnings = _read_results(window, model.card, policy, challenger, one_in, registry)
     figures = results.figures()
     if one_in > 1:
-        figures.events = sum(decisions.values())
-        figures.decisions = decisions
+        figures.decisions["approve"] = approved
+        figures.events = sum(figures.decisions.values())
         figures.labelled = registry.events.count(replace(window, labelled=True))
     versions = list(_by_version(name, results, registry))
     rules, is_ruled = logged_rule_results(window, results, registry)

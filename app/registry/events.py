@@ -297,7 +297,8 @@ class Events:
     def _stream(self, selection: EventFilter, query: Select[*Ts]) -> Iterator[Row[*Ts]]:
         with self._database.reading() as session:
             query = query.where(*visible(session, selection))
-            yield from session.connection().execute(query.execution_options(yield_per=FETCH_SIZE))
+            for block in session.connection().execute(query.execution_options(yield_per=FETCH_SIZE)).partitions():
+                yield from block
 
     def label(self, model: str, labels: Mapping[str, str | None]) -> list[str]:
         """Stores labels by event id, one chunk to a commit. Returns the ids that name no event."""
