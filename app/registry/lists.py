@@ -5,13 +5,27 @@ everywhere as soon as it commits.
 """
 
 import time
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from datetime import datetime
 from itertools import islice
 from typing import NamedTuple
 
 import msgspec
-from sqlalchemy import JSON, ColumnElement, Executable, bindparam, column, delete, func, literal, select, true
+from sqlalchemy import (
+    JSON,
+    ColumnElement,
+    Executable,
+    String,
+    bindparam,
+    column,
+    delete,
+    func,
+    literal,
+    select,
+    true,
+    tuple_,
+)
 from sqlalchemy.orm import Session
 
 from app.core.errors import ConflictError, NotFoundError, did_you_mean, format_list, quoted
@@ -44,24 +58,22 @@ def _is_current(now: float | ColumnElement[float]) -> ColumnElement[bool]:
     return ListItem.expires_at.is_(None) | (ListItem.expires_at > now)
 
 
-_LOOK_UP = select(ListItem.list_name, ListItem.value).where(
-    ListItem.list_name.in_(bindparam("names", expanding=True)),
-    ListItem.folded.in_(bindparam("values", expanding=True)),
-    _is_current(bindparam("now")),
-)
-
-
 class Lists:
     def __init__(self, database: Database) -> None:
         self._database = database
+        # The values go as one JSON text, so that a statement is built once, and not for each of them.
+        entries = database.dialect.json_elements(bindparam("entries", type_=String))
+        entry = entries.table_valued(column("value", JSON)).c.value
+        pairs = select(entry[0].as_string(), entry[1].as_string())
+        is_wanted = tuple_(ListItem.list_name, ListItem.folded).in_(pairs)
+        self._look_up = select(ListItem.list_name, ListItem.value).where(is_wanted, _is_current(bindparam("now")))
 
-    def look_up(self, names: Collection[str], values: Iterable[str]) -> dict[str, set[str]]:
-        """Each list's items that equal one of the values but for case."""
-        found: dict[str, set[str]] = {name: set() for name in names}
-        folded = iter({value.casefold() for value in values})
-        while block := list(islice(folded, BLOCK_SIZE)):
-            parameters = {"names": list(names), "values": block, "now": time.time()}
-            for name, value in self._database.query(_LOOK_UP, parameters):
+    def look_up(self, wanted: Collection[tuple[str, str]]) -> defaultdict[str, set[str]]:
+        """From pairs of a list and a value to each list's items that equal one of those but for case."""
+        found = defaultdict[str, set[str]](set)
+        if wanted:
+            entries = msgspec.json.encode([(name, value.casefold()) for name, value in wanted]).decode()
+            for name, value in self._database.query(self._look_up, {"entries": entries, "now": time.time()}):
                 found[name].add(value)
         return found
 
@@ -81,7 +93,11 @@ class Lists:
         """The items go as one JSON text, since a statement with a parameter for each would take long to build."""
         by_value = sorted({item.value: (item.value.casefold(), *item) for item in items}.values())  # for locks' order
         dialect = self._database.dialect
-        item = dialect.json_elements(msgspec.json.encode(by_value).decode()).table_valued(column("value", JSON)).c.value
+        item = (
+            dialect.json_elements(literal(msgspec.json.encode(by_value).decode()))
+            .table_valued(column("value", JSON))
+            .c.value
+        )
         texts = (item[position].as_string() for position in range(3))
         rows = select(literal(name), *texts, item[3].as_float(), literal(time.time())).where(true())
         insert = dialect.insert(ListItem).from_select(

@@ -34,14 +34,14 @@ class _Test(NamedTuple):
         if condition.list_name or self.field_type in TEXT_TYPES:
             texts = fields.texts(condition.feature)
             is_missing = np.array([not text for text in texts])
-            is_met = np.array([comparable(text, self.field_type) in operands for text in texts])
+            is_met: Bools = np.array([comparable(text, self.field_type) in operands for text in texts])
         else:
             numbers = fields.numbers(condition.feature, self.field_type)
+            compare = _COMPARISONS.get(condition.operator)
+            is_met = compare(numbers, *operands) if compare else np.array([n in operands for n in numbers.tolist()])
+            if compare and not condition.if_missing:  # NaN compares as false by itself
+                return is_met
             is_missing = np.isnan(numbers)
-            if compare := _COMPARISONS.get(condition.operator):
-                is_met = compare(numbers, *operands)
-            else:
-                is_met = np.array([number in operands for number in numbers.tolist()])
         return np.where(is_missing, condition.if_missing >= 0.5, is_met != (condition.operator in _NEGATIONS))
 
 
@@ -61,14 +61,11 @@ class Rulebook:
     def match(self, rows: Sequence[Mapping[str, Any]], computed: Mapping[str, Floats], lists: Lists) -> Bools:
         """Shaped (rules, rows). `computed` has the rows' score and history features."""
         fields = Fields(rows, computed, self._inputs)
-        values = (text for _, feature in self._lookups for text in fields.texts(feature) if text)
-        listed = lists.look_up({name for name, _ in self._lookups}, values)
+        listed = lists.look_up({(name, text) for name, field in self._lookups for text in fields.texts(field) if text})
         matches = np.ones((len(self.rules), len(rows)), bool)
         for is_match, tests in zip(matches, self._tests, strict=True):
             for test in tests:
                 is_match &= test.holds(fields, listed)
-                if not is_match.any():
-                    break
         return matches
 
     def decide(self, matches: Bools, otherwise: Ints) -> tuple[Ints, Ints]:

@@ -29,7 +29,6 @@ from sqlalchemy import (
     create_engine,
     event,
     func,
-    literal,
 )
 from sqlalchemy.dialects import postgresql
 from sqlalchemy.engine.default import DefaultExecutionContext
@@ -113,8 +112,8 @@ class Postgres:
     def json_array(self, column: SQLColumnExpression[Any]) -> ColumnElement[str]:
         return cast(func.json_agg(column), String)
 
-    def json_elements(self, array: str) -> Function[Any]:
-        return func.json_array_elements(cast(literal(array, String), JSON))
+    def json_elements(self, array: ColumnElement[str]) -> Function[Any]:
+        return func.json_array_elements(cast(array, JSON))
 
     def scrub(self, pattern: re.Pattern[bytes]) -> list[Path]:
         """The server's files are out of reach."""

@@ -73,13 +73,14 @@ class Sqlite:
     def __init__(self, url: URL, for_checkout: bool) -> None:
         timeout, poll_seconds = CHECKOUT_WAIT_SECONDS if for_checkout else WAIT_SECONDS
         self.reader = create_engine(url, hide_parameters=True, max_overflow=-1, connect_args={"timeout": timeout})
-        self.one_shot = self.reader
+        self.one_shot = create_engine(url, hide_parameters=True, max_overflow=-1, connect_args={"timeout": timeout})
         self._writer = self.reader.execution_options(writes=True)
         self._path = Path(str(url.database)).resolve()
         self._reserve = Path(f"{self._path}-reserve")
         self._write_lock = partial(write_lock, Path(f"{self._path}-lock"), timeout, poll_seconds)
         event.listen(self.reader, "connect", _configure)
         event.listen(self.reader, "begin", _begin)
+        event.listen(self.one_shot, "connect", _configure)  # a lone statement needs no BEGIN
 
     @contextmanager
     def exclusive(self) -> Iterator[Connection]:
@@ -130,7 +131,7 @@ class Sqlite:
         """The aggregate of all rows' values, as JSON text."""
         return func.json_group_array(column)
 
-    def json_elements(self, array: str) -> Function[Any]:
+    def json_elements(self, array: ColumnElement[str]) -> Function[Any]:
         """A table of a JSON array, with the column `value`."""
         return func.json_each(array)
 
@@ -212,6 +213,7 @@ class Sqlite:
 
     def close(self) -> None:
         self.reader.dispose()
+        self.one_shot.dispose()
 
 
 @cache
