@@ -36,6 +36,7 @@ from app.api.routes import (
     predictions,
     reports,
     retraining,
+    reviews,
     rules,
 )
 from app.api.service import Service
@@ -66,6 +67,7 @@ ROUTERS = (
     lists,
     rules,
     decisions,
+    reviews,
     labelling,
     monitoring,
     retraining,

@@ -15,6 +15,7 @@ from typing import Annotated
 from pydantic import BaseModel, Field
 
 from app.core.errors import FieldError, InvalidInputError, format_list, quoted
+from app.registry.events import StoredLabels
 from app.registry.names import MAX_EVENT_ID_LENGTH, NUL
 from app.registry.registry import Registry
 from app.strict import StrictModel
@@ -46,6 +47,7 @@ class LabelResult(BaseModel):
     labelled: int
     unknown: list[str] = Field(description=f"Ids that name no event: the first {MAX_UNKNOWN_LISTED:,}.")
     unknown_count: int
+    replaced: int = Field(0, description="If any: how many changed or took back an earlier label.", exclude_if=not_)
     warnings: list[Notice] = Field([], description="If any: about how a file was read.", exclude_if=not_)
 
 
@@ -114,21 +116,22 @@ def apply_labels(name: str, pairs: Iterable[tuple[str, Value | None]], registry:
         database.executemany(upsert, _checked(pairs, classes))
         rows = database.execute("SELECT event_id, label FROM labels ORDER BY rowid")
         while block := dict(rows.fetchmany(BLOCK_SIZE)):
-            unknown = _store(name, block, registry)
+            unknown, replaced = _store(name, block, registry)
+            result.replaced += replaced
             result.labelled += len(block) - len(unknown)
             result.unknown += unknown[: MAX_UNKNOWN_LISTED - len(result.unknown)]
             result.unknown_count += len(unknown)
     return result
 
 
-def _store(name: str, labels: dict[str, str | None], registry: Registry) -> list[str]:
-    """Returns the unknown ids. A data frame writes the id 7 as 7.0, so that is tried without its point too."""
-    unknown = registry.events.label(name, labels)
+def _store(name: str, labels: dict[str, str | None], registry: Registry) -> StoredLabels:
+    """A data frame writes the id 7 as 7.0, so that is tried without its point too."""
+    unknown, replaced = registry.events.label(name, labels)
     whole = {event_id: number[1] for event_id in unknown if (number := _WITH_POINT.fullmatch(event_id))}
-    if not whole:
-        return unknown
-    still_unknown = set(registry.events.label(name, {whole[event_id]: labels[event_id] for event_id in whole}))
-    return [event_id for event_id in unknown if event_id not in whole or whole[event_id] in still_unknown]
+    retried = registry.events.label(name, {whole[event_id]: labels[event_id] for event_id in whole})
+    still_unknown = set(retried.unknown)
+    unknown = [event_id for event_id in unknown if event_id not in whole or whole[event_id] in still_unknown]
+    return StoredLabels(unknown, replaced + retried.replaced)
 
 
 def _checked(pairs: Iterable[tuple[str, Value | None]], classes: Sequence[Value]) -> Iterator[tuple[str, str | None]]:

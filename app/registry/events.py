@@ -14,11 +14,13 @@ from sqlalchemy import (
     BigInteger,
     ColumnElement,
     Double,
+    Executable,
     Integer,
     Row,
     Select,
     SQLColumnExpression,
     String,
+    Update,
     case,
     cast,
     delete,
@@ -34,11 +36,11 @@ from sqlalchemy.orm import Session
 from app.core.arrays import Floats, blocks
 from app.core.decisions import DECISIONS, Decision
 from app.core.errors import NotFoundError, quoted
-from app.registry.db.counters import increment
+from app.registry.db.counters import advance, increment
 from app.registry.db.database import Database
 from app.registry.db.pacing import paced
 from app.registry.names import CHALLENGER, NUL
-from app.registry.orm import IMPORTED, Alias, DeletedModel, Event, EventRow, JsonText, ModelVersion, NewEvent
+from app.registry.orm import IMPORTED, Alias, Counter, DeletedModel, Event, EventRow, JsonText, ModelVersion, NewEvent
 from app.registry.overwriting import DELETIONS_COUNTER, overwrite_deleted
 
 KEYS_PER_QUERY = 5000
@@ -52,12 +54,14 @@ OVERWRITE_TIMEOUT_SECONDS = 1
 OF_DELETED_MODEL = exists().where(DeletedModel.name == Event.model, DeletedModel.last_version >= Event.version)
 # Knuth's multiplicative hash, modulo a prime. The first modulus keeps the product within 64 bits.
 _ID_HASH = Event.id % 2**31 * 2654435761 % 4294967291
+# A verdict stands in for the label until that arrives.
+LABEL_OR_VERDICT = func.coalesce(Event.label, Event.verdict_label)
 
 LOGGED_COLUMNS = (
     Event.id,
     Event.event_id,
     Event.at,
-    Event.label,
+    LABEL_OR_VERDICT,
     Event.row,
     cast(Event.features.is_not(None), Integer),
 )
@@ -88,7 +92,7 @@ class EventFilter:
         if self.decision:
             conditions.append(Event.decision == self.decision)
         if self.labelled is not None:
-            conditions.append(Event.label.is_not(None) if self.labelled else Event.label.is_(None))
+            conditions.append(LABEL_OR_VERDICT.is_not(None) if self.labelled else LABEL_OR_VERDICT.is_(None))
         if self.version:
             conditions.append(Event.version == self.version)
         if self.min_version:
@@ -105,6 +109,11 @@ class EventRecord(NamedTuple):
     event_id: str
     at: float
     row: EventRow
+
+
+class StoredLabels(NamedTuple):
+    unknown: list[str]  # ids that name no event
+    replaced: int  # how many changed an earlier label
 
 
 class LoggedEvents(NamedTuple):
@@ -170,10 +179,12 @@ class Events:
         if skipped:
             self._check_exists(model, version)
             for ids in paced(list(skipped)):
-                self._complete(self.find_all(model, ids).values(), first_by_id, needed)
+                self._complete(model, self.find_all(model, ids).values(), first_by_id, needed)
         return len(distinct) - len(skipped)
 
-    def _complete(self, logged: Iterable[Event], imported: Mapping[str, NewEvent], needed: Collection[str]) -> None:
+    def _complete(
+        self, model: str, logged: Collection[Event], imported: Mapping[str, NewEvent], needed: Collection[str]
+    ) -> None:
         rows = {}
         labels = {}
         for event in logged:
@@ -189,7 +200,8 @@ class Events:
             self._database.commit(completed.values(row=case(rows, value=Event.id), label=Event.label))
         if labels:
             unposted = update(Event).where(_among(labels), Event.labelled_at.is_(None))
-            self._database.commit(unposted.values(label=case(labels, value=Event.id)))
+            reviews = [event.id for event in logged if event.id in labels and event.decision == "review"]
+            self._database.commit(*_set_label(unposted, case(labels, value=Event.id), model, reviews))
 
     def _check_exists(self, model: str, version: int) -> None:
         if self._database.query(select(_version_exists(model, version))) == [(False,)]:
@@ -241,9 +253,9 @@ class Events:
         sampled: about one in `one_in` comes, and has that count. They have a row only if the challenger scored them.
         """
         decision = case({name: index for index, name in enumerate(DECISIONS)}, value=Event.decision, else_=0)
-        label = case({good: 0, fraud: 1}, value=Event.label)
+        label = case({good: 0, fraud: 1}, value=LABEL_OR_VERDICT)
         shadow_score = case((Event.shadow_version == (challenger or 0), Event.shadow_score))
-        is_notable = Event.decision.in_(DECISIONS[1:]) | (Event.label == fraud) | (shadow_score > NOTABLE_SCORE)
+        is_notable = Event.decision.in_(DECISIONS[1:]) | (label == 1) | (shadow_score > NOTABLE_SCORE)
         is_notable |= Event.matches.is_not(None)
         row = case((is_notable | shadow_score.is_not(None), Event.row)) if with_rows else null()
         count = case((is_notable, 1), else_=one_in)
@@ -300,25 +312,31 @@ class Events:
             for block in session.connection().execute(query.execution_options(yield_per=FETCH_SIZE)).partitions():
                 yield from block
 
-    def label(self, model: str, labels: Mapping[str, str | None]) -> list[str]:
-        """Stores labels by event id, one chunk to a commit. Returns the ids that name no event."""
+    def label(self, model: str, labels: Mapping[str, str | None]) -> StoredLabels:
+        """Stores labels by event id, one chunk to a commit."""
         self._database.forbid_unit_of_work()
         unknown = []
+        replaced = 0
+        query = select(Event.event_id, Event.id, Event.label, Event.decision)
+        query = query.where(Event.model == model, ~OF_DELETED_MODEL)
         for ids in paced(list(labels)):
-            query = select(Event.event_id, Event.id).where(Event.model == model, ~OF_DELETED_MODEL)
-            keys = dict(self._database.query(query.where(Event.event_id.in_(ids))))
+            found = self._database.query(query.where(Event.event_id.in_(ids)))
+            keys = {event_id: key for event_id, key, _, _ in found}
             unknown += [event_id for event_id in ids if event_id not in keys]
+            replaced += sum(earlier not in (None, labels[event_id]) for event_id, _, earlier, _ in found)
             if keys:
-                self._store_labels({key: labels[event_id] for event_id, key in keys.items()})
-        return unknown
+                reviews = [key for _, key, _, decision in found if decision == "review"]
+                self._store_labels(model, {key: labels[event_id] for event_id, key in keys.items()}, reviews)
+        return StoredLabels(unknown, replaced)
 
-    def _store_labels(self, labels: Mapping[int, str | None]) -> None:
+    def _store_labels(self, model: str, labels: Mapping[int, str | None], reviews: Sequence[int]) -> None:
         keys_by_label = defaultdict(list)
         for key, label in labels.items():
             keys_by_label[label].append(key)
         new_label = case(*((Event.id.in_(keys), literal(label, String)) for label, keys in keys_by_label.items()))
         labelled_at = case((Event.id.not_in(keys_by_label[None]), time.time()))
-        self._database.commit(update(Event).where(_among(labels)).values(label=new_label, labelled_at=labelled_at))
+        statement = update(Event).where(_among(labels)).values(labelled_at=labelled_at)
+        self._database.commit(*_set_label(statement, new_label, model, reviews))
 
     def erase(self, model: str, event_id: str) -> bool:
         """Deletes an event. Returns whether it is also overwritten by now, which inside a unit of work it cannot be."""
@@ -378,6 +396,28 @@ def _among(keys: Collection[int]) -> ColumnElement[bool]:
     return Event.id.in_(
         select(Event.id).where(Event.id.in_(list(keys))).order_by(Event.id).with_for_update().correlate(None)
     )
+
+
+def closing_times(model: str, reviews: Sequence[int]) -> tuple[Executable, ColumnElement[int]]:
+    """A statement to commit before any event is locked, and the `closed_at` of the reviews with these keys.
+
+    The times come from a counter that follows the clock but never goes back, and that stays locked until the commit.
+    So each is unique, and they become visible in their order: nothing ever appears behind a poller.
+    """
+    counter = f"closed_at:{model}"
+    last = select(Counter.value).where(Counter.name == counter).scalar_subquery()
+    before_last = case({key: place for place, key in enumerate(reversed(reviews))}, value=Event.id)
+    return advance(counter, time.time_ns() // 1000, len(reviews)), last - before_last
+
+
+def _set_label(statement: Update, label: ColumnElement[Any], model: str, reviews: Sequence[int]) -> list[Executable]:
+    """Completes an update of events. Of the `reviews` among them, it closes anew those whose outcome it changes."""
+    if not reviews:
+        return [statement.values(label=label)]
+    take_times, new_time = closing_times(model, reviews)
+    outcome = func.coalesce(label, Event.verdict_label)
+    closed_at = case((outcome == LABEL_OR_VERDICT, Event.closed_at), (outcome.is_not(None), new_time))
+    return [take_times, statement.values(label=label, closed_at=closed_at)]
 
 
 def _is_unscored(challenger: Alias) -> ColumnElement[bool]:

@@ -32,6 +32,7 @@ from app.tables.profile import Profile
 
 JobStatus = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 KeyScope = Literal["score", "review", "metrics", "read", "admin"]
+Verdict = Literal["fraud", "legitimate"]
 ChangeKind = Literal["added", "labelled", "deleted"]
 IMPORTED: Final = "imported"
 EventDecision = Decision | Literal["imported"]
@@ -105,7 +106,7 @@ class Counter(Base):
     __tablename__ = "counters"
 
     name: Mapped[str] = mapped_column(primary_key=True)
-    value: Mapped[int]
+    value: Mapped[int] = mapped_column(BigInteger().with_variant(Integer, "sqlite"))
 
 
 class Dataset(Base):
@@ -284,8 +285,9 @@ class Event(Base):
         Index("ix_events_time", "model", "at", "version"),
         Index("ix_events_decision", "model", "decision", "at"),
         _partial_index("ix_events_matched", "model", "at", where="matches IS NOT NULL"),
-        _partial_index("ix_events_open_reviews", "model", "expected_loss", where=OPEN_REVIEW),
-        _partial_index("ix_events_verdicts", "model", "verdict_at", where="verdict_at IS NOT NULL"),
+        # Without `decision` in it, SQLite may prefer ix_events_decision, and read every review.
+        _partial_index("ix_events_open_reviews", "model", "decision", "expected_loss", "id", where=OPEN_REVIEW),
+        _partial_index("ix_events_closed_reviews", "model", "closed_at", where="closed_at IS NOT NULL"),
         {"sqlite_autoincrement": True},  # cursors rely on ids never being reused
     )
 
@@ -310,15 +312,20 @@ class Event(Base):
     expected_loss: Mapped[float | None]  # of a review: its score, times its amount if it has one
     claimed_by: Mapped[str | None]
     claimed_until: Mapped[float | None]
-    verdict: Mapped[str | None]  # a class, as `label` is. It stands in for that
+    verdict: Mapped[Verdict | None] = mapped_column(String)
+    verdict_label: Mapped[str | None]  # the verdict as a class, which stands in for `label`
     verdict_note: Mapped[str | None]
     verdict_by: Mapped[str | None]
     verdict_at: Mapped[float | None]
+    closed_at: Mapped[int | None] = mapped_column(BigInteger)  # of a review, in microseconds: see `closing_times`
 
     @property
     def parsed_row(self) -> EventRow:
         row: EventRow = msgspec.json.decode(self.row)
         return row
+
+    def is_claimed(self, now: float) -> bool:
+        return self.closed_at is None and (self.claimed_until or 0) > now
 
 
 class NewEvent(TypedDict):

@@ -17,6 +17,7 @@ from app.registry.models import Models
 from app.registry.orm import Counter
 from app.registry.policies import Policies
 from app.registry.retention import Retention
+from app.registry.reviews import Reviews
 from app.registry.rules import Rules
 from app.registry.search import Search
 from app.registry.sign_ins import SignIns
@@ -37,6 +38,7 @@ class Registry:
         self.jobs = Jobs(self.database, settings.max_queued_jobs)
         self.events = Events(self.database)
         self.search = Search(self.database)
+        self.reviews = Reviews(self.database)
         self.feed = Feed(self.database)
         self.models = Models(self.database, self.files, self.events)
         self.policies = Policies(self.database)

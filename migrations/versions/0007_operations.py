@@ -15,21 +15,30 @@ EVENT_COLUMNS = {
     "claimed_by": String,
     "claimed_until": Double,
     "verdict": String,
+    "verdict_label": String,
     "verdict_note": String,
     "verdict_by": String,
     "verdict_at": Double,
+    "closed_at": BigInteger,
 }
 PARTIAL_INDEXES = [
     ("ix_events_matched", "events", ["model", "at"], "matches IS NOT NULL"),
     (
         "ix_events_open_reviews",
         "events",
-        ["model", "expected_loss"],
+        ["model", "decision", "expected_loss", "id"],
         "decision = 'review' AND label IS NULL AND verdict IS NULL",
     ),
-    ("ix_events_verdicts", "events", ["model", "verdict_at"], "verdict_at IS NOT NULL"),
+    ("ix_events_closed_reviews", "events", ["model", "closed_at"], "closed_at IS NOT NULL"),
     ("ix_list_items_expires_at", "list_items", ["expires_at"], "expires_at IS NOT NULL"),
 ]
+
+# No two may have the same time.
+CLOSE_LABELLED_REVIEWS = """UPDATE events SET closed_at = closed.microseconds FROM (
+    SELECT id, CAST(coalesce(labelled_at, 0) * 1e6 AS BIGINT)
+        + row_number() OVER (ORDER BY coalesce(labelled_at, 0), id) AS microseconds
+    FROM events WHERE decision = 'review' AND label IS NOT NULL
+) AS closed WHERE events.id = closed.id"""
 
 # As in 0005, with the new columns.
 COLUMNS = """model, event_id, at, version, policy, score, decision, label, "row", grounds, features,
@@ -57,6 +66,7 @@ def upgrade() -> None:
     for name, column_type in EVENT_COLUMNS.items():
         op.add_column("events", Column(name, column_type))
     op.execute("UPDATE events SET expected_loss = score WHERE decision = 'review'")
+    op.execute(CLOSE_LABELLED_REVIEWS)
     op.add_column("api_keys", Column("model", String))
     op.create_table(
         "rule_revisions",
@@ -98,4 +108,5 @@ def upgrade() -> None:
     for name, table, columns, condition in PARTIAL_INDEXES:
         op.create_index(name, table, columns, sqlite_where=text(condition), postgresql_where=text(condition))
     if op.get_bind().dialect.name == "postgresql":
+        op.alter_column("counters", "value", type_=BigInteger)
         op.execute(INSERT_EVENTS)

@@ -24,6 +24,8 @@ def expected_scopes(method, path):
         return ()
     if path.startswith("/v1/lists") and method != "DELETE":
         return ("read", "review") if method == "GET" else ("review",)
+    if path.startswith("/v1/models/{name}/reviews"):
+        return ("read", "review") if method == "GET" else ("review",)
     if method == "GET":
         return ("read", "score") if path.startswith("/v2") else ("read",)
     return ("score",) if path in SCORING else ("admin",)

@@ -37,7 +37,7 @@ def test_a_new_model_of_that_name_sees_none_of_them(registry, record_old, new_mo
     assert events.page(ALL, 0, 10) == ([], 0)
     assert list(events.scan(ALL, Event.id)) == []
     assert events.find("model", "a") is None
-    assert events.label("model", {"a": "1"}) == ["a"]
+    assert events.label("model", {"a": "1"}).unknown == ["a"]
     assert record({"c": 3.0}) == [None]
     assert [bool(earlier) for earlier in record({"a": 4.0, "c": 4.0, "d": 4.0})] == [False, True, False]
     assert events.count(ALL) == 3

@@ -20,7 +20,7 @@ from app.decisions.entities import entity_events
 from app.decisions.importing import ImportResult, import_file
 from app.decisions.wire import decide_response
 from app.jobs.demo_log import SUSPICIOUS_PAYMENT
-from app.registry.orm import IMPORTED, Event
+from app.registry.orm import IMPORTED, Event, Verdict
 from app.scoring.predictions import Reason
 from app.scoring.wire import WireStruct
 from app.tables.options import ReadOptions
@@ -35,7 +35,7 @@ _IMPORT_EXAMPLE = f"event_id,{','.join(SUSPICIOUS_PAYMENT)}\nt-0,{','.join(map(s
 
 class EventQuery(Paging, Window):
     decision: Decision | None = None
-    labelled: bool | None = None
+    labelled: bool | None = Field(None, description="A verdict counts as a label.")
     imported: bool | None = None
     version: int | None = Field(None, ge=1, lt=2**31)
     where: str | None = Field(None, description="An entity's events, such as `card_id:c123`.")
@@ -60,6 +60,10 @@ class EventOut(WireStruct):
     features: Annotated[dict[str, float | None], Meta(description="The history values that were served.")]
     label: Annotated[Value | None, Meta(description="Null is unknown, not legitimate.")]
     labelled_at: datetime | None
+    verdict: Annotated[Verdict | None, Meta(description="An analyst's. It stands in for the label until that arrives.")]
+    verdict_note: str | None
+    verdict_by: Annotated[str | None, Meta(description="The name of the key.")]
+    verdict_at: datetime | None
     shadow_version: int | None
     shadow_score: float | None
 
@@ -87,7 +91,11 @@ def _decision(event: Event) -> dict[str, Any]:
     return {"event_id": event.event_id, "model": event.model, **undecided, "reasons": [], "warnings": []}
 
 
-def _to_schemas(events: list[Event], name: str, service: Service) -> list[EventOut]:
+def to_datetime(seconds: float | None) -> datetime | None:
+    return None if seconds is None else datetime.fromtimestamp(seconds, UTC)
+
+
+def to_schemas(events: list[Event], name: str, service: Service) -> list[EventOut]:
     classes = {to_text(label): label for label in service.registry.models.get(name).card.classes}
     return [
         EventOut(
@@ -98,7 +106,11 @@ def _to_schemas(events: list[Event], name: str, service: Service) -> list[EventO
             row=event.parsed_row,
             features=msgspec.json.decode(event.features or "{}"),
             label=classes.get(event.label or "", event.label),
-            labelled_at=None if event.labelled_at is None else datetime.fromtimestamp(event.labelled_at, UTC),
+            labelled_at=to_datetime(event.labelled_at),
+            verdict=event.verdict,
+            verdict_note=event.verdict_note,
+            verdict_by=event.verdict_by,
+            verdict_at=to_datetime(event.verdict_at),
             shadow_version=event.shadow_version,
             shadow_score=event.shadow_score,
         )
@@ -109,7 +121,6 @@ def _to_schemas(events: list[Event], name: str, service: Service) -> list[EventO
 @router.get("/v1/models/{name}/events", summary="List events, newest first")
 @requires("read")
 def list_events(name: ModelName, query: Annotated[EventQuery, Query()], service: ServiceDep) -> EventPage:
-    """The review queue is `?decision=review&labelled=false`."""
     imported = False if query.version else query.imported  # an imported event has no version
     event_filter = query.event_filter(
         name, service, decision=query.decision, labelled=query.labelled, version=query.version, imported=imported
@@ -119,7 +130,7 @@ def list_events(name: ModelName, query: Annotated[EventQuery, Query()], service:
     else:
         log = service.load_history(name)
         events, total = entity_events(query.where, event_filter, query.offset, query.limit, log, service.registry)
-    return EventPage(items=_to_schemas(events, name, service), total=total)
+    return EventPage(items=to_schemas(events, name, service), total=total)
 
 
 @router.post("/v1/models/{name}/events", summary="Import events", openapi_extra=file_body(_IMPORT_EXAMPLE))
@@ -139,7 +150,7 @@ async def import_events(
 def get_event(name: ModelName, event_id: EventId, service: ServiceDep) -> EventOut:
     model = service.registry.models.registered(name)
     event = service.registry.events.get(model.name, event_id)
-    return _to_schemas([event], name, service)[0]
+    return to_schemas([event], name, service)[0]
 
 
 @router.delete(

@@ -19,3 +19,9 @@ def set_counter(name: str, value: int) -> TextClause:
 
 def increment(name: str) -> TextClause:
     return text(_UPSERT + "counters.value + 1").bindparams(name=name, value=1)
+
+
+def advance(name: str, at_least: int, step: int) -> TextClause:
+    """Raises a counter to `at_least` if it is lower, and then adds `step`."""
+    larger = "CASE WHEN counters.value + :step > excluded.value THEN counters.value + :step ELSE excluded.value END"
+    return text(_UPSERT + larger).bindparams(name=name, value=at_least + step, step=step)
