@@ -21,6 +21,7 @@ from app.api.parameters import refuse_unknown_options
 from app.api.protocols import kserve_routes, mlflow_routes
 from app.api.routes import (
     algorithms,
+    audit,
     datasets,
     decisions,
     erasures,
@@ -74,6 +75,7 @@ ROUTERS = (
     events,
     erasures,
     models,
+    audit,
     health,
 )
 

@@ -68,11 +68,17 @@ class Authenticator:
         if caller is None:
             raise UnauthorizedError("The API key is unknown, or has been revoked.", code="invalid_key")
         if caller.scope != "admin" and caller.scope not in scopes:
+            needed = " or ".join(f"`{scope}`" for scope in scopes)
             raise ForbiddenError(
-                f"This call needs a key with the scope `{scopes[0]}`, and this key has `{caller.scope}`.",
+                f"This call needs a key with the scope {needed}, and this key has `{caller.scope}`.",
                 code="insufficient_scope",
             )
         return caller
+
+
+def may_decide_with(caller: Caller, ref: str, snapshot: RegistrySnapshot) -> bool:
+    """A checkout's key must not choose a version with a laxer policy."""
+    return caller.scope != "score" or snapshot.is_live(ref)
 
 
 def is_same_origin(headers: Mapping[str, str]) -> bool:

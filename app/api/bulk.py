@@ -16,6 +16,7 @@ from pebble import ProcessExpired, ProcessPool
 from app.core.errors import OddsmithError, UnavailableError
 from app.logs import log, log_failure
 from app.processes import SPAWN, initialise_child, release_memory
+from app.registry.audit import ACTOR, acting_as
 from app.registry.registry import Registry, process_registry
 from app.scoring.lease import SnapshotLease
 from app.settings import Settings
@@ -60,7 +61,7 @@ class BulkRunner:
         async with self._slots[function]:
             pool = self._take_pool()
             try:
-                future = await asyncio.to_thread(pool.schedule, _call, (function, args, self._settings))
+                future = await asyncio.to_thread(pool.schedule, _call, (function, args, self._settings, ACTOR.get()))
                 result: Result = await asyncio.wrap_future(future)
             except OddsmithError:
                 self._keep(pool)
@@ -97,10 +98,11 @@ class BulkRunner:
         Thread(target=pool.join).start()  # it is `join` that ends the child
 
 
-def _call(function: Callable[..., Result], args: tuple[object, ...], settings: Settings) -> Result:
+def _call(function: Callable[..., Result], args: tuple[object, ...], settings: Settings, actor: str) -> Result:
     """Runs in the child."""
     try:
-        return function(*args, process_registry(settings))
+        with acting_as(actor):
+            return function(*args, process_registry(settings))
     except OddsmithError:
         raise
     except Exception:

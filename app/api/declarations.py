@@ -1,4 +1,4 @@
-"""What each route declares beside itself: the scopes that may call it, and its kind of body.
+"""What each route declares beside itself: the keys that may call it, and its kind of body.
 
 The middleware must know both before FastAPI runs, because a key is checked before any body is read.
 """
@@ -13,6 +13,7 @@ from fastapi import APIRouter
 from fastapi.routing import APIRoute
 
 from app.api.middleware.capacity import Pool
+from app.api.middleware.reach import Reach, own_model
 from app.api.service import Service
 from app.registry.orm import KeyScope
 from app.scoring.scorer import Scorer
@@ -29,6 +30,7 @@ class Declaration:
     scopes: tuple[KeyScope, ...]  # any one will do, and so will `admin`. Empty for a public route
     body: BodyKind = "json"
     fast_lane: ScoringHandler | None = None
+    reach: Reach = own_model
 
     @property
     def pool(self) -> Pool:
@@ -45,14 +47,20 @@ class Declaration:
 
 
 def requires(
-    scope: KeyScope, *other_scopes: KeyScope, body: BodyKind = "json", fast_lane: ScoringHandler | None = None
+    scope: KeyScope,
+    *other_scopes: KeyScope,
+    body: BodyKind = "json",
+    fast_lane: ScoringHandler | None = None,
+    reach: Reach = own_model,
 ) -> Declaration:
     """A decorator for a route that needs a key with one of these scopes. `body` chooses the size limit.
 
     With `fast_lane`, most requests skip FastAPI and go straight to that handler, which the route must call too.
     The path's parameters, joined by `@`, must then be a model reference.
+
+    `reach` checks a key that is limited to a model. By default, that gets only the paths under its own model.
     """
-    return Declaration((scope, *other_scopes), body, fast_lane)
+    return Declaration((scope, *other_scopes), body, fast_lane, reach)
 
 
 def public(body: BodyKind = "json") -> Declaration:
@@ -89,13 +97,17 @@ class RouteTable:
         self._public_paths = set(public_paths)
         self._public_folders = set(public_folders)
 
-    def find(self, method: str, path: str) -> Declaration:
-        """A request that matches no route needs a key too, so a stranger cannot tell a 404 from a real route."""
+    def find(self, method: str, path: str) -> tuple[Declaration, dict[str, str]]:
+        """Also returns the path's parameters."""
         if method == "HEAD":
             method = "GET"
         for route in self._by_method.get(method, ()):
-            if route.pattern.match(path):
-                return route.declaration
+            if match := route.pattern.match(path):
+                return route.declaration, match.groupdict()
+        return self._without_route(method, path), {}
+
+    def _without_route(self, method: str, path: str) -> Declaration:
+        """A request that matches no route needs a key too, so a stranger cannot tell a 404 from a real route."""
         if method != "GET":
             return requires("admin")
         if path in self._public_paths or path.rpartition("/")[0] in self._public_folders:

@@ -45,6 +45,7 @@ def page(request: Request, template: str, error: FormError | None = None, **cont
         template,
         path=request.scope["path"],
         scope=caller.scope if caller else None,
+        is_limited=bool(caller and caller.model),
         is_signed_in=getattr(request.state, "is_signed_in", False),
         error=error.detail,
         flash=unquote(request.cookies.get(FLASH_COOKIE, "")),

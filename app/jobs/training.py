@@ -13,6 +13,7 @@ from app.jobs.labelled_dataset import labelled_dataset, log_listed_positives
 from app.jobs.parallel import local_executor
 from app.jobs.sample_source import SampleSource
 from app.processes import release_memory
+from app.registry.audit import acting_as
 from app.registry.documents.training_request import TrainingRequest
 from app.registry.faults import TRANSIENT_ERRORS
 from app.registry.jobs import Claim
@@ -47,8 +48,13 @@ def submit(request: TrainingRequest, registry: Registry, job_id: str | None = No
 
 
 def train(claim: Claim, registry: Registry) -> None:
-    started = monotonic()
     job = registry.jobs.get(claim.job_id)
+    with acting_as(job.submitted_by):
+        _train(job, claim, registry)
+
+
+def _train(job: Job, claim: Claim, registry: Registry) -> None:
+    started = monotonic()
     request = job.request
     dataset = registry.datasets.get(f"{job.dataset}@{job.dataset_version}")
     if job.version is not None:  # an earlier attempt published it, and died before it could say so

@@ -13,6 +13,7 @@ from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile
 from sqlalchemy import Connection, Select, Table, delete, false, func, insert, select, true, update
 
 from app.core.errors import ConflictError, InvalidInputError, NotFoundError, UnavailableError
+from app.registry.audit import COMMAND_LINE, acting_as, audit
 from app.registry.db.database import DATABASE_FILE, Database
 from app.registry.db.migrate import migrate
 from app.registry.events import OF_DELETED_MODEL
@@ -21,6 +22,7 @@ from app.registry.keys import FIRST_KEY_NAME
 from app.registry.orm import (
     Alias,
     ApiKey,
+    AuditRecord,
     Base,
     Change,
     Counter,
@@ -90,15 +92,26 @@ def restore(source: Path, registry: Registry, *, keep_keys: bool = False) -> lis
                     target = writer.connection()
                     _check_empty(target)
                     target.execute(delete(Counter).where(Counter.name == REVISION_COUNTER))
+                    own_records = _take_audit_records(target)
                     for table, rows in _batches(session.connection()):
                         target.execute(insert(table), rows)
                     _finish_copy(target, registry.database)
+                    for record in own_records:
+                        target.execute(insert(AuditRecord), record)
+                    with acting_as(COMMAND_LINE):
+                        target.execute(audit("backup.restore", source.name, after={"keys_revoked": not keep_keys}))
                     keys_line = _revoke_keys_unless_kept(target, keep_keys)
                     return [*_describe_restored(archive, target), keys_line]
     except (BadZipFile, KeyError, EOFError, zlib.error) as error:
         raise InvalidInputError(
             f"{source} is damaged, or is not a backup of Oddsmith: {error}", code="invalid_backup"
         ) from None
+
+
+def _take_audit_records(connection: Connection) -> list[dict[str, Any]]:
+    """Removes those of a first start, and returns them without their ids, which the backup's records need."""
+    columns = [column for column in AuditRecord.__table__.columns if not column.primary_key]
+    return [row._asdict() for row in connection.execute(delete(AuditRecord).returning(*columns))]
 
 
 def _describe_restored(archive: ZipFile, connection: Connection) -> list[str]:
@@ -218,11 +231,12 @@ def _finish_copy(target: Connection, database: Database) -> None:
 
 
 def _is_empty(connection: Connection) -> bool:
-    """A service that was only started holds nothing but its first key and a sign-in link."""
+    """A service that was only started holds nothing but its first key, the audit record of that, and a sign-in link."""
     queries = {
         table.name: _rows_to_copy(table) for table in Base.metadata.sorted_tables if table is not SignIn.__table__
     }
     queries[ApiKey.__tablename__] = select(ApiKey).where(ApiKey.name != FIRST_KEY_NAME)
+    queries[AuditRecord.__tablename__] = select(AuditRecord).where(AuditRecord.subject != FIRST_KEY_NAME)
     queries[Counter.__tablename__] = queries[Counter.__tablename__].where(Counter.name != REVISION_COUNTER)
     return not any(connection.execute(query.limit(1)).first() for query in queries.values())
 

@@ -3,10 +3,12 @@
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from pydantic import JsonValue
 from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
 from app.core.errors import ConflictError, NotFoundError, did_you_mean, quoted
+from app.registry.audit import audit
 from app.registry.db.database import Database
 from app.registry.db.unit_of_work import UnitOfWork, retry_if_stale
 from app.registry.documents.card import Card
@@ -47,6 +49,7 @@ class Datasets:
         with self._database.unit_of_work() as unit:
             dataset.version = unit.next_number(f"dataset:{dataset.name}")
             unit.add(dataset)
+            unit.write(audit("dataset.add", dataset.name, after=_summary(dataset)))
         return dataset
 
     def get(self, ref: str) -> Dataset:
@@ -76,7 +79,12 @@ class Datasets:
                         f"Job {job_id} is training on {quoted(ref)}. Wait for it, or cancel it.", code="dataset_in_use"
                     )
                 unit.write(delete(Dataset).where(Dataset.name == dataset.name, Dataset.version == dataset.version))
+                unit.write(audit("dataset.delete", dataset.name, before=_summary(dataset)))
                 self._files.delete_after_commit(dataset.file)
+
+
+def _summary(dataset: Dataset) -> JsonValue:
+    return {"version": dataset.version, "rows": dataset.profile.rows}
 
 
 def guarded_datasets(unit: UnitOfWork, ref: str) -> list[Dataset]:

@@ -36,6 +36,7 @@ from sqlalchemy.orm import Session
 from app.core.arrays import Floats, blocks
 from app.core.decisions import DECISIONS, Decision
 from app.core.errors import NotFoundError, quoted
+from app.registry.audit import audit
 from app.registry.db.counters import advance, increment
 from app.registry.db.database import Database
 from app.registry.db.pacing import paced
@@ -173,14 +174,22 @@ class Events:
             self.purge(Event.model == model, OF_DELETED_MODEL)  # or they would keep their ids
         first_by_id = _first_by_id(events)
         distinct = list(first_by_id.values())
-        skipped: set[str] = set()
-        for chunk in paced(distinct):
+        skipped = self._add_first(distinct[0], audit("events.import", model, after={"rows": len(events)}))
+        for chunk in paced(distinct[1:]):
             skipped |= self._database.dialect.insert_events(model, version, chunk)
         if skipped:
             self._check_exists(model, version)
             for ids in paced(list(skipped)):
                 self._complete(model, self.find_all(model, ids).values(), first_by_id, needed)
         return len(distinct) - len(skipped)
+
+    def _add_first(self, event: NewEvent, record: Executable) -> set[str]:
+        """Like the dialect's `insert_events`, which can share its commit with nothing, but with an audit record."""
+        is_version = ModelVersion.name == event["model"], ModelVersion.version == event["version"]
+        values = select(*(literal(value, Event.__table__.c[name].type) for name, value in event.items()))
+        row = values.where(*is_version).with_for_update(read=True, key_share=True)
+        insert = self._database.dialect.insert(Event).from_select(list(event), row).on_conflict_do_nothing()
+        return set() if self._database.commit(record, insert.returning(Event.id)) else {event["event_id"]}
 
     def _complete(
         self, model: str, logged: Collection[Event], imported: Mapping[str, NewEvent], needed: Collection[str]
@@ -319,6 +328,7 @@ class Events:
         replaced = 0
         query = select(Event.event_id, Event.id, Event.label, Event.decision)
         query = query.where(Event.model == model, ~OF_DELETED_MODEL)
+        first = [audit("labels.set", model, after={"labels": len(labels)})]
         for ids in paced(list(labels)):
             found = self._database.query(query.where(Event.event_id.in_(ids)))
             keys = {event_id: key for event_id, key, _, _ in found}
@@ -326,21 +336,24 @@ class Events:
             replaced += sum(earlier not in (None, labels[event_id]) for event_id, _, earlier, _ in found)
             if keys:
                 reviews = [key for _, key, _, decision in found if decision == "review"]
-                self._store_labels(model, {key: labels[event_id] for event_id, key in keys.items()}, reviews)
+                self._store_labels(model, {key: labels[event_id] for event_id, key in keys.items()}, reviews, first)
+                first = []
         return StoredLabels(unknown, replaced)
 
-    def _store_labels(self, model: str, labels: Mapping[int, str | None], reviews: Sequence[int]) -> None:
+    def _store_labels(
+        self, model: str, labels: Mapping[int, str | None], reviews: Sequence[int], first: Sequence[Executable]
+    ) -> None:
         keys_by_label = defaultdict(list)
         for key, label in labels.items():
             keys_by_label[label].append(key)
         new_label = case(*((Event.id.in_(keys), literal(label, String)) for label, keys in keys_by_label.items()))
         labelled_at = case((Event.id.not_in(keys_by_label[None]), time.time()))
         statement = update(Event).where(_among(labels)).values(labelled_at=labelled_at)
-        self._database.commit(*_set_label(statement, new_label, model, reviews))
+        self._database.commit(*first, *_set_label(statement, new_label, model, reviews))
 
     def erase(self, model: str, event_id: str) -> bool:
         """Deletes an event. Returns whether it is also overwritten by now, which inside a unit of work it cannot be."""
-        self._delete([self.get(model, event_id).id])
+        self._delete([self.get(model, event_id).id], [audit("event.erase", model, before={"events": 1})])
         if self._database.in_unit_of_work:
             self._database.after_commit(self.overwrite_deleted)
             return False
@@ -350,16 +363,17 @@ class Events:
         """Returns whether all deleted events have left the database's files. A long reader may delay that."""
         return overwrite_deleted(self._database, OVERWRITE_TIMEOUT_SECONDS)
 
-    def purge(self, *conditions: ColumnElement[bool]) -> None:
-        """Deletes the events that meet the conditions, one chunk to a commit."""
+    def purge(self, *conditions: ColumnElement[bool], first: Sequence[Executable] = ()) -> None:
+        """Deletes the events that meet the conditions, one chunk to a commit. The first commit also has `first`."""
         self._database.forbid_unit_of_work()
         while found := self._database.query(select(Event.id).where(*conditions).limit(KEYS_PER_QUERY)):
             for keys in paced([key for (key,) in found]):
-                self._delete(keys)
+                self._delete(keys, first)
+                first = ()
 
-    def _delete(self, keys: Sequence[int]) -> None:
+    def _delete(self, keys: Sequence[int], first: Sequence[Executable] = ()) -> None:
         with self._database.unit_of_work() as unit:
-            unit.write(delete(Event).where(_among(keys)), increment(DELETIONS_COUNTER))
+            unit.write(delete(Event).where(_among(keys)), increment(DELETIONS_COUNTER), *first)
             unit.frees_space = True
 
     def unscored_keys(self, challenger: Alias) -> "array[int]":

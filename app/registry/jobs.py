@@ -8,10 +8,12 @@ from datetime import timedelta
 from typing import Any, NamedTuple
 from uuid import uuid4
 
-from sqlalchemy import ColumnElement, Update, func, select, update
+from pydantic import JsonValue
+from sqlalchemy import ColumnElement, Update, exists, func, select, update
 from sqlalchemy.orm import Session
 
 from app.core.errors import NotFoundError, TooManyError, quoted
+from app.registry.audit import ACTOR, audit
 from app.registry.datasets import guarded_datasets
 from app.registry.db.database import Database
 from app.registry.db.unit_of_work import retry_if_stale
@@ -54,6 +56,7 @@ class Jobs:
             dataset=dataset.name,
             dataset_version=dataset.version,
             request=request,
+            submitted_by=ACTOR.get(),
         )
         with self._database.unit_of_work() as unit:
             guarded_datasets(unit, f"{dataset.name}@{dataset.version}")  # raises if just deleted
@@ -63,6 +66,7 @@ class Jobs:
                     code="queue_full",
                 )
             unit.add(job)
+            unit.write(audit("job.submit", model, after=_summary(job)))
         return job
 
     def get(self, job_id: str) -> Job:
@@ -76,9 +80,14 @@ class Jobs:
         with self._database.reading() as session:
             return _count(session, status)
 
+    @retry_if_stale
     def cancel(self, job_id: str) -> Job:
-        job = self.get(job_id)
-        self._database.commit(_finish("cancelled", Job.id == job.id, Job.version.is_(None), Job.finished_at.is_(None)))
+        with self._database.unit_of_work() as unit:
+            job = _find(unit.session, job_id)
+            if job.version is None and job.finished_at is None:
+                unit.write(_finish("cancelled", Job.id == job.id, Job.version.is_(None), Job.finished_at.is_(None)))
+                unit.require(exists().where(Job.id == job.id, Job.status == "cancelled"))
+                unit.write(audit("job.cancel", job.model, before=_summary(job)))
         return self.get(job_id)
 
     def claim(self) -> Claim | None:
@@ -128,6 +137,11 @@ class Jobs:
     def _update(self, claim: Claim, **values: Any) -> None:
         if not self._database.commit(update(Job).where(claim.holds).values(values).returning(Job.id)):
             raise ClaimLostError
+
+
+def _summary(job: Job) -> JsonValue:
+    asked = job.request.model_dump(include={"algorithm", "promote", "challenge"})
+    return {"job": job.id, "dataset": f"{job.dataset}@{job.dataset_version}", **asked}
 
 
 def _count(session: Session, status: JobStatus) -> int:

@@ -11,6 +11,7 @@ from sqlalchemy.orm import Session, undefer
 
 from app.core.errors import ConflictError, NotFoundError, format_list, quoted
 from app.logs import log, log_failure
+from app.registry.audit import audit
 from app.registry.db.counters import set_counter
 from app.registry.db.database import Database
 from app.registry.db.unit_of_work import StaleError, UnitOfWork, retry_if_stale
@@ -93,6 +94,7 @@ class Models:
             model.name = job.model
             model.version = unit.next_number(_version_counter(job.model))
             unit.add(model)
+            unit.write(audit("version.publish", job.model, after={"version": model.version, "job": job.id}))
             is_first = not _versions(unit.session, job.model)
             is_live, warning = _try_to_promote(unit, model, draft) if is_first or promote else (False, None)
             if job.request.challenge and not is_live:
@@ -185,6 +187,7 @@ class Models:
                     code="version_in_use",
                 )
             self._files.delete_after_commit(*_delete_versions(unit, name, [version]))
+            unit.write(audit("version.delete", name, before={"version": version}))
 
     @retry_if_stale
     def delete(self, name: str, *, with_events: bool = False) -> None:
@@ -207,6 +210,7 @@ class Models:
             last_version = unit.session.get_one(Counter, _version_counter(name)).value
             deleted = DeletedModel(name=name, last_version=last_version, files=files)
             unit.add(deleted)
+            unit.write(audit("model.delete", name, before={"versions": [*versions], "events": event_count}))
             self._database.after_commit(partial(log, "model deleted", model=name, events=event_count))
             self._database.after_commit(partial(self._try_to_purge, deleted))
 
@@ -353,6 +357,8 @@ def _move_alias(unit: UnitOfWork, name: str, alias: str, version: int | None) ->
     if previous == version:
         return
     unit.add(AliasChange(model=name, alias=alias, version=version, previous=previous))
+    action = "alias.remove" if version is None else "alias.set"
+    unit.write(audit(action, name, {"alias": alias, "version": previous}, {"alias": alias, "version": version}))
     unit.write(delete(Alias).where(Alias.model == name, Alias.alias == alias))
     if version is not None:
         last_event = unit.session.scalar(select(func.max(Event.id))) or 0

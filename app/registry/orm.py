@@ -128,6 +128,7 @@ class Job(Base):
     dataset: Mapped[str]
     dataset_version: Mapped[int]
     request: Mapped[TrainingRequest]
+    submitted_by: Mapped[str] = mapped_column(server_default="oddsmith")  # a key's name, for the audit trail
     status: Mapped[JobStatus] = mapped_column(default="queued", index=True)
     stage: Mapped[str] = mapped_column(default="queued")
     progress: Mapped[float] = mapped_column(default=0.0)
@@ -264,7 +265,7 @@ class AuditRecord(Base):
     __table_args__ = ({"sqlite_autoincrement": True},)
 
     id: Mapped[int] = mapped_column(EVENT_KEY_TYPE, primary_key=True)
-    at: Mapped[datetime]
+    at: Mapped[datetime] = mapped_column(index=True)
     key: Mapped[str]  # its name
     action: Mapped[str]
     subject: Mapped[str]

@@ -10,10 +10,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 
-from sqlalchemy import func, select
+from sqlalchemy import Executable, func, select
 from sqlalchemy.orm import Session
 
 from app.logs import log, logger
+from app.registry.audit import audit
 from app.registry.db.counters import set_counter
 from app.registry.db.database import Database
 from app.registry.events import EventFilter, Events
@@ -70,12 +71,13 @@ class Retention:
 
     def confirm_clock(self) -> datetime:
         now = self._database.now()
-        self._trust_clock(now.timestamp())
-        log("clock confirmed", clock=_isoformat(now.timestamp()))
+        clock = _isoformat(now.timestamp())
+        self._trust_clock(now.timestamp(), audit("retention.confirm_clock", "clock", after={"clock": clock}))
+        log("clock confirmed", clock=clock)
         return now
 
-    def _trust_clock(self, now: float) -> None:
-        self._database.commit(set_counter(CLOCK_MARKER, int(now // MINUTE)))
+    def _trust_clock(self, now: float, *records: Executable) -> None:
+        self._database.commit(set_counter(CLOCK_MARKER, int(now // MINUTE)), *records)
 
     def _follow_events(self, session: Session, models: Sequence[str], reached: float, now: float) -> float:
         """The latest time that events lead to from `reached`, with no long gap between any two."""
@@ -94,12 +96,15 @@ class Retention:
 
     def _purge(self, expired: EventFilter) -> None:
         model = expired.model
-        details = {"count": self._events.count(expired), "cutoff": _isoformat(expired.until or 0)}
+        count = self._events.count(expired)
+        cutoff = _isoformat(expired.until or 0)
+        details = {"count": count, "cutoff": cutoff}
         with self._database.reading() as session:
             if model in read_snapshot(session).with_history:
                 details["detail"] = "These events leave the model's history. Its monitor names the features affected."
         log("retention purge", model=model, **details)
-        self._events.purge(*expired.conditions())
+        record = audit("retention.purge", model, before={"events": count, "until": cutoff})
+        self._events.purge(*expired.conditions(), first=[record])
 
     def _log_refusal(self, expired: EventFilter, now: float) -> None:
         model = expired.model

@@ -35,6 +35,7 @@ class Caller(NamedTuple):
     key_id: str | None  # None unless the key is in the registry
     name: str
     scope: KeyScope
+    model: str | None = None  # the only one that it reaches
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,11 @@ class RegistrySnapshot:
     def find(self, ref: str) -> ModelKey | None:
         name, suffix = split_ref(ref)
         return self.models.get(f"{name}@{LIVE if suffix is None else suffix}")
+
+    def is_live(self, ref: str) -> bool:
+        """Whether `ref` is the live version, by its number or by any alias. A bare name is, even an unknown one."""
+        name, at, suffix = ref.partition("@")
+        return not at or suffix == LIVE or (ref in self.models and self.models[ref] == self.models.get(name))
 
     def resolve(self, ref: str) -> ModelKey:
         """Like `find`, but raises an error that says which part of the reference is unknown."""
@@ -79,7 +85,7 @@ def read_snapshot(session: Session) -> RegistrySnapshot:
         if key := models.get(f"{policy.model}@{policy.version}"):
             policies[key] = policy
     valid_keys = session.scalars(select(ApiKey).where(ApiKey.revoked_at.is_(None)))
-    callers = {key.sha256: Caller(key.id, key.name, key.scope) for key in valid_keys}
+    callers = {key.sha256: Caller(key.id, key.name, key.scope, key.model) for key in valid_keys}
     imports = session.scalars(select(Counter.name).where(Counter.name.startswith("imported:")))
     newest = select(RuleRevision.model, func.max(RuleRevision.revision)).group_by(RuleRevision.model)
     in_force = select(RuleRevision).where(tuple_(RuleRevision.model, RuleRevision.revision).in_(newest))

@@ -8,15 +8,16 @@ from functools import partial
 import httpx
 import pytest
 
-from app.console.site import PAGES
 from tests.api.protocols.shop import error_of, tensor, try_infer
+from tests.api.test_scopes import PUBLIC, TABLE, expected_scopes
 from tests.backends import program
-from tests.commands import command
+from tests.commands import command, try_command
 from tests.samples import QUICK, payments
 from tests.service import Server, bearer, eventually, free_port, refused, succeeded
 
-PUBLIC = {"/healthz", "/readyz", "/v2/health/live", "/v2/health/ready", "/console/sign-in", "/console/sign-out"}
-SCORING = {"predict", "predict-file", "decide", "invocations", "infer"}
+# The exceptions to a limited key's reach, which is the paths under its model.
+USE_DATA_SETS = {"/v1/models/{ref}/evaluate", "/v1/models/{name}/events/export"}
+OF_NO_MODEL = {"/", "/console", "/v1/algorithms", "/v2"}
 ROWS = [[500, 1]]
 NGINX = """
 daemon off; master_process off; pid nginx.pid; events {}
@@ -35,6 +36,10 @@ def keyed(tmp_path_factory):
     ) as server:
         server.predict(server.train(payments(), name="m", **QUICK), ROWS)
         yield server
+
+
+def new_key(server, scope, *flags):
+    return bearer(command(server, "keys", "create", scope, "--scope", scope, *flags))
 
 
 @pytest.mark.parametrize(
@@ -87,25 +92,99 @@ def test_a_revoked_key_is_refused_at_once(keyed):
 
 
 def test_every_route_checks_its_scope(keyed):
-    keys = {scope: command(keyed, "keys", "create", scope, "--scope", scope) for scope in ("score", "read")}
-    paths = keyed.get("/openapi.json").json()["paths"]
-    routes = [(method, path) for path, methods in paths.items() for method in methods]
-    routes += [(min(route.methods).lower(), route.path) for page in PAGES for route in page.router.routes]
-    for method, template in routes:
-        path = re.sub(r"\{\w+\}", "1", template)
+    keys = {scope: new_key(keyed, scope) for scope in ("score", "review", "metrics", "read")}
+    for method, template, *_ in TABLE.routes:
+        path = re.sub(r"\{.*?\}", "1", template)
         status = {
-            who: keyed.request(method, path, headers=bearer(key) if key else {"Authorization": ""}).status_code
-            for who, key in {"nobody": None, "stranger": "wrong", **keys}.items()
+            who: keyed.request(method, path, headers=headers).status_code
+            for who, headers in {"nobody": {"Authorization": ""}, "stranger": bearer("wrong"), **keys}.items()
         }
         if template in PUBLIC:
             assert len(set(status.values())) == 1
             continue
-        if method == "get":
-            allowed = {"read", "score"} if path.startswith("/v2") else {"read"}
-        else:
-            allowed = {"score"} if path.rpartition("/")[2] in SCORING else set()
         assert status["nobody"] == status["stranger"] == 401, template
+        allowed = set(expected_scopes(method, template)) - {"admin"}
         assert {scope for scope in keys if status[scope] not in (401, 403)} == allowed, template
+    for scope, headers in keys.items():
+        signed_in = httpx.post(
+            f"{keyed.base_url}/console/sign-in", data={"key": headers["Authorization"][7:]}, trust_env=False
+        )
+        assert signed_in.status_code == (303 if scope == "read" else 403)
+
+
+def test_a_limited_key_reaches_only_its_own_model_on_every_route(keyed):
+    """Its own does not exist, so no call changes anything, and each refusal would like to suggest the other's name."""
+    other = keyed.train(payments(), name="cards-other", **QUICK)
+    keyed.predict(other, ROWS)  # it is loaded, so the fast lane would answer
+    job = succeeded(keyed.get("/v1/jobs"))["items"][0]["id"]
+    key = new_key(keyed, "admin", "--model", "cards")
+    for method, template, *_ in TABLE.routes:
+        if template in PUBLIC:
+            continue
+        is_of_model = re.match(r"/(v1|v2|console)/models/", template)
+        for name in ("cards", other, f"{other}@1", "Cards") if is_of_model else ("cards",):
+            path = re.sub(r"\{.*?\}", "1", re.sub(r"\{(name|ref)\}", name, template).replace("{id}", job))
+            response = keyed.request(method, path, headers=key)
+            is_open = (is_of_model and name == "cards" and template not in USE_DATA_SETS) or template in OF_NO_MODEL
+            assert (response.status_code != 403) == bool(is_open), (method, path)
+            assert name != "cards" or other not in response.text, (method, path)
+    assert keyed.get("/", headers=key).headers["location"] == "/console/models/cards"
+    assert keyed.get(f"/v1/models/cards/compare?with={other}", headers=key).json()["code"] == "key_limited"
+
+
+@pytest.mark.slow
+def test_a_limited_key_has_its_own_jobs_and_the_lists_of_its_rules(keyed):
+    def rules(*lists):
+        when = [{"feature": "a", "operator": "in_list", "value": name} for name in lists]
+        return {"rules": [{"name": "listed", "when": when, "decision": "decline"}]}
+
+    job = succeeded(keyed.try_train(keyed.upload(payments()), **QUICK))
+    own, other = job["model"], keyed.train(payments(), **QUICK)
+    for name in ("own", "shared", "other", "unused"):
+        succeeded(keyed.post(f"/v1/lists/{name}/items", json={"items": ["1"]}))
+    succeeded(keyed.put(f"/v1/models/{own}/rules", json=rules("own", "shared")))
+    succeeded(keyed.put(f"/v1/models/{other}/rules", json=rules("other", "shared")))
+    key = new_key(keyed, "admin", "--model", own)
+    for name, may_read, may_edit in [("own", 1, 1), ("shared", 1, 0), ("other", 0, 0), ("unused", 0, 0), ("new", 0, 0)]:
+        items = f"/v1/lists/{name}/items"
+        assert keyed.get(items, headers=key).status_code == (200 if may_read else 403)
+        for path in (items, f"{items}/remove"):
+            assert keyed.post(path, json={"items": ["2"]}, headers=key).status_code == (200 if may_edit else 403)
+        set_rules = keyed.put(f"/v1/models/{own}/rules", json=rules("own", "shared", name), headers=key)
+        assert set_rules.status_code == (200 if may_read else 403)
+
+    for _ in range(2):  # the route, and then the fast lane
+        succeeded(keyed.try_predict(own, ROWS, headers=key))
+    assert keyed.get(f"/v1/jobs/{job['id']}", headers=key).json() == job
+    for page in (f"/console/jobs/{job['id']}", f"/console/models/{own}"):
+        assert own in keyed.get(page, headers=key).raise_for_status().text
+    with httpx.Client(base_url=keyed.base_url, trust_env=False) as user:
+        user.post("/console/sign-in", data={"key": key["Authorization"][7:]})
+        assert [user.get(f"/console/models/{name}").status_code for name in (own, other)] == [200, 403]
+    assert f"admin  (model {own})" in command(keyed, "keys", "list")
+
+
+@pytest.mark.parametrize(("scope", "model"), [("metrics", "m"), ("read", "m@1"), ("admin", "")])
+def test_a_limit_that_could_not_work_is_refused(keyed, scope, model):
+    assert "--model" in try_command(keyed, "keys", "create", "k", "--scope", scope, "--model", model).stderr
+
+
+@pytest.mark.slow
+def test_a_score_key_decides_with_the_live_version_only(keyed):
+    dataset = keyed.upload(payments())
+    name = keyed.train(dataset, **QUICK)
+    keyed.train(dataset, name=name, challenge=True, **QUICK)
+    for version in (1, 2):
+        keyed.set_policy(f"{name}@{version}", decline_at=0.5)
+        keyed.decide(f"{name}@{version}", version, ROWS[0])  # an admin may, and now both are loaded
+    key = new_key(keyed, "score")
+    for suffix, status in {"": 200, "@live": 200, "@1": 200, "@2": 403, "@02": 403, "@challenger": 403}.items():
+        response = keyed.post(
+            f"/v1/models/{name}{suffix}/decide", json={"event_id": f"e{suffix}", "row": ROWS[0]}, headers=key
+        )
+        assert response.status_code == status, suffix
+    assert response.json()["code"] == "live_version_only"
+    succeeded(keyed.try_predict(f"{name}@2", ROWS, headers=key))
 
 
 def test_limits_are_named(keyed):

@@ -24,8 +24,12 @@ def expected_scopes(method, path):
         return ()
     if path.startswith("/v1/lists") and method != "DELETE":
         return ("read", "review") if method == "GET" else ("review",)
-    if path.startswith("/v1/models/{name}/reviews"):
-        return ("read", "review") if method == "GET" else ("review",)
+    if path == "/metrics":
+        return ("metrics", "read")
+    if path.startswith(("/v1/models/{name}/events", "/v1/models/{name}/reviews")) and method == "GET":
+        return ("read", "review")
+    if path.startswith(("/v1/models/{name}/labels", "/v1/models/{name}/reviews")):
+        return ("review",)
     if method == "GET":
         return ("read", "score") if path.startswith("/v2") else ("read",)
     return ("score",) if path in SCORING else ("admin",)
@@ -33,7 +37,7 @@ def expected_scopes(method, path):
 
 def test_every_route_has_its_scope_and_kind_of_body():
     for route in TABLE.routes:
-        assert TABLE.find(route.method, route.path) is route.declaration
+        assert TABLE.find(route.method, route.path)[0] is route.declaration
         assert route.declaration.scopes == expected_scopes(route.method, route.path), route.path
         if route.method == "POST":
             usual = "upload" if route.path in UPLOADS else "form" if route.path.startswith("/console") else "json"
@@ -59,7 +63,7 @@ def test_openapi_gives_the_same_scopes(server):
     ],
 )
 def test_a_request_for_no_route_needs_a_key(method, path, scopes):
-    assert TABLE.find(method, path).scopes == scopes
+    assert TABLE.find(method, path)[0].scopes == scopes
 
 
 def test_a_route_that_declares_nothing_fails_at_start():

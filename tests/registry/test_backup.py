@@ -21,6 +21,7 @@ ROWS = [[500, 1]]
 READS = ["/v1/models/m", "/v1/models/m/history", "/v1/models/m/policies", "/v1/models/m@2/report/predictions.csv"]
 READS += ["/v1/datasets/d/rows", "/v1/models/m/events/first"]
 OWN_ROWS = "figures|api_keys|sign_ins|'storage'|'directory'|'clock'"  # a restored service changes these
+OWN_ROWS += "|'backup.restore'|'renewed'|'audit_records'"  # and adds two audit records, which moves their sequence
 
 
 @pytest.fixture(scope="module")

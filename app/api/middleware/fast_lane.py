@@ -5,20 +5,21 @@ Everything else goes on to the routes.
 
 import asyncio
 import re
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Callable
 from time import perf_counter
 from typing import NamedTuple
 
 from fastapi import Request, Response
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from starlette.types import ASGIApp, Receive, Scope, Send
 
+from app.api.auth import may_decide_with
 from app.api.deadline import while_caller_waits, within
 from app.api.declarations import Answer, RouteTable, ScoringHandler
 from app.api.errors import error_response
 from app.api.middleware.capacity import Quota
 from app.api.middleware.limits import body_limit
-from app.api.middleware.request import record_request
+from app.api.middleware.request import prepend, record_request
 from app.api.service import Service
 from app.core.errors import OddsmithError
 from app.registry.orm import KeyScope
@@ -86,12 +87,14 @@ class FastLane:
         scope["deadline"] = deadline = started + self._deadline_seconds
         try:
             snapshot = await service.lease.snapshot()  # it keeps the deadline by itself
-            service.authenticator.check(scope["headers"], route.scopes, snapshot)
+            caller = service.authenticator.check(scope["headers"], route.scopes, snapshot)
         except OddsmithError:  # the route also takes a sign-in cookie, and otherwise refuses
             return receive
         key = snapshot.models.get(ref)
         scorer = service.models.get(key) if key else None
-        if scorer is None:
+        if scorer is None or (caller.model and caller.model != scorer.key.name):
+            return receive
+        if route.is_decision and not may_decide_with(caller, ref, snapshot):
             return receive
 
         reading_since = perf_counter()
@@ -110,7 +113,7 @@ class FastLane:
         deadline += perf_counter() - reading_since  # the time that a body takes is the caller's own
         if size > route.max_bytes or message.get("more_body") or message["type"] != "http.request":
             scope["deadline"] = deadline
-            return _prepend(messages, receive)
+            return prepend(messages, receive)
         if len(messages) > 1:
             body = b"".join(message["body"] for message in messages)
 
@@ -144,13 +147,3 @@ async def answer_with(handler: ScoringHandler, ref: str, request: Request, servi
 def to_response(answer: Answer) -> Response:
     body, headers = answer
     return Response(body, headers={name.decode(): value.decode() for name, value in headers})
-
-
-def _prepend(received: list[Message], receive: Receive) -> Receive:
-    """A `receive` that first gives the messages that were already read."""
-    pending = deque(received)
-
-    async def receive_all() -> Message:
-        return pending.popleft() if pending else await receive()
-
-    return receive_all

@@ -1,6 +1,7 @@
 """What every routed request passes through: its slot, the key check, the body's limits, errors, the log and metrics."""
 
 from asyncio import CancelledError
+from collections import deque
 from collections.abc import Callable
 from contextlib import nullcontext
 from http import HTTPMethod
@@ -12,16 +13,18 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from app.api.auth import SIGN_IN_COOKIE, is_same_origin, refuse_cross_origin
+from app.api.auth import SIGN_IN_COOKIE, is_same_origin, may_decide_with, refuse_cross_origin
 from app.api.deadline import within
-from app.api.declarations import RouteTable, is_under
+from app.api.declarations import Declaration, RouteTable, is_under
 from app.api.errors import error_response
 from app.api.middleware.limits import limit_body
+from app.api.middleware.reach import Reach, without_suggestions
 from app.api.service import Service
-from app.core.errors import FieldError, InvalidInputError, UnavailableError
+from app.core.errors import FieldError, ForbiddenError, InvalidInputError, UnavailableError
 from app.logs import log
+from app.registry.audit import ACTOR, acting_as
 from app.registry.names import NUL
-from app.registry.orm import KeyScope
+from app.registry.snapshot import Caller
 
 HEALTH_ROUTES = {"/healthz", "/readyz", "/v2/health/live", "/v2/health/ready"}  # they take no slot
 UNLOGGED_ROUTES = {*HEALTH_ROUTES, "/metrics"}
@@ -44,6 +47,7 @@ class RequestMiddleware:
         request = Request(scope)
         is_console = scope["path"] == "/" or is_under("/console", scope["path"])
         status = 0  # until the response begins
+        caller = None
 
         async def send_wrapper(message: Message) -> None:
             nonlocal status
@@ -53,7 +57,7 @@ class RequestMiddleware:
             await send(message)
 
         try:
-            declaration = self._table.find(request.method, scope["path"])
+            declaration, parameters = self._table.find(request.method, scope["path"])
             if declaration.pool in ("predict", "decide"):  # the fast lane may have set it, and used some of it
                 scope.setdefault("deadline", started + service.settings.deadline_seconds)
             capacity = service.capacity[declaration.pool]
@@ -61,17 +65,26 @@ class RequestMiddleware:
                 if is_console and request.method == "POST":
                     refuse_cross_origin(request.headers)
                 if declaration.scopes:
-                    await within(scope.get("deadline"), self._authenticate(request, declaration.scopes, is_console))
+                    checking = self._authenticate(request, declaration, parameters, is_console)
+                    caller = await within(scope.get("deadline"), checking)
                 _refuse_nul(request)
                 if declaration.body not in ("form", "upload"):  # `curl -d` calls every body a form
                     MutableHeaders(scope=scope)["content-type"] = "application/json"
-                with limit_body(declaration.body, scope, receive, service.settings, capacity) as limited_receive:
+                with (
+                    limit_body(declaration.body, scope, receive, service.settings, capacity) as limited_receive,
+                    acting_as(caller.name if caller else ACTOR.get()),
+                ):
+                    if caller and caller.model:
+                        routed = {**scope, "path_params": parameters}
+                        limited_receive = await self._check_reach(
+                            declaration.reach, caller.model, routed, limited_receive
+                        )
                     await self._app(scope, limited_receive, send_wrapper)
         except (Exception, CancelledError) as caught:
             if status:
                 raise
             if isinstance(caught, Exception):
-                error = caught
+                error = without_suggestions(caught, caller.model) if caller and caller.model else caught
             else:  # the server cancels what is still open when it stops
                 error = UnavailableError("The service is stopping. Try again.", code="stopping")
             response = self._error_page(request, error) if is_console else error_response(error, scope)
@@ -82,7 +95,9 @@ class RequestMiddleware:
             method = request.method if request.method in HTTPMethod.__members__ else "other"
             record_request(service, method, route, status, perf_counter() - started)
 
-    async def _authenticate(self, request: Request, scopes: tuple[KeyScope, ...], is_console: bool) -> None:
+    async def _authenticate(
+        self, request: Request, declaration: Declaration, parameters: dict[str, str], is_console: bool
+    ) -> Caller:
         """Sets `request.state.caller` and `request.state.is_signed_in`, or raises."""
         service = self._service
         snapshot = await service.lease.snapshot()
@@ -93,7 +108,33 @@ class RequestMiddleware:
             valid_keys = service.authenticator.scopes(snapshot)
             signed_in_hash = await run_in_threadpool(service.registry.sign_ins.find_key_hash, token, valid_keys)
         request.state.is_signed_in = signed_in_hash is not None
-        request.state.caller = service.authenticator.check(request.headers.raw, scopes, snapshot, signed_in_hash)
+        caller = service.authenticator.check(request.headers.raw, declaration.scopes, snapshot, signed_in_hash)
+        if declaration.pool == "decide" and not may_decide_with(caller, parameters["ref"], snapshot):
+            message = "A key with the scope `score` decides with the live version only. Use the model's bare name."
+            raise ForbiddenError(message, code="live_version_only")
+        request.state.caller = caller
+        return caller
+
+    async def _check_reach(self, reach: Reach, model: str, scope: Scope, receive: Receive) -> Receive:
+        """Returns the route's `receive`, since the check may have read the body."""
+        received: list[Message] = []
+
+        async def receive_and_keep() -> Message:
+            received.append(await receive())
+            return received[-1]
+
+        await reach(Request(scope, receive_and_keep), model, self._service)
+        return prepend(received, receive)
+
+
+def prepend(received: list[Message], receive: Receive) -> Receive:
+    """A `receive` that first gives the messages that were already read."""
+    pending = deque(received)
+
+    async def receive_all() -> Message:
+        return pending.popleft() if pending else await receive()
+
+    return receive_all
 
 
 def _refuse_nul(request: Request) -> None:

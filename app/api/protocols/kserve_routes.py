@@ -9,6 +9,7 @@ from pydantic import BaseModel, Field
 from app.api.compression import decompressed
 from app.api.declarations import Answer, Header, public, requires
 from app.api.errors import PROBLEM_RESPONSES
+from app.api.middleware import reach
 from app.api.middleware.fast_lane import JSON_CONTENT_TYPE, answer_with, load_scorer
 from app.api.openapi import BINARY_SCHEMA, json_body
 from app.api.parameters import ModelName, ModelRef, example
@@ -73,7 +74,7 @@ router = APIRouter(
 
 
 @router.get("/v2", summary="Open Inference Protocol: the server's metadata")
-@requires("read", "score")
+@requires("read", "score", reach=reach.always)
 async def server_metadata(request: Request) -> ServerMetadata:
     return ServerMetadata(name="oddsmith", version=request.app.version, extensions=["binary_tensor_data"])
 

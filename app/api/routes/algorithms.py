@@ -6,6 +6,7 @@ from fastapi import APIRouter
 from pydantic import BaseModel, Field
 
 from app.api.declarations import requires
+from app.api.middleware import reach
 from app.api.parameters import Page, Paged
 from app.core.algorithms.catalogue import CATALOGUE
 from app.core.sample import Task
@@ -26,7 +27,7 @@ class AlgorithmPage(Page[AlgorithmOut]):
 
 
 @router.get("/v1/algorithms", summary="List the algorithms and their settings")
-@requires("read")
+@requires("read", reach=reach.always)
 def list_algorithms(paging: Paged) -> AlgorithmPage:
     items = [
         AlgorithmOut(

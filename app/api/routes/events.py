@@ -119,7 +119,7 @@ def to_schemas(events: list[Event], name: str, service: Service) -> list[EventOu
 
 
 @router.get("/v1/models/{name}/events", summary="List events, newest first")
-@requires("read")
+@requires("read", "review")
 def list_events(name: ModelName, query: Annotated[EventQuery, Query()], service: ServiceDep) -> EventPage:
     imported = False if query.version else query.imported  # an imported event has no version
     event_filter = query.event_filter(
@@ -146,7 +146,7 @@ async def import_events(
 
 
 @router.get("/v1/models/{name}/events/{event_id:path}", summary="Read an event")
-@requires("read")
+@requires("read", "review")
 def get_event(name: ModelName, event_id: EventId, service: ServiceDep) -> EventOut:
     model = service.registry.models.registered(name)
     event = service.registry.events.get(model.name, event_id)

@@ -29,6 +29,6 @@ async def readiness(service: ServiceDep) -> Health:
 
 
 @router.get("/metrics", summary="Prometheus metrics", response_class=PlainTextResponse)
-@requires("read")
+@requires("metrics", "read")
 def metrics(service: ServiceDep) -> Response:
     return Response(service.metrics.exposition(), media_type=CONTENT_TYPE_PLAIN_0_0_4)

@@ -11,6 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from app.api.declarations import requires
 from app.api.errors import problem, problem_response
+from app.api.middleware import reach
 from app.api.parameters import Page, Paged, Wait, example
 from app.api.service import Service, ServiceDep
 from app.jobs.training import submit
@@ -89,13 +90,13 @@ def list_jobs(paging: Paged, service: ServiceDep) -> JobPage:
 
 
 @router.get("/v1/jobs/{id}", summary="Read or wait for a job", response_model=JobOut)
-@requires("read")
+@requires("read", reach=reach.own_job)
 async def get_job(id: JobId, service: ServiceDep, wait: Wait = 0) -> Job:
     return await _wait_for(await run_in_threadpool(service.registry.jobs.get, id), wait, service)
 
 
 @router.post("/v1/jobs/{id}/cancel", summary="Cancel a job", response_model=JobOut)
-@requires("admin")
+@requires("admin", reach=reach.own_job)
 def cancel_job(id: JobId, service: ServiceDep) -> Job:
     """A job that has already finished is left as it is: read `status` in the answer."""
     return service.registry.jobs.cancel(id)

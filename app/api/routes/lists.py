@@ -12,6 +12,7 @@ from pydantic import BaseModel, Field
 from app.api.declarations import requires
 from app.api.label_upload import is_small
 from app.api.list_upload import ItemOptions, Items, ListChange, add_items, remove_items
+from app.api.middleware import reach
 from app.api.openapi import json_body
 from app.api.parameters import Page, Paged, Paging, example
 from app.api.service import Service, ServiceDep
@@ -58,7 +59,7 @@ class ItemPage(Page[ItemOut]):
         Items, {"items": [{"value": "card-007", "reason": "stolen", "expires_in": "30d"}]}, "application/octet-stream"
     ),
 )
-@requires("review", body="upload")
+@requires("review", body="upload", reach=reach.own_list)
 async def add_to_list(name: ListName, options: Options, request: Request, service: ServiceDep) -> ListChange:
     """JSON, or a file with the column `value`, and optionally `reason` and `expires_in`. A new name makes a list."""
     return await _change(add_items, name, options, request, service)
@@ -72,7 +73,7 @@ def list_lists(paging: Paged, service: ServiceDep) -> ListPage:
 
 
 @router.get("/v1/lists/{list}/items", summary="Read a list, in the order of its values")
-@requires("read", "review")
+@requires("read", "review", reach=reach.own_list)
 def list_items(name: ListName, query: Annotated[ItemQuery, Query()], service: ServiceDep) -> ItemPage:
     value = query.value and key_text(query.value)
     items, total = service.registry.lists.items(name, value, query.offset, query.limit)
@@ -95,7 +96,7 @@ def list_items(name: ListName, query: Annotated[ItemQuery, Query()], service: Se
     summary="Remove values from a list",
     openapi_extra=json_body(Items, {"items": [{"value": "card-007"}]}, "application/octet-stream"),
 )
-@requires("review", body="upload")
+@requires("review", body="upload", reach=reach.own_list)
 async def remove_from_list(name: ListName, options: Options, request: Request, service: ServiceDep) -> ListChange:
     return await _change(remove_items, name, options, request, service)
 

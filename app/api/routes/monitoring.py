@@ -8,6 +8,7 @@ from pydantic import Field
 
 from app.api.declarations import requires
 from app.api.label_upload import apply_upload, is_small
+from app.api.middleware import reach
 from app.api.openapi import json_body
 from app.api.parameters import ModelName, example
 from app.api.routes.datasets import DatasetOut
@@ -32,7 +33,7 @@ class MonitorQuery(Window):
     summary="Label events",
     openapi_extra=json_body(Labels, {"labels": [{"event_id": "t-1", "label": 1}]}, "application/octet-stream"),
 )
-@requires("admin", body="upload")
+@requires("review", body="upload")
 async def post_labels(
     name: ModelName, options: Annotated[LabelOptions, Query()], request: Request, service: ServiceDep
 ) -> LabelResult:
@@ -54,7 +55,7 @@ async def get_monitor(name: ModelName, window: Annotated[MonitorQuery, Query()],
 
 
 @router.post("/v1/models/{name}/events/export", status_code=201, summary="Make a data set of the labelled events")
-@requires("admin")
+@requires("admin", reach=reach.never)
 async def export(
     name: ModelName,
     request: Annotated[ExportRequest, Body(openapi_examples=example({"dataset": "labelled"}))],

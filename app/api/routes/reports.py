@@ -8,6 +8,7 @@ from fastapi.responses import StreamingResponse
 from pydantic import BaseModel, ConfigDict, Field
 
 from app.api.declarations import requires
+from app.api.middleware import reach
 from app.api.parameters import ModelRef, example
 from app.api.service import Service, ServiceDep
 from app.features.history.history import History
@@ -90,7 +91,7 @@ def get_held_out(ref: ModelRef, service: ServiceDep) -> CsvResponse:
 
 
 @router.post("/v1/models/{ref}/evaluate", summary="Measure a model on other labelled data")
-@requires("admin")
+@requires("admin", reach=reach.never)
 def evaluate_model(
     ref: ModelRef,
     request: Annotated[EvaluationRequest, Body(openapi_examples=example({"dataset": "payments"}))],
@@ -102,7 +103,7 @@ def evaluate_model(
 
 
 @router.get("/v1/models/{ref}/compare", summary="Compare two versions on rows that neither was trained on")
-@requires("read")
+@requires("read", reach=reach.own_versions)
 def compare_models(
     ref: ModelRef,
     other_ref: Annotated[Ref, Query(alias="with", openapi_examples=example("cards-linear"))],

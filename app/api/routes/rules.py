@@ -8,6 +8,7 @@ from fastapi.concurrency import run_in_threadpool
 from pydantic import BaseModel, ConfigDict, Field
 
 from app.api.declarations import requires
+from app.api.middleware import reach
 from app.api.parameters import ModelName, Page, Paged, example
 from app.api.service import ServiceDep
 from app.api.window import Window
@@ -49,7 +50,7 @@ class RulesPage(Page[RulesOut]):
 
 
 @router.put("/v1/models/{name}/rules", summary="Set or preview a model's rules")
-@requires("admin")
+@requires("admin", reach=reach.own_rules)
 async def set_rules(
     name: ModelName,
     request: Annotated[RulesRequest, Body(openapi_examples=example(_EXAMPLE))],

@@ -5,7 +5,9 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Form, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
+from app.api.auth import CallerDep
 from app.api.declarations import requires
+from app.api.middleware import reach
 from app.api.service import Service, ServiceDep
 from app.api.window import Window
 from app.console.pages import PAGE_SIZE, FormError, Offset, catch_form_error, page, redirect
@@ -21,15 +23,17 @@ MAX_RECENT_CHANGES = 10
 
 
 @router.get("/")
-@requires("read")
-def models_page(request: Request, service: ServiceDep, offset: Offset = 0) -> Response:
+@requires("read", reach=reach.always)
+def models_page(request: Request, caller: CallerDep, service: ServiceDep, offset: Offset = 0) -> Response:
+    if caller.model:
+        return redirect(f"/console/models/{caller.model}")
     models, total = service.registry.models.page(offset, PAGE_SIZE)
     live = service.registry.models.versions([(model.name, model.aliases["live"]) for model in models])
     return page(request, "models.html", live=live, total=total, offset=offset)
 
 
 @router.get("/console")
-@requires("read")
+@requires("read", reach=reach.always)
 def home() -> Response:
     return redirect("/")
 

@@ -47,8 +47,8 @@ async def sign_in(
         scope = (await _valid_keys(service)).get(hashed)
         if scope is None:
             raise UnauthorizedError("That key is unknown, or has been revoked.")
-        if scope == "score":
-            raise ForbiddenError("That key can only score. The console needs one with the scope `read` or `admin`.")
+        if scope not in ("read", "admin"):
+            raise ForbiddenError(f"That key has the scope `{scope}`. The console needs one with `read` or `admin`.")
         return await _start_session(request, service, hashed, next_url if next_url.startswith("/console/") else "/")
     return page(request, "sign_in.html", error, next_url=next_url)
 
