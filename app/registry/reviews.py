@@ -54,7 +54,7 @@ class Reviews:
                 return None
             key, event_id = first
             _update_if(unit, key, *is_free, claimed_by=analyst, claimed_until=now + seconds)
-            unit.write(audit("review.claim", f"{model}/{event_id}", after={"seconds": seconds}))
+            unit.write(audit("review.claim", model, after={"seconds": seconds}))
         return event_id
 
     @retry_if_stale
@@ -72,7 +72,7 @@ class Reviews:
                     code="claimed_by_another",
                 )
             _update_if(unit, review.id, Event.claimed_until == review.claimed_until, **_NO_CLAIM)
-            unit.write(audit("review.release", f"{model}/{event_id}", before={"claimed_by": review.claimed_by}))
+            unit.write(audit("review.release", model, before={"claimed_by": review.claimed_by}))
 
     @retry_if_stale
     def set_verdict(
@@ -106,7 +106,7 @@ class Reviews:
                 **_NO_CLAIM,
             )
             before: JsonValue = {"verdict": review.verdict, "by": review.verdict_by} if review.verdict else None
-            unit.write(audit("review.verdict", f"{model}/{event_id}", before, {"verdict": verdict, "by": analyst}))
+            unit.write(audit("review.verdict", model, before, {"verdict": verdict, "by": analyst}))
 
     def _now(self) -> float:
         """By the database's clock, so that all replicas agree on when a claim ends."""

@@ -171,10 +171,9 @@ def test_of_racing_verdicts_one_wins_and_only_replace_changes_it(queue):
     replaced = succeeded(queue.verdict(event_id, "legitimate", replace=True))
     assert (replaced["verdict"], replaced["verdict_note"], replaced["label"]) == ("legitimate", None, None)
     fraud, legitimate = ({"verdict": verdict, "by": "--no-auth"} for verdict in ("fraud", "legitimate"))
-    subject = f"{queue.name}/{event_id}"
     assert queue.audit_trail() == [
-        ("review.verdict", subject, None, fraud),
-        ("review.verdict", subject, fraud, legitimate),
+        ("review.verdict", queue.name, None, fraud),
+        ("review.verdict", queue.name, fraud, legitimate),
     ]
 
 
