@@ -64,9 +64,8 @@ def test_the_readme_runs_as_it_stands(demo):
 
 def test_the_guides_run_as_they_stand(demo):
     [auth] = re.findall(r"(?m)^AUTH=.*", commands_in("README.md"))
-    commands = "".join(
-        commands_in(f"docs/{page}.md") for page in ("console", "protocols", "fraud-scoring", "history", "rules")
-    )
+    pages = "console", "protocols", "fraud-scoring", "history", "rules"
+    commands = "".join(commands_in(f"docs/{page}.md") for page in pages)
     run(demo, f"URL={demo.base_url}\n{auth}\n{commands}")
     logged, exported = (demo.get(f"/v1/datasets/{name}").json()["rows"] for name in ("payments", "labelled"))
     assert exported == logged + 1

@@ -138,7 +138,7 @@ def test_labelled_events_become_a_data_set_that_scores_as_they_did(server, model
     assert "labelled" in refused(server.post(path, json=request))
     server.label(model, dict(list(labels.items())[:100]))
     exported = succeeded(server.post(path, json=request))
-    stored = server.get(f"/v1/datasets/{exported['name']}/rows").json()["items"]
+    stored = server.get(f"/v1/datasets/{exported['name']}/rows?limit=200").json()["items"]
     assert {row["event_id"]: row["y"] for row in stored if row["y"]} == dict(list(labels.items())[:100])
     assert all(answers[row["event_id"]]["decision"] != "approve" for row in stored if not row["y"])
     assert server.scores(model, stored) == [answers[row["event_id"]]["score"] for row in stored]

@@ -90,7 +90,10 @@ def new_model(registry, submit, publish):
             Policy(model="model", version=version, request=PolicyRequest(decline_at=0.5), rule=DecisionFunction())
         )
         common = {"model": "model", "version": version, "policy": policy.number, "score": 0.5, "decision": "approve"}
-        common |= dict.fromkeys(["label", "features", "rules_revision", "rule", "matches", "expected_loss"]) | {"row": "{}", "grounds": "{}"}
+        common |= dict.fromkeys(["label", "features", "rules_revision", "rule", "matches", "expected_loss"]) | {
+            "row": "{}",
+            "grounds": "{}",
+        }
         return lambda times: registry.events.record(
             "model", [common | {"event_id": str(event_id), "at": at} for event_id, at in times.items()]
         )

@@ -4,6 +4,7 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Body, Response
 from fastapi.concurrency import run_in_threadpool
+from pydantic import RootModel
 
 from app.api.declarations import requires
 from app.api.parameters import ModelName, Wait, example
@@ -17,6 +18,12 @@ from app.registry.orm import Job
 router = APIRouter(tags=["Decisions"])
 
 
+class Overrides(RootModel[dict[str, Any]]):
+    """Fields of a training request, which replace those of the live version's."""
+
+    root: dict[str, Any] = {}
+
+
 @router.post("/v1/models/{name}/retrain", summary="Train a challenger on the event log", **JOB_ANSWERS)
 @requires("admin")
 async def retrain_model(
@@ -24,13 +31,12 @@ async def retrain_model(
     response: Response,
     service: ServiceDep,
     overrides: Annotated[
-        dict[str, Any] | None,
-        Body(description="Fields of a training request.", openapi_examples=example({"algorithm": "logistic"})),
-    ] = None,
+        Overrides, Body(default_factory=Overrides, openapi_examples=example({"algorithm": "logistic"}))
+    ],
     wait: Wait = 0,
 ) -> Job | Response:
     """Repeats the live version's request, on its training data and the events since whose outcome is known."""
     live = await run_in_threadpool(service.registry.models.get, name)
-    request = validate(TrainingRequest, repeated_request(live, overrides or {}))
+    request = validate(TrainingRequest, repeated_request(live, overrides.root))
     job_id = await service.bulk.run(retrain, live.version, request)
     return await answer_with_job(await run_in_threadpool(service.registry.jobs.get, job_id), wait, response, service)

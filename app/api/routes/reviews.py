@@ -129,11 +129,11 @@ def claim_review(
     name: ModelName,
     caller: CallerDep,
     service: ServiceDep,
-    request: Annotated[ClaimRequest | None, Body(openapi_examples=example({"duration": "10m"}))] = None,
+    request: Annotated[ClaimRequest, Body(default_factory=ClaimRequest, openapi_examples=example({"duration": "10m"}))],
 ) -> ReviewOut | Response:
     """Nobody else is given it until the claim ends. Each call claims another, even with the same key."""
     service.registry.models.get(name)
-    seconds = parse_duration((request or ClaimRequest()).duration) or 0
+    seconds = parse_duration(request.duration) or 0
     event_id = service.registry.reviews.claim(name, caller.name, seconds)
     return Response(status_code=204) if event_id is None else _read_review(name, event_id, service)
 
