@@ -1,15 +1,18 @@
 """The core's input: encoded features, targets and weights, with no names."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from app.core.arrays import Floats, Ints, blocks
+
+if TYPE_CHECKING:
+    from app.core.learnt.columns import ColumnLearner
 
 Task = Literal["classification", "regression", "clustering", "projection", "rating"]
 BLOCK_CELLS = 1 << 19  # bounds the rows that `map_blocks` copies at once, to 4 MB
@@ -41,6 +44,7 @@ class Sample:
     seconds: float = math.inf  # the time limit for one fit on these rows, for learners that can stop at any point
     table_rows: Ints | None = None  # this sample's rows of `table`; None means all
     table_columns: Ints | None = None  # and its columns
+    learners: Sequence["ColumnLearner"] = ()  # of the whole table's columns that each fold must learn for itself
 
     @cached_property
     def x(self) -> Floats:

@@ -88,9 +88,7 @@ def typed_rows(
     An earlier version may have read a field differently, or not at all. A value that does not fit becomes missing, and
     is counted in `wrong_types`.
     """
-    encoders = {
-        column.name: ENCODERS[column.type](column.name) for column in columns if column.type and column.type != "id"
-    }
+    encoders = {column.name: ENCODERS[column.type](column.name) for column in columns if column.type in ENCODERS}
     encoders |= {feature.name: feature for feature in predictor.inputs.features}
     for record in records:
         row = []

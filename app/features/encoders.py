@@ -88,6 +88,10 @@ class Encoder(Stored, ABC):
         """An array for each of `outputs`."""
         return [cells]
 
+    def watched(self, cells: Floats) -> tuple["Encoder", Floats]:
+        """The encoder and the cells that drift is measured on."""
+        return self, cells
+
     def cells(self, series: Series) -> Floats:
         """Reads a stored column, whose type may differ where it comes from another file."""
         if not series.column.distinct or (series.column.type == self.type and not series.texts):
@@ -100,6 +104,22 @@ class Encoder(Stored, ABC):
         except ValueError as expected:
             message = f"The model needs {expected} in every row of {quoted(self.name)}."
             raise InvalidInputError(message, code="wrong_type") from None
+
+
+@dataclass(frozen=True, eq=False)
+class JointEncoder(Stored, ABC):
+    """Makes further outputs of two features' cells."""
+
+    first: str
+    second: str
+
+    @property
+    @abstractmethod
+    def outputs(self) -> list[Output]: ...
+
+    @abstractmethod
+    def transform(self, first: Floats, second: Floats) -> Sequence[Floats]:
+        """An array for each of `outputs`."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -346,8 +366,9 @@ ENCODERS: dict[FeatureType, type[Encoder]] = {
 
 
 def fit_encoder(series: Series) -> Encoder:
+    """The plain one for its type, which needs no target."""
     kind = series.column.type
-    return ENCODERS["category" if kind == "id" else kind].fit(series)
+    return ENCODERS["category" if kind in ("id", "text") else kind].fit(series)
 
 
 def key_text(value: Value | None) -> str:

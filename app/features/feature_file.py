@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -10,13 +11,14 @@ from app.core.arrays import Floats
 from app.core.errors import InvalidInputError, format_list, quoted
 from app.features.encoders import CategoryEncoder, Encoder, KeyEncoder, NumberEncoder, key_cells
 from app.features.schema import Schema
+from app.features.text import TextEncoder
 from app.settings import Settings
 from app.tables import duck
 from app.tables.options import ReadOptions
 from app.tables.parsing.columns import parse_columns
 from app.tables.parsing.staging import ROW_NUMBER, StagedTable
 from app.tables.parsing.values import to_text
-from app.tables.profile import Notice
+from app.tables.profile import TEXT_TYPES, Notice
 from app.tables.readers.source import Source
 
 _REMEDY = "Mend it, or leave the cell blank if the value is not known."
@@ -60,9 +62,9 @@ class FeatureFile:
         for index, feature in features.items():
             if isinstance(feature, CategoryEncoder):
                 expressions[feature], self._codes[feature] = self._category_lookup(index, feature)
-            elif not isinstance(feature, KeyEncoder):
+            elif not isinstance(feature, KeyEncoder | TextEncoder):
                 expressions[feature] = parsed[index].sql
-        self._keys = {feature: index for index, feature in features.items() if isinstance(feature, KeyEncoder)}
+        self._in_python = {feature: index for index, feature in features.items() if feature not in expressions}
         self._features = schema.features
         self._expressions = [expressions.get(feature, "NULL") for feature in schema.features]
 
@@ -75,9 +77,12 @@ class FeatureFile:
             for position, feature in enumerate(self._features):
                 if feature in self._codes:
                     columns[position] = self._codes[feature][columns[position].astype(np.intp)]
-                elif feature in self._keys:
-                    texts = self.staged.query(f"SELECT c{self._keys[feature]} FROM {rows_sql}")
-                    columns[position] = key_cells([text for (text,) in texts])
+                elif feature in self._in_python:
+                    texts = [
+                        text for (text,) in self.staged.query(f"SELECT c{self._in_python[feature]} FROM {rows_sql}")
+                    ]
+                    is_key = isinstance(feature, KeyEncoder)
+                    columns[position] = key_cells(texts) if is_key else np.array([*map(cache(feature.cell), texts)])
             yield rows_sql, np.stack(columns, axis=1)
 
     def _warn_of_layout(self, features: dict[int, Encoder]) -> None:
@@ -138,6 +143,6 @@ def _features_by_column(source: Source, schema: Schema) -> dict[int, Encoder]:
 def _check_declared_types(source: Source, features: dict[int, Encoder], options: ReadOptions) -> None:
     for index, declared in source.declared_types(options).items():
         feature = features.get(index)
-        if feature and feature.type != ("category" if declared == "id" else declared):
+        if feature and feature.type != declared and not {feature.type, declared} <= {*TEXT_TYPES}:
             message = f"`types` cannot change {quoted(feature.name)}: the model has a {feature.type}."
             raise InvalidInputError(message, code="inapplicable_option", field="types")

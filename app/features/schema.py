@@ -8,7 +8,7 @@ import numpy as np
 
 from app.core.arrays import Floats, Ints, blocks
 from app.core.stored import Stored
-from app.features.encoders import Encoder, Output
+from app.features.encoders import Encoder, JointEncoder, Output
 from app.tables.table import Series
 
 TRANSPOSED_ROWS = 2048  # transposing is fast only within the processor's cache
@@ -16,9 +16,10 @@ TRANSPOSED_ROWS = 2048  # transposing is fast only within the processor's cache
 
 @dataclass(frozen=True, eq=False)
 class Schema(Stored, tag="schema"):
-    """The matrix's column j is the first output of feature j. Further outputs follow after all of those."""
+    """The matrix's column j is the first output of feature j. Further outputs follow, and then the joint ones."""
 
     features: tuple[Encoder, ...]
+    joints: tuple[JointEncoder, ...] = ()
 
     @property
     def names(self) -> list[str]:
@@ -27,12 +28,19 @@ class Schema(Stored, tag="schema"):
     @cached_property
     def outputs(self) -> list[Output]:
         firsts = [feature.outputs[0] for feature in self.features]
-        return firsts + [output for feature in self.features for output in feature.outputs[1:]]
+        further = [output for feature in self.features for output in feature.outputs[1:]]
+        return firsts + further + [output for joint in self.joints for output in joint.outputs]
 
     @property
     def output_features(self) -> list[str]:
         """For each output, the name of the feature that it comes from."""
-        return self.names + [feature.name for feature in self.features for _ in feature.outputs[1:]]
+        further = [feature.name for feature in self.features for _ in feature.outputs[1:]]
+        return self.names + further + [joint.first for joint in self.joints for _ in joint.outputs]
+
+    def positions(self, outputs: Sequence[Output]) -> Ints:
+        """The columns of some of the further or joint outputs."""
+        further = {output.name: i for i, output in enumerate(self.outputs) if i >= len(self.features)}
+        return np.array([further[output.name] for output in outputs], np.intp)
 
     @property
     def levels(self) -> Ints:
@@ -49,7 +57,7 @@ class Schema(Stored, tag="schema"):
 
     def transform(self, cells: Floats) -> Floats:
         """From (rows, features) to (rows, outputs)."""
-        if not self.transforming:
+        if not (self.transforming or self.joints):
             return cells
         matrix = np.empty((len(cells), len(self.outputs)))
         width = len(self.features)
@@ -59,7 +67,15 @@ class Schema(Stored, tag="schema"):
             for values in others:
                 matrix[:, width] = values
                 width += 1
+        for joint, first, second in self._joint_inputs:
+            for values in joint.transform(cells[:, first], cells[:, second]):
+                matrix[:, width] = values
+                width += 1
         return matrix
+
+    @cached_property
+    def _joint_inputs(self) -> list[tuple[JointEncoder, int, int]]:
+        return [(joint, self.names.index(joint.first), self.names.index(joint.second)) for joint in self.joints]
 
     @cached_property
     def transforming(self) -> list[tuple[int, Encoder]]:

@@ -1,11 +1,13 @@
 """Loads a job's rows. The job and each Dask worker do so by this same code, and so get the same sample."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Self
 
 import numpy as np
 
+from app.core.algorithms.ensembles.selection import select_by_gain
 from app.core.model_selection.splits import GroupFolds, TimeFolds
 from app.core.sample import Sample
 from app.registry.documents.validation import KFold
@@ -29,6 +31,9 @@ class SampleSource:
         """The rows, and the plan as it stands once they have been seen."""
         plan = self.plan
         data = load_training_data(self.table, plan, self.live_classes)
+        if plan.history and not plan.history.named_features:
+            candidates = range(len(plan.features), len(data.schema.features))
+            plan = replace(plan, search=replace(plan.search, select=partial(select_by_gain, candidates)))
         may_go_random = plan.request.validation is None and plan.fold_column and not plan.history
         if may_go_random and not _can_split_by_time(data.sample):
             plan, data = plan.with_random_folds(), replace(data, sample=replace(data.sample, keys=None))

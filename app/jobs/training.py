@@ -73,7 +73,7 @@ def _train(job: Job, claim: Claim, registry: Registry) -> None:
     progress = _progress_recorder(claim, registry)
     with _open_executor(source, data.sample, registry.settings) as executor:
         cv = cross_validate(data.sample, plan.search, request.seed, progress, executor)
-        data = data.with_columns(cv.columns)
+        data = data.prepared(cv.preparation)
         predictor = pack_predictor(plan, data, cv)
         held_out = HeldOut.of(cv, data, plan.search.validation)
         report = build_report(plan, data, cv, predictor, executor, started)

@@ -41,7 +41,10 @@ def compare_with_training(
     comparisons = 2 * sample.shape[1]
 
     def measure(position: int, feature: Encoder | None, histogram: Histogram) -> ColumnDrift:
-        return _column_drift(feature, histogram, sample[:, position].copy(), newest[:, position], comparisons)
+        values, recent = sample[:, position].copy(), newest[:, position]
+        if feature:
+            (_, values), (feature, recent) = feature.watched(values), feature.watched(recent)
+        return _column_drift(feature, histogram, values, recent, comparisons)
 
     pairs = zip(predictor.schema.features, predictor.histograms, strict=True)
     feature_drift = [measure(position, *pair) for position, pair in enumerate(pairs)]

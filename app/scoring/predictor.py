@@ -15,6 +15,7 @@ from app.core.metrics.regression import PredictionInterval
 from app.core.sample import Task
 from app.core.stored import Stored
 from app.core.terms import Explanation, Vocabulary
+from app.features import calendar, places, text  # noqa: F401 (they register their tags)
 from app.features.history.history import History
 from app.features.schema import Schema
 from app.tables.parsing.values import to_text

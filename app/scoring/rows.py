@@ -202,7 +202,7 @@ def typed_value(feature: Encoder, value: Any) -> float | str | None:
     cell = read_cell(feature, value)
     if math.isnan(cell):
         return None
-    if isinstance(feature, KeyEncoder):
+    if isinstance(feature, KeyEncoder) or feature.type == "text":
         return to_text(value)
     if isinstance(feature, CategoryEncoder):
         return to_text(value) if cell == feature.unseen else feature.levels[int(cell)]

@@ -4,13 +4,13 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-ColumnType = Literal["number", "category", "boolean", "datetime", "id"]
-FeatureType = Literal["number", "category", "boolean", "datetime"]
+ColumnType = Literal["number", "category", "boolean", "datetime", "id", "text"]
+FeatureType = Literal["number", "category", "boolean", "datetime", "text"]
 DecimalMark = Literal[".", ","]
 DateOrder = Literal["dmy", "mdy", "ymd"]
 Value = bool | int | float | str
 
-TEXT_TYPES = ("category", "id")  # the other types are stored as doubles
+TEXT_TYPES = ("category", "id", "text")  # the other types are stored as doubles
 MAX_COMMON_VALUES = 20
 
 

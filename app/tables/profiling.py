@@ -9,18 +9,19 @@ from duckdb import DuckDBPyConnection
 
 from app.core.arrays import Floats
 from app.tables import duck
-from app.tables.parsing.types import is_id
+from app.tables.parsing.types import MIN_TEXTS, WORDY, is_id, is_text
 from app.tables.parsing.values import to_value
 from app.tables.profile import MAX_COMMON_VALUES, TEXT_TYPES, Column, ColumnType, Count, DateOrder, DecimalMark
 
 MIN_COUNTER_ROWS = 20
+SAMPLED_TEXTS = 2000
 
 
 class TypedColumn(NamedTuple):
     """A column's name and type, and how its file wrote the values."""
 
     name: str
-    type: ColumnType | None  # None is text: an id if nearly all values are distinct, otherwise a category
+    type: ColumnType | None  # None is an id, a category or text, as its values show
     decimal: DecimalMark | None = None
     date_order: DateOrder | None = None
     zones: str | None = None
@@ -52,8 +53,13 @@ def _profile_text(database: DuckDBPyConnection, table: str, index: int, column: 
     query = f"SELECT count(*), coalesce(sum(rows), 0), {most_common} FROM ({value_counts})"
     [(n_distinct, n_filled, common)] = database.execute(query).fetchall()
     column_type = column.type or ("id" if is_id(column.name, n_distinct, n_filled) else "category")
+    if column.type is None and n_distinct >= MIN_TEXTS:
+        texts = f"SELECT DISTINCT c{index} AS text FROM (FROM {table} WHERE c{index} IS NOT NULL LIMIT {SAMPLED_TEXTS})"
+        query = f"SELECT avg(regexp_matches(text, {duck.literal(WORDY)})::INT) FROM ({texts})"
+        [(wordy_share,)] = database.execute(query).fetchall()
+        column_type = "text" if is_text(column.name, wordy_share) else column_type
     profile = Column(name=column.name, type=column_type, missing=n_rows - n_filled, distinct=n_distinct)
-    if common and column_type != "id":
+    if common and not (column_type == "id" or (column_type == "text" and is_id("", n_distinct, n_filled))):
         profile.common = [Count(value=text, rows=-negated_rows) for negated_rows, text in common]
     return profile
 

@@ -43,8 +43,11 @@ class Series(NamedTuple):
     def map(self, convert: Callable[[Value], float]) -> Floats:
         """`convert` applied to every row, with one call for each distinct value. Missing values stay NaN."""
         if self.texts:
-            converted = np.array([*map(convert, self.texts), np.nan])
-            return converted[np.fmin(self.values, len(self.texts)).astype(np.intp)]  # fmin maps NaN to the last
+            codes = np.fmin(self.values, len(self.texts)).astype(np.intp)  # fmin maps NaN to the last
+            present = np.flatnonzero(np.bincount(codes)[: len(self.texts)])
+            converted = np.full(len(self.texts) + 1, np.nan)
+            converted[present] = [convert(self.texts[code]) for code in present.tolist()]
+            return converted[codes]
         distinct, inverse = np.unique(self.values, return_inverse=True)
         converted = np.array([np.nan if np.isnan(stored) else convert(self.value(stored)) for stored in distinct])
         return converted[inverse]

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
+from zlib import crc32
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 from app.core.arrays import Bools, Floats, Ints
 from app.core.diagnostics import row_hashes
 from app.core.errors import InvalidInputError, format_list, quoted
+from app.core.model_selection.cross_validation import Preparation
 from app.core.model_selection.splits import group_ids
 from app.core.rounding import merge_rounded
 from app.core.sample import Sample, Task
@@ -18,12 +20,16 @@ from app.features.encoders import CategoryEncoder, Encoder, NumberEncoder, Numer
 from app.features.history.history import History
 from app.features.numeric_dates import DAY, to_seconds
 from app.features.schema import Schema
+from app.features.text import TextEncoder
 from app.registry.documents.training_request import EvaluationRequest
+from app.registry.documents.validation import Time
 from app.scoring.predictor import Predictor
+from app.tables.parsing.values import to_text
 from app.tables.profile import Column, Notice, Value
 from app.tables.table import Series, Table
 from app.training.checks import evaluation_columns
 from app.training.classes import Classes, choose_classes, find_label
+from app.training.encoding import enrich, is_enriched, learners_of, with_fitted
 from app.training.estimates import WEIGHT_COLUMN, estimate_columns, weighted_rows
 from app.training.games import Games
 from app.training.history.fitting import WarmUp, fit_history, fit_schema, with_inputs
@@ -45,29 +51,36 @@ class TrainingData:
     warnings: list[Notice]
     history: History | None = None
     warm_up: WarmUp | None = None  # in training with history
+    later_by: str | None = None  # in training: the column of times, if the model is to meet later rows
 
     @cached_property
     def hashes(self) -> Ints:
-        """An event is known by its time and its own columns, since its history depends on the rows around it."""
-        sample = self.sample
-        if self.history and sample.keys is not None:
-            own = len(self.schema.features) - len(self.history.feature_names)
-            sample = sample.with_x(np.column_stack([sample.x[:, :own], sample.keys]))
-        return row_hashes(sample)
+        """A row is known by what it holds itself, and an event by its time too. History and what is learnt vary."""
+        names = self.schema.names[: len(self.schema.names) - len(self.history.feature_names if self.history else ())]
+        if not (self.history or is_enriched(self.schema)):  # as released versions have them stored
+            return row_hashes(self.sample)
+        own = [_identity(feature, self.columns[feature.name]) for feature in self.schema.features[: len(names)]]
+        times = [self.sample.keys] if self.history and self.sample.keys is not None else []
+        return row_hashes(self.sample.with_x(np.column_stack([*own, *times])))
 
     @property
     def limits(self) -> dict[str, float]:
         """The features that are capped in `sample`, and so must be in the served model."""
         return self.warm_up.limits(self.history) if self.history and self.warm_up else {}
 
-    def with_columns(self, selected: Ints | None) -> Self:
-        """Without the history features that selection dropped. `selected` are columns of the sample."""
-        if selected is None or self.history is None:
+    def prepared(self, preparation: Preparation) -> Self:
+        """As the served model saw it: with what was learnt, and without the history features that were dropped."""
+        if preparation.columns is None:
             return self
-        schema = Schema(tuple(self.schema.features[i] for i in selected[selected < len(self.schema.features)]))
-        names = tuple(name for name in self.history.feature_names if name in schema.names)
-        history = replace(self.history, feature_names=names)
-        return replace(self, schema=schema, sample=self.sample.with_columns(selected), history=history)
+        schema = with_fitted(self.schema, preparation.learnt, self.later_by)
+        kept = preparation.columns[preparation.columns < len(schema.features)]
+        schema = replace(schema, features=tuple(schema.features[i] for i in kept))
+        history = self.history
+        if history:
+            history = replace(history, feature_names=tuple(n for n in history.feature_names if n in schema.names))
+            texts = {feature.name: feature for feature in schema.features if isinstance(feature, TextEncoder)}
+            history = replace(history, inputs=Schema(tuple(texts.get(f.name, f) for f in history.inputs.features)))
+        return replace(self, schema=schema, sample=preparation.apply(self.sample), history=history)
 
     def days_and_entities(self, day: str, entity: str) -> tuple[Floats, Ints]:
         days = self.columns[day]
@@ -122,6 +135,11 @@ def load_training_data(table: Table, plan: Plan, live_classes: Classes | None) -
         if series.column.type == "number" and not series.column.whole:
             columns[name] = series._replace(values=merge_rounded(series.values))
     schema = _fit_schema(plan, columns, history)
+    later_by = plan.fold_column if isinstance(plan.validation, Time) else plan.event_time
+    if plan.task in SUPERVISED_TASKS:
+        keys_as_features = history.event_columns if history else []
+        plain = {name: _as_category(columns[name]) for name in keys_as_features if name in schema.names}
+        schema = enrich(schema, columns | plain, [*map(to_text, classes.labels)], later_by, is_log=bool(history))
     if history:
         history = with_inputs(history, schema, list(table.profile.by_name()))
 
@@ -136,7 +154,10 @@ def load_training_data(table: Table, plan: Plan, live_classes: Classes | None) -
     if keys is not None and plan.time_notation:
         keys = to_seconds(keys, plan.time_notation)
     sample = _make_sample(plan.task, schema, columns, y, classes, request, keys)
-    return TrainingData(request, columns, file_rows, schema, classes.labels, sample, warnings, history, warm_up)
+    sample = replace(sample, learners=learners_of(schema, columns, later_by))
+    return TrainingData(
+        request, columns, file_rows, schema, classes.labels, sample, warnings, history, warm_up, later_by
+    )
 
 
 def load_evaluation_data(
@@ -215,6 +236,19 @@ def _label_warnings(rows: int, usable: int, estimated: int, outcomes: list[str])
         yield Notice(code="estimated_labels", message=message)
 
 
+def _as_category(series: Series) -> Series:
+    """A key of history is read as one, whatever its text looks like."""
+    is_text = series.column.type == "text"
+    return series._replace(column=series.column.model_copy(update={"type": "category"})) if is_text else series
+
+
+def _identity(feature: Encoder, series: Series) -> Floats:
+    """Numbers that tell a column's values apart, and that nothing learnt can change."""
+    if isinstance(feature, TextEncoder):
+        return series.map(lambda text: crc32(to_text(text).encode()))
+    return feature.cells(series)
+
+
 def _take(columns: Columns, rows: Ints) -> Columns:
     return {name: series._replace(values=series.values[rows]) for name, series in columns.items()}
 
@@ -267,7 +301,7 @@ def _fold_keys(columns: Columns, name: str | None, history: History | None) -> F
     if name is None:
         return None
     series = columns[name]
-    return fit_encoder(series).cells(series) if series.column.type == "category" else series.values
+    return fit_encoder(series).cells(series) if series.column.type in ("category", "text") else series.values
 
 
 def _make_sample(

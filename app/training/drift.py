@@ -30,7 +30,8 @@ def feature_histograms(plan: Plan, data: TrainingData) -> tuple[Histogram, ...]:
     order = np.arange(len(rows)) if times is None else np.argsort(times)
     cells = data.sample.x[rows, : len(data.schema.features)].T.copy()  # a row for each feature
     for position, feature in data.schema.transforming:  # the matrix has their outputs, not their cells
-        cells[position] = feature.cells(data.columns[feature.name])[rows]
+        series = data.columns[feature.name]
+        _, cells[position] = feature.watched(feature.cells(series._replace(values=series.values[rows])))
     history_kinds = {own.name: own.kind for own in data.history.features} if data.history else {}
     histograms = []
     for feature, column in zip(data.schema.features, cells, strict=True):

@@ -26,7 +26,11 @@ def choose_features(request: TrainingRequest, columns: list[Column]) -> tuple[li
 
     reserved = {request.target, request.weight_column, request.validation_column, *request.exclude}
     reserved.update(estimate_columns(request.target, (column.name for column in columns)))
-    reasons = {column.name: _reason_to_leave_out(column) for column in columns if column.name not in reserved}
+    reasons = {
+        column.name: _reason_to_leave_out(column, request.target is not None)
+        for column in columns
+        if column.name not in reserved
+    }
     warnings = []
     for code, description in _LEFT_OUT_AS.items():
         if names := [name for name, reason in reasons.items() if reason == code]:
@@ -52,9 +56,10 @@ def _check_named_features(request: TrainingRequest, features: list[str]) -> None
         raise refusal(f"`features` names {format_list(repeated)} twice.")
 
 
-def _reason_to_leave_out(column: Column) -> str | None:
-    """As a warning's code."""
-    if column.type == "id":
+def _reason_to_leave_out(column: Column, has_target: bool) -> str | None:
+    """As a warning's code. Text is scored by its target, and without one it is only a category or an id."""
+    is_unscored_text = column.type == "text" and not has_target
+    if column.type == "id" or (is_unscored_text and not column.common):
         return "id_column"
     if column.counter:
         return "row_counter"

@@ -3,11 +3,9 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Any, Self
 
 from app.core.algorithms.catalogue import CATALOGUE
-from app.core.algorithms.ensembles.selection import select_by_gain
 from app.core.algorithms.pca import PcaSettings
 from app.core.algorithms.staged import PcaPipeline
 from app.core.contract import Algorithm
@@ -119,8 +117,6 @@ def _plan_with_history(request: TrainingRequest, history: HistoryPlan, profile: 
     check_size(request, rows, len(features) + len(candidates), splitter.folds, settings)
     params = checked_params(request.algorithm, request.params)
     search = SearchConfig(_algorithm(request), params, splitter, request.metric, request.calibrate, _seconds(request))
-    if not history.named_features:
-        search = replace(search, select=partial(select_by_gain, len(features)))
     warnings += history.warnings()
     return Plan(request, "classification", search, features, validation, warnings, history.time, history=history)
 

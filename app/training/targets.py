@@ -32,7 +32,7 @@ def infer_task(request: TrainingRequest, target: Column | None) -> Task:
 
 def _supervised_task(request: TrainingRequest, target: Column) -> Task:
     name = quoted(target.name)
-    if target.type in ("datetime", "id"):
+    if target.type in ("datetime", "id") or (target.type == "text" and not target.common):
         message = f"The target {name} has the type {target.type}, which cannot be predicted."
         raise InvalidInputError(message, code="wrong_type", field="target")
     if has_one_value(target):

@@ -29,6 +29,7 @@ INPUT_DATATYPES: dict[FeatureType, str] = {
     "number": "FP64",
     "boolean": "BOOL",
     "category": "BYTES",
+    "text": "BYTES",
     "datetime": "BYTES",
 }
 _REMEDY = (

@@ -3,7 +3,7 @@
 Each fold repeats the whole search on its training rows, so its test rows influence nothing that it learns.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -13,6 +13,7 @@ from numpy.random import Generator
 from app.core.arrays import Ints
 from app.core.contract import Model
 from app.core.executor import Deadline, Executor, Result, Task, Workflow, call
+from app.core.learnt.columns import Learnt, with_learnt
 from app.core.metrics.classification import ClassPredictions
 from app.core.metrics.predictions import Predictions
 from app.core.metrics.regression import PredictionInterval, RegressionPredictions
@@ -39,6 +40,19 @@ class Fold:
 
 
 @dataclass(frozen=True)
+class Preparation:
+    """What is made of the features from a fold's training rows, before any model is fitted."""
+
+    learnt: Sequence[Learnt] = ()  # by each of the sample's learners
+    columns: Ints | None = None  # the features that are kept. None means all
+
+    def apply(self, sample: Sample) -> Sample:
+        if self.learnt:
+            sample = with_learnt(sample, [learnt.values for learnt in self.learnt])
+        return sample if self.columns is None else sample.with_columns(self.columns)
+
+
+@dataclass(frozen=True)
 class CrossValidation:
     served: TunedModel
     folds: list[Fold]
@@ -46,7 +60,7 @@ class CrossValidation:
     rows: Ints
     fold_of: Ints
     held_out: Predictions | None
-    columns: Ints | None = None  # the sample's features that the served model takes, if it selected some
+    preparation: Preparation = Preparation()  # the served model's
 
     def prediction_interval(self, level: float) -> PredictionInterval | None:
         """For regression: from the test rows' residuals, or the development rows' if none were tested."""
@@ -83,7 +97,7 @@ def cross_validate(
     # Longest-processing-time-first scheduling: the served model, and then the folds from the costliest down.
     order = sorted(range(len(plans)), key=lambda index: -plans[index].cost)
     costs = [SERVED_COST_PER_ROW * len(sample), *(plans[index].cost for index in order)]
-    served: list[tuple[Ints | None, TunedModel]] = []
+    served: list[tuple[Preparation, TunedModel]] = []
     folds: dict[int, Fold] = {}
 
     def own_deadline(position: int) -> Deadline:
@@ -97,20 +111,22 @@ def cross_validate(
 
     def run_served() -> Workflow[None]:
         workflow = _tune_served(config, served_rng, own_deadline(0))
-        served.append((yield from _after_selection(config, None, served_rng, workflow)))
+        served.append((yield from _after_preparing(config, bool(sample.learners), None, served_rng, workflow)))
         report()
 
     def run_fold(position: int, index: int) -> Workflow[None]:
         plan = plans[index]
         workflow = _tune_and_test(config, plan, own_deadline(position))
-        _, fold = yield from _after_selection(config, plan.split.train, plan.rng, workflow)
+        _, fold = yield from _after_preparing(config, bool(sample.learners), plan.split.train, plan.rng, workflow)
         folds[index] = Fold(plan.split, *fold)
         report()
 
     report()
     executor.run([run_served(), *(run_fold(position, index) for position, index in enumerate(order, 1))])
-    [(columns, model)] = served
-    return replace(_pool_folds(sample, config, model, [folds[index] for index in range(len(plans))]), columns=columns)
+    [(preparation, model)] = served
+    return replace(
+        _pool_folds(sample, config, model, [folds[index] for index in range(len(plans))]), preparation=preparation
+    )
 
 
 def _plan_folds(sample: Sample, config: SearchConfig, split_rng: Generator, folds_rng: Generator) -> list[_FoldPlan]:
@@ -122,24 +138,35 @@ def _plan_folds(sample: Sample, config: SearchConfig, split_rng: Generator, fold
     ]
 
 
-def _after_selection(
-    config: SearchConfig, rows: Ints | None, rng: Generator, workflow: Workflow[Result]
-) -> Workflow[tuple[Ints | None, Result]]:
-    """Selects features on those rows, if the config says so, and runs each of the workflow's tasks on only those."""
-    if config.select is None:
-        return None, (yield from workflow)
-    columns = yield from call(on_rows(rows, config.select, *rng.spawn(1)))
+def _after_preparing(
+    config: SearchConfig, has_learners: bool, rows: Ints | None, rng: Generator, workflow: Workflow[Result]
+) -> Workflow[tuple[Preparation, Result]]:
+    """Learns columns and selects features on those rows, and runs each of the workflow's tasks on the result."""
+    if not (has_learners or config.select):
+        return Preparation(), (yield from workflow)
+    preparation = yield from call(partial(_prepare, config, rows, rng.spawn(1)[0]))
+    for_tasks = replace(preparation, learnt=[Learnt(learnt.values, None) for learnt in preparation.learnt])
     future = None
     while True:
         try:
             task = workflow.send(future)
         except StopIteration as stop:
-            return columns, stop.value
-        future = yield partial(_run_on_columns, columns, task) if task else None
+            return preparation, stop.value
+        future = yield partial(_run_prepared, for_tasks, task) if task else None
 
 
-def _run_on_columns(columns: Ints, task: Task[Result], sample: Sample) -> Result:
-    return task(sample.with_columns(columns))
+def _prepare(config: SearchConfig, rows: Ints | None, rng: Generator, sample: Sample) -> Preparation:
+    training_rows = np.arange(len(sample)) if rows is None else rows
+    learnt = [learner.learn(sample, training_rows, rng) for learner in sample.learners]
+    columns: Ints = np.arange(len(sample.levels))
+    if config.select:
+        columns = on_rows(rows, config.select, rng)(Preparation(learnt).apply(sample))
+    left_out = [learner.columns for learner, own in zip(sample.learners, learnt, strict=True) if own.values is None]
+    return Preparation(learnt, np.setdiff1d(columns, np.concatenate([[-1], *left_out])))
+
+
+def _run_prepared(preparation: Preparation, task: Task[Result], sample: Sample) -> Result:
+    return task(preparation.apply(sample))
 
 
 # A lone learner's steps can only follow one another, so they make one task, and nothing is pickled in between.

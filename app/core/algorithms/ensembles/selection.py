@@ -19,9 +19,9 @@ TREE_PARAMS = TreeParams(depth=4, learning_rate=0.15, l2_regularization=3.0)
 MAX_SELECTED = 24  # each adds to the cost of every fit and prediction, and more add little
 
 
-def select_by_gain(first_candidate: int, rng: Generator, sample: Sample) -> Ints:
-    """A classifier's features to keep, ascending. The candidates are the numbers from that position on."""
-    is_candidate = (np.arange(len(sample.levels)) >= first_candidate) & (sample.levels == 0)
+def select_by_gain(positions: range, rng: Generator, sample: Sample) -> Ints:
+    """A classifier's features to keep, ascending. The candidates are the numbers at those positions."""
+    is_candidate = np.isin(np.arange(len(sample.levels)), positions)
     candidates = np.flatnonzero(is_candidate)
     gains = _gains(sample, rng)[candidates]
     best_first = np.argsort(-gains, kind="stable")

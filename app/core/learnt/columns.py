@@ -1,0 +1,45 @@
+"""What cross-validation needs of a learnt column, and the out-of-fold scheme that they share."""
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+import numpy as np
+from numpy.random import Generator
+
+from app.core.arrays import Floats, Ints
+from app.core.sample import Sample
+from app.core.stored import Stored
+
+FOLDS = 5
+
+
+class Learnt(NamedTuple):
+    values: Floats | None  # (all the sample's rows, the learner's columns). None leaves those columns out
+    fitted: Stored | None  # what gives those values for new rows
+
+
+class ColumnLearner(ABC):
+    """It fills some columns of a sample, which until then hold nothing that a model may see."""
+
+    def __init__(self, columns: Ints) -> None:
+        self.columns = columns
+
+    @abstractmethod
+    def learn(self, sample: Sample, rows: Ints, rng: Generator) -> Learnt:
+        """From the targets of those `rows` alone. Their own values are out-of-fold, and so like those of new rows."""
+
+
+def with_learnt(sample: Sample, values: list[Floats | None]) -> Sample:
+    """A copy of the whole sample, with its learners' `values` in place. Columns that are left out are zero."""
+    x = sample.x.copy()
+    for learner, own in zip(sample.learners, values, strict=True):
+        x[:, learner.columns] = 0 if own is None else own
+    return sample.with_x(x)
+
+
+def target_matrix(sample: Sample, rows: Ints) -> Floats:
+    """Shaped (rows, targets): the value, or 0 or 1 for the second of two classes, or else for each class."""
+    y = sample.y[rows, None]
+    if not sample.classes:
+        return np.asarray(y, np.float64)
+    return np.asarray(y == (np.arange(sample.classes) if sample.classes > 2 else 1), np.float64)
