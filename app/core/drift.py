@@ -123,7 +123,9 @@ class Histogram(Stored, tag="histogram"):
         """With a bin for `unseen`, which is the highest code, and one for a rare level that has grown in `values`."""
         counts = np.bincount(values[~np.isnan(values)].astype(np.intp), minlength=unseen + 1)
         actual = counts / max(len(values), 1)
-        histogram = self._with_level(unseen, min(actual[unseen], self.unseen_share, unseen / self.rows))
+        histogram = self
+        if unseen not in self.edges:  # as it is for a text, where training's rarest values count as unseen
+            histogram = self._with_level(unseen, min(actual[unseen], self.unseen_share, unseen / self.rows))
         actual[histogram.edges.astype(np.intp)] = 0
         limit = min(self.rare_level_share, self.shares[:, 0].max())
         if actual.max() > limit + MIN_LEVEL_SHARE:

@@ -1,7 +1,7 @@
 """The core's input: encoded features, targets and weights, with no names."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from app.core.arrays import Floats, Ints, blocks
 
 if TYPE_CHECKING:
-    from app.core.learnt.columns import ColumnLearner
+    from app.core.learnt.columns import Derived
 
 Task = Literal["classification", "regression", "clustering", "projection", "rating"]
 BLOCK_CELLS = 1 << 19  # bounds the rows that `map_blocks` copies at once, to 4 MB
@@ -44,7 +44,7 @@ class Sample:
     seconds: float = math.inf  # the time limit for one fit on these rows, for learners that can stop at any point
     table_rows: Ints | None = None  # this sample's rows of `table`; None means all
     table_columns: Ints | None = None  # and its columns
-    learners: Sequence["ColumnLearner"] = ()  # of the whole table's columns that each fold must learn for itself
+    derived: "Derived | None" = None  # of the whole table
 
     @cached_property
     def x(self) -> Floats:

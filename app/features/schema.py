@@ -20,6 +20,7 @@ class Schema(Stored, tag="schema"):
 
     features: tuple[Encoder, ...]
     joints: tuple[JointEncoder, ...] = ()
+    blank: tuple[str, ...] = ()  # derived outputs that told nothing in training, and are zero
 
     @property
     def names(self) -> list[str]:
@@ -38,9 +39,8 @@ class Schema(Stored, tag="schema"):
         return self.names + further + [joint.first for joint in self.joints for _ in joint.outputs]
 
     def positions(self, outputs: Sequence[Output]) -> Ints:
-        """The columns of some of the further or joint outputs."""
-        further = {output.name: i for i, output in enumerate(self.outputs) if i >= len(self.features)}
-        return np.array([further[output.name] for output in outputs], np.intp)
+        by_name = {output.name: position for position, output in enumerate(self.outputs)}
+        return np.array([by_name[output.name] for output in outputs], np.intp)
 
     @property
     def levels(self) -> Ints:
@@ -71,7 +71,13 @@ class Schema(Stored, tag="schema"):
             for values in joint.transform(cells[:, first], cells[:, second]):
                 matrix[:, width] = values
                 width += 1
+        if self.blank:
+            matrix[:, self._blank_positions] = 0
         return matrix
+
+    @cached_property
+    def _blank_positions(self) -> Ints:
+        return self.positions([*map(Output, self.blank)])
 
     @cached_property
     def _joint_inputs(self) -> list[tuple[JointEncoder, int, int]]:

@@ -14,7 +14,7 @@ from app.registry.documents.rules import Condition, FieldType, Rule
 from app.registry.events import EventFilter
 from app.registry.orm import Event, RuleRevision
 from app.registry.registry import Registry
-from app.rules.fields import SCORE, TEXT_TYPES
+from app.rules.fields import SCORE, TEXT_TYPES, derived_outputs
 from app.rules.history import columns_of, find_feature
 from app.rules.rulebook import read_operand
 from app.scoring.predictor import Predictor
@@ -60,9 +60,9 @@ def known_fields(name: str, card: Card, predictor: Predictor, registry: Registry
     for field, kind in known.items():
         if kind in ("text", "number") and ID_NAME.search(field):
             known[field] = "id"
-    for encoder in predictor.inputs.features:
-        known |= {output.name: "text" if output.levels else "number" for output in encoder.outputs}
-        known[encoder.name] = _type_of_input(encoder)
+    for field, (position, _) in derived_outputs(predictor.schema).items():
+        known[field] = "text" if predictor.schema.outputs[position].levels else "number"
+    known |= {encoder.name: _type_of_input(encoder) for encoder in predictor.inputs.features}
     return known | {SCORE: "number"}
 
 
@@ -131,5 +131,5 @@ def _check_comparison(condition: Condition, field_type: FieldType, predictor: Pr
 
 def _has_numeric_levels(condition: Condition, predictor: Predictor) -> bool:
     """As hours and postcodes do."""
-    outputs = (output for output in predictor.inputs.outputs if output.name == condition.feature)
+    outputs = (output for output in predictor.schema.outputs if output.name == condition.feature)
     return any(level.isdigit() for output in outputs for level in output.levels)

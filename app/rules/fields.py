@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,15 +20,23 @@ SCORE = "score"
 TEXT_TYPES: tuple[FieldType, ...] = ("text", "answer", "id")
 
 
+class Reading(NamedTuple):
+    """How a version reads rows."""
+
+    inputs: Schema
+    schema: Schema
+    derived: dict[str, tuple[int, tuple[str, ...]]]  # see `derived_outputs`
+
+
 class Fields:
     """Some rows, read a column at a time. A value that is absent, or not of its field's type, is missing."""
 
-    def __init__(self, rows: Sequence[Mapping[str, Any]], computed: Mapping[str, Floats], inputs: Schema) -> None:
+    def __init__(self, rows: Sequence[Mapping[str, Any]], computed: Mapping[str, Floats], reading: Reading) -> None:
         """`computed` has the score and the history features."""
         self.count = len(rows)
         self._rows = rows
         self._computed = computed
-        self._inputs = inputs
+        self._inputs, self._schema, self._sources = reading
         self.numbers = cache(self._numbers)
         self.texts = cache(self._texts)
 
@@ -52,12 +60,22 @@ class Fields:
 
     def _derived(self, name: str) -> tuple[Floats, Sequence[str]] | None:
         """The values and levels of what the model makes of a field, such as `paid_at (hour)`."""
-        for _, feature in self._inputs.transforming:
-            for position, output in enumerate(feature.outputs):
-                if output.name == name != feature.name:
-                    cells = cells_or_blanks(feature, [row.get(feature.name) for row in self._rows])
-                    return feature.transform(cells)[position], output.levels
-        return None
+        schema = self._schema
+        if name not in self._sources:
+            return None
+        position, sources = self._sources[name]
+        cells = np.full((self.count, len(schema.features)), np.nan)
+        for index, feature in enumerate(schema.features):
+            if feature.name in sources:
+                cells[:, index] = cells_or_blanks(feature, [row.get(feature.name) for row in self._rows])
+        return schema.transform(cells)[:, position], schema.outputs[position].levels
+
+
+def derived_outputs(schema: Schema) -> dict[str, tuple[int, tuple[str, ...]]]:
+    """Each output that is not a field itself, with its position and the fields that it is made of."""
+    sources: dict[str, tuple[str, ...]] = {o.name: (f.name,) for f in schema.features for o in f.outputs}
+    sources |= {output.name: (joint.first, joint.second) for joint in schema.joints for output in joint.outputs}
+    return {o.name: (i, sources[o.name]) for i, o in enumerate(schema.outputs) if o.name not in schema.names}
 
 
 def encoder_of(name: str, field_type: FieldType, inputs: Schema) -> Encoder:

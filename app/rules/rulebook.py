@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from app.features.encoders import key_text
 from app.features.schema import Schema
 from app.registry.documents.rules import Condition, FieldType, Operand, Rule
 from app.registry.lists import Lists
-from app.rules.fields import TEXT_TYPES, Fields, comparable, encoder_of
+from app.rules.fields import TEXT_TYPES, Fields, Reading, comparable, derived_outputs, encoder_of
 from app.rules.history import extend
 from app.scoring.predictor import Predictor
 
@@ -52,15 +53,17 @@ class Rulebook:
         self.rules = rules
         self.history_features = [name for name, field_type in field_types.items() if field_type == "history"]
         self.history = predictor.history and extend(predictor.history, self.history_features)
-        self._inputs = predictor.inputs
-        self._tests = [[_compile(c, field_types[c.feature], self._inputs) for c in rule.when] for rule in rules]
+        self._reading = Reading(
+            predictor.inputs, replace(predictor.schema, blank=()), derived_outputs(predictor.schema)
+        )
+        self._tests = [[_compile(c, field_types[c.feature], predictor.inputs) for c in rule.when] for rule in rules]
         self._lookups = {(c.list_name, c.feature) for rule in rules for c in rule.when if c.list_name}
         self._may_decide = np.array([not rule.shadow for rule in rules], bool)
         self.decisions: Ints = np.array([DECISIONS.index(rule.decision) for rule in rules], np.intp)
 
     def match(self, rows: Sequence[Mapping[str, Any]], computed: Mapping[str, Floats], lists: Lists) -> Bools:
         """Shaped (rules, rows). `computed` has the rows' score and history features."""
-        fields = Fields(rows, computed, self._inputs)
+        fields = Fields(rows, computed, self._reading)
         listed = lists.look_up({(name, text) for name, field in self._lookups for text in fields.texts(field) if text})
         matches = np.ones((len(self.rules), len(rows)), bool)
         for is_match, tests in zip(matches, self._tests, strict=True):

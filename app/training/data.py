@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from app.core.arrays import Bools, Floats, Ints
 from app.core.diagnostics import row_hashes
 from app.core.errors import InvalidInputError, format_list, quoted
-from app.core.model_selection.cross_validation import Preparation
+from app.core.model_selection.preparing import Preparation
 from app.core.model_selection.splits import group_ids
 from app.core.rounding import merge_rounded
 from app.core.sample import Sample, Task
@@ -29,7 +29,7 @@ from app.tables.profile import Column, Notice, Value
 from app.tables.table import Series, Table
 from app.training.checks import evaluation_columns
 from app.training.classes import Classes, choose_classes, find_label
-from app.training.encoding import enrich, is_enriched, learners_of, with_fitted
+from app.training.encoding import derived_columns, enrich, is_enriched, with_fitted
 from app.training.estimates import WEIGHT_COLUMN, estimate_columns, weighted_rows
 from app.training.games import Games
 from app.training.history.fitting import WarmUp, fit_history, fit_schema, with_inputs
@@ -70,11 +70,11 @@ class TrainingData:
 
     def prepared(self, preparation: Preparation) -> Self:
         """As the served model saw it: with what was learnt, and without the history features that were dropped."""
-        if preparation.columns is None:
-            return self
-        schema = with_fitted(self.schema, preparation.learnt, self.later_by)
-        kept = preparation.columns[preparation.columns < len(schema.features)]
-        schema = replace(schema, features=tuple(schema.features[i] for i in kept))
+        schema = with_fitted(self.schema, preparation, self.later_by)
+        if (selected := preparation.columns) is not None:
+            schema = replace(
+                schema, features=tuple(schema.features[i] for i in selected[selected < len(schema.features)])
+            )
         history = self.history
         if history:
             history = replace(history, feature_names=tuple(n for n in history.feature_names if n in schema.names))
@@ -135,7 +135,7 @@ def load_training_data(table: Table, plan: Plan, live_classes: Classes | None) -
         if series.column.type == "number" and not series.column.whole:
             columns[name] = series._replace(values=merge_rounded(series.values))
     schema = _fit_schema(plan, columns, history)
-    later_by = plan.fold_column if isinstance(plan.validation, Time) else plan.event_time
+    later_by = plan.fold_column if isinstance(plan.validation, Time) else None
     if plan.task in SUPERVISED_TASKS:
         keys_as_features = history.event_columns if history else []
         plain = {name: _as_category(columns[name]) for name in keys_as_features if name in schema.names}
@@ -154,7 +154,7 @@ def load_training_data(table: Table, plan: Plan, live_classes: Classes | None) -
     if keys is not None and plan.time_notation:
         keys = to_seconds(keys, plan.time_notation)
     sample = _make_sample(plan.task, schema, columns, y, classes, request, keys)
-    sample = replace(sample, learners=learners_of(schema, columns, later_by))
+    sample = replace(sample, derived=derived_columns(schema, columns, later_by))
     return TrainingData(
         request, columns, file_rows, schema, classes.labels, sample, warnings, history, warm_up, later_by
     )

@@ -3,16 +3,19 @@
 from array import array
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import combinations, islice
 
 import numpy as np
 
-from app.core.learnt.columns import ColumnLearner, Learnt
+from app.core.learnt.columns import ColumnLearner, Derived
 from app.core.learnt.places import MAX_TARGETS, PlaceLearner, PlaceMeans
+from app.core.learnt.screening import find_noise
 from app.core.learnt.text import TextLearner, TextScores
 from app.core.learnt.trend import MIN_SEASON_DAYS, Trend, TrendLearner
+from app.core.model_selection.preparing import Preparation
 from app.features.calendar import CalendarEncoder, DateDifference
-from app.features.encoders import DatetimeEncoder, Encoder, JointEncoder
+from app.features.encoders import DatetimeEncoder, Encoder, JointEncoder, Output
 from app.features.numeric_dates import DAY
 from app.features.places import PlaceEncoder, find_places
 from app.features.schema import Schema
@@ -57,7 +60,9 @@ def _calendar(feature: DatetimeEncoder, columns: Columns, time: str | None) -> D
     if days < MIN_TREND_DAYS:
         return feature
     tracks_time = False
-    if time and time != feature.name:  # its difference from the event time says the same, and stays in range
+    if (
+        time and time != feature.name and time in columns
+    ):  # its difference from the event time says the same, and stays in range
         is_known &= ~np.isnan(columns[time].values)
         first, second = (values[is_known] - values[is_known][:1] for values in (seconds, columns[time].values))
         tracks_time = bool(first.any() and second.any() and np.corrcoef(first, second)[0, 1] > MIN_TRACKING)
@@ -66,7 +71,27 @@ def _calendar(feature: DatetimeEncoder, columns: Columns, time: str | None) -> D
     )
 
 
-def learners_of(schema: Schema, columns: Columns, time: str | None) -> list[ColumnLearner]:
+def derived_columns(schema: Schema, columns: Columns, time: str | None) -> Derived | None:
+    """None if there are none to learn or to screen."""
+    groups = [schema.positions(outputs) for outputs in _doubtful(schema, time) if outputs]
+    learners = _learners(schema, columns, time)
+    return Derived(learners, partial(find_noise, groups)) if groups or learners else None
+
+
+def _doubtful(schema: Schema, time: str | None) -> Iterator[list[Output]]:
+    """The outputs that stand or fall together. The event time's hour and weekday always stay."""
+    for feature in schema.features:
+        outputs = feature.outputs
+        if isinstance(feature, TextEncoder):
+            yield from (outputs[:1], outputs[1:])
+        elif isinstance(feature, CalendarEncoder):
+            yield outputs[2:5] if feature.has_season else []
+            if feature.name != time:
+                yield from (outputs[:1], outputs[1:2], outputs[-1:] if feature.trend else [])
+    yield from (joint.outputs for joint in schema.joints)
+
+
+def _learners(schema: Schema, columns: Columns, time: str | None) -> list[ColumnLearner]:
     learners: list[ColumnLearner] = []
     for encoder in _learning(schema, time):
         if isinstance(encoder, TextEncoder):
@@ -79,18 +104,18 @@ def learners_of(schema: Schema, columns: Columns, time: str | None) -> list[Colu
     return learners
 
 
-def with_fitted(schema: Schema, learnt: Sequence[Learnt], time: str | None) -> Schema:
-    """The schema that new rows go through. A trend that was turned down loses its output."""
+def with_fitted(schema: Schema, preparation: Preparation, time: str | None) -> Schema:
+    """The schema that new rows go through."""
     features = {feature.name: feature for feature in schema.features}
     joints = list(schema.joints)
-    for encoder, (_, fitted) in zip(_learning(schema, time), learnt, strict=True):
+    for encoder, fitted in zip(_learning(schema, time), preparation.fitted, strict=True):
         if isinstance(encoder, TextEncoder) and isinstance(fitted, TextScores):
             features[encoder.name] = replace(encoder, scores=fitted)
         elif isinstance(encoder, PlaceEncoder) and isinstance(fitted, PlaceMeans):
             joints[joints.index(encoder)] = replace(encoder, means=fitted)
-        elif isinstance(encoder, CalendarEncoder):
-            features[encoder.name] = replace(encoder, trend=fitted if isinstance(fitted, Trend) else None)
-    return Schema(tuple(features.values()), tuple(joints))
+        elif isinstance(encoder, CalendarEncoder) and isinstance(fitted, Trend):
+            features[encoder.name] = replace(encoder, trend=fitted)
+    return Schema(tuple(features.values()), tuple(joints), tuple(schema.outputs[i].name for i in preparation.blank))
 
 
 def _learning(schema: Schema, time: str | None) -> Iterator[TextEncoder | CalendarEncoder | PlaceEncoder]:

@@ -7,6 +7,7 @@ from app.core.arrays import Floats
 from app.core.model_selection.cross_validation import CrossValidation
 from app.core.subsets import balanced_subsample
 from app.features.encoders import KeyEncoder
+from app.features.text import MIN_LEVEL_ROWS
 from app.scoring.predictor import Predictor
 from app.tables.profile import Value
 from app.tables.table import Series
@@ -80,7 +81,9 @@ def _typical_value(series: Series) -> Value | None:
     if not len(known):
         return None
     if series.texts:
-        return series.value(float(np.bincount(known.astype(np.intp)).argmax()))
+        counts = np.bincount(known.astype(np.intp))
+        is_personal = series.column.type == "text" and counts.max() < MIN_LEVEL_ROWS
+        return "example" if is_personal else series.value(float(counts.argmax()))
     ordered = np.sort(known[:: 1 + len(known) // 1000])
     return series.value(ordered[len(ordered) // 2])
 

@@ -1,6 +1,7 @@
 """What cross-validation needs of a learnt column, and the out-of-fold scheme that they share."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +15,7 @@ FOLDS = 5
 
 
 class Learnt(NamedTuple):
-    values: Floats | None  # (all the sample's rows, the learner's columns). None leaves those columns out
+    values: Floats | None  # (all the sample's rows, the learner's columns). None blanks them
     fitted: Stored | None  # what gives those values for new rows
 
 
@@ -29,12 +30,11 @@ class ColumnLearner(ABC):
         """From the targets of those `rows` alone. Their own values are out-of-fold, and so like those of new rows."""
 
 
-def with_learnt(sample: Sample, values: list[Floats | None]) -> Sample:
-    """A copy of the whole sample, with its learners' `values` in place. Columns that are left out are zero."""
-    x = sample.x.copy()
-    for learner, own in zip(sample.learners, values, strict=True):
-        x[:, learner.columns] = 0 if own is None else own
-    return sample.with_x(x)
+class Derived(NamedTuple):
+    """How a sample's derived columns are made ready in each fold."""
+
+    learners: Sequence[ColumnLearner]
+    find_noise: Callable[[Sample, Generator], Ints]  # the columns to blank, given the training rows
 
 
 def target_matrix(sample: Sample, rows: Ints) -> Floats:

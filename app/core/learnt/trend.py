@@ -9,9 +9,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.random import Generator
 
-from app.core.algorithms.ensembles.boosting import BoostingSettings, BoostingTrainer
+from app.core.algorithms.ensembles.boosting import BoostingTrainer
 from app.core.arrays import Floats, Ints
 from app.core.learnt.columns import ColumnLearner, Learnt
+from app.core.learnt.screening import TRIAL
 from app.core.metrics.tasks import make_predictions
 from app.core.sample import Sample, Split
 from app.core.stored import Stored
@@ -23,7 +24,6 @@ MIN_ROWS = 300
 MAX_ROWS = 8000  # bounds the cost of the two trial fits
 LATER_SHARE = 0.2
 MIN_GAIN = 0.02  # of the later rows' loss
-TRIAL = BoostingSettings(trees=40, depth=4, learning_rate=0.3, derive=False)
 
 
 @dataclass(frozen=True, eq=False)

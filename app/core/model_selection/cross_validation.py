@@ -3,8 +3,8 @@
 Each fold repeats the whole search on its training rows, so its test rows influence nothing that it learns.
 """
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
@@ -13,13 +13,13 @@ from numpy.random import Generator
 from app.core.arrays import Ints
 from app.core.contract import Model
 from app.core.executor import Deadline, Executor, Result, Task, Workflow, call
-from app.core.learnt.columns import Learnt, with_learnt
 from app.core.metrics.classification import ClassPredictions
 from app.core.metrics.predictions import Predictions
 from app.core.metrics.regression import PredictionInterval, RegressionPredictions
 from app.core.metrics.tasks import make_predictions
 from app.core.model_selection.ageing import Period, ageing_fold, later_periods
-from app.core.model_selection.search import ChoiceSummary, SearchConfig, TunedModel, on_rows, tune, tuning
+from app.core.model_selection.preparing import Preparation, prepare
+from app.core.model_selection.search import ChoiceSummary, SearchConfig, TunedModel, tune, tuning
 from app.core.model_selection.splits import TimeFolds
 from app.core.sample import Sample, Split
 
@@ -40,19 +40,6 @@ class Fold:
 
 
 @dataclass(frozen=True)
-class Preparation:
-    """What is made of the features from a fold's training rows, before any model is fitted."""
-
-    learnt: Sequence[Learnt] = ()  # by each of the sample's learners
-    columns: Ints | None = None  # the features that are kept. None means all
-
-    def apply(self, sample: Sample) -> Sample:
-        if self.learnt:
-            sample = with_learnt(sample, [learnt.values for learnt in self.learnt])
-        return sample if self.columns is None else sample.with_columns(self.columns)
-
-
-@dataclass(frozen=True)
 class CrossValidation:
     served: TunedModel
     folds: list[Fold]
@@ -60,7 +47,7 @@ class CrossValidation:
     rows: Ints
     fold_of: Ints
     held_out: Predictions | None
-    preparation: Preparation = Preparation()  # the served model's
+    preparation: Preparation = field(default_factory=Preparation)  # the served model's
 
     def prediction_interval(self, level: float) -> PredictionInterval | None:
         """For regression: from the test rows' residuals, or the development rows' if none were tested."""
@@ -111,13 +98,13 @@ def cross_validate(
 
     def run_served() -> Workflow[None]:
         workflow = _tune_served(config, served_rng, own_deadline(0))
-        served.append((yield from _after_preparing(config, bool(sample.learners), None, served_rng, workflow)))
+        served.append((yield from _after_preparing(config, bool(sample.derived), None, served_rng, workflow)))
         report()
 
     def run_fold(position: int, index: int) -> Workflow[None]:
         plan = plans[index]
         workflow = _tune_and_test(config, plan, own_deadline(position))
-        _, fold = yield from _after_preparing(config, bool(sample.learners), plan.split.train, plan.rng, workflow)
+        _, fold = yield from _after_preparing(config, bool(sample.derived), plan.split.train, plan.rng, workflow)
         folds[index] = Fold(plan.split, *fold)
         report()
 
@@ -139,13 +126,13 @@ def _plan_folds(sample: Sample, config: SearchConfig, split_rng: Generator, fold
 
 
 def _after_preparing(
-    config: SearchConfig, has_learners: bool, rows: Ints | None, rng: Generator, workflow: Workflow[Result]
+    config: SearchConfig, has_derived: bool, rows: Ints | None, rng: Generator, workflow: Workflow[Result]
 ) -> Workflow[tuple[Preparation, Result]]:
     """Learns columns and selects features on those rows, and runs each of the workflow's tasks on the result."""
-    if not (has_learners or config.select):
+    if not (has_derived or config.select):
         return Preparation(), (yield from workflow)
-    preparation = yield from call(partial(_prepare, config, rows, rng.spawn(1)[0]))
-    for_tasks = replace(preparation, learnt=[Learnt(learnt.values, None) for learnt in preparation.learnt])
+    preparation = yield from call(partial(prepare, config.select, rows, rng.spawn(1)[0]))
+    for_tasks = replace(preparation, fitted=())  # which they would only pickle
     future = None
     while True:
         try:
@@ -153,16 +140,6 @@ def _after_preparing(
         except StopIteration as stop:
             return preparation, stop.value
         future = yield partial(_run_prepared, for_tasks, task) if task else None
-
-
-def _prepare(config: SearchConfig, rows: Ints | None, rng: Generator, sample: Sample) -> Preparation:
-    training_rows = np.arange(len(sample)) if rows is None else rows
-    learnt = [learner.learn(sample, training_rows, rng) for learner in sample.learners]
-    columns: Ints = np.arange(len(sample.levels))
-    if config.select:
-        columns = on_rows(rows, config.select, rng)(Preparation(learnt).apply(sample))
-    left_out = [learner.columns for learner, own in zip(sample.learners, learnt, strict=True) if own.values is None]
-    return Preparation(learnt, np.setdiff1d(columns, np.concatenate([[-1], *left_out])))
 
 
 def _run_prepared(preparation: Preparation, task: Task[Result], sample: Sample) -> Result:
