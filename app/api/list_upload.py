@@ -55,7 +55,7 @@ class Items(StrictModel):
 
 
 class ItemOptions(ReadOptions):
-    column: str = Field("value", description="The file's column of values.")
+    column: str | None = Field(None, description="The file's column of values. By default `value`.")
     reason: Text | None = Field(None, description="For the items that give none.")
     expires_in: Duration | None = Field(None, description="Likewise.")
 
@@ -110,7 +110,7 @@ def _read(upload: Path, options: ItemOptions, registry: Registry) -> Iterator[_U
 @contextmanager
 def _read_file(upload: Path, options: ItemOptions, registry: Registry) -> Iterator[_Upload]:
     """Blank values are skipped. The rest come sorted, which makes a large list much quicker to store."""
-    names = [options.column if options.header else "column_1", "reason", "expires_in"]
+    names = [options.column or ("value" if options.header else "column_1"), "reason", "expires_in"]
     with open_table(upload, options, registry.settings, expected=names) as source:
         found = source.find(names)
         if names[0] not in found:  # to guess that the first line is a header could lose a value
@@ -120,6 +120,11 @@ def _read_file(upload: Path, options: ItemOptions, registry: Registry) -> Iterat
                 code="unknown_column",
                 field="column",
             )
+        unread = [name for index, name in enumerate(source.names) if index not in found.values()]
+        if "expires_at" in unread or (unread and not (options.header or options.column)):
+            remedy = "Give `expires_in` in its place." if options.header else "Name the one with `column=column_1`."
+            message = f"The file's columns {format_list(unread)} would be lost. {remedy}"
+            raise InvalidInputError(message, code="unknown_column", field="column")
         staged = StagedTable.load(source, upload.with_name("cells"), options, registry.settings, [*found.values()])
         value, reason, expires_in = (f"c{found[name]}" if name in found else "NULL::VARCHAR" for name in names)
         rows = f"FROM {staged.table} WHERE {value} IS NOT NULL"
@@ -127,7 +132,9 @@ def _read_file(upload: Path, options: ItemOptions, registry: Registry) -> Iterat
         checks = f"count(*), max(greatest(length({value}), length({reason}))), list(DISTINCT {expires_in})"
         has_nul = f"bool_or(contains(concat({value}, {reason}), chr({ord(NUL)})))"
         [(size, longest, lifetimes, holds_nul)] = database.execute(f"SELECT {checks}, {has_nul} {rows}").fetchall()
-        if (longest or 0) > MAX_TEXT_LENGTH or holds_nul:
+        if not size:
+            raise InvalidInputError(f"The file's column {quoted(names[0])} is blank.", code="no_rows")
+        if longest > MAX_TEXT_LENGTH or holds_nul:
             message = f"A value or a reason is over {MAX_TEXT_LENGTH} characters long, or holds a NUL character."
             raise InvalidInputError(message, code="invalid_item")
         if bad := [text for text in lifetimes or [] if text and parse_duration(text) is None]:

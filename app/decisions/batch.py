@@ -10,7 +10,7 @@ from app.core.decisions import DECISIONS, REVIEW
 from app.decisions.wire import StoredReasons
 from app.registry.lists import Lists
 from app.registry.orm import NewEvent, Policy
-from app.rules.fields import SCORE, to_number
+from app.rules.fields import SCORE, to_number, with_id
 from app.rules.history import event_columns
 from app.rules.live import LiveRules
 from app.rules.rulebook import NO_RULE
@@ -47,7 +47,9 @@ def decide_batch(
     matching: list[list[str]] = [[] for _ in rows]
     warnings = []
     if rules:
-        matches = rules.book.match(rows, {SCORE: scores, **dict(zip(names, values.T, strict=True))}, lists)
+        id_column = predictor.history.id if predictor.history else None
+        identified = [with_id(payment.row, payment.event_id, id_column) for payment in payments]
+        matches = rules.book.match(identified, {SCORE: scores, **dict(zip(names, values.T, strict=True))}, lists)
         decisions, firsts = rules.book.decide(matches, decisions)
         deciding = [None if first == NO_RULE else rules.book.rules[first].name for first in firsts.tolist()]
         for rule, row in np.argwhere(matches).tolist():

@@ -7,7 +7,7 @@ from app.features.encoders import key_cell, key_text
 from app.registry.events import EventFilter
 from app.registry.orm import Event, EventRow
 from app.registry.registry import Registry
-from app.rules.fields import comparable
+from app.rules.fields import with_id
 from app.scoring.live_history import LiveHistory
 
 
@@ -25,11 +25,16 @@ def entity_events(
         keys = registry.search.among(indexed.tolist(), selection)
     else:
         found = registry.search.mentioning(key_text(value), selection)
-        keys = [key for key, _, _, row, _ in found if has_value(msgspec.json.decode(row), field, value)]
+        history = registry.models.get(selection.model).card.history
+        rows = (
+            (key, with_id(msgspec.json.decode(row), id_, history.id if history else None))
+            for key, _, id_, row, _ in found
+        )
+        keys = [key for key, row in rows if has_value(row, field, value)]
     return registry.search.events(keys[offset : offset + limit]), len(keys)
 
 
 def has_value(row: EventRow, field: str, value: str) -> bool:
     """As ids compare in rules."""
     own = row.get(field)
-    return not isinstance(own, list | dict) and comparable(key_text(own), "id") == comparable(key_text(value), "id")
+    return not isinstance(own, list | dict) and key_text(own) == key_text(value)

@@ -17,7 +17,7 @@ from app.registry.documents.rules import Text
 from app.registry.orm import ModelVersion
 from app.registry.registry import Registry
 from app.registry.storage.model_file import texts_in
-from app.rules.fields import to_number
+from app.rules.fields import to_number, with_id
 from app.strict import StrictModel
 
 ALL = 2**31 - 1
@@ -45,7 +45,8 @@ class Erasure(BaseModel):
     lists: list[str]
     rules: list[str] = Field(description="Revisions, as `MODEL@REVISION`.")
     other_events: dict[str, int] = Field(description="By model: those with it in another field, or in a review's note.")
-    files: list[str] = Field(description="The files in the data directory that those lie in.")
+    files: list[str] = Field(description="Those in the data directory that hold it, if only within a longer value.")
+    pending: bool = Field(description="A long reader kept erased rows in the database's files. Repeat the call later.")
 
 
 def erase(request: ErasureRequest, registry: Registry) -> Erasure:
@@ -58,12 +59,11 @@ def erase(request: ErasureRequest, registry: Registry) -> Erasure:
         [(model.name, number) for model in registry.models.page(0, ALL)[0] for number in model.versions]
     )
 
-    id_fields = {(model.name, model.card.history.id) for model in models if model.card.history}
+    id_fields = {model.name: model.card.history.id for model in models if model.card.history}
     keys = []
     erased, others = Counter[str](), Counter[str]()
     for key, model, event_id, row, note in registry.search.mentioning(value):
-        is_id = event_id == value and (request.field == "event_id" or (model, request.field) in id_fields)
-        if is_id or has_value(msgspec.json.decode(row), request.field, value):
+        if has_value(with_id(msgspec.json.decode(row), event_id, id_fields.get(model)), request.field, value):
             keys.append(key)
             erased[model] += 1
         elif word.search(f"{event_id} {row} {note or ''}"):
@@ -75,7 +75,8 @@ def erase(request: ErasureRequest, registry: Registry) -> Erasure:
     items = registry.search.list_items(value)
     revisions = registry.search.rule_revisions()
     stale = re.compile(b"|".join(re.escape(text.encode().lower()) for text in spellings))
-    files = [*datasets.values(), *versions.values(), *registry.database.dialect.scrub(stale)]
+    is_scrubbed, database_files = registry.database.dialect.scrub(stale)
+    files = [*datasets.values(), *versions.values(), *database_files]
     data_dir = registry.settings.data_dir.resolve()
     return Erasure(
         erased=len(keys),
@@ -89,6 +90,7 @@ def erase(request: ErasureRequest, registry: Registry) -> Erasure:
             if any(word.search(rule.model_dump_json()) for rule in revision.rules)
         ],
         other_events=others,
+        pending=not is_scrubbed,
         files=[str(path.relative_to(data_dir) if path.is_relative_to(data_dir) else path) for path in files],
     )
 

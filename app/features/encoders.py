@@ -372,8 +372,10 @@ def fit_encoder(series: Series) -> Encoder:
 
 
 def key_text(value: Value | None) -> str:
-    """One text for 7, 7.0 and " 7", and "" for a blank. Case matters, and so do leading zeros."""
+    """One text for 7, 7.0 and " 7", and "" for a blank. Leading zeros matter, and case but in an e-mail address."""
     text = "" if value is None else to_text(value)
+    if "@" in text:
+        return text.casefold()
     number = _SPELT_NUMBER.fullmatch(text)
     return number[1] + (number[2] or "") if number else text
 
@@ -396,7 +398,7 @@ def key_cells(values: Sequence[Any]) -> Floats:
 
 def _are_clean(joined: str) -> bool:
     is_plain = joined.isascii() and joined.isprintable() and " " not in joined and "+" not in joined
-    return is_plain and not _ENDS_IN_DECIMAL_ZERO.search(joined)
+    return is_plain and ("@" not in joined or joined.islower()) and not _ENDS_IN_DECIMAL_ZERO.search(joined)
 
 
 def _calendar_outputs(name: str) -> list[Output]:

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import islice
+from itertools import compress, islice
 
+import msgspec
 import numpy as np
 from pydantic import BaseModel, Field
 
@@ -19,7 +20,7 @@ from app.registry.events import EventFilter
 from app.registry.orm import EventRow
 from app.registry.registry import Registry
 from app.rules.checking import check_rules
-from app.rules.fields import SCORE, to_number
+from app.rules.fields import SCORE, to_number, with_id
 from app.rules.rulebook import Rulebook
 from app.scoring.logged_events import LoggedEventReader, cells_or_blanks, read_log
 from app.scoring.predictor import Predictor
@@ -91,13 +92,19 @@ def _replay(
     payments = log.payments
     history = _history_values(window.model, payments.keys, book, predictor, registry)
     names = book.history.feature_names if book.history else ()
+    id_column = book.history.id if book.history else None
     matches = np.zeros((len(book.rules), len(payments)), bool)
     records = registry.events.records(window)
     while len(payments) and (block := list(islice(records, BLOCK_SIZE))):
         places, is_known = _find(payments.keys, np.array([event.key for event in block]))
-        rows = [event.row for event, known in zip(block, is_known, strict=True) if known]  # others came just now
-        if not rows:
+        events = list(compress(block, is_known))  # the others came just now
+        if not events:
             continue
+        rows = [with_id(event.row, event.event_id, id_column) for event in events]
+        for place, event in zip(places, events, strict=True):
+            if served := msgspec.json.decode(event.features or "{}"):  # free of hindsight, as late labels give it
+                pairs = zip(names, history[place].tolist(), strict=True)
+                history[place] = np.array([served.get(name, replayed) for name, replayed in pairs], float)
         if len(imported := np.flatnonzero(log.is_imported[places])):
             payments.scores[places[imported]] = _score(
                 [rows[i] for i in imported], history[places[imported]], predictor

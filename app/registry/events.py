@@ -110,6 +110,7 @@ class EventRecord(NamedTuple):
     event_id: str
     at: float
     row: EventRow
+    features: JsonText | None
 
 
 class StoredLabels(NamedTuple):
@@ -286,9 +287,9 @@ class Events:
 
     def records(self, selection: EventFilter) -> Iterator[EventRecord]:
         """Oldest first."""
-        query = select(Event.id, Event.event_id, Event.at, Event.row).order_by(Event.at, Event.id)
-        for key, event_id, at, row in self._stream(selection, query):
-            yield EventRecord(key, event_id, at, msgspec.json.decode(row))
+        query = select(Event.id, Event.event_id, Event.at, Event.row, Event.features).order_by(Event.at, Event.id)
+        for key, event_id, at, row, features in self._stream(selection, query):
+            yield EventRecord(key, event_id, at, msgspec.json.decode(row), features)
 
     def logged(self, model: str) -> Iterator[LoggedEvents]:
         """All of a model's events, in blocks. Threads read them ahead, each at its own moment."""

@@ -47,5 +47,5 @@ def _in_force(session: Session, model: str) -> RuleRevision | None:
 
 
 def _summary(revision: RuleRevision) -> JsonValue:
-    """Without the conditions, which may hold a row's values."""
-    return {"revision": revision.revision, "rules": [rule.model_dump(exclude={"when"}) for rule in revision.rules]}
+    """Conditions and names may hold a row's values, so the record only points to them."""
+    return {"revision": revision.revision, "rules": len(revision.rules)}

@@ -1,5 +1,6 @@
 """Checks rules when they are set, so that none can fail, or silently never match, when it meets a payment."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -21,6 +22,7 @@ from app.scoring.predictor import Predictor
 from app.tables.parsing.datetimes import parse_timestamp
 from app.tables.parsing.types import ID_NAME
 
+ROW_TYPES: tuple[FieldType, ...] = ("number", "datetime", "boolean", *TEXT_TYPES)
 SAMPLED_EVENTS = 1000  # the newest, whose extra fields rules may name
 
 
@@ -52,7 +54,7 @@ def known_fields(name: str, card: Card, predictor: Predictor, registry: Registry
     """Those that the rules in force name, that events hold, that the training data had, or that the model reads."""
     in_force = registry.rules.in_force(name)
     known = dict(_logged_fields(name, registry))
-    known |= {field: kind for field, kind in (in_force.field_types if in_force else {}).items() if kind != "history"}
+    known |= {field: kind for field, kind in (in_force.field_types if in_force else {}).items() if kind in ROW_TYPES}
     with suppress(NotFoundError):
         for column in registry.datasets.get(f"{card.lineage.dataset}@{card.lineage.dataset_version}").profile.columns:
             if column.name != card.target and column.distinct:
@@ -60,10 +62,11 @@ def known_fields(name: str, card: Card, predictor: Predictor, registry: Registry
     for field, kind in known.items():
         if kind in ("text", "number") and ID_NAME.search(field):
             known[field] = "id"
-    for field, (position, _) in derived_outputs(predictor.schema).items():
-        known[field] = "text" if predictor.schema.outputs[position].levels else "number"
     known |= {encoder.name: _type_of_input(encoder) for encoder in predictor.inputs.features}
-    return known | {SCORE: "number"}
+    parts = [f"{field} ({part})" for field in known if known[field] == "datetime" for part in ("hour", "weekday")]
+    for field in (*parts, *derived_outputs(predictor.schema)):
+        known[field] = "text" if field.endswith("(weekday)") else "derived"
+    return known | {"event_id": known.get("event_id", "id"), SCORE: "number"}
 
 
 def _logged_fields(name: str, registry: Registry) -> Iterator[tuple[str, FieldType]]:
@@ -71,8 +74,10 @@ def _logged_fields(name: str, registry: Registry) -> Iterator[tuple[str, FieldTy
     for (row,) in registry.events.scan(EventFilter(name), Event.row, SAMPLED_EVENTS):
         for field, value in msgspec.json.decode(row).items():
             match value:
-                case bool():
+                case bool() | "true" | "false":
                     seen[field].add("boolean")
+                case str() if re.fullmatch(r"-?(0|[1-9][0-9]{0,9})(\.[0-9]+)?", value):
+                    seen[field].add("number")
                 case int() | float():
                     seen[field].add("number")
                 case str() if value:
@@ -95,7 +100,11 @@ def _type_of(name: str, known: Mapping[str, FieldType], predictor: Predictor) ->
     if feature and not history:
         problem = f"{quoted(name)} needs a model with `history`."
     elif feature and history:
-        lacking = [n for n in (*columns_of(feature, history), feature.column) if n is not None and n not in known]
+        lacking = [
+            n
+            for n in (*columns_of(feature, history), feature.column)
+            if n == SCORE or (n is not None and n not in known)
+        ]
         if lacking:
             problem = f"there is no field {quoted(lacking[0])}. {did_you_mean(lacking[0], known)} {hint}"
         elif feature.kind in NEED_AMOUNT and not history.amount:
@@ -123,13 +132,16 @@ def _check_comparison(condition: Condition, field_type: FieldType, predictor: Pr
         try:
             if field_type == "text" and not isinstance(value, str) and not _has_numeric_levels(condition, predictor):
                 raise ValueError("text")
-            read_operand(value, condition.feature, field_type, predictor.inputs)
+            operand = read_operand(value, condition.feature, field_type, predictor.inputs)
+            is_share = condition.feature == SCORE or (field_type == "history" and ".fraud_rate." in condition.feature)
+            if is_share and not 0 <= float(operand) <= 1:
+                raise ValueError("a share from 0 to 1")
         except ValueError as expected:
             message = f"{name} must be compared with {expected}, not {quoted(value)}."
             raise InvalidInputError(message, code="wrong_type", field="value") from None
 
 
 def _has_numeric_levels(condition: Condition, predictor: Predictor) -> bool:
-    """As hours and postcodes do."""
+    """As postcodes do."""
     outputs = (output for output in predictor.schema.outputs if output.name == condition.feature)
     return any(level.isdigit() for output in outputs for level in output.levels)

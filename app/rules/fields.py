@@ -1,6 +1,7 @@
 """The values that rules compare: a row's fields, what a model derives from them, and their types."""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cache
@@ -17,6 +18,7 @@ from app.scoring.logged_events import cells_or_blanks
 from app.tables.parsing.values import BOOLEANS
 
 SCORE = "score"
+CALENDAR_PART = re.compile(r"(.+) \((hour|weekday)\)")
 TEXT_TYPES: tuple[FieldType, ...] = ("text", "answer", "id")
 
 
@@ -44,8 +46,9 @@ class Fields:
         """NaN where it is missing."""
         if name == SCORE or field_type == "history":
             return self._computed.get(name, np.full(self.count, np.nan))
-        if derived := self._derived(name):
-            return derived[0]
+        if field_type == "derived":
+            derived = self._derived(name)
+            return derived[0] if derived else np.full(self.count, np.nan)
         if field_type == "number":
             return np.array([to_number(row.get(name)) for row in self._rows])
         return cells_or_blanks(encoder_of(name, field_type, self._inputs), [row.get(name) for row in self._rows])
@@ -62,7 +65,12 @@ class Fields:
         """The values and levels of what the model makes of a field, such as `paid_at (hour)`."""
         schema = self._schema
         if name not in self._sources:
-            return None
+            if not (part := CALENDAR_PART.fullmatch(name)):
+                return None
+            encoder = DatetimeEncoder(part[1])  # any field has these, whatever the model reads
+            position = [output.name for output in encoder.outputs].index(name)
+            cells = cells_or_blanks(encoder, [row.get(encoder.name) for row in self._rows])
+            return encoder.transform(cells)[position], encoder.outputs[position].levels
         position, sources = self._sources[name]
         cells = np.full((self.count, len(schema.features)), np.nan)
         for index, feature in enumerate(schema.features):
@@ -84,6 +92,11 @@ def encoder_of(name: str, field_type: FieldType, inputs: Schema) -> Encoder:
     return next(own, BooleanEncoder(name) if field_type == "boolean" else DatetimeEncoder(name))
 
 
+def with_id(row: Mapping[str, Any], event_id: str, id_column: str | None) -> dict[str, Any]:
+    """The row with its event's id, which a backend sends beside it. `id_column` is that of the model's history."""
+    return {"event_id": event_id, **row, **({id_column: event_id} if id_column else {})}
+
+
 def to_number(value: object) -> float:
     """A backend may send an extra field's number as text."""
     with suppress(ValueError, OverflowError):
@@ -93,8 +106,8 @@ def to_number(value: object) -> float:
 
 
 def comparable(text: str, field_type: FieldType) -> str:
-    """Equal for the texts that are one value of this type. An e-mail address has no case, even as an id."""
-    if field_type == "id" and "@" not in text:
+    """Equal for the texts that are one value of this type."""
+    if field_type == "id":
         return text
     folded = text.casefold()
     return str(BOOLEANS[folded]) if field_type == "answer" and folded in BOOLEANS else folded

@@ -6,6 +6,7 @@ from concurrent.futures import Executor, ThreadPoolExecutor, wait
 from typing import Self
 from weakref import WeakKeyDictionary
 
+from app.core.errors import format_list
 from app.registry.orm import RuleRevision
 from app.registry.snapshot import RegistrySnapshot
 from app.rules.rulebook import Rulebook
@@ -44,10 +45,14 @@ class LiveRules:
 
     def warnings(self, known: tuple[str, ...]) -> list[Notice]:
         """For decisions that had only the `known` history features."""
-        if all(name in known for name in self.book.history_features):
+        lacking = [name for name in self.book.history_features if name not in known] + self.book.underived
+        if not lacking:
             return []
-        cause = "is still being loaded" if self.book.history else "this version does not have"
-        return [Notice(code="rules_lack_history", message=f"Rules name history that {cause}. It counted as missing.")]
+        cause = (
+            "this version does not have" if self.loading.done() and not self.has_failed else "are still being loaded"
+        )
+        message = f"Rules name features that {cause}, which counted as missing: {format_list(lacking)}."
+        return [Notice(code="rules_lack_features", message=message)]
 
 
 class RuleCache:

@@ -13,7 +13,7 @@ from app.features.encoders import key_text
 from app.features.schema import Schema
 from app.registry.documents.rules import Condition, FieldType, Operand, Rule
 from app.registry.lists import Lists
-from app.rules.fields import TEXT_TYPES, Fields, Reading, comparable, derived_outputs, encoder_of
+from app.rules.fields import CALENDAR_PART, TEXT_TYPES, Fields, Reading, comparable, derived_outputs, encoder_of
 from app.rules.history import extend
 from app.scoring.predictor import Predictor
 
@@ -51,11 +51,15 @@ class Rulebook:
 
     def __init__(self, rules: Sequence[Rule], field_types: Mapping[str, FieldType], predictor: Predictor) -> None:
         self.rules = rules
-        self.history_features = [name for name, field_type in field_types.items() if field_type == "history"]
+        derived = derived_outputs(predictor.schema)
+        self.history_features = [name for name, kind in field_types.items() if kind == "history"]
+        self.underived = [
+            name
+            for name, kind in field_types.items()
+            if kind == "derived" and name not in derived and not CALENDAR_PART.fullmatch(name)
+        ]
         self.history = predictor.history and extend(predictor.history, self.history_features)
-        self._reading = Reading(
-            predictor.inputs, replace(predictor.schema, blank=()), derived_outputs(predictor.schema)
-        )
+        self._reading = Reading(predictor.inputs, replace(predictor.schema, blank=()), derived)
         self._tests = [[_compile(c, field_types[c.feature], predictor.inputs) for c in rule.when] for rule in rules]
         self._lookups = {(c.list_name, c.feature) for rule in rules for c in rule.when if c.list_name}
         self._may_decide = np.array([not rule.shadow for rule in rules], bool)
@@ -97,6 +101,8 @@ def read_operand(value: Operand, name: str, field_type: FieldType, inputs: Schem
         if np.isnan(cell := encoder_of(name, field_type, inputs).cell(value)):
             raise ValueError(f"a {field_type}")
         return cell
+    if field_type == "derived" and isinstance(value, str) and value.isdecimal():  # as a learnt rule spells an hour
+        return float(value)
     if isinstance(value, bool | str) or abs(value) > 1e300:
         raise ValueError("a number")
     return float(value)

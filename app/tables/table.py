@@ -85,11 +85,11 @@ class Table:
         return {column.name: None if value is None else to_value(value, column.type) for column, value in pairs}
 
     def holds(self, pattern: str, field: str, number: float) -> bool:
-        """Whether any text matches the RE2 pattern, or the numeric column `field` has that number."""
+        """Whether any text matches the RE2 pattern, or `field` has that number. A long number counts in any column."""
         tests = [
             f"regexp_matches(c{i}, $pattern)" if column.type in TEXT_TYPES else f"c{i} = $number"
             for i, column in enumerate(self.profile.columns)
-            if column.type in TEXT_TYPES or column.name == field
+            if column.type in TEXT_TYPES or column.name == field or abs(number) >= 1e6
         ]
         condition = " OR ".join(["false", *tests])
         query = f"SELECT $pattern, $number FROM {duck.read_parquet(self.path)} WHERE {condition} LIMIT 1"

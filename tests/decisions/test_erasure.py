@@ -63,12 +63,13 @@ def test_a_value_stays_only_in_the_files_that_the_answer_names(tmp_path):
         assert "blank" in refused(server.post("/v1/erasures", json={"field": "email", "value": " "}))
 
 
-@pytest.mark.parametrize("page_size", [512, 4096, 65_536])
-def test_zeroing_every_page_s_unused_space_changes_no_row(tmp_path, page_size):
+@pytest.mark.parametrize(("page_size", "auto_vacuum"), [(512, 0), (4096, 0), (65_536, 0), (4096, 2)])
+def test_zeroing_every_page_s_unused_space_changes_no_row(tmp_path, page_size, auto_vacuum):
     rng = random.Random(0)
     path = Path(tmp_path, "test.db")
     with closing(sqlite3.connect(path)) as database:
-        database.executescript(f"PRAGMA page_size = {page_size}; CREATE TABLE t (a TEXT); CREATE INDEX i ON t (a)")
+        database.executescript(f"PRAGMA page_size = {page_size}; PRAGMA auto_vacuum = {auto_vacuum}")
+        database.executescript("CREATE TABLE t (a TEXT); CREATE INDEX i ON t (a)")
         texts = (
             f"{rng.random()} {rng.choice(['gone', 'kept'])}" + "\r" * rng.choice([0, 50, 5000]) for _ in range(3000)
         )
@@ -82,7 +83,7 @@ def test_zeroing_every_page_s_unused_space_changes_no_row(tmp_path, page_size):
     with path.open("r+b") as file:
         for offset in pages_with(file.fileno(), re.compile(b"gone|kept|\r{100}")):
             zero_unused(file.fileno(), offset)
-    assert path.read_bytes() != before
+    assert (path.read_bytes() == before) == bool(auto_vacuum)
     with closing(sqlite3.connect(path)) as database:
         assert database.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
         assert database.execute("SELECT * FROM t").fetchall() == rows
@@ -100,5 +101,6 @@ def test_an_entity_s_events_are_the_same_by_its_index_and_by_a_search(server):
     newest_first = ["n1", *(row["id"] for row in sorted(rows, key=lambda row: row["time"])[::-1])]
     assert found("card:007", offset=1, limit=5) == (newest_first[1:6], len(newest_first))
     assert found("card:007", imported=False) == found("copy:a:b") == found("amount:1.0") == (["n1"], 1)
+    assert found("id:n1") == (["n1"], 1)
     assert found("card:7") == found("nothing:a") == ([], 0)
     assert "FIELD:VALUE" in refused(server.get(f"/v1/models/{model}/events?where=card"))

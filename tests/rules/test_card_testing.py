@@ -36,7 +36,12 @@ def test_a_burst_through_two_processes_is_stopped_at_the_limit_as_its_preview_sa
         assert server.decide(model, "other", rows[0][1] | {"ip": "10.0.0.1"})["decision"] == "approve"
 
         preview = succeeded(set_rules(server, model, *rules, preview=True))
-        assert [own["matches"] for own in preview["rules"]] == [190, 180, 171]
-        assert preview["decisions_changed"] == len(approved) - LIMIT  # those that were in flight together
-        for live, previewed in zip(server.monitor(model)["rules"], preview["rules"], strict=True):
-            assert 0 <= previewed["matches"] - live["matches"] < CONNECTIONS
+        assert preview["decisions_changed"] == 0
+        assert [own["matches"] for own in preview["rules"]] == [
+            own["matches"] for own in server.monitor(model)["rules"]
+        ]
+        for previewed, expected in zip(preview["rules"], [190, 180, 171], strict=True):
+            assert 0 <= expected - previewed["matches"] < CONNECTIONS
+
+        anew = [rule("burst", when("ip.count.2h", ">=", LIMIT))]  # no event has this value stored
+        assert succeeded(set_rules(server, model, *anew, preview=True))["rules"][0]["matches"] == 200 - LIMIT

@@ -55,6 +55,8 @@ def test_each_operator_on_each_type(server, model):
         when("present", "==", True),
         when("at", ">", "2026-03-01"),
         when("at (hour)", "in", [14, 15]),
+        when("at (hour)", ">", 13),
+        when("event_id", "!=", "other"),
         when("at (weekday)", "==", "Monday"),
         when("score", "<", 1),
         when("tries", ">", 5, if_missing=True),
@@ -84,7 +86,8 @@ def test_the_first_rule_decides_and_a_retry_keeps_its_answer(server, model, data
 
     server.train(dataset, name=model, promote=True, **QUICK)
     assert server.decide(model, "later", rows["large"])["rule"] == "large"
-    assert succeeded(set_rules(server, model))["revision"] == 2
+    emptied = server.get(f"/v1/models/{model}/rules").json() | {"rules": []}
+    assert succeeded(server.put(f"/v1/models/{model}/rules", json=emptied))["revision"] == 2
     assert server.decide(model, "large", rows["large"]) == answers["large"]
     assert server.decide(model, "last", rows["large"])["rule"] is None
     revisions = [server.get(f"/v1/models/{model}/events/{name}").json()["rules_revision"] for name in ("large", "last")]
@@ -101,10 +104,11 @@ def test_a_rule_that_could_never_work_is_refused_with_every_fault(server, model)
         when("at", "<", "soon"),
         when("card_id.count.1h", ">", 1),
         when("y", "==", 1),
+        when("score", ">", 80),
     ]
     response = set_rules(server, model, rule("r", *conditions))
     assert "'country'" in refused(response)
-    fields = ["feature", "value", "value", "operator", "value", "value", "feature", "feature"]
+    fields = ["feature", "value", "value", "operator", "value", "value", "feature", "feature", "value"]
     assert [e["field"] for e in response.json()["errors"]] == [f"rules.0.when.{i}.{f}" for i, f in enumerate(fields)]
     assert "array" in refused(set_rules(server, model, rule("r", when("z", "in", 3))))
     assert server.get(f"/v1/models/{model}/rules").json()["revision"] == 0
@@ -139,6 +143,8 @@ def test_a_list_changes_at_once_and_its_items_expire(server, model):
     assert not matched(server, model, ROW)
 
     assert "header=false" in refused(server.post(path, content="aB1\n007\n"))
+    assert "column_2" in refused(server.post(f"{path}?header=false", content="Doe, John\nRoe, Jane\n"))
+    assert "expires_in" in refused(server.post(path, content="value,expires_at\na,2030-01-01\n"))
     assert "30d" in refused(server.post(path, content="value,expires_in\na,1d\nb,soon\n"))
     file = 'Value;Reason;Expires in\r\n007;it\'s "gone";\r\naB1;;1s\r\n;;\r\n'
     assert succeeded(server.post(path, content=file.encode("utf-16"), params={"reason": "leak"}))["added"] == 2
@@ -153,3 +159,9 @@ def test_a_list_changes_at_once_and_its_items_expire(server, model):
     succeeded(set_rules(server, model))
     assert server.delete(f"/v1/lists/{model}").status_code == 204
     refused(server.get(path), 404)
+
+
+def test_a_rule_on_the_hour_outlives_a_version_that_reads_no_date(server, model, dataset):
+    succeeded(set_rules(server, model, rule("afternoon", when("at (hour)", "==", "14"))))
+    server.train(dataset, name=model, features=["z"], promote=True, **QUICK)
+    assert matched(server, model, ROW) == {"afternoon"}

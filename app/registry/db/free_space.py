@@ -30,9 +30,13 @@ def zero_unused(descriptor: int, offset: int) -> bytes:
     """Returns the page as it then is. Nothing else may write to the file meanwhile, and its WAL must be empty."""
     size = _page_size(descriptor)
     page = os.pread(descriptor, size, offset)
-    if len(page) == size and page[0] in HEADER_SIZES and os.fstat(descriptor).st_size // size < MAX_PAGES:
-        for start, end in _unused(page):
-            os.pwrite(descriptor, bytes(end - start), offset + start)
+    has_pointer_maps = any(os.pread(descriptor, 4, 52))  # with `auto_vacuum`, which we never set. They look alike
+    is_plain = not has_pointer_maps and os.fstat(descriptor).st_size // size < MAX_PAGES
+    if is_plain and len(page) == size and page[0] in HEADER_SIZES:
+        ranges = list(_unused(page))
+        if all(start <= end <= size for start, end in ranges):
+            for start, end in ranges:
+                os.pwrite(descriptor, bytes(end - start), offset + start)
     return os.pread(descriptor, size, offset)
 
 
@@ -43,7 +47,7 @@ def _unused(page: bytes) -> Iterator[tuple[int, int]]:
     while block:
         following, length = struct.unpack_from(">HH", page, block)
         yield block + 4, block + length
-        block = following
+        block = following if following > block else 0  # they are in order
 
 
 def _page_size(descriptor: int) -> int:

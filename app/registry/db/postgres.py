@@ -115,9 +115,9 @@ class Postgres:
     def json_elements(self, array: ColumnElement[str]) -> Function[Any]:
         return func.json_array_elements(cast(array, JSON))
 
-    def scrub(self, pattern: re.Pattern[bytes]) -> list[Path]:
+    def scrub(self, pattern: re.Pattern[bytes]) -> tuple[bool, list[Path]]:
         """The server's files are out of reach."""
-        return []
+        return True, []
 
     def clock(self) -> ColumnElement[datetime]:
         """The server's clock, because machines' own clocks differ."""

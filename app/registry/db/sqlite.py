@@ -148,7 +148,7 @@ class Sqlite:
         if not self._reserve.exists() and not self.is_full():
             self._reserve.write_bytes(bytes(RESERVE_BYTES))
 
-    def truncate_wal(self, then: Callable[[], object] = lambda: None) -> bool:
+    def truncate_wal(self, then: Callable[[], object] | None = None) -> bool:
         """Empties the WAL, where deleted rows linger. Returns False if a reader still uses it.
 
         If it is emptied, `then` is called before any writer goes on.
@@ -157,26 +157,31 @@ class Sqlite:
             if self._catch_up(connection) is not None:
                 with self._write_lock():
                     is_busy, _, _ = connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
-                    if not is_busy:
+                    if then and not is_busy:
                         then()
+                        # Restarting the WAL makes every connection drop the pages that it has cached meanwhile.
+                        is_busy, _, _ = connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
                 return not is_busy
         return False
 
-    def scrub(self, pattern: re.Pattern[bytes]) -> list[Path]:
-        """Zeroes stale copies of deleted rows that match, in any case. Returns the files that may still match."""
+    def scrub(self, pattern: re.Pattern[bytes]) -> tuple[bool, list[Path]]:
+        """Zeroes stale copies of deleted rows that match, in any case.
+
+        Returns whether no reader was in the way, and the files that may still match.
+        """
         descriptor = _descriptor(self._path)
         remaining: list[int] = []
 
         def zero(offsets: Sequence[int]) -> None:
             remaining.extend(offset for offset in offsets if pattern.search(zero_unused(descriptor, offset).lower()))
 
-        is_done = self._truncate_patiently(lambda: None) and all(
+        is_done = self._truncate_patiently() and all(
             self._truncate_patiently(partial(zero, offsets)) for offsets in paced(pages_with(descriptor, pattern))
         )
         os.fsync(descriptor)
-        return [self._path, Path(f"{self._path}-wal")] if remaining or not is_done else []
+        return is_done, [self._path, Path(f"{self._path}-wal")] if remaining or not is_done else []
 
-    def _truncate_patiently(self, then: Callable[[], object]) -> bool:
+    def _truncate_patiently(self, then: Callable[[], object] | None = None) -> bool:
         for _ in range(MAX_TRUNCATIONS):
             if self.truncate_wal(then):
                 return True

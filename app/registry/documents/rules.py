@@ -1,7 +1,7 @@
 """Rules, and what they came to on logged events."""
 
 from collections import Counter
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, Field, FiniteFloat, model_validator
 
@@ -17,7 +17,7 @@ MAX_TEXT_LENGTH = 500
 
 Operator = Literal["==", "!=", "<", "<=", ">", ">=", "in", "not_in", "in_list", "not_in_list"]
 # How a field's values compare. Case matters only in an `id`, and an `answer` takes Yes and true for the same.
-FieldType = Literal["number", "history", "datetime", "boolean", "text", "answer", "id"]
+FieldType = Literal["number", "history", "derived", "datetime", "boolean", "text", "answer", "id"]
 
 
 def _check_text(text: str) -> str:
@@ -35,7 +35,7 @@ class Condition(StrictModel):
 
     feature: Text = Field(description="A field of the row, a history feature, or `score`.")
     operator: Operator
-    value: Operand | Annotated[list[Operand], Field(max_length=MAX_VALUES)] = Field(
+    value: Operand | Annotated[list[Operand], Field(min_length=1, max_length=MAX_VALUES)] = Field(
         description="An array for `in` and `not_in`, and a list's name for `in_list` and `not_in_list`."
     )
     if_missing: bool | Annotated[float, Field(ge=0, le=1)] = Field(
@@ -62,6 +62,14 @@ class Rule(StrictModel):
 
 class RulesRequest(StrictModel):
     rules: list[Rule] = Field(max_length=MAX_RULES, description="The first that matches decides.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _take_an_answer_back(cls, body: Any) -> Any:
+        """So that what GET gave can be edited and sent."""
+        if not isinstance(body, dict):
+            return body
+        return {name: value for name, value in body.items() if name not in ("model", "revision", "created_at")}
 
     @model_validator(mode="after")
     def _check_names(self) -> Self:

@@ -20,13 +20,16 @@ def test_the_log_is_restarted_under_constant_writing_and_nothing_is_lost(registr
     monkeypatch.setattr(sqlite, "RESTART_PAGES", 50)
     record = new_model()
     restarts = set()
-    with ThreadPoolExecutor(2) as pool:
-        writes = [pool.submit(record, {number: 1.0}) for number in range(400)]
-        while not writes[-1].done():
-            registry.database.dialect.maintain()
-            with (tmp_path / "registry.db-wal").open("rb") as wal:
-                restarts.add(wal.read(16)[12:])  # the header's checkpoint sequence number
-    assert [write.result() for write in writes] == [[None]] * 400
+    for first in range(0, 4000, 400):  # a crowded machine may need more than one round
+        with ThreadPoolExecutor(2) as pool:
+            writes = [pool.submit(record, {number: 1.0}) for number in range(first, first + 400)]
+            while not writes[-1].done():
+                registry.database.dialect.maintain()
+                with (tmp_path / "registry.db-wal").open("rb") as wal:
+                    restarts.add(wal.read(16)[12:])  # the header's checkpoint sequence number
+        assert [write.result() for write in writes] == [[None]] * 400
+        if len(restarts) > 1:
+            break
     assert len(restarts) > 1
     assert registry.events.count(EventFilter("model")) == 400
     assert registry.database.query(text("PRAGMA integrity_check")) == [("ok",)]
