@@ -19,6 +19,12 @@ from sklearn import datasets, metrics
 from benchmarks.tables import header, row, verdict
 from tests.service import Server
 
+MIXED_TABLES = {
+    "hotel": ("avg_price_per_room", 15.27),  # AutoGluon
+    "salaries": ("current_annual_salary", 9516),  # CatBoost
+    "noshow": ("no_show", 0.4526),  # AutoGluon
+    "bikes": ("cnt", 122.9),  # skrub and LightGBM
+}
 WEKA_TABLES = ["credit-g", "diabetes", "hypothyroid", "segment-challenge", "soybean"]
 
 
@@ -56,6 +62,22 @@ def fraud_tables(server, data, word):
         print(f"\nLog-loss over AutoGluon's: geometric mean {geometric_mean(ratios):.3f}, worst {max(ratios):.3f}\n")
 
 
+def mixed_tables(server, data, word):
+    """With dates and text, given raw. The peers' losses were recorded once, on one thread."""
+    header("Table", "Test loss", "The best peer's", "Ratio", "Seconds")
+    ratios = []
+    for name, (target, peer) in MIXED_TABLES.items():
+        if word in f"mixed_{name}":
+            table = pd.read_csv(data / f"mixed_{name}.csv.gz", dtype=str, keep_default_na=False)
+            parts = (table[table.split == part].drop(columns="split") for part in ("train", "test"))
+            seconds, _, measured = ours(server, *parts, target)
+            loss = (measured.get("rmse") or measured["log_loss"])["value"]
+            ratios.append(loss / peer)
+            row(name, f"{loss:.4g}", peer, f"{ratios[-1]:.3f}", f"{seconds:.0f}")
+    if ratios:
+        print(f"\nOver the best peer's: geometric mean {geometric_mean(ratios):.3f} (target: 0.9)\n")
+
+
 def other_tables(reference):
     for name in WEKA_TABLES:
         yield name, pd.read_csv(reference / f"weka/uci/{name}.csv")
@@ -84,6 +106,7 @@ def main(word):
         return
     with TemporaryDirectory() as folder, Server(Path(folder)) as server:
         fraud_tables(server, Path(reference, "data"), word)
+        mixed_tables(server, Path(reference, "data"), word)
         header("Table", "Rows", "Test loss", "Reported", "Default LightGBM", "Seconds")
         for name, table in other_tables(Path(reference)):
             if word in name:

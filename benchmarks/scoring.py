@@ -47,6 +47,19 @@ def compare(title, rows, ours, peers):
         row(title, f"{len(rows):,} {style}", f"{rates[style] * len(rows):,.0f}", *ratios)
 
 
+def with_date_and_text(server, columns, y, key):
+    """One row for a default model in which both matter. The peer has neither."""
+    rng = np.random.default_rng(0)
+    words = ["".join(word) for word in rng.choice(list("abcdefghijklmnopqrstuvwxyz"), (2000, 6))]
+    notes = rng.choice(words, (len(y), 8))
+    notes[:, 0] = np.where(y & (rng.random(len(y)) < 0.3), "urgent", notes[:, 0])
+    dates = np.datetime64("2024-01-01T00:00:00") + rng.integers(86_400 * 700, size=len(y))
+    columns = columns | {"paid_at": np.char.add(dates.astype(str), "Z"), "note": np.array([*map(" ".join, notes)])}
+    model = server.train(columns | {"y": y}, algorithm="auto")
+    first = [values[0].item() for values in columns.values()]
+    return Load(f"{server.base_url}/v1/models/{model}/predict", {"rows": [first]}, key)
+
+
 def main(word):
     if not shutil.which("wrk"):
         sys.exit("This benchmark needs wrk: `apt-get install wrk` or `brew install wrk`.")
@@ -89,3 +102,7 @@ def main(word):
                         ours["binary"] = tensor(f"{server.base_url}/v2/models/{model}/infer", key, rows)
                         peers["ONNX, raw floats"] = Load(f"{onnx}/raw", rows.astype(np.float32).tobytes())
                     compare(title, rows, ours, peers)
+                if title == "`auto`":
+                    rich = with_date_and_text(server, dict(zip(names, x.T, strict=True)), y, key)
+                    peers = {"ONNX, tuned": Load(f"{onnx}/tuned", {"rows": x[:1].tolist()})}
+                    compare("`auto`, with a date and a text", x[:1], {"array": rich}, peers)

@@ -80,7 +80,7 @@ def trained(table, **fields):
     plan = make_plan(request, table.profile, Settings())
     data = load_training_data(table, plan, None)
     cv = cross_validate(data.sample, plan.search, request.seed)
-    return pack_predictor(plan, data.with_columns(cv.columns), cv)
+    return pack_predictor(plan, data.prepared(cv.preparation), cv)
 
 
 def cells_of(predictor, columns):

@@ -76,7 +76,7 @@ def test_every_accepted_name_can_be_fetched_and_deleted(server, name):
     ("options", "named"),
     [
         ({"typs": "zip:category"}, "'types'"),
-        ({"types": "zip:text"}, "COLUMN:TYPE"),
+        ({"types": "zip:string"}, "COLUMN:TYPE"),
         ({"types": "zap:category"}, "'zip'"),
         ({"types": "at:number"}, "line 2"),
         ({"encoding": "hex"}, "encoding"),

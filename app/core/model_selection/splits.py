@@ -200,9 +200,10 @@ class TimeFolds(Splitter):
         A fit that saw hardly any fraud asks for the strongest penalty, and for a calibration that makes up for the
         missing fraud. The final fit sees it all, so it would be flat, or score every row as fraud.
 
-        A regression takes random rows. On later ones, a change of level drowns all else, and fits stop far too early.
+        A regression takes random rows, unless a gap says that neighbours share their targets. On later rows, a change
+        of level drowns all else, and fits stop far too early.
         """
-        if sample.task == "regression":
+        if sample.task == "regression" and not self.gap:
             return StratifiedFolds().development_splits(sample, rng)
         splits = super().development_splits(sample, rng)
         if not (splits and sample.classes):

@@ -57,13 +57,13 @@ def test_selection_keeps_what_tells_and_sees_no_test_row(monkeypatch):
     selected = []
 
     def select(rng, training):
-        selected.append(select_by_gain(2, rng, training).tolist())
+        selected.append(select_by_gain(range(2, x.shape[1]), rng, training).tolist())
         return np.array(selected[-1])
 
     evaluation = evaluate(sample, "logistic", validation=PredefinedFolds(), select=select)
-    assert selected[0] == evaluation.columns.tolist()
+    assert selected[0] == evaluation.preparation.columns.tolist()
     assert selected[1:] == [[0, 1, 7], [0, 1, 30]]
-    assert evaluation.served.model.predict(x[:, evaluation.columns]).shape == (600, 2)
+    assert evaluation.served.model.predict(x[:, evaluation.preparation.columns]).shape == (600, 2)
 
 
 CHANCE = 0.3  # three standard errors of `skill` on the 120 or more independent cases that these tests score

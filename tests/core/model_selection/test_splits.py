@@ -58,7 +58,8 @@ def test_group_folds_share_out_the_rare_class():
 def test_training_rows_are_always_older_by_the_gap(times, folds, gap):
     timed = TimeFolds(folds, gap)
     values = replace(keyed(times), y=np.zeros(len(times)), classes=0)  # too few of a class are tuned on at random
-    for train, test in timed.split(keyed(times), folds, rng()) + timed.development_splits(values, rng()):
+    development = timed.development_splits(values, rng()) if gap else []  # and so are values with no gap
+    for train, test in timed.split(keyed(times), folds, rng()) + development:
         assert times[test].min() - times[train].max() >= max(gap, 1)
 
 

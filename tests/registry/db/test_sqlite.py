@@ -31,7 +31,7 @@ def test_the_log_is_restarted_under_constant_writing_and_nothing_is_lost(registr
         if len(restarts) > 1:
             break
     assert len(restarts) > 1
-    assert registry.events.count(EventFilter("model")) == 400
+    assert registry.events.count(EventFilter("model")) == first + 400
     assert registry.database.query(text("PRAGMA integrity_check")) == [("ok",)]
 
 
