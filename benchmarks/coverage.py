@@ -1,7 +1,8 @@
 """How often a report's 95% intervals hold the truth, in seeded simulations.
 
 Each run draws a table, cross-validates it as a training job does, and takes as the truth what the served
-model scores on a large fresh sample.
+model scores on a large fresh sample. For skewed targets, prediction intervals are also checked in each tenth of the
+predictions.
 """
 
 from collections import defaultdict
@@ -9,6 +10,7 @@ from collections import defaultdict
 import numpy as np
 
 from app.core.algorithms.catalogue import CATALOGUE
+from app.core.conformal import prediction_interval
 from app.core.metrics.intervals import across_folds, bootstrap
 from app.core.metrics.tasks import make_predictions
 from app.core.model_selection.cross_validation import cross_validate
@@ -59,6 +61,34 @@ SCENARIOS = {
 }
 
 
+def amounts(rng, rows):
+    """Log-normal, so the noise is in proportion to the value."""
+    x = rng.normal(size=(rows, 5))
+    return sample_of(x, np.exp(3 + 0.6 * x @ SLOPES + rng.normal(0, 0.5, rows)))
+
+
+def counts(rng, rows):
+    x = rng.normal(size=(rows, 5))
+    return sample_of(x, rng.poisson(np.exp(1 + 0.5 * x @ SLOPES)) * 1.0)
+
+
+def claims(rng, rows):
+    """Mostly zero."""
+    x = rng.normal(size=(rows, 5))
+    return sample_of(x, rng.gamma(rng.poisson(np.exp(-1 + 0.5 * x @ SLOPES)), 1000))
+
+
+# Each has its table, its rows, the algorithm and the number of runs.
+SKEWED_SCENARIOS = {
+    "Skewed amounts, 100 rows, `ridge`": (amounts, 100, "ridge", 100),
+    "Skewed amounts, 300 rows, `ridge`": (amounts, 300, "ridge", 100),
+    "Skewed amounts, 3,000 rows, `ridge`": (amounts, 3000, "ridge", 100),
+    "Skewed counts, 3,000 rows, `ridge`": (counts, 3000, "ridge", 100),
+    "Skewed claims, mostly zero, 3,000 rows, `ridge`": (claims, 3000, "ridge", 100),
+    "Skewed amounts, 2,000 rows, `auto`": (amounts, 2000, "auto", 5),
+}
+
+
 def simulate(draw, rows, validation):
     """For each kind of interval and each metric, whether it held in each run that had one."""
     held = defaultdict(lambda: defaultdict(list))
@@ -78,9 +108,24 @@ def simulate(draw, rows, validation):
                     held[kind][name].append(low <= truth <= high)
         for level in [] if sample.classes else [0.8, 0.95]:
             held["prediction"][f"stated {level:.0%}"].append(
-                on_fresh.coverage_of(evaluation.prediction_interval(level))
+                on_fresh.coverage_of(prediction_interval(evaluation, sample, level), fresh.x)
             )
     return held
+
+
+def coverage_by_tenth(draw, rows, algorithm, runs):
+    """Shaped (runs, 10): the share of fresh rows that the 95% interval holds, from the lowest predictions up."""
+    shares = []
+    for seed in range(runs):
+        rng = np.random.default_rng(seed)
+        sample, fresh = draw(rng, rows), draw(rng, FRESH_ROWS // 4)
+        evaluation = cross_validate(sample, SearchConfig(CATALOGUE[algorithm]), seed)
+        values = evaluation.served.model.predict(fresh.x)[:, 0]
+        interval = prediction_interval(evaluation, sample, 0.95)
+        low, high = interval.around(values, interval.scales(fresh.x))
+        is_held = (low <= fresh.y) & (fresh.y <= high)
+        shares.append(is_held[np.argsort(values, kind="stable")].reshape(10, -1).mean(axis=1))
+    return np.array(shares)
 
 
 def main(word):
@@ -91,3 +136,11 @@ def main(word):
                 shares = {name: np.mean(held) for name, held in outcomes.items()}
                 lowest = ", ".join(f"{name} {shares[name]:.1%}" for name in sorted(shares, key=shares.get)[:3])
                 row(title, kind, "" if kind == "prediction" else f"{np.mean(list(shares.values())):.1%}", lowest)
+    print()
+    header("Scenario", "All rows", "Worst tenth", "Top tenth", "Runs with every tenth at 90%")
+    for title, scenario in SKEWED_SCENARIOS.items():
+        if word.lower() in title.lower():
+            shares = coverage_by_tenth(*scenario)
+            tenths = shares.mean(axis=0)
+            figures = tenths.mean(), tenths.min(), tenths[-1], np.mean(shares.min(axis=1) >= 0.9)
+            row(title, *(f"{share:.1%}" for share in figures))

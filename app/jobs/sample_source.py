@@ -16,6 +16,7 @@ from app.tables.table import Table
 from app.training.classes import Classes
 from app.training.data import TrainingData, load_training_data
 from app.training.plan import Plan
+from app.training.ranges import with_wild_values_tamed
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class SampleSource:
     def load(self) -> tuple[Plan, TrainingData]:
         """The rows, and the plan as it stands once they have been seen."""
         plan = self.plan
-        data = load_training_data(self.table, plan, self.live_classes)
+        data = with_wild_values_tamed(load_training_data(self.table, plan, self.live_classes))
         if plan.history and not plan.history.named_features:
             candidates = range(len(plan.features), len(data.schema.features))
             plan = replace(plan, search=replace(plan.search, select=partial(select_by_gain, candidates)))

@@ -8,6 +8,7 @@ import numpy as np
 from app.core.executor import Executor
 from app.core.metrics.intervals import across_folds
 from app.core.metrics.predictions import Predictions
+from app.core.metrics.regression import PredictionInterval
 from app.core.metrics.tasks import PREDICTIONS_BY_TASK, UNSUPERVISED_TASKS
 from app.core.model_selection.cross_validation import CrossValidation, Fold
 from app.core.model_selection.learning_curve import learning_curve
@@ -21,6 +22,7 @@ from app.registry.documents.report import (
     Cluster,
     Component,
     FoldReport,
+    IntervalPoint,
     IntervalReport,
     LeaderboardEntry,
     Report,
@@ -47,7 +49,7 @@ def build_report(
     measurement = _measure(plan, data, cv)
     if request.learning_curve:
         measurement.curves |= as_lists({"learning": learning_curve(sample, choice, plan.search.validation, rng)})
-    warnings = [*report_warnings(plan, data, cv, measurement, rng), *data.warnings, *plan.warnings]
+    warnings = [*report_warnings(plan, data, cv, predictor.interval, measurement, rng), *data.warnings, *plan.warnings]
     has_regularisation_path = len(trials) > 1 and trials[0].learner.has_regularisation_path
     path = penalty_path(sample, trials, predictor.terms, rng) if has_regularisation_path else {}
     new_levels = measure_new_levels(plan, data, cv, predictor, rng, executor)
@@ -66,7 +68,7 @@ def build_report(
         params=choice.summary.params,
         metric=request.metric or PREDICTIONS_BY_TASK[plan.task].DEFAULT_METRIC,
         calibrated=choice.is_calibrated,
-        prediction_interval=IntervalReport(**asdict(predictor.interval)) if predictor.interval else None,
+        prediction_interval=_interval_report(predictor.interval) if predictor.interval else None,
         event_time=plan.event_time,
         history=_history_summary(plan, data),
         ageing=measure_ageing(plan, data, cv),
@@ -105,6 +107,18 @@ def _validation_report(plan: Plan, cv: CrossValidation) -> ValidationReport:
     if report.method not in ("holdout", "none"):
         report.folds = len(cv.folds)
     return report
+
+
+def _interval_report(interval: PredictionInterval) -> IntervalReport:
+    knots = [] if interval.knots is None else interval.knots.T.tolist()
+    return IntervalReport(
+        level=interval.level,
+        below=interval.below,
+        above=interval.above,
+        by_value=[IntervalPoint(value=value, below=below, above=above) for value, below, above in knots],
+        by_features=interval.root_scale is not None,
+        non_negative=interval.is_non_negative,
+    )
 
 
 def _history_summary(plan: Plan, data: TrainingData) -> HistorySummary | None:

@@ -66,7 +66,7 @@ def evaluate(
     measurement = measure(predictions, data, np.arange(len(sample)), splitter.groups(sample) if splitter else None)
     coverage = None
     if isinstance(predictions, RegressionPredictions) and predictor.interval:
-        coverage = predictions.coverage_of(predictor.interval)
+        coverage = predictions.coverage_of(predictor.interval, sample.x)
 
     training_hashes = registry.files.load(model.held_out_file, HeldOut).hashes
     is_same_file = dataset.sha256 == model.card.lineage.dataset_sha256
@@ -76,7 +76,12 @@ def evaluate(
         dataset_version=dataset.version,
         rows=len(np.unique(data.file_rows)),
         interval_coverage=coverage,
-        warnings=[*data.warnings, *_training_rows(data, training_hashes, is_same_file), *_base_rate(data, trained)],
+        warnings=[
+            *data.warnings,
+            *predictor.range_warnings(sample.x[:, : len(data.schema.features)]),
+            *_training_rows(data, training_hashes, is_same_file),
+            *_base_rate(data, trained),
+        ],
     )
 
 

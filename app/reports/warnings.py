@@ -9,7 +9,7 @@ from numpy.random import Generator
 from app.core.arrays import effective_sample_size
 from app.core.diagnostics import duplicates_across_folds, duplicates_by_chance, univariate_scores
 from app.core.errors import format_list, quoted
-from app.core.metrics.regression import RegressionPredictions
+from app.core.metrics.regression import PredictionInterval, RegressionPredictions
 from app.core.metrics.tasks import UNSUPERVISED_TASKS
 from app.core.model_selection.cross_validation import CrossValidation
 from app.core.model_selection.search import ModelChoice
@@ -36,7 +36,12 @@ Warnings = Iterator[Notice]
 
 
 def report_warnings(
-    plan: Plan, data: TrainingData, cv: CrossValidation, measurement: Measurement, rng: Generator
+    plan: Plan,
+    data: TrainingData,
+    cv: CrossValidation,
+    interval: PredictionInterval | None,
+    measurement: Measurement,
+    rng: Generator,
 ) -> list[Notice]:
     if plan.task in UNSUPERVISED_TASKS:
         return []
@@ -47,7 +52,7 @@ def report_warnings(
         *_duplicates(data, cv),
         *_uneven_weights(plan, data),
         *_outlier(data, cv),
-        *_narrow_interval(plan, cv),
+        *_narrow_interval(plan, interval),
         *_odd_classes(data, cv),
         *_no_better_than_baseline(measurement),
         *_overfit(plan, cv.served.choice),
@@ -119,8 +124,7 @@ def _outlier(data: TrainingData, cv: CrossValidation) -> Warnings:
         yield Notice(code="outlier", message=message)
 
 
-def _narrow_interval(plan: Plan, cv: CrossValidation) -> Warnings:
-    interval = cv.prediction_interval(plan.request.interval)
+def _narrow_interval(plan: Plan, interval: PredictionInterval | None) -> Warnings:
     if interval and interval.level < plan.request.interval:
         message = f"So few rows allow a prediction interval of only {interval.level:.0%}. Add more rows."
         yield Notice(code="narrow_interval", message=message)
@@ -136,6 +140,8 @@ def _odd_classes(data: TrainingData, cv: CrossValidation) -> Warnings:
             f"The class {format_list(rare)} has fewer than {min_rows} rows, too rare for its figures to say much. "
             "Collect more rows of it, or merge it with another class."
         )
+        if len(data.labels) > 2 and all(type(label) is int for label in data.labels):
+            message += ' If the target is a quantity, set "task": "regression".'
         yield Notice(code="rare_class", message=message)
     placeholders = MISSING_WORDS - {"none", "missing", "unknown"}  # those three can be real answers
     if blanks := [label for label in data.labels if str(label).lower() in placeholders]:

@@ -63,8 +63,10 @@ def score_file(
 
         expressions = _select_expressions(predictor, kept, prediction_names)
         size = duck.block_rows(len(predictor.schema.features) + len(expressions))
+        out_of_range = np.zeros(len(predictor.schema.features), np.intp)
         for rows_sql, cells in _with_history(file, size, predictor, log) if log else file.blocks(size):
             before_block()
+            out_of_range += predictor.range_check.count(cells)
             columns = _csv_columns(predictor, cells).values()
             source.database.register("predictions", {f"p{i}": np.ascontiguousarray(c) for i, c in enumerate(columns)})
             source.database.execute(
@@ -74,7 +76,7 @@ def score_file(
             with block_path.open("rb") as block, result_path.open("ab") as appended:  # COPY cannot append
                 shutil.copyfileobj(block, appended)
             block_path.unlink()
-    return ScoredFile(result_path, file.staged.rows, warnings)
+    return ScoredFile(result_path, file.staged.rows, warnings + predictor.range_check.warnings(out_of_range))
 
 
 def _file_schema(predictor: Predictor) -> Schema:

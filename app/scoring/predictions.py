@@ -137,9 +137,11 @@ def _type_and_columns(predictor: Predictor, output: Floats) -> tuple[type[Predic
                 return MulticlassPrediction, (output.argmax(1), output)
             return BinaryPrediction, (output.argmax(1), output[:, predictor.positive], output)
         case "regression":
-            value = output[:, 0]
-            below, above = predictor.margins
-            return RegressionPrediction, (value, value + below, value + above)
+            value = output[:, -1]
+            if predictor.interval is None:  # no row could be held out
+                return RegressionPrediction, (value, value + np.nan, value + np.nan)
+            scales = output[:, 0] if predictor.interval.root_scale else None
+            return RegressionPrediction, (value, *predictor.interval.around(value, scales))
         case "clustering":
             return ClusterPrediction, (output[:, 0].astype(np.int64), output[:, 1])
         case "projection":

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from math import nan
 from typing import Any
 
 import numpy as np
@@ -18,8 +17,9 @@ from app.core.terms import Explanation, Vocabulary
 from app.features import calendar, places, text  # noqa: F401 (they register their tags)
 from app.features.history.history import History
 from app.features.schema import Schema
+from app.scoring.ranges import NumberRange, RangeCheck
 from app.tables.parsing.values import to_text
-from app.tables.profile import Value
+from app.tables.profile import Notice, Value
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +37,7 @@ class Predictor(Stored, tag="predictor"):
     score_histogram: Histogram | None
     file_rows: Ints  # where each training row stands in its file, for a model that names its neighbours
     history: History | None = None
+    ranges: tuple[NumberRange, ...] = ()  # a number beyond its own gets a warning
 
     @property
     def inputs(self) -> Schema:
@@ -71,17 +72,23 @@ class Predictor(Stored, tag="predictor"):
         )
 
     @cached_property
-    def margins(self) -> tuple[Floats, Floats]:
-        """The offsets from a regression's value to its interval's lower and upper end."""
-        below, above = (self.interval.below, self.interval.above) if self.interval else (nan, nan)
-        return np.array(below), np.array(above)  # NumPy adds a 0-d array faster than a float
+    def range_check(self) -> RangeCheck:
+        """For cells of `schema`."""
+        return RangeCheck(self.schema, self.ranges)
+
+    def range_warnings(self, cells: Floats) -> list[Notice]:
+        return self.range_check.warnings(self.range_check.count(cells))
 
     def explanation(self) -> Explanation:
         return self.model.explain(self.terms)
 
     def output(self, cells: Floats) -> Floats:
         """The model's output for (rows, features) of cells. `prediction_columns` says what its columns mean."""
-        return self.model.predict(self.schema.transform(cells))
+        x = self.schema.transform(cells)
+        output = self.model.predict(x)
+        if self.interval and (scales := self.interval.scales(x)) is not None:
+            return np.column_stack([scales, output])
+        return output
 
     def scores(self, cells: Floats) -> Floats:
         """With two classes: the positive label's probabilities."""

@@ -9,7 +9,7 @@ import math
 import re
 import struct
 from collections.abc import Iterator, Sequence
-from functools import reduce
+from functools import cached_property, reduce
 from itertools import chain
 from operator import iadd
 from typing import Annotated, Any
@@ -23,6 +23,7 @@ from app.core.arrays import MAX_NUMBER, Floats
 from app.core.errors import FieldError, InvalidInputError, TooLargeError, format_list, quoted
 from app.features.encoders import CategoryEncoder, Encoder, KeyEncoder, NumberEncoder
 from app.features.schema import Schema
+from app.scoring.ranges import NumberRange, RangeCheck
 from app.scoring.request_errors import body_errors, load_object, raise_all
 from app.scoring.wire import WireStruct, encode_json
 from app.tables.parsing.values import to_text
@@ -67,22 +68,35 @@ class RowReader:
     A `path` says where the rows stand in the request, for errors: with `rows.{index}`, they name `rows.3.amount`.
     """
 
-    def __init__(self, schema: Schema, max_rows: int) -> None:
+    def __init__(self, schema: Schema, max_rows: int, ranges: Sequence[NumberRange] = ()) -> None:
         self._features = schema.features
         self._names = schema.names
         self._max_rows = max_rows
         self._null_row = dict.fromkeys(self._names)
         # A decoded number is its own cell.
         self._to_encode = [(i, f) for i, f in enumerate(schema.features) if not isinstance(f, NumberEncoder)]
-        self._decoder = _request_decoder(schema)
+        self._schema = schema
+        self._range_check = RangeCheck(schema, ranges)
+        # It refuses numbers that are out of range, so a request that it takes needs no further check.
+        self._decoder = _request_decoder(schema, self._range_check)
+
+    @cached_property
+    def _decoder_of_any_numbers(self) -> msgspec.json.Decoder[Any]:
+        return _request_decoder(self._schema, RangeCheck(self._schema, ()))
 
     def read(self, body: bytes, path: str = _ROWS_PATH) -> ParsedRows:
         """`body` is a `PredictRequest` as JSON."""
+        is_in_range = True
         try:
-            request = self._decoder.decode(body)
+            try:
+                request = self._decoder.decode(body)
+            except msgspec.DecodeError:
+                is_in_range = False
+                request = self._decoder_of_any_numbers.decode(body)
             rows = [row if type(row) is tuple else astuple(row) for row in request.rows]
             explain = request.explain
         except (msgspec.DecodeError, UnicodeError):
+            is_in_range = False
             rows, explain = self._read_value_by_value(body, path)
         if not 0 < len(rows) <= self._max_rows:
             self.check_count(len(rows), field="rows")
@@ -96,6 +110,8 @@ class RowReader:
         except InvalidInputError:
             raise_all(self.row_errors(rows, path))
             raise
+        if not is_in_range:
+            warnings += self._range_check.warnings(self._range_check.count(self.matrix(cells)))
         return ParsedRows(cells, warnings, rows if explain else None)
 
     def read_rows(self, rows: Sequence[Row], path: str) -> ParsedRows:
@@ -221,9 +237,13 @@ def value_error(
     return InvalidInputError(message, code="wrong_type", field=field)
 
 
-def _request_decoder(schema: Schema) -> msgspec.json.Decoder[Any]:
+def _request_decoder(schema: Schema, limits: RangeCheck) -> msgspec.json.Decoder[Any]:
     """Decodes a `PredictRequest` whose rows are tuples or Structs with a typed field for each feature."""
-    types: list[Any] = [Number if isinstance(feature, NumberEncoder) else Scalar for feature in schema.features]
+    lows, highs = np.clip([limits.lows, limits.highs], -MAX_NUMBER, MAX_NUMBER).tolist()
+    types: list[Any] = [
+        Annotated[float, Meta(ge=low, le=high)] | None if isinstance(feature, NumberEncoder) else Scalar
+        for feature, low, high in zip(schema.features, lows, highs, strict=True)
+    ]
     row_type: Any = tuple.__class_getitem__(tuple(types))
     if not any(map(_ILLEGAL_IN_STRUCT_NAMES.search, schema.names)):
         names = {f"f{index}": name for index, name in enumerate(schema.names)}

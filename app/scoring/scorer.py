@@ -39,7 +39,7 @@ class Scorer:
     def __init__(self, key: ModelKey, predictor: Predictor, settings: Settings) -> None:
         self.key = key
         self.predictor = predictor
-        self.reader = RowReader(predictor.inputs, settings.max_batch_rows)
+        self.reader = RowReader(predictor.inputs, settings.max_batch_rows, predictor.ranges)
         self._max_explained_rows = settings.max_explained_rows
         self._width = len(predictor.inputs.features)
         self._open_batch = _Batch([])

@@ -4,6 +4,7 @@ import numpy as np
 
 from app.core.algorithms.staged import CapStage, StagedModel
 from app.core.arrays import Floats
+from app.core.conformal import prediction_interval
 from app.core.model_selection.cross_validation import CrossValidation
 from app.core.subsets import balanced_subsample
 from app.features.encoders import KeyEncoder
@@ -14,6 +15,7 @@ from app.tables.table import Series
 from app.training.data import TrainingData
 from app.training.drift import feature_histograms, score_histogram
 from app.training.plan import Plan
+from app.training.ranges import fit_ranges, range_stage
 
 # Measuring importances scores each background row twice for each feature, so a wide model keeps fewer rows.
 BACKGROUND_CELLS = 6000
@@ -28,6 +30,9 @@ def pack_predictor(plan: Plan, data: TrainingData, cv: CrossValidation) -> Predi
     if data.limits:
         limits = [data.limits.get(name, np.inf) for name in data.schema.output_features]
         model = StagedModel(CapStage(np.array(limits)), model)
+    ranges = fit_ranges(data)
+    if stage := range_stage(data, ranges):
+        model = StagedModel(stage, model)
     example = [
         None if feature.optional else _typical_value(data.columns[feature.name]) for feature in data.schema.features
     ]
@@ -38,13 +43,14 @@ def pack_predictor(plan: Plan, data: TrainingData, cv: CrossValidation) -> Predi
         target=plan.request.target,
         labels=data.labels,
         positive=data.sample.positive,
-        interval=cv.prediction_interval(plan.request.interval),
+        interval=prediction_interval(cv, data.sample, plan.request.interval),
         example=tuple(example),
         background_rows=_background_rows(data),
         histograms=feature_histograms(plan, data),
         score_histogram=score_histogram(plan, data, cv),
         file_rows=data.file_rows if names_neighbours else np.arange(0),
         history=data.history,
+        ranges=tuple(own.limits for own in ranges),
     )
 
 

@@ -93,8 +93,9 @@ def _read_json_length(header: bytes, body_length: int) -> int:
 def _answer(scorer: Scorer, request: InferenceRequest, binary: dict[str, memoryview]) -> InferResult:
     predictor = scorer.predictor
     warnings: list[Notice] = []
-    cells = read_cells(predictor.inputs, request.inputs, binary, warnings)
-    arrays = output_arrays(predictor, scorer.with_history(cells))
+    cells = scorer.with_history(read_cells(predictor.inputs, request.inputs, binary, warnings))
+    warnings += predictor.range_warnings(cells)
+    arrays = output_arrays(predictor, cells)
     requested = {output.name: output for output in request.outputs or map(RequestedOutput, arrays)}
 
     tensors: list[OutputTensor] = []

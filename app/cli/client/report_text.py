@@ -96,7 +96,8 @@ def _prediction_interval(interval: Document | None) -> str:
         return ""
     below = format_number(interval["below"])
     above = format_number(interval["above"])
-    return f"{interval['level']:.0%} of true values lie {below} to {above} from the prediction"
+    varies = ", but the width follows the row" if interval.get("by_value") or interval.get("by_features") else ""
+    return f"{interval['level']:.0%} of true values lie {below} to {above} from the prediction{varies}"
 
 
 def _metrics(metrics: dict[str, Document]) -> Table:

@@ -10,9 +10,10 @@ from matplotlib.axes import Axes
 from app.console.charts.drawing import BASELINE, COLOURS, add_legend, new_axes, set_log_x, to_svg
 from app.console.formatting import HEADLINE_METRICS, metric_name, settings_text
 from app.core.arrays import Floats
+from app.core.metrics.regression import PredictionInterval
 from app.core.metrics.tasks import UNSUPERVISED_TASKS
 from app.decisions.cost_curve import THRESHOLDS, CostCurves
-from app.registry.documents.report import Candidate, Report
+from app.registry.documents.report import Candidate, IntervalReport, Report
 from app.reports.outlook import headline_metric
 from app.wording import time_unit
 
@@ -90,14 +91,24 @@ def _residuals(report: Report) -> Plots:
     if curve := _curve(report, "residuals"):
         axes = new_axes(f"Predicted {report.target}", "Actual minus predicted")
         if interval := report.prediction_interval:
-            axes.axhspan(interval.below, interval.above, color=COLOURS[0], alpha=0.08, linewidth=0)
+            values = np.linspace(min(curve["predicted"]), max(curve["predicted"]), 100)
+            axes.fill_between(values, *_margins(interval, values), color=COLOURS[0], alpha=0.08, linewidth=0)
         axes.axhline(0, **BASELINE)
         axes.plot(curve["predicted"], curve["residual"], "o", alpha=0.55, markersize=4, mew=0)
         yield (
             "Residuals",
-            "A shapeless cloud is good; a bend or a funnel is not. Shaded: the prediction interval.",
+            "A shapeless cloud is good; a bend or a funnel is not. Shaded: the prediction interval of a typical row.",
             axes,
         )
+
+
+def _margins(interval: IntervalReport, values: Floats) -> tuple[Floats, Floats]:
+    knots = np.array([(point.value, point.below, point.above) for point in interval.by_value]).T
+    served = PredictionInterval(
+        interval.level, interval.below, interval.above, knots if knots.size else None, interval.non_negative
+    )
+    low, high = served.around(values)
+    return low - values, high - values
 
 
 def _variance(report: Report) -> Plots:

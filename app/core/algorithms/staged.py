@@ -10,6 +10,7 @@ import numpy as np
 from app.core.algorithms.pca import PcaModel, PcaSettings
 from app.core.arrays import Bools, Floats, Ints, ratio
 from app.core.contract import Algorithm, Grid, Learner, Model, Params, Trainer
+from app.core.ranges import RangeStage
 from app.core.sample import Sample
 from app.core.stored import Stored
 from app.core.terms import Explanation, Vocabulary
@@ -91,7 +92,7 @@ class CapStage(Stored, tag="cap_stage"):
         return explanation | {"limits": limits, "text": "\n".join([explanation["text"], "", *lines])}
 
 
-Stage = PcaStage | AsinhScaler | CapStage
+Stage = PcaStage | AsinhScaler | CapStage | RangeStage
 
 
 @dataclass(frozen=True, eq=False)

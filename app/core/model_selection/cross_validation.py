@@ -15,12 +15,12 @@ from app.core.contract import Model
 from app.core.executor import Deadline, Executor, Result, Task, Workflow, call
 from app.core.metrics.classification import ClassPredictions
 from app.core.metrics.predictions import Predictions
-from app.core.metrics.regression import PredictionInterval, RegressionPredictions
 from app.core.metrics.tasks import make_predictions
 from app.core.model_selection.ageing import Period, ageing_fold, later_periods
 from app.core.model_selection.preparing import Preparation, prepare
 from app.core.model_selection.search import ChoiceSummary, SearchConfig, TunedModel, tune, tuning
 from app.core.model_selection.splits import TimeFolds
+from app.core.ranges import within_target_range
 from app.core.sample import Sample, Split
 
 # A fold's cost is estimated as its training rows. The served model's rows cost more, for the report's diagnostics.
@@ -48,11 +48,6 @@ class CrossValidation:
     fold_of: Ints
     held_out: Predictions | None
     preparation: Preparation = field(default_factory=Preparation)  # the served model's
-
-    def prediction_interval(self, level: float) -> PredictionInterval | None:
-        """For regression: from the test rows' residuals, or the development rows' if none were tested."""
-        held_out = self.held_out or self.served.choice.result.development
-        return held_out.interval(level) if isinstance(held_out, RegressionPredictions) else None
 
 
 @dataclass(frozen=True)
@@ -111,6 +106,7 @@ def cross_validate(
     report()
     executor.run([run_served(), *(run_fold(position, index) for position, index in enumerate(order, 1))])
     [(preparation, model)] = served
+    model = replace(model, model=within_target_range(model.model, sample))
     return replace(
         _pool_folds(sample, config, model, [folds[index] for index in range(len(plans))]), preparation=preparation
     )
@@ -169,6 +165,7 @@ def _tune_and_test_alone(config: SearchConfig, plan: _FoldPlan, deadline: Deadli
 
 def _test(plan: _FoldPlan, model: Model, choice: ChoiceSummary, sample: Sample) -> _FoldResult:
     test = plan.split.test
+    model = within_target_range(model, sample.take(plan.split.train))
     predictions = make_predictions(model.scoring_output(sample.take(test)), sample, test)
     later = later_periods(model, sample, plan.split) if plan.measures_ageing else []
     return choice, predictions, predictions.metrics(), later

@@ -55,10 +55,21 @@ class LeaderboardEntry(BaseModel):
     weight: float = Field(description="Its share in the served model.")
 
 
+class IntervalPoint(BaseModel):
+    value: float
+    below: float
+    above: float
+
+
 class IntervalReport(BaseModel):
     level: float = Field(description="The share of true values that the interval is built to cover.")
-    below: float = Field(description="A prediction's `low` is its value plus this.")
+    below: float = Field(description="From a value to its `low`, unless `by_value` or `by_features` varies that.")
     above: float
+    by_value: list[IntervalPoint] = Field(
+        [], description="If errors depend on the predicted value: the margins at some values, with lines in between."
+    )
+    by_features: bool = Field(False, description="Each row's margins are also scaled by what its features suggest.")
+    non_negative: bool = Field(False, description="The target was never negative, so no `value` or `low` is.")
 
 
 class Cluster(BaseModel):

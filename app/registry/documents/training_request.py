@@ -67,7 +67,7 @@ class TrainingRequest(EvaluationRequest):
     history: HistoryRequest | None = Field(
         None, description="For a log of events: also learn from what each card, terminal or address did before."
     )
-    task: Task | None = Field(None, description="By default regression for fractions or over 20 distinct numbers.")
+    task: Task | None = Field(None, description="By default regression for fractions, counts or over 20 numbers.")
     positive_label: Value | None = Field(
         None, description="By default the live version's, else a word such as 1, yes or fraud, else the rarer class."
     )

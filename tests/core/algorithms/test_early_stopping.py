@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from app.core.algorithms.ensembles import boosting
+from app.core.model_selection.search import SearchConfig, tune
 from app.core.sample import Split
 from tests.samples import sample_of
 
@@ -25,3 +26,9 @@ def test_early_stopping_is_bounded_by_the_training_rows(learning_rate, expected)
 
 def test_a_number_of_trees_that_was_set_is_obeyed():
     assert trees_grown(trees=150) == 150
+
+
+@pytest.mark.parametrize("y", [np.arange(60) // 30, np.arange(60.0)], ids=["classes", "values"])
+def test_the_default_search_stops_on_sixty_rows_of_one_column(y):
+    tuned = tune(sample_of(np.arange(60)[:, None], y), SearchConfig(boosting.ALGORITHM), np.random.default_rng(0))
+    assert tuned.model.fitted_params()["trees"] <= 5 * 60
