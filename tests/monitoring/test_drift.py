@@ -249,7 +249,7 @@ def test_a_shift_in_the_newest_events_of_a_busy_window_shows(server):
         "decision": "approve",
         "label": None,
         "grounds": "{}",
-        "features": None,
+        **dict.fromkeys(["features", "rules_revision", "rule", "matches", "expected_loss"]),
     }
     events = [
         common | {"event_id": str(n), "at": time.time() - 7000 + n, "row": json.dumps(row), "score": score}

@@ -1,4 +1,4 @@
-"""What cross-validation needs of a learnt column, and the out-of-fold scheme that they share."""
+"""What cross-validation needs of a learnt column."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -10,8 +10,6 @@ from numpy.random import Generator
 from app.core.arrays import Floats, Ints
 from app.core.sample import Sample
 from app.core.stored import Stored
-
-FOLDS = 5
 
 
 class Learnt(NamedTuple):

@@ -11,11 +11,12 @@ import numpy as np
 from numpy.random import Generator
 
 from app.core.arrays import Floats, Ints
-from app.core.learnt.columns import FOLDS, ColumnLearner, Learnt, target_matrix
+from app.core.learnt.columns import ColumnLearner, Learnt, target_matrix
 from app.core.sample import Sample
 from app.core.stored import Stored
 from app.core.subsets import stratified_subset
 
+FOLDS = 10
 NEIGHBOURS = (4, 16, 64)
 MAX_TARGETS = 3  # of many classes, the commonest
 MAX_POINTS = 100_000  # bounds the model's size
@@ -66,7 +67,7 @@ class PlaceLearner(ColumnLearner):
         values = fitted.of(places)
         # Rows that are alike share a fold, so that a copy of a row cannot give its target away.
         _, copies = np.unique(np.nan_to_num(sample.x[rows]) @ rng.random(sample.x.shape[1]), return_inverse=True)
-        fold_of = rng.integers(2 * FOLDS, size=len(rows))[copies]
+        fold_of = rng.integers(FOLDS, size=len(rows))[copies]
         for fold in np.unique(fold_of):
             others = fold_of != fold
             own = rows[~others]

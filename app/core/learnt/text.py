@@ -1,4 +1,8 @@
-"""Scores texts by ridge regression on the TF-IDF of their hashed n-grams."""
+"""Scores texts by ridge regression on the TF-IDF of their hashed n-grams.
+
+A text's hash gives its fold, and its score always comes from the fit without that fold. So a text that repeats cannot
+carry its own target into its score, and it scores in service as it did in training.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,11 +14,12 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 
 from app.core.arrays import Floats, Ints, blocks, ratio
-from app.core.learnt.columns import FOLDS, ColumnLearner, Learnt, target_matrix
+from app.core.learnt.columns import ColumnLearner, Learnt, target_matrix
 from app.core.sample import Sample
 from app.core.stored import Stored
 
 BUCKETS = 1 << 18
+FOLDS = 7
 STRENGTH = 1.0  # of the penalty, beside the squared errors of rows whose vectors have length one
 ITERATIONS = 15  # of conjugate gradients. Stopping early is a penalty too
 MAX_WORK = 12_000_000  # n-grams times fits times targets, in one iteration. Beyond it, a sample of the texts is fitted
@@ -26,11 +31,11 @@ class TextScores(Stored, tag="text_scores"):
     """For each target, how far above its mean a text puts it. A class's is a share, and a value's is in deviations."""
 
     buckets: Ints  # those that training saw in two texts or more
-    table: Floats  # (buckets, 1 + targets): the squared IDF, then the IDF times each weight
+    tables: NDArray[np.float32]  # (folds, buckets + 1, 1 + targets): IDF squared, then times each weight. The last is 0
 
     def of(self, buckets: Sequence[int]) -> list[float]:
         """For one text's n-grams."""
-        squares, *sums = self._table.take(self._places.take(buckets), axis=0).sum(axis=0).tolist()
+        squares, *sums = self.tables[sum(buckets) % FOLDS].take(self._places.take(buckets), axis=0).sum(axis=0).tolist()
         return [total / squares**0.5 if squares else 0.0 for total in sums]
 
     @cached_property
@@ -39,14 +44,8 @@ class TextScores(Stored, tag="text_scores"):
         places[self.buckets] = np.arange(len(self.buckets))
         return places
 
-    @cached_property
-    def _table(self) -> Floats:
-        return np.vstack([self.table, np.zeros(self.table.shape[1])])
-
 
 class TextLearner(ColumnLearner):
-    """Folds go by the text, or one that repeats would carry its own target into its score."""
-
     def __init__(self, columns: Ints, text_of: Floats, buckets: Ints, lengths: Ints) -> None:
         """`text_of` numbers each row's text. `buckets` has each text's n-grams in turn, `lengths` of them."""
         super().__init__(columns)
@@ -54,14 +53,15 @@ class TextLearner(ColumnLearner):
         self._buckets = buckets
         self._owners = np.arange(len(lengths), dtype=np.int32).repeat(lengths)
         self._lengths = lengths
+        self._fold_of = np.bincount(self._owners, buckets, len(lengths)).astype(np.intp) % FOLDS
 
     def learn(self, sample: Sample, rows: Ints, rng: Generator) -> Learnt:
         n_texts = len(self._lengths)
         rows = rows[self._text_of[rows] >= 0]
         texts = self._text_of[rows]
         weights, means = _by_text(texts, target_matrix(sample, rows), sample, rows, n_texts)
-        fold_of = np.where(weights > 0, rng.integers(FOLDS, size=n_texts), FOLDS)  # the last fit has all texts
-        share = MAX_WORK / max(self._lengths @ (weights > 0) * (FOLDS + 1) * means.shape[1], 1)
+        fold_of = self._fold_of
+        share = MAX_WORK / max(self._lengths @ (weights > 0) * FOLDS * means.shape[1], 1)
         weights *= rng.random(n_texts) < share
 
         is_fitted = weights[self._owners] > 0
@@ -76,7 +76,7 @@ class TextLearner(ColumnLearner):
         entries = (idf[grams] / lengths[owners]).astype(np.float32)
 
         fitted = _Sparse(owners[is_fitted], grams[is_fitted], entries[is_fitted], n_texts)
-        by_fit = weights[:, None] * (fold_of[:, None] != np.arange(FOLDS + 1))
+        by_fit = weights[:, None] * (fold_of[:, None] != np.arange(FOLDS))
         coefficients = _ridge(fitted, len(used), by_fit, means)
         scores = np.column_stack(
             [
@@ -86,9 +86,11 @@ class TextLearner(ColumnLearner):
         )
         if scores.shape[1] > 2:  # as a cell holds them: the two best classes' leads over the third
             scores = np.maximum(scores - np.sort(scores, axis=1)[:, -3:-2], 0)
-        table = np.column_stack([idf**2, idf[:, None] * coefficients[:, FOLDS]])
+        tables = np.zeros((FOLDS, len(used) + 1, 1 + means.shape[1]), np.float32)
+        tables[:, :-1, 0] = idf**2
+        tables[:, :-1, 1:] = idf[:, None] * coefficients.transpose(1, 0, 2)
         values = np.vstack([scores, np.full(scores.shape[1], np.nan)])[self._text_of]
-        return Learnt(values, TextScores(used.astype(np.int32), table))
+        return Learnt(values, TextScores(used.astype(np.int32), tables))
 
     @property
     def _pairs(self) -> Ints:

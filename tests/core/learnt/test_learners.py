@@ -6,7 +6,7 @@ from sklearn.neighbors import KNeighborsRegressor
 from sklearn.preprocessing import normalize
 
 from app.core.learnt.places import PlaceLearner
-from app.core.learnt.text import TextLearner
+from app.core.learnt.text import FOLDS, TextLearner
 from app.core.learnt.trend import TrendLearner
 from tests.samples import sample_of
 
@@ -26,9 +26,12 @@ def test_text_scores_are_those_of_ridge_regression_on_tf_idf():
     values, fitted = text_learner().learn(sample_of(np.zeros((ROWS, 1)), y), TRAIN, RNG)
     counts = csr_matrix((np.ones(GRAMS.size), (np.arange(ROWS).repeat(8), GRAMS.ravel())))
     x = normalize(counts.multiply(1 + np.log(1001 / (1 + counts[TRAIN].sum(axis=0)))).tocsr())
-    expected = Ridge(fit_intercept=False).fit(x[TRAIN], (y[TRAIN] - y[TRAIN].mean()) / y[TRAIN].std()).predict(x[1000:])
-    np.testing.assert_allclose(values[1000:, 0], expected, atol=0.01)
-    np.testing.assert_allclose([fitted.of(grams)[0] for grams in GRAMS[1000:]], values[1000:, 0], atol=1e-5)
+    in_fold = GRAMS.sum(axis=1) % FOLDS == 0
+    others = TRAIN[~in_fold[TRAIN]]
+    ridge = Ridge(fit_intercept=False).fit(x[others], (y[others] - y[TRAIN].mean()) / y[TRAIN].std())
+    np.testing.assert_allclose(values[in_fold, 0], ridge.predict(x[in_fold]), atol=0.01)
+    # A text is served as it was trained on, whether or not training saw it.
+    np.testing.assert_allclose([fitted.of(grams)[0] for grams in GRAMS], values[:, 0], atol=1e-5)
 
 
 def test_a_place_s_mean_is_about_as_good_as_that_of_its_true_neighbours():
