@@ -11,6 +11,7 @@ from app.features.encoders import DatetimeEncoder, JointEncoder, Output
 from app.features.numeric_dates import DAY
 
 DAYS_IN_YEAR = 365.2425
+MAX_YEARS = 300  # from 1970
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,7 +27,7 @@ class CalendarEncoder(DatetimeEncoder, tag="calendar_encoder"):
 
     def transform(self, cells: Floats) -> Sequence[Floats]:
         outputs = list(super().transform(cells))
-        days = cells // DAY
+        days = _real(cells) // DAY
         if self.has_season:
             day_of_year = days % DAYS_IN_YEAR  # within a day of the calendar's
             angle = day_of_year * (2 * np.pi / DAYS_IN_YEAR)
@@ -43,4 +44,9 @@ class DateDifference(JointEncoder, tag="date_difference"):
         return [Output(f"{self.first} - {self.second} (days)")]
 
     def transform(self, first: Floats, second: Floats) -> Sequence[Floats]:
-        return [(first - second) / DAY]
+        return [(_real(first) - _real(second)) / DAY]
+
+
+def _real(seconds: Floats) -> Floats:
+    """A date such as 9999-12-31 or 0001-01-01 stands for none."""
+    return np.where(np.abs(seconds) < MAX_YEARS * DAYS_IN_YEAR * DAY, seconds, np.nan)

@@ -116,7 +116,9 @@ def test_seasons_differences_and_places_are_learnt(server):
         y = 2 * np.cos(start / 58.13) + wait / 5 + 3 * np.sin(2 * lat) * np.sin(2 * lon) + rng.normal(0, 0.3, count)
         return {"booked": dates(start), "arrives": dates(start + wait), "lat": lat, "lon": lon, "y": y.round(3)}
 
-    model = server.train(table(3000), algorithm="ridge")
+    training = table(3000)
+    training["arrives"][::500] = "9999-12-31"
+    model = server.train(training, algorithm="ridge")
     assert server.evaluate(model, server.upload(table(500)))["metrics"]["r2"]["value"] > 0.9
     assert set(succeeded(server.get(f"/v1/models/{model}/explanation"))["importances"]) == {
         "booked",
