@@ -38,6 +38,15 @@ class Schema(Stored, tag="schema"):
         further = [feature.name for feature in self.features for _ in feature.outputs[1:]]
         return self.names + further + [joint.first for joint in self.joints for _ in joint.outputs]
 
+    @cached_property
+    def shares(self) -> Floats:
+        """Each feature's part in each output, shaped (outputs, features). A joint one is half of each."""
+        seconds = [joint.second for joint in self.joints for _ in joint.outputs]
+        firsts = self.output_features
+        owners = np.array([firsts, firsts[: len(firsts) - len(seconds)] + seconds], object)
+        shares: Floats = (owners[..., None] == np.array(self.names, object)).mean(axis=0)
+        return shares
+
     def positions(self, outputs: Sequence[Output]) -> Ints:
         by_name = {output.name: position for position, output in enumerate(self.outputs)}
         return np.array([by_name[output.name] for output in outputs], np.intp)

@@ -22,7 +22,9 @@ MAX_CHARACTERS = 2000  # the rest of a text is not read
 MAX_SPELT_WORDS = 12  # a longer text goes by its words alone, which say nearly as much in a fifth of the time
 MAX_LEVELS = 5000
 MIN_LEVEL_ROWS = 3
-_WORD = re.compile(r"[^\W\d_]{1,30}|\d{1,30}|[@$€£%!?]")
+_UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"  # Thai, Japanese and Chinese, where each character is a word
+_MARKS = "\u0300-\u036f\u0900-\u0dff"  # accents, and the scripts of India with their vowel signs
+_WORD = re.compile(rf"(?:[^\W\d_{_UNSPACED}]|[{_MARKS}]){{1,30}}|\d{{1,30}}|[@$€£%!?{_UNSPACED}]")
 
 # A cell is one float, so it packs the level's code above 36 bits of scores. Those are one score, or else the two
 # likeliest classes, each as 7 bits of its number and 11 of its lead over the third.

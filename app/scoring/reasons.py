@@ -1,7 +1,7 @@
 """Why a row got its score, and which features matter most overall."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -92,13 +92,25 @@ def _contributions(predictor: Predictor, cells: Floats) -> tuple[Floats, Floats]
     A probability is explained as log-odds: of the positive label, of the first side's win, or else of the row's
     likeliest class. Other tasks explain their last output: a value, a distance or a reconstruction error.
     """
+    schema = predictor.schema
+    if not schema.joints:
+        return _attribute(predictor, predictor.output, cells, predictor.typical_cells)
+    # To swap one of two dates alone would make a gap that no row has. So each output is swapped by itself.
+    baseline = schema.transform(predictor.typical_cells[None])[0]
+    bases, by_output = _attribute(predictor, predictor.model.predict, schema.transform(cells), baseline)
+    return bases, by_output @ schema.shares
+
+
+def _attribute(
+    predictor: Predictor, output: Callable[[Floats], Floats], cells: Floats, baseline: Floats
+) -> tuple[Floats, Floats]:
     if predictor.task not in ("classification", "rating"):
-        return contributions(lambda rows, _: predictor.output(rows)[:, -1], cells, predictor.typical_cells)
+        return contributions(lambda rows, _: output(rows)[:, -1], cells, baseline)
     positive = 1 if predictor.task == "rating" else predictor.positive
-    explained_class = predictor.output(cells).argmax(axis=1) if positive is None else np.full(len(cells), positive)
+    explained_class = output(cells).argmax(axis=1) if positive is None else np.full(len(cells), positive)
 
     def log_odds(mixed_rows: Floats, row_indices: Ints) -> Floats:
-        probabilities = predictor.output(mixed_rows)
+        probabilities = output(mixed_rows)
         is_explained = explained_class[row_indices, None] == np.arange(probabilities.shape[1])
         # The other classes are summed, since 1 - p would lose its digits where p is near 1.
         sides = np.array([probabilities[is_explained], np.vecdot(probabilities, ~is_explained)])
@@ -106,4 +118,4 @@ def _contributions(predictor: Predictor, cells: Floats) -> tuple[Floats, Floats]
         difference: Floats = log_explained - log_others
         return difference
 
-    return contributions(log_odds, cells, predictor.typical_cells)
+    return contributions(log_odds, cells, baseline)

@@ -55,9 +55,10 @@ def _profile_text(database: DuckDBPyConnection, table: str, index: int, column: 
     column_type = column.type or ("id" if is_id(column.name, n_distinct, n_filled) else "category")
     if column.type is None and n_distinct >= MIN_TEXTS:
         texts = f"SELECT DISTINCT c{index} AS text FROM (FROM {table} WHERE c{index} IS NOT NULL LIMIT {SAMPLED_TEXTS})"
-        query = f"SELECT avg(regexp_matches(text, {duck.literal(WORDY)})::INT) FROM ({texts})"
-        [(wordy_share,)] = database.execute(query).fetchall()
-        column_type = "text" if is_text(column.name, wordy_share) else column_type
+        patterns = "count(DISTINCT regexp_replace(text, '[0-9]+', '', 'g'))"
+        query = f"SELECT avg(regexp_matches(text, {duck.literal(WORDY)})::INT), {patterns} FROM ({texts})"
+        [(wordy_share, n_patterns)] = database.execute(query).fetchall()
+        column_type = "text" if is_text(column.name, wordy_share, n_patterns) else column_type
     profile = Column(name=column.name, type=column_type, missing=n_rows - n_filled, distinct=n_distinct)
     if common and not (column_type == "id" or (column_type == "text" and is_id("", n_distinct, n_filled))):
         profile.common = [Count(value=text, rows=-negated_rows) for negated_rows, text in common]

@@ -66,9 +66,9 @@ def _calendar(feature: DatetimeEncoder, columns: Columns, time: str | None) -> D
         is_known &= ~np.isnan(columns[time].values)
         first, second = (values[is_known] - values[is_known][:1] for values in (seconds, columns[time].values))
         tracks_time = bool(first.any() and second.any() and np.corrcoef(first, second)[0, 1] > MIN_TRACKING)
-    return CalendarEncoder(
-        **vars(feature), has_season=bool(days >= MIN_SEASON_DAYS), trend=None if tracks_time else Trend()
-    )
+    if tracks_time:
+        return CalendarEncoder(**vars(feature))
+    return CalendarEncoder(**vars(feature), has_season=bool(days >= MIN_SEASON_DAYS), trend=Trend())
 
 
 def derived_columns(schema: Schema, columns: Columns, time: str | None) -> Derived | None:
@@ -100,7 +100,9 @@ def _learners(schema: Schema, columns: Columns, time: str | None) -> list[Column
             coordinates = np.array([schema.names.index(name) for name in (encoder.first, encoder.second)])
             learners.append(PlaceLearner(schema.positions(encoder.outputs), coordinates))
         else:
-            learners.append(TrendLearner(schema.positions(encoder.outputs[-1:])))
+            learners.append(
+                TrendLearner(schema.positions(encoder.outputs[-1:]), schema.positions(encoder.outputs[2:-1]))
+            )
     return learners
 
 

@@ -14,6 +14,7 @@ from app.core.arrays import Ints
 from app.core.errors import quoted
 from app.core.ranges import MAX_WILD_SHARE, Bulk, RangeStage
 from app.core.sample import Sample
+from app.features.calendar import DateDifference
 from app.features.encoders import NumberEncoder
 from app.scoring.ranges import NumberRange, RangeCheck
 from app.tables.parsing.values import to_text
@@ -52,22 +53,26 @@ def range_stage(data: TrainingData, ranges: list[FittedRange]) -> RangeStage | N
     is_regression = data.sample.task == "regression"
     wild = [own.limits for own in ranges if len(own.wild_rows)]
     held = [own.limits for own in ranges] if is_regression else wild
-    if not held:
+    differences = [own.outputs for own in data.schema.joints if is_regression and isinstance(own, DateDifference)]
+    if not (held or differences):
         return None
     check = RangeCheck(data.schema, held)
     further_outputs = (0, len(data.schema.outputs) - len(data.schema.features))
+    lows = np.pad(check.lows, further_outputs, constant_values=-np.inf)
+    highs = np.pad(check.highs, further_outputs, constant_values=np.inf)
+    for [position] in map(data.schema.positions, differences):
+        days = data.sample.x[:, position]
+        if bulk := Bulk.of(days[:: 1 + len(days) // BULK_ROWS]):
+            reach = bulk.reach(float(np.nanmax(np.abs(days - bulk.centre))))
+            lows[position], highs[position] = bulk.centre - reach, bulk.centre + reach
     is_wild = np.isin(data.schema.names, [own.name for own in wild])
-    return RangeStage(
-        lows=np.pad(check.lows, further_outputs, constant_values=-np.inf),
-        highs=np.pad(check.highs, further_outputs, constant_values=np.inf),
-        is_missing_beyond=np.pad(is_wild, further_outputs) if is_regression and wild else None,
-    )
+    return RangeStage(lows, highs, np.pad(is_wild, further_outputs) if is_regression and wild else None)
 
 
 def with_wild_values_tamed(data: TrainingData) -> TrainingData:
     """Its `columns` keep the values as they were."""
     ranges = [own for own in fit_ranges(data) if len(own.wild_rows)]
-    stage = range_stage(data, ranges)
+    stage = range_stage(data, ranges) if ranges else None
     if stage is None:
         return data
     sample = data.sample.with_x(data.sample.map_blocks(stage.transform))

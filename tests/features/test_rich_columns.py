@@ -48,9 +48,10 @@ def test_which_columns_are_text(server):
         "few": rng.choice(sentences(rng, 10), 300),
         "code": WORDS[:300],
         "order ref": [f"INV {number}" for number in range(300)],
+        "who": [f"Customer {number}" for number in range(300)],
     }
     profile = succeeded(server.try_upload(columns))["columns"]
-    assert [column["type"] for column in profile] == ["text", "text", "text", "category", "id", "id"]
+    assert [column["type"] for column in profile] == ["text", "text", "text", "category", "id", "id", "id"]
 
 
 @pytest.mark.parametrize("algorithm", ["logistic", "boosting"])
@@ -104,6 +105,7 @@ def test_text_is_learnt_and_served_alike_in_json_and_in_files(server, labels):
     in_file = csv.DictReader(io.StringIO(server.post(f"/v1/models/{model}/predict-file", content=csv_text(test)).text))
     field = "value" if is_value else "label"
     assert [own[field] for own in in_file] == [str(own[field]) for own in answer["predictions"]]
+    assert server.get(f"/console/models/{model}/try").is_success
     assert test["note"][1].split()[0] not in server.get(f"/v1/models/{model}").text
 
 
@@ -166,3 +168,30 @@ def test_a_log_with_text_decides_drifts_and_retrains(server):
     succeeded(server.post(f"/v1/models/{model}/retrain?wait=300"))
     assert server.get(f"/v1/models/{model}@2").json()["feature_types"]["shop"] == "text"
     assert server.get(f"/v1/models/{model}/boundary?x=shop").is_success
+
+
+@pytest.mark.parametrize("days", [120, 365])
+def test_a_trend_runs_on_and_is_not_taken_for_a_season(server, days):
+    day = np.arange(days).repeat(2)
+    y = 100 + day + np.random.default_rng(6).normal(size=len(day))
+    model = server.train({"date": dates(day), "y": y}, algorithm="ridge")
+    [prediction] = server.predict(model, [{"date": str(dates([days + 3])[0])}])
+    assert prediction["value"] == pytest.approx(103 + days, rel=0.03)
+
+
+def test_two_dates_get_only_the_credit_of_their_difference(server):
+    rng = np.random.default_rng(7)
+    start, wait, x = rng.integers(1000, size=1000), rng.integers(20, size=1000), rng.normal(size=1000)
+    model = server.train(
+        {"a": dates(start), "b": dates(start + wait), "x": x, "y": 3 * x + wait / 6}, algorithm="ridge"
+    )
+    assert succeeded(server.get(f"/v1/models/{model}/explanation"))["importances"]["x"] == pytest.approx(0.74, abs=0.05)
+    assert server.predict(model, [{"a": "2020-01-01", "b": "2200-01-01", "x": 0}])[0]["value"] < 15
+
+
+def test_long_text_without_spaces_is_read(server):
+    rng = np.random.default_rng(8)
+    y = rng.integers(2, size=400)
+    clauses = [["".join(map(chr, rng.integers(0x4E00, 0x4F00, 5))) for _ in range(15)] for _ in y]
+    notes = ["\uff0c".join(own) + "\u9a97\u5b50" * label for own, label in zip(clauses, y, strict=True)]
+    assert server.report(server.train({"note": notes, "y": y}))["metrics"]["roc_auc"]["value"] > 0.95

@@ -13,8 +13,9 @@ from app.core.stored import Stored
 
 
 class Learnt(NamedTuple):
-    values: Floats | None  # (all the sample's rows, the learner's columns). None blanks them
+    values: Floats  # (all the sample's rows, the learner's columns)
     fitted: Stored | None  # what gives those values for new rows
+    blank: Sequence[int] = ()  # columns that would mislead
 
 
 class ColumnLearner(ABC):

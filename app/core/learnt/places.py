@@ -65,8 +65,11 @@ class PlaceLearner(ColumnLearner):
         weights = sample.weights[rows]
         fitted = PlaceMeans.fit(places[rows], targets, weights)
         values = fitted.of(places)
-        # Rows that are alike share a fold, so that a copy of a row cannot give its target away.
-        _, copies = np.unique(np.nan_to_num(sample.x[rows]) @ rng.random(sample.x.shape[1]), return_inverse=True)
+        # A group shares a fold, as do rows that are alike, so that neither can give its own target away.
+        keys = (
+            np.nan_to_num(sample.x[rows]) @ rng.random(sample.x.shape[1]) if sample.keys is None else sample.keys[rows]
+        )
+        _, copies = np.unique(keys, return_inverse=True, equal_nan=False)
         fold_of = rng.integers(FOLDS, size=len(rows))[copies]
         for fold in np.unique(fold_of):
             others = fold_of != fold

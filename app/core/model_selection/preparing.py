@@ -35,11 +35,11 @@ def prepare(
     rows = np.arange(len(sample)) if rows is None else rows
     preparation = Preparation()
     if derived := sample.derived:
-        learnt = [(learner.columns, *learner.learn(sample, rows, rng)) for learner in derived.learners]
+        learnt = [learner.learn(sample, rows, rng) for learner in derived.learners]
         preparation = Preparation(
-            [(columns, values) for columns, values, _ in learnt if values is not None],
-            [fitted for _, _, fitted in learnt],
-            np.concatenate([preparation.blank, *(columns for columns, values, _ in learnt if values is None)]),
+            [(learner.columns, own.values) for learner, own in zip(derived.learners, learnt, strict=True)],
+            [own.fitted for own in learnt],
+            np.array([column for own in learnt for column in own.blank], np.intp),
         )
         noise = derived.find_noise(preparation.apply(sample).take(rows), rng)
         preparation = replace(preparation, blank=np.union1d(preparation.blank, noise))

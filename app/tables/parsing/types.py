@@ -29,10 +29,11 @@ MAX_TYPOS = 5  # distinct texts, however often each occurs
 MAX_SCALE_LEVELS = 20
 MIN_SCALE_SHARE = 0.05
 MIN_TEXTS = 50  # a column of fewer is a category
+MIN_PATTERNS = 10
 MIN_WORDY_SHARE = 0.4
 
 # A word beside something else, as in a sentence or a card's descriptor; an e-mail address; or a script with no spaces.
-WORDY = r"\pL{3}\S*[\s*]+\S|\S[\s*]+\pL{3}|\S@\S+\.\pL|[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]{5}"
+WORDY = r"[\pL\pM]{3}\S*[\s*]+\S|\S[\s*]+[\pL\pM]{3}|\S@\S+\.\pL|[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]{5}"
 
 ID_NAME = re.compile(r"(?i:(^|[\W_])id$)|[a-z](Id|ID)$")  # id, card_id, cardId
 _OCTET = r"(1?\d?\d|2[0-5]\d)"
@@ -88,11 +89,14 @@ def is_id(name: str, n_distinct: int, n_filled: int) -> bool:
     return n_distinct >= max(20, 0.95 * n_filled)
 
 
-def is_text(name: str, wordy_share: float) -> bool:
-    """Whether a column of many values holds free text or dirty names, given the share that match `WORDY`."""
+def is_text(name: str, wordy_share: float, n_patterns: int) -> bool:
+    """Whether a column of many values holds free text or dirty names, given the share that match `WORDY`.
+
+    `n_patterns` is how many different ones are left without their digits. `Customer 17` is an id.
+    """
     words = [word.lower() for word in _WORD.findall(name)]
     is_named_as_id = ID_NAME.search(name) or (words and words[-1] in _ID_WORDS)
-    return wordy_share >= MIN_WORDY_SHARE and not is_named_as_id
+    return n_patterns >= MIN_PATTERNS and wordy_share >= MIN_WORDY_SHARE and not is_named_as_id
 
 
 def _holds_dates(column: TextColumn) -> bool:
