@@ -15,7 +15,7 @@ from app.core.terms import Explanation, Vocabulary
 
 SELECTION_ROUNDS = 12  # more give finer weights, and each costs one loss for every member
 BAGS = 8  # more give steadier weights, and each repeats the whole selection
-MIN_WEIGHT = 0.06  # a lighter member is dropped, which saves its final fit and its share of every prediction
+MIN_WEIGHT = 0.1  # a lighter member is dropped, which saves its final fit and its share of every prediction
 MIN_PROBABILITY = 1e-12  # so that one member that is certain cannot overrule all the others
 
 

@@ -10,11 +10,15 @@ from app.core.algorithms.ensembles import boosting
 from app.core.algorithms.linear import linear
 from app.core.algorithms.logistic import logistic
 from app.core.algorithms.mlp import mlp
+from app.core.algorithms.root_target import has_skewed_target, on_root_target
 from app.core.algorithms.staged import AsinhScaler, staged
 from app.core.contract import Algorithm, Grid, Params, Settings
 from app.core.sample import Sample
 
 MAX_CELLS_FOR_NET = 600_000  # rows times features. Above it the net is slow, and the trees leave it little to add.
+# A deeper net with a weak penalty errs less like the other members, so it adds more to the blend than a tuned one.
+NET_HIDDEN = (64, 64)
+MAX_NET_STRENGTH = 2e-4  # large tables get less, or the penalty would drown the small loss of a rare class
 MULTICLASS_LEARNING_RATE = 0.12  # above the default, since a tree that serves many classes moves each less
 SHALLOW_RATE_FACTOR = 1.7  # a shallow tree fits less, so it takes a longer step
 
@@ -32,7 +36,11 @@ class Auto(Algorithm[Settings]):
             # Also without the asinh scaler: a total may be linear in an amount, however skewed both are.
             grids += linear.RIDGE.grids({}, sample)
         if len(sample) * len(sample.levels) <= MAX_CELLS_FOR_NET:
-            grids += staged(mlp.ALGORITHM, AsinhScaler.fit).grids({}, sample)
+            net = staged(mlp.ALGORITHM, AsinhScaler.fit)
+            if has_skewed_target(sample):
+                # Not the trees too: they fit their training rows so closely that their means would come out low.
+                net = on_root_target(net)
+            grids += net.grids({"hidden": NET_HIDDEN, "strength": min(MAX_NET_STRENGTH, 1 / len(sample))}, sample)
         return grids
 
 
