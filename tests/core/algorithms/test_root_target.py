@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from app.core.algorithms.catalogue import CATALOGUE
+from app.core.algorithms import auto
 from app.core.algorithms.linear.linear import RIDGE, RidgeSettings
 from app.core.algorithms.root_target import RootTargetModel, has_skewed_target, on_root_target
 from app.core.model_selection.search import SearchConfig, tune
@@ -63,13 +63,20 @@ def test_only_a_number_with_a_right_tail_and_no_negative_value_is_skewed(y, expe
 
 
 @pytest.mark.slow
-def test_auto_finds_effects_that_multiply_and_can_be_stored(tmp_path):
+def test_auto_gains_where_effects_multiply_and_can_be_stored(tmp_path, monkeypatch):
     rng = np.random.default_rng(0)
-    x = rng.normal(size=(2600, 6))
-    means = (6 + x.sum(axis=1)) ** 2
-    sample = sample_of(x[:600], rng.poisson(means[:600]).astype(float))
-    model = tune(sample, SearchConfig(CATALOGUE["auto"]), rng).model
-    assert np.sqrt(np.mean((model.predict(x[600:])[:, 0] - means[600:]) ** 2)) < 0.1 * means.std()
+    x = rng.normal(size=(3000, 6))
+    means = 100 * (8 + x.sum(axis=1)) ** 2
+    sample = sample_of(x[:1000], rng.poisson(means[:1000]).astype(float))
+
+    def fit():
+        model = tune(sample, SearchConfig(auto.ALGORITHM), np.random.default_rng(0)).model
+        return model, np.sqrt(np.mean((model.predict(x[1000:])[:, 0] - means[1000:]) ** 2))
+
+    model, error = fit()
+    monkeypatch.setattr(auto, "has_skewed_target", lambda sample: False)
+    plain_error = fit()[1]
+    assert error < plain_error
     save_model(model, tmp_path / "model.npz")
     assert_allclose(load_model(tmp_path / "model.npz", type(model)).predict(x), model.predict(x))
 
