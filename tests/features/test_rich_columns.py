@@ -6,9 +6,8 @@ import io
 import numpy as np
 import pytest
 
+from tests.marks import slow
 from tests.service import csv_text, succeeded
-
-pytestmark = pytest.mark.slow
 
 LETTERS = list("abcdefghijklmnopqrstuvwxyz")
 WORDS = ["".join(word) for word in np.random.default_rng(0).choice(LETTERS, (400, 6))]
@@ -55,6 +54,7 @@ def test_which_columns_are_text(server):
 
 
 @pytest.mark.parametrize("algorithm", ["logistic", "boosting"])
+@pytest.mark.slow
 def test_random_text_repeated_strings_and_random_places_report_chance(server, algorithm):
     rng = np.random.default_rng(1)
     report = server.report(
@@ -64,6 +64,7 @@ def test_random_text_repeated_strings_and_random_places_report_chance(server, al
     assert report["metrics"]["log_loss"]["value"] < 1.01 * np.log(2)
 
 
+@pytest.mark.slow
 def test_noise_costs_the_default_model_under_one_percent(server):
     rng = np.random.default_rng(2)
 
@@ -81,7 +82,7 @@ def test_noise_costs_the_default_model_under_one_percent(server):
     assert losses[1] < 1.01 * losses[0]
 
 
-@pytest.mark.parametrize("labels", [["good", "fraud"], list("abcde"), [0.5, 10.5, 20.5]])
+@pytest.mark.parametrize("labels", [["good", "fraud"], list("abcde"), slow([0.5, 10.5, 20.5])])
 def test_text_is_learnt_and_served_alike_in_json_and_in_files(server, labels):
     rng = np.random.default_rng(3)
 
@@ -130,6 +131,7 @@ def test_seasons_differences_and_places_are_learnt(server):
     }
 
 
+@pytest.mark.slow
 def test_a_log_with_text_decides_drifts_and_retrains(server):
     rng = np.random.default_rng(5)
     shops = sentences(rng, 100)
@@ -171,6 +173,7 @@ def test_a_log_with_text_decides_drifts_and_retrains(server):
 
 
 @pytest.mark.parametrize("days", [120, 365])
+@pytest.mark.slow
 def test_a_trend_runs_on_and_is_not_taken_for_a_season(server, days):
     day = np.arange(days).repeat(2)
     y = 100 + day + np.random.default_rng(6).normal(size=len(day))
@@ -189,6 +192,7 @@ def test_two_dates_get_only_the_credit_of_their_difference(server):
     assert server.predict(model, [{"a": "2020-01-01", "b": "2200-01-01", "x": 0}])[0]["value"] < 15
 
 
+@pytest.mark.slow
 def test_long_text_without_spaces_is_read(server):
     rng = np.random.default_rng(8)
     y = rng.integers(2, size=400)

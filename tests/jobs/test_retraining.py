@@ -7,8 +7,6 @@ from tests.history import small_log
 from tests.monitoring.world import COSTS, START, payments, post_labels, replay
 from tests.service import refused, succeeded
 
-pytestmark = pytest.mark.slow
-
 
 def retrained_rows(server, model, **overrides):
     succeeded(server.post(f"/v1/models/{model}/retrain?wait=300", json=overrides))
@@ -54,6 +52,7 @@ def test_sampled_down_training_rows_keep_their_weight_and_columns_that_events_la
     assert np.mean(server.scores(f"{model}@2", rows)) == pytest.approx(0.04, abs=0.01)
 
 
+@pytest.mark.slow
 def test_events_take_their_place_in_time_and_replace_their_own_rows(server):
     table = payments(2000, 0)
     dated = {"payment_id": [f"e{n}" for n in range(-1900, 100)], "paid": START + 600 * np.arange(-2000, 0)} | table
