@@ -193,6 +193,7 @@ def test_the_explanation_is_the_served_model_in_the_datas_units(server, request_
     name = server.train(columns, features=["z", "a", "card", "at"], **request_)
     explanation = succeeded(server.get(f"/v1/models/{name}/explanation"))
     terms = {"z": 650, "a is missing": 1, "card=c7": 1, "at (hour)=14": 1, "at (weekday)=Sunday": 1}
+    terms["at (day)"] = np.datetime64("2026-03-01").astype(int)
     [prediction] = server.predict(name, [[650, None, "c7", "2026-03-01T14:30:00Z"]])
 
     def total(intercept, weights):

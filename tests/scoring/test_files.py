@@ -270,7 +270,7 @@ def test_labels_come_in_every_format(server):
         server.label(name, {"7": "01"})
         answer = succeeded(server.post(f"/v1/models/{name}/labels", content=content))
         answer.pop("warnings", None)  # some ways have their encoding pointed out
-        assert answer == {"labelled": 3, "unknown": [], "unknown_count": 0}, way
+        assert answer == {"labelled": 3, "replaced": 1, "unknown": [], "unknown_count": 0}, way
         assert server.get(f"/v1/models/{name}/events/7").json()["label"] == "1", way
     assert succeeded(server.post(f"/v1/models/{name}/labels?header=false", content="007,1\n"))["labelled"] == 1
     assert "'c'" in refused(server.post(f"/v1/models/{name}/labels", params={"sheet": "c"}, content=content))
