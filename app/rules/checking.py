@@ -8,7 +8,7 @@ from contextlib import suppress
 import msgspec
 
 from app.core.errors import FieldError, InvalidInputError, NotFoundError, did_you_mean, quoted
-from app.features.encoders import CategoryEncoder, Encoder, KeyEncoder
+from app.features.encoders import CategoryEncoder, Encoder
 from app.features.history.names import NEED_AMOUNT
 from app.registry.documents.card import Card
 from app.registry.documents.rules import Condition, FieldType, Rule
@@ -88,7 +88,7 @@ def _logged_fields(name: str, registry: Registry) -> Iterator[tuple[str, FieldTy
 def _type_of_input(encoder: Encoder) -> FieldType:
     if isinstance(encoder, CategoryEncoder):
         return "id" if encoder.matching == "exact" else "answer" if encoder.matching == "yes_no" else "text"
-    return "id" if isinstance(encoder, KeyEncoder) or encoder.type == "category" else encoder.type
+    return "id" if encoder.type == "category" else encoder.type  # a key of history
 
 
 def _type_of(name: str, known: Mapping[str, FieldType], predictor: Predictor) -> FieldType:

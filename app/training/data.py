@@ -56,10 +56,10 @@ class TrainingData:
     @cached_property
     def hashes(self) -> Ints:
         """A row is known by what it holds itself, and an event by its time too. History and what is learnt vary."""
-        names = self.schema.names[: len(self.schema.names) - len(self.history.feature_names if self.history else ())]
         if not (self.history or is_enriched(self.schema)):  # as released versions have them stored
             return row_hashes(self.sample)
-        own = [_identity(feature, self.columns[feature.name]) for feature in self.schema.features[: len(names)]]
+        count = len(self.schema.features) - len(self.history.feature_names if self.history else ())
+        own = [_identity(feature, self.columns[feature.name]) for feature in self.schema.features[:count]]
         times = [self.sample.keys] if self.history and self.sample.keys is not None else []
         return row_hashes(self.sample.with_x(np.column_stack([*own, *times])))
 
